@@ -1,0 +1,47 @@
+"""Reproduce, trace and fix reinforcement-learning runs that go NaN.
+
+Names load on first use, so that importing nanbench imports neither torch nor anything else.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from nanbench.errors import InputError as InputError
+    from nanbench.errors import NotTestable as NotTestable
+    from nanbench.errors import Skip as Skip
+    from nanbench.probe.helpers import drop_nonfinite_gradients as drop_nonfinite_gradients
+    from nanbench.probe.helpers import mean_return as mean_return
+    from nanbench.probe.trial import Trial as Trial
+    from nanbench.results.evidence import Evidence as Evidence
+    from nanbench.results.records import TrialRecord as TrialRecord
+    from nanbench.results.store import load_results as load_results
+    from nanbench.scenario import Claim as Claim
+    from nanbench.scenario import Exhibit as Exhibit
+    from nanbench.scenario import Finding as Finding
+    from nanbench.scenario import Hazard as Hazard
+    from nanbench.scenario import Scenario as Scenario
+    from nanbench.scenario import Variant as Variant
+
+_EXPORTS = {
+    "errors": ("InputError", "NotTestable", "Skip"),
+    "probe.helpers": ("drop_nonfinite_gradients", "mean_return"),
+    "probe.trial": ("Trial",),
+    "results.evidence": ("Evidence",),
+    "results.records": ("TrialRecord",),
+    "results.store": ("load_results",),
+    "scenario": ("Claim", "Exhibit", "Finding", "Hazard", "Scenario", "Variant"),
+}
+
+
+def __getattr__(name: str) -> object:
+    for module, names in _EXPORTS.items():
+        if name in names:
+            return getattr(importlib.import_module(f"nanbench.{module}"), name)
+    raise AttributeError(f"module 'nanbench' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(name for names in _EXPORTS.values() for name in names)

@@ -1,0 +1,3 @@
+from nanbench.cli.main import main
+
+main()

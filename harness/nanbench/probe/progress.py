@@ -1,0 +1,49 @@
+"""The counts of a whole run, which its processes can share."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from multiprocessing.context import BaseContext
+from typing import Any
+
+_UPDATES, _ENV_STEPS, _STOP_AT = range(3)
+
+
+class Progress:
+    def __init__(self, stop_at: int = sys.maxsize) -> None:
+        self._counts: Any = [0, 0, stop_at]
+        self._lock: Any = nullcontext()
+
+    @property
+    def updates(self) -> int:
+        return int(self._counts[_UPDATES])
+
+    @property
+    def env_steps(self) -> int:
+        return int(self._counts[_ENV_STEPS])
+
+    @property
+    def stop_at(self) -> int:
+        return int(self._counts[_STOP_AT])
+
+    def finish_update(self, env_steps: int) -> int:
+        """Count an update, and the environment steps taken since this process's last. Returns its number."""
+        with self._lock:
+            self._counts[_UPDATES] += 1
+            self._counts[_ENV_STEPS] += env_steps
+            return self.updates
+
+    def stop_by(self, update: int) -> None:
+        with self._lock:
+            self._counts[_STOP_AT] = min(self.stop_at, update)
+
+    @contextmanager
+    def shared(self, context: BaseContext) -> Iterator[None]:
+        """While open, this object can be handed to processes that `context` starts."""
+        self._counts, self._lock = context.RawArray("q", list(self._counts)), context.Lock()
+        try:
+            yield
+        finally:
+            self._counts, self._lock = list(self._counts), nullcontext()

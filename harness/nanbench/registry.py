@@ -1,0 +1,182 @@
+"""Finding scenarios: the built-in folder, `--scenario-path` folders and entry points."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib
+import importlib.metadata
+import importlib.util
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from nanbench.errors import InputError
+from nanbench.names import canonical, resolve
+from nanbench.scenario import Scenario
+
+ENTRY_POINT_GROUP = "nanbench.scenarios"
+NAMESPACE = "nanbench_scenarios"
+FOLDERS_VARIABLE = "NANBENCH_SCENARIO_FOLDERS"
+
+
+@dataclass(frozen=True)
+class Source:
+    """All that another process needs in order to import a scenario."""
+
+    name: str
+    kind: Literal["built-in", "path", "entry point"]
+    module: str
+    location: Path
+    """The scenario's folder, or its file."""
+    attribute: str = "SCENARIO"
+
+    def files(self) -> list[Path]:
+        if self.location.is_file():
+            return [self.location]
+        found = (path for path in self.location.rglob("*") if path.is_file())
+        return sorted(path for path in found if not _is_clutter(path.relative_to(self.location)))
+
+    def digest(self) -> str:
+        """Of everything that can change a trial, which prose cannot."""
+        digest = hashlib.sha256()
+        for path in self.files():
+            if path.suffix != ".md":
+                digest.update(path.relative_to(self.location).as_posix().encode() + b"\0")
+                digest.update(hashlib.sha256(path.read_bytes()).digest())
+        return digest.hexdigest()[:16]
+
+    def load(self) -> Scenario:
+        if self.module.startswith(f"{NAMESPACE}."):
+            _expose(self)
+        scenario = getattr(importlib.import_module(self.module), self.attribute, None)
+        if not isinstance(scenario, Scenario):
+            raise TypeError(f"it does not define {self.attribute} = nanbench.Scenario(...)")
+        return scenario
+
+    def function(self, reference: Callable[..., Any] | str) -> Callable[..., Any]:
+        if not isinstance(reference, str):
+            return reference
+        module, _, name = reference.partition(":")
+        package = sys.modules[self.module].__package__
+        function: Callable[..., Any] = getattr(importlib.import_module(f".{module}", package), name)
+        return function
+
+
+@dataclass(frozen=True)
+class Plugin:
+    source: Source
+    scenario: Scenario
+
+    @property
+    def name(self) -> str:
+        return self.source.name
+
+
+@dataclass(frozen=True)
+class Broken:
+    name: str
+    kind: str
+    reason: str
+
+
+class Registry:
+    """Imports a scenario only when it is asked for, so that a broken one troubles nobody else."""
+
+    def __init__(self, folders: Sequence[Path] = ()) -> None:
+        self._sources: dict[str, Source] = {}
+        self._unusable: list[Broken] = []
+        built_in = Path(str(importlib.import_module(NAMESPACE).__file__)).parent
+        for folder in folders:
+            if not folder.is_dir():
+                raise InputError(f"--scenario-path {folder} is not a folder")
+            if (folder / "__init__.py").is_file() and not _scenario_folders(folder):
+                raise InputError(f"--scenario-path {folder} is a scenario. Give the folder that holds it")
+        self._add(_in_folder(built_in, "built-in"))
+        for folder in folders:
+            self._add(_in_folder(folder, "path"))
+        self._add(self._entry_points())
+
+    def get(self, typed: str) -> Plugin:
+        name = resolve(typed, [*(broken.name for broken in self._unusable), *self._sources], "scenario")
+        source = self._sources.get(name)
+        found = _load(source) if source else next(b for b in self._unusable if b.name == name)
+        if isinstance(found, Broken):
+            raise InputError(f"scenario {name!r} cannot be loaded: {found.reason}")
+        return found
+
+    def everything(self) -> tuple[list[Plugin], list[Broken]]:
+        found = [_load(source) for source in self._sources.values()]
+        broken = [item for item in found if isinstance(item, Broken)]
+        return [item for item in found if isinstance(item, Plugin)], broken + self._unusable
+
+    def _add(self, sources: Iterable[Source]) -> None:
+        for source in sources:
+            first = next((s for s in self._sources.values() if canonical(s.name) == canonical(source.name)), None)
+            if canonical(source.name) == "all":
+                self._unusable.append(Broken(source.name, source.kind, "the name 'all' is reserved"))
+            elif first is None:
+                self._sources[source.name] = source
+            elif first.location != source.location:
+                reason = f"{source.location} repeats the name of the {first.kind} scenario, which is used"
+                self._unusable.append(Broken(source.name, source.kind, reason))
+
+    def _entry_points(self) -> Iterator[Source]:
+        for entry in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP):
+            try:
+                spec = importlib.util.find_spec(entry.module)
+                if spec is None or spec.origin is None:
+                    raise ModuleNotFoundError(f"No module named {entry.module!r}")
+            except (Exception, SystemExit) as error:
+                self._unusable.append(Broken(entry.name, "entry point", _reason(error)))
+                continue
+            file = Path(spec.origin).resolve()
+            location = file.parent if file.name == "__init__.py" else file
+            yield Source(entry.name, "entry point", entry.module, location, entry.attr or "SCENARIO")
+
+
+def _scenario_folders(parent: Path) -> list[Path]:
+    packages = (init.parent for init in sorted(parent.glob("*/__init__.py")))
+    return [folder for folder in packages if not folder.name.startswith(("_", "."))]
+
+
+def _in_folder(parent: Path, kind: Literal["built-in", "path"]) -> Iterator[Source]:
+    for folder in _scenario_folders(parent.resolve()):
+        yield Source(folder.name, kind, f"{NAMESPACE}.{folder.name}", folder)
+
+
+def _load(source: Source) -> Plugin | Broken:
+    try:
+        scenario = source.load()
+    except (Exception, SystemExit) as error:
+        return Broken(source.name, source.kind, _reason(error))
+    for distribution in scenario.requires:
+        try:
+            importlib.metadata.distribution(distribution)
+        except importlib.metadata.PackageNotFoundError:
+            return Broken(source.name, source.kind, f"it needs {distribution}, which is not installed")
+    return Plugin(source, scenario)
+
+
+def _expose(source: Source) -> None:
+    """Make the folder importable as `nanbench_scenarios.<name>`, here and in any process started from here."""
+    loaded = sys.modules.get(source.module)
+    if loaded and Path(str(loaded.__file__)).resolve().parent != source.location:
+        for name in [name for name in sys.modules if f"{name}.".startswith(f"{source.module}.")]:
+            del sys.modules[name]
+    if source.kind == "path":
+        parent = str(source.location.parent)
+        search = importlib.import_module(NAMESPACE).__path__
+        search[1:] = [parent, *(folder for folder in search[1:] if folder != parent)]
+        os.environ[FOLDERS_VARIABLE] = os.pathsep.join(search[1:])
+        importlib.invalidate_caches()
+
+
+def _reason(error: BaseException) -> str:
+    return " ".join(f"{type(error).__name__}: {error}".split())[:400]
+
+
+def _is_clutter(relative: Path) -> bool:
+    return any(part.startswith(".") or part == "__pycache__" or part.endswith("~") for part in relative.parts)

@@ -1,0 +1,1 @@
+"""Records on disk, statistics, verdicts and comparison. Nothing here imports torch."""

@@ -1,0 +1,66 @@
+"""`Evidence`: the trials as a scenario's claims and exhibits see them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from nanbench.errors import NotTestable
+from nanbench.scenario import BASELINE, Finding
+
+if TYPE_CHECKING:
+    from nanbench.results.records import TrialRecord
+    from nanbench.results.verdicts import Arm, Study
+
+
+class Evidence:
+    """One scenario's trials on one device. Asking for trials that were not run raises `NotTestable`."""
+
+    def __init__(self, study: Study) -> None:
+        self._study = study
+
+    def has(self, variant: str) -> bool:
+        if all(known.name != variant for known in self._study.scenario.variants):
+            raise LookupError(f"there is no variant {variant!r}")
+        return variant in self._study.arms and bool(self._study.arms[variant].trials)
+
+    def __getitem__(self, variant: str) -> Arm:
+        """A variant's usable `trials`, those that `failed`, `median_time`, `median_score` and `describe()`."""
+        if not self.has(variant):
+            raise NotTestable(f"No usable trial of {variant} is in this run.")
+        return self._study.arms[variant]
+
+    def failures(self, variant: str = BASELINE) -> Sequence[TrialRecord]:
+        if not self[variant].failed:
+            raise NotTestable(f"No trial of {variant} failed.")
+        return self[variant].failed
+
+    def in_most_failures(self, holds: Callable[[TrialRecord], bool], what: str, variant: str = BASELINE) -> Finding:
+        """Confirmed when `holds` is true of more than half the failures. `what` starts the sentence."""
+        failures = self.failures(variant)
+        count = sum(map(holds, failures))
+        return Finding(2 * count > len(failures), f"{what} in {count} of {len(failures)} failures of {variant}.")
+
+    def prevents(self, *variants: str) -> Finding:
+        """Confirmed when no trial of these variants failed."""
+        arms = self._comparable(variants)
+        return Finding(not any(arm.failed for arm in arms), self._side_by_side(arms))
+
+    def does_not_prevent(self, *variants: str) -> Finding:
+        """Confirmed when each of these variants still has failures."""
+        arms = self._comparable(variants)
+        return Finding(all(arm.failed for arm in arms), self._side_by_side(arms))
+
+    def _comparable(self, variants: Sequence[str]) -> list[Arm]:
+        arms = [self[variant] for variant in variants]
+        if any(arm.outcome == "inconclusive" for arm in arms):
+            raise NotTestable("There are fewer than 3 usable trials, or the baseline did not fail.")
+        return arms
+
+    def _side_by_side(self, arms: Sequence[Arm]) -> str:
+        def sentence(arm: Arm) -> str:
+            stalled = arm.variant.name != BASELINE and arm.outcome == "stalls"
+            return f"{arm.variant.name}: {arm.describe()}{', but it did not learn' if stalled else ''}."
+
+        budget = self._study.scenario.budget
+        return " ".join([*map(sentence, [*arms, self[BASELINE]]), f"The budget is {budget:,} updates."])

@@ -1,0 +1,50 @@
+"""Running a scenario's claims and exhibits over its trials."""
+
+from collections.abc import Iterator
+
+from nanbench.errors import NotTestable
+from nanbench.results.evidence import Evidence
+from nanbench.results.records import ClaimRecord, ExhibitRecord, Findings
+from nanbench.results.verdicts import Study
+from nanbench.scenario import Claim, Scenario
+
+FAULT_PREFIX = "The scenario's own code failed here"
+
+
+def examine(scenario: Scenario, study: Study) -> Findings:
+    evidence = Evidence(study)
+    return Findings(
+        trials=sum(len(arm.trials) for arm in study.arms.values()),
+        claims=[_test(claim, evidence) for claim in scenario.claims],
+        exhibits=list(_exhibits(scenario, evidence)),
+    )
+
+
+def _test(claim: Claim, evidence: Evidence) -> ClaimRecord:
+    try:
+        holds, text = claim.test(evidence)
+    except Exception as error:
+        reason = str(error) if isinstance(error, NotTestable) else _fault(error)
+        return ClaimRecord(statement=claim.statement, result="not_testable", evidence=reason)
+    return ClaimRecord(statement=claim.statement, result="confirmed" if holds else "refuted", evidence=str(text))
+
+
+def _exhibits(scenario: Scenario, evidence: Evidence) -> Iterator[ExhibitRecord]:
+    for exhibit in scenario.exhibits:
+        try:
+            rows, caption = [[_cell(cell) for cell in row] for row in exhibit.rows(evidence)], exhibit.caption
+            if not rows:
+                continue
+        except NotTestable:
+            continue
+        except Exception as error:
+            rows, caption = [], _fault(error)
+        yield ExhibitRecord(title=exhibit.title, caption=caption, columns=list(exhibit.columns), rows=rows)
+
+
+def _cell(value: object) -> str:
+    return "-" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def _fault(error: Exception) -> str:
+    return f"{FAULT_PREFIX}: {type(error).__name__}: {error}"

@@ -1,0 +1,206 @@
+"""The results format. docs/results-format.md describes it, and what a change to it requires."""
+
+from __future__ import annotations
+
+import hashlib
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
+
+from nanbench.probe.origin import Origin
+from nanbench.scenario import BASELINE, Remedy, Role
+
+FORMAT = 1
+Status = Literal["failed", "contained", "survived", "error", "timeout", "skipped"]
+Verdict = Literal["inconclusive", "delays", "no_effect", "masks", "cures", "stalls"]
+Device = Literal["cpu", "cuda"]
+Count = Annotated[int, Field(ge=0, le=2**63 - 1)]
+TrialKey = tuple[str, str, str, int]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+class Environment(Record):
+    python: str
+    platform: str
+    cpu: str
+    cores: int
+    gpu: str | None
+    libraries: dict[str, str]
+
+    @property
+    def id(self) -> str:
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:8]
+
+
+class TimeToNan(Record):
+    updates: Count
+    env_steps: Count
+    seconds: float
+
+
+class ReplayRecord(Record):
+    outcome: Literal["matched", "diverged", "untraceable", "failed"]
+    traced_from: Count
+    """The first update that was traced."""
+    note: str = ""
+
+
+class ErrorRecord(Record):
+    type: str
+    message: str
+    traceback: str = ""
+
+
+class TrialRecord(Record):
+    scenario: str
+    variant: str
+    device: Device
+    seed: Count
+    status: Status
+    score: float | None = None
+    time_to_nan: TimeToNan | None = None
+    detections: dict[str, Count | None] = {}
+    """Detectors that fired come first, in the order that they did. One that was not run is absent."""
+    origin: Origin | None = None
+    replay: ReplayRecord | None = None
+    reason: str | None = None
+    """Why an unusable trial is one."""
+    exception: ErrorRecord | None = None
+    messages: dict[str, str] = {}
+    updates: Count = 0
+    env_steps: Count = 0
+    seconds: float = 0.0
+    bad_gradient_updates: Count = 0
+    gradient_pattern: dict[str, float | Literal["nan", "inf"]] = {}
+    hazard_peak: float | None = None
+    passed_hazard_limit: bool = False
+    curves: dict[str, list[tuple[Count, float]]] = {}
+    facts: dict[str, JsonValue] = {}
+    weights_digest: str | None = None
+    machine: str = ""
+
+    @model_validator(mode="after")
+    def _failures_have_a_time(self) -> TrialRecord:
+        if self.status == "failed" and self.time_to_nan is None:
+            raise ValueError("a failed trial needs a time_to_nan")
+        return self
+
+    @property
+    def key(self) -> TrialKey:
+        return self.scenario, self.variant, self.device, self.seed
+
+    @property
+    def usable(self) -> bool:
+        return self.status in ("failed", "contained", "survived")
+
+    @property
+    def failed_at(self) -> int | None:
+        return self.time_to_nan.updates if self.status == "failed" and self.time_to_nan else None
+
+    def fired_before(self, first: str, second: str) -> bool:
+        """Whether `first` fired, and sooner than `second` did if that fired at all."""
+        fired = [name for name, update in self.detections.items() if update is not None]
+        return first in fired and second not in fired[: fired.index(first)]
+
+
+class VariantRecord(Record):
+    name: str
+    role: Role
+    summary: str
+    changes: dict[str, str]
+    remedy: Remedy | None = None
+    hazard_is_harmless: bool = False
+
+
+class HazardRecord(Record):
+    name: str
+    limit: float
+    alarm: float
+    log_scale: bool
+
+
+class ClaimRecord(Record):
+    statement: str
+    result: Literal["confirmed", "refuted", "not_testable"]
+    evidence: str
+
+
+class ExhibitRecord(Record):
+    title: str
+    caption: str
+    columns: list[str]
+    rows: list[list[str]]
+
+
+class Findings(Record):
+    """What the scenario's own code made of one device's trials. Stored, so that reports need no plugin."""
+
+    trials: Count
+    claims: list[ClaimRecord]
+    exhibits: list[ExhibitRecord]
+
+
+class ScenarioRecord(Record):
+    name: str
+    title: str
+    symptom: str
+    source_digest: str
+    config: dict[str, str]
+    budget: Annotated[Count, Field(ge=1)]
+    variants: list[VariantRecord]
+    learned_score: float
+    random_score: float | None = None
+    score_name: str
+    hazard: HazardRecord | None
+    detectors: dict[str, str]
+    source: str
+    reconstruction: bool
+    differences: list[str]
+    speedups: list[str]
+    libraries: dict[str, str]
+    findings: dict[Device, Findings] = {}
+
+    def differences_from(self, other: ScenarioRecord) -> list[str]:
+        """What keeps this scenario's trials from standing in for those of `other`, which is the newer."""
+        changes = ["scenario source changed"] if self.source_digest != other.source_digest else []
+        for mine, theirs in ((self.config, other.config), (self.libraries, other.libraries)):
+            for key in dict.fromkeys([*mine, *theirs]):
+                if mine.get(key) != theirs.get(key):
+                    changes.append(f"{key} {mine.get(key, 'absent')} -> {theirs.get(key, 'absent')}")
+        return changes
+
+
+class VerdictRecord(Record):
+    scenario: str
+    variant: str
+    device: Device
+    verdict: Verdict
+
+
+class Results(Record):
+    format: Literal[1] = 1
+    environment: Environment
+    machines: dict[str, Environment] = {}
+    """Every environment that ran a trial, by the trial's `machine`."""
+    commands: list[str] = []
+    scenarios: list[ScenarioRecord]
+    trials: list[TrialRecord]
+    verdicts: list[VerdictRecord] = []
+
+    @model_validator(mode="after")
+    def _trials_are_described(self) -> Results:
+        known = {(scenario.name, variant.name) for scenario in self.scenarios for variant in scenario.variants}
+        for scenario in self.scenarios:
+            if (scenario.name, BASELINE) not in known:
+                raise ValueError(f"scenario {scenario.name} has no baseline")
+        keys = set()
+        for trial in self.trials:
+            if (trial.scenario, trial.variant) not in known:
+                raise ValueError(f"a trial names the undescribed variant {trial.scenario}/{trial.variant}")
+            if trial.key in keys:
+                raise ValueError(f"the trial {'/'.join(map(str, trial.key))} appears twice")
+            keys.add(trial.key)
+        return self

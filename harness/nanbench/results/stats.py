@@ -1,0 +1,68 @@
+"""Statistics that hold up with few seeds."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import stats
+
+# Past this many table cells, a seeded Monte Carlo estimate replaces the exact count.
+_LARGEST_TABLE = 200_000_000
+_RESAMPLES = 99_999
+
+
+@functools.cache
+def failure_interval(failures: int, trials: int) -> tuple[float, float]:
+    """The exact (Clopper-Pearson) 95% interval of a failure rate."""
+    interval = stats.binomtest(failures, trials).proportion_ci(method="exact")
+    return float(interval.low), float(interval.high)
+
+
+def censored_median(times: Sequence[int | None]) -> float | None:
+    """The median time to failure, where None is a survivor of the shared budget. None if it lies beyond."""
+    ordered = sorted(math.inf if time is None else time for time in times)
+    median = (ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2 if ordered else math.inf
+    return median if math.isfinite(median) else None
+
+
+def p_greater(sample: Sequence[int], reference: Sequence[int]) -> float:
+    """One-sided exact permutation test that `sample` has the greater mean.
+
+    It counts the subsets of each size and sum, which takes milliseconds where listing them takes seconds.
+    """
+    pooled = np.array([*sample, *reference], dtype=np.int64)
+    pooled -= pooled.min()
+    size, observed = len(sample), int(pooled[: len(sample)].sum())
+    if observed == 0:
+        return 1.0
+    if len(pooled) * size * observed > _LARGEST_TABLE:
+        return _estimated_p_greater(pooled, size)
+    ways = np.zeros((size + 1, observed))  # only sums below the observed one matter
+    ways[0, 0] = 1
+    for value in pooled[pooled < observed]:
+        ways[1:, value:] += ways[:-1, : observed - value].copy()
+    splits = math.comb(len(pooled), size)
+    return max(float(splits - ways[size].sum()), 1.0) / splits
+
+
+def p_greater_by_rank(sample: Sequence[float], reference: Sequence[float]) -> float:
+    """The same test on ranks, ties included: an exact Mann-Whitney test."""
+    doubled = [round(2 * rank) for rank in stats.rankdata([*sample, *reference])]
+    return p_greater(doubled[: len(sample)], doubled[len(sample) :])
+
+
+@functools.cache
+def p_higher_rate(hits: int, trials: int, reference_hits: int, reference_trials: int) -> float:
+    """One-sided Fisher exact test that the first rate is the higher."""
+    table = [[hits, trials - hits], [reference_hits, reference_trials - reference_hits]]
+    return float(stats.fisher_exact(table, alternative="greater").pvalue)
+
+
+def _estimated_p_greater(pooled: np.ndarray, size: int) -> float:
+    generator = np.random.default_rng(0)
+    observed, at_least = pooled[:size].sum(), 0
+    for _ in range(0, _RESAMPLES, 1111):
+        shuffled = generator.permuted(np.tile(pooled, (1111, 1)), axis=1)
+        at_least += int((shuffled[:, :size].sum(axis=1) >= observed).sum())
+    return (at_least + 1) / (math.ceil(_RESAMPLES / 1111) * 1111 + 1)

@@ -1,0 +1,101 @@
+"""A results folder: `results.json`, and `trials/` for those that ended since it was last written."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from nanbench.errors import InputError
+from nanbench.files import write_atomically
+from nanbench.results.records import FORMAT, Environment, Record, Results, TrialRecord
+
+RESULTS_FILE = "results.json"
+LARGEST_FILE = 512 * 2**20
+_JOURNAL = "trials"
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class _JournalEntry(Record):
+    format: int = FORMAT
+    machine: Environment
+    trial: TrialRecord
+
+
+def load_results(folder: str | os.PathLike[str]) -> Results:
+    """Read a results folder, or its results.json, with the trials of an interrupted run included."""
+    path = Path(folder)
+    file = path if path.is_file() else path / RESULTS_FILE
+    if not file.is_file():
+        raise InputError(f"{path} holds no {RESULTS_FILE}" if path.is_dir() else f"{path} does not exist")
+    results = _read(file, Results)
+    entries = [_read(entry, _JournalEntry) for entry in _journal(file.parent)]
+    if not entries:
+        return results
+    trials = {trial.key: trial for trial in [*results.trials, *(entry.trial for entry in entries)]}
+    machines = results.machines | {entry.machine.id: entry.machine for entry in entries}
+    merged = {**dict(results), "trials": sorted(trials.values(), key=lambda t: t.key), "machines": machines}
+    with _as_input_error(file):
+        return Results.model_validate(merged)
+
+
+def save_trial(folder: Path, trial: TrialRecord, machine: Environment) -> None:
+    name = hashlib.sha256(repr(trial.key).encode()).hexdigest()[:16]
+    write_atomically(folder / _JOURNAL / f"{name}.json", _JournalEntry(machine=machine, trial=trial).model_dump_json())
+
+
+def save_results(folder: Path, results: Results) -> None:
+    """`results` must hold the journal's trials, as it does when it came from `load_results`."""
+    write_atomically(folder / RESULTS_FILE, results.model_dump_json())
+    for entry in _journal(folder):
+        entry.unlink()
+    with contextlib.suppress(OSError):
+        (folder / _JOURNAL).rmdir()
+
+
+def refuse_foreign_files(folder: Path) -> None:
+    """For a folder with no results.json: it must hold nothing that a run would overwrite or read."""
+    for name in ("index.html", "diagnosis.json", _JOURNAL):
+        if (folder / name).exists():
+            raise InputError(f"{folder} already holds {name}, which is not part of a run. Choose another --out")
+
+
+def _journal(folder: Path) -> list[Path]:
+    return sorted((folder / _JOURNAL).glob("?" * 16 + ".json"))
+
+
+def _read(file: Path, model: type[Model]) -> Model:
+    with _as_input_error(file):
+        if file.stat().st_size > LARGEST_FILE:
+            raise InputError(f"{file} is larger than the limit of {LARGEST_FILE // 2**20} MB")
+        data: Any = json.loads(file.read_bytes(), parse_constant=_refuse_constant)
+        version = data.get("format") if isinstance(data, dict) else None
+        if type(version) is not int:
+            raise InputError(f"{file} is not a nanbench results file: it has no format number")
+        if version > FORMAT:
+            raise InputError(f"{file} has format {version}, and this nanbench reads up to {FORMAT}. Upgrade nanbench")
+        return model.model_validate(data)
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not JSON")
+
+
+@contextlib.contextmanager
+def _as_input_error(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"]))
+        raise InputError(f"{file} is damaged: {where + ': ' if where else ''}{first['msg']}") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{file} is damaged: {error}") from None
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror}") from None

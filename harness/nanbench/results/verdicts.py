@@ -1,0 +1,162 @@
+"""What one scenario's trials on one device add up to."""
+
+from __future__ import annotations
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from nanbench.results import stats
+from nanbench.results.records import (
+    Device,
+    Results,
+    ScenarioRecord,
+    TrialRecord,
+    VariantRecord,
+    Verdict,
+    VerdictRecord,
+)
+from nanbench.scenario import BASELINE
+
+FEWEST_TRIALS = 3
+SIGNIFICANCE = 0.05
+
+
+@dataclass
+class Arm:
+    """One variant's trials."""
+
+    variant: VariantRecord
+    all_trials: list[TrialRecord]
+    study: Study
+
+    @cached_property
+    def trials(self) -> list[TrialRecord]:
+        """The usable ones."""
+        return [trial for trial in self.all_trials if trial.usable]
+
+    @cached_property
+    def failed(self) -> list[TrialRecord]:
+        return [trial for trial in self.trials if trial.status == "failed"]
+
+    @property
+    def contained(self) -> list[TrialRecord]:
+        return [trial for trial in self.trials if trial.status == "contained"]
+
+    @property
+    def mostly_fails(self) -> bool:
+        return 2 * len(self.failed) > len(self.trials)
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        return stats.failure_interval(len(self.failed), len(self.trials)) if self.trials else None
+
+    @property
+    def times(self) -> list[int]:
+        """min(time-to-NaN, budget) for each trial."""
+        budget = self.study.scenario.budget
+        return [budget if trial.failed_at is None else min(trial.failed_at, budget) for trial in self.trials]
+
+    @property
+    def median_time(self) -> float | None:
+        return stats.censored_median([trial.failed_at for trial in self.trials])
+
+    @property
+    def scores(self) -> list[float]:
+        """Of the trials that reached the budget."""
+        return [t.score for t in self.trials if t.status != "failed" and t.score is not None]
+
+    @property
+    def median_score(self) -> float | None:
+        return statistics.median(self.scores) if self.scores else None
+
+    @cached_property
+    def p_later(self) -> float:
+        """Of the test that this variant fails later or less often than the baseline."""
+        return stats.p_greater(self.times, self.study.baseline.times)
+
+    @cached_property
+    def outcome(self) -> Verdict:
+        """The verdict rules applied to this variant, whatever its role. The first match wins."""
+        baseline = self.study.baseline
+        if min(len(self.trials), len(baseline.trials)) < FEWEST_TRIALS or not baseline.mostly_fails:
+            return "inconclusive"
+        if self.failed:
+            return "delays" if self.p_later <= SIGNIFICANCE + 1e-12 else "no_effect"
+        if self.contained or any(trial.passed_hazard_limit for trial in self.trials):
+            return "masks"
+        score = self.median_score
+        return "cures" if score is not None and score >= self.study.scenario.learned_score else "stalls"
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """Only fixes and workarounds are judged."""
+        return self.outcome if self.variant.role in ("fix", "workaround") else None
+
+    def describe(self) -> str:
+        """Such as "5 of 5 failed, median update 410"."""
+        text = f"{len(self.failed)} of {len(self.trials)} failed"
+        if self.median_time is not None:
+            text += f", median update {self.median_time:g}"
+        if self.contained:
+            text += f", {len(self.contained)} contained"
+        return text
+
+
+class Study:
+    def __init__(self, scenario: ScenarioRecord, device: Device, trials: Iterable[TrialRecord]) -> None:
+        self.scenario, self.device = scenario, device
+        by_variant = defaultdict(list)
+        for trial in sorted(trials, key=lambda trial: trial.seed):
+            by_variant[trial.variant].append(trial)
+        self.arms = {
+            variant.name: Arm(variant, by_variant[variant.name], self)
+            for variant in scenario.variants
+            if variant.name in by_variant or variant.name == BASELINE
+        }
+
+    @property
+    def baseline(self) -> Arm:
+        return self.arms[BASELINE]
+
+    @cached_property
+    def origins(self) -> list[list[TrialRecord]]:
+        """The baseline's traced failures, grouped by the line that they were born on. The commonest is first."""
+        groups = defaultdict(list)
+        for trial in self.baseline.failed:
+            if trial.origin:
+                groups[trial.origin.op, trial.origin.file, trial.origin.line, trial.origin.phase].append(trial)
+        return sorted(groups.values(), key=len, reverse=True)
+
+    @property
+    def cures(self) -> list[Arm]:
+        return [arm for arm in self.arms.values() if arm.verdict == "cures"]
+
+    @property
+    def recommended(self) -> Arm | None:
+        """The best-scoring fix that cures."""
+        fixes = [arm for arm in self.cures if arm.variant.role == "fix"]
+        return max(fixes, key=lambda arm: arm.median_score or 0.0, default=None)
+
+
+def studies(results: Results) -> Iterator[Study]:
+    grouped: dict[tuple[str, Device], list[TrialRecord]] = defaultdict(list)
+    for trial in results.trials:
+        grouped[trial.scenario, trial.device].append(trial)
+    devices: tuple[Device, ...] = ("cpu", "cuda")
+    for scenario in results.scenarios:
+        for device in devices:
+            if (scenario.name, device) in grouped:
+                yield Study(scenario, device, grouped[scenario.name, device])
+
+
+def with_verdicts(results: Results) -> Results:
+    verdicts = [
+        VerdictRecord(scenario=study.scenario.name, variant=name, device=study.device, verdict=arm.verdict)
+        for study in studies(results)
+        for name, arm in study.arms.items()
+        if arm.verdict
+    ]
+    return results.model_copy(update={"verdicts": verdicts})

@@ -1,0 +1,101 @@
+"""Where trials run, and the default: this machine's cores."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from nanbench.probe.attempt import Report
+from nanbench.results.records import Environment, ScenarioRecord, TrialRecord
+from nanbench.run.conduct import conduct
+from nanbench.run.environment import available_cores, describe_environment, gpu_ids
+from nanbench.run.job import Job
+from nanbench.run.launcher import Launcher
+from nanbench.run.plan import Experiment
+
+Task = tuple[Experiment, Job]
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A trial's record, or the score of a scenario's random policy."""
+
+    scenario: str
+    machine: Environment
+    trial: TrialRecord | None = None
+    random_score: float | None = None
+
+
+class Backend(Protocol):
+    where: str
+
+    def gpu_count(self) -> int: ...
+
+    def run(self, tasks: Sequence[Task]) -> Generator[Finished]:
+        """Yields each task's result as it ends. Closing the iterator stops whatever is running."""
+
+
+def perform(scenario: ScenarioRecord, job: Job, launcher: Launcher, machine: Environment) -> Finished:
+    if job.random_policy:
+        outcome = launcher.run(job)
+        return Finished(scenario.name, machine, random_score=outcome.score if isinstance(outcome, Report) else None)
+    trial = conduct(scenario, job, launcher.run)
+    return Finished(scenario.name, machine, trial.model_copy(update={"machine": machine.id}))
+
+
+@contextmanager
+def open_backend(ray_address: str | None, jobs: int | None, trials_per_gpu: int) -> Iterator[Backend]:
+    yield LocalBackend(jobs, trials_per_gpu)
+
+
+class LocalBackend:
+    where = "on this machine"
+
+    def __init__(self, jobs: int | None = None, trials_per_gpu: int = 2) -> None:
+        self._jobs = jobs or available_cores()
+        self._trials_per_gpu = trials_per_gpu
+
+    def gpu_count(self) -> int:
+        return len(gpu_ids())
+
+    def run(self, tasks: Sequence[Task]) -> Generator[Finished]:
+        experiments = {experiment.plugin.name: experiment for experiment, _ in tasks}
+        machine = describe_environment(r for e in experiments.values() for r in e.plugin.scenario.requires)
+        launchers = {name: Launcher(experiment.plugin.source) for name, experiment in experiments.items()}
+        unfinished = Counter(experiment.plugin.name for experiment, _ in tasks)
+        waiting = list(tasks)
+        free_gpus = gpu_ids() * self._trials_per_gpu
+        if not free_gpus and any(job.device == "cuda" for _, job in tasks):
+            raise RuntimeError("CUDA trials were planned on a machine with no GPU")
+        running: dict[Future[Finished], str | None] = {}
+        with ThreadPoolExecutor(self._jobs) as pool:
+            try:
+                while waiting or running:
+                    while len(running) < self._jobs and (task := _take_next(waiting, bool(free_gpus))):
+                        experiment, job = task
+                        job = replace(job, gpu=free_gpus.pop(0)) if job.device == "cuda" else job
+                        launcher = launchers[experiment.plugin.name]
+                        running[pool.submit(perform, experiment.record, job, launcher, machine)] = job.gpu
+                    for future in wait(running, return_when=FIRST_COMPLETED).done:
+                        if (gpu := running.pop(future)) is not None:
+                            free_gpus.append(gpu)
+                        finished = future.result()
+                        yield finished
+                        unfinished[finished.scenario] -= 1
+                        if not unfinished[finished.scenario]:
+                            launchers[finished.scenario].close()
+            finally:
+                for launcher in launchers.values():
+                    launcher.close()
+
+
+def _take_next(waiting: list[Task], gpu_is_free: bool) -> Task | None:
+    """A CUDA trial that has to wait for a GPU does not hold up the CPU trials behind it."""
+    for index, (_, job) in enumerate(waiting):
+        if job.device == "cpu" or gpu_is_free:
+            return waiting.pop(index)
+    return None

@@ -1,0 +1,165 @@
+"""From what was asked for to the list of trials."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from nanbench.errors import InputError
+from nanbench.names import canonical, resolve
+from nanbench.probe.observation import DETECTORS
+from nanbench.registry import Broken, Plugin, Registry
+from nanbench.results.records import Device, HazardRecord, ScenarioRecord, VariantRecord
+from nanbench.run.environment import library_versions
+from nanbench.run.job import Job
+from nanbench.scenario import BASELINE
+from nanbench.settings import parse_settings, spell
+
+Profile = Literal["quick", "full"]
+SEEDS: dict[Profile, int] = {"quick": 5, "full": 10}
+
+
+@dataclass(frozen=True)
+class Request:
+    names: Sequence[str]
+    profile: Profile = "quick"
+    variants: Sequence[str] = ()
+    seeds: int | None = None
+    first_seed: int = 0
+    device: Literal["cpu", "cuda", "all"] = "all"
+    assignments: Sequence[str] = ()
+    scenario_paths: Sequence[Path] = ()
+    timeout: float | None = None
+
+    @property
+    def seed_range(self) -> range:
+        return range(self.first_seed, self.first_seed + (self.seeds or SEEDS[self.profile]))
+
+    def command(self) -> str:
+        """The command that repeats the run."""
+        words = ["nanbench", "reproduce", *self.names, "--profile", self.profile]
+        if self.variants:
+            words += ["--variants", ",".join(self.variants)]
+        words += [
+            "--seeds",
+            str(len(self.seed_range)),
+            "--first-seed",
+            str(self.first_seed),
+            "--device",
+            self.device,
+        ]
+        for assignment in self.assignments:
+            words += ["--set", assignment]
+        for folder in self.scenario_paths:
+            words += ["--scenario-path", str(folder)]
+        return shlex.join(words)
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """One scenario's share of a request."""
+
+    plugin: Plugin
+    record: ScenarioRecord
+    settings: dict[str, Any]
+    variants: list[str]
+    timeout: float
+
+    def job(self, variant: str = BASELINE, device: Device = "cpu", seed: int = 0) -> Job:
+        return Job(variant, device, seed, self.timeout, self.settings)
+
+    def jobs(self, devices: Sequence[Device], seeds: range) -> Iterator[Job]:
+        return (self.job(v, device, seed) for v in self.variants for seed in seeds for device in devices)
+
+
+def plan(request: Request) -> tuple[list[Experiment], list[Broken]]:
+    """With several scenarios, a variant or setting applies to those that have it."""
+    registry = Registry(request.scenario_paths)
+    named = [registry.get(name) for name in request.names if canonical(name) != "all"]
+    everything, broken = registry.everything() if len(named) < len(request.names) else ([], [])
+    plugins = list({plugin.name: plugin for plugin in [*everything, *named]}.values())
+    variants = [variant.name for plugin in plugins for variant in plugin.scenario.all_variants]
+    wanted = {canonical(resolve(typed, variants, "variant")) for typed in request.variants}
+    keys = [field.name for plugin in plugins for field in dataclasses.fields(plugin.scenario.config)]
+    for assignment in request.assignments:
+        if "=" not in assignment:
+            raise InputError(f"--set needs KEY=VALUE, not {assignment!r}")
+        resolve(assignment.partition("=")[0], keys, "setting")
+    return [_experiment(plugin, request, wanted, len(plugins) > 1) for plugin in plugins], broken
+
+
+def choose_devices(asked: str, gpus: int, where: str) -> list[Device]:
+    if asked == "cuda" and not gpus:
+        raise InputError(f"--device cuda was asked for, but no CUDA device is visible {where}")
+    if asked == "all":
+        return ["cpu", "cuda"] if gpus else ["cpu"]
+    return ["cuda" if asked == "cuda" else "cpu"]
+
+
+def default_folder(request: Request, experiments: Sequence[Experiment]) -> Path:
+    """Named so that the same command resumes, and an edit or an upgrade starts afresh."""
+    identity = sorted((r.name, r.source_digest, r.config, r.libraries) for r in (e.record for e in experiments))
+    digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:8]
+    everything = any(canonical(name) == "all" for name in request.names)
+    label = "all" if everything else "+".join(name for name, *_ in identity)[:120]
+    return Path("reports") / f"{label}-{digest}"
+
+
+def _experiment(plugin: Plugin, request: Request, wanted: set[str], has_overview: bool) -> Experiment:
+    scenario = plugin.scenario
+    keys = {canonical(field.name) for field in dataclasses.fields(scenario.config)}
+    own = [item for item in request.assignments if canonical(item.partition("=")[0]) in keys]
+    settings = parse_settings(scenario.config, own)
+    if wanted:
+        chosen = [variant for variant in scenario.variants if canonical(variant.name) in wanted]
+    elif request.profile == "quick":
+        chosen = scenario.quick_variants(with_remedies=has_overview)
+    else:
+        chosen = list(scenario.variants)
+    variants = [BASELINE, *(variant.name for variant in chosen)]
+    return Experiment(plugin, _describe(plugin, settings), settings, variants, request.timeout or scenario.timeout)
+
+
+def _describe(plugin: Plugin, settings: dict[str, Any]) -> ScenarioRecord:
+    scenario, hazard = plugin.scenario, plugin.scenario.hazard
+    config = scenario.config_for(BASELINE, settings)
+    detectors = {name: text for name, text in DETECTORS.items() if hazard or name != "hazard"}
+    return ScenarioRecord(
+        name=plugin.name,
+        title=scenario.title,
+        symptom=scenario.symptom,
+        source_digest=plugin.source.digest(),
+        config={key: spell(value) for key, value in dataclasses.asdict(config).items()},
+        budget=config.budget,
+        variants=[
+            VariantRecord(
+                name=variant.name,
+                role=variant.role,
+                summary=variant.summary,
+                changes={key: spell(value) for key, value in variant.changes.items()},
+                remedy=variant.remedy,
+                hazard_is_harmless=variant.hazard_is_harmless,
+            )
+            for variant in scenario.all_variants
+        ],
+        learned_score=scenario.learned_score,
+        score_name=scenario.score_name,
+        hazard=hazard
+        and HazardRecord(
+            name=hazard.name,
+            limit=hazard.limit,
+            alarm=hazard.limit if hazard.alarm is None else hazard.alarm,
+            log_scale=hazard.log_scale,
+        ),
+        detectors=detectors | dict(scenario.detectors),
+        source=scenario.source,
+        reconstruction=scenario.reconstruction,
+        differences=list(scenario.differences),
+        speedups=list(scenario.speedups),
+        libraries=library_versions(scenario.requires),
+    )

@@ -1,0 +1,172 @@
+"""The fork server: imports a scenario once, then forks a process for each job.
+
+It has one thread and never touches CUDA, so forking is safe. When its connection closes, for whatever
+reason, it kills every job and removes their files. Run as `python -m nanbench.run.server FD`.
+"""
+
+import contextlib
+import faulthandler
+import gc
+import importlib
+import os
+import pickle
+import shutil
+import signal
+import site
+import sys
+import tempfile
+import time
+import traceback
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import NoReturn
+
+from nanbench.registry import Source
+from nanbench.run.job import Aborted, Job, Outcome
+
+_POLL_SECONDS = 0.01
+_LOG_TAIL = 2000
+_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    # Lets libraries ask whether CUDA exists at import without initialising it.
+    "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
+    "CUBLAS_WORKSPACE_CONFIG": ":4096:8",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_AUTO_CONNECT": "0",
+    # Despite its name, this keeps Ray on 127.0.0.1 on Linux too.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+}
+
+
+@dataclass
+class _Child:
+    ticket: int
+    pid: int
+    timeout: float
+    deadline: float
+    scratch: Path
+
+
+def serve(connection: Connection) -> None:
+    source, search_path = connection.recv()
+    sys.path[:0] = search_path
+    # Short, because Ray puts Unix sockets under it and their paths are limited to about 100 bytes.
+    home = Path(tempfile.mkdtemp(prefix="nb-"))
+    children: list[_Child] = []
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    try:
+        _confine(home, search_path)
+        _preload(source)
+        connection.send(None)
+        while True:
+            if wait([connection], _POLL_SECONDS if children else None):
+                ticket, job = connection.recv()
+                children.append(_start(source, ticket, job, home / str(ticket), connection))
+                connection.send((ticket, children[-1].pid))
+            for child in list(children):
+                if outcome := _collect(child):
+                    children.remove(child)
+                    connection.send((child.ticket, outcome))
+    except (EOFError, ConnectionError):
+        pass
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        for child in children:
+            kill_group(child.pid)
+            os.waitpid(child.pid, 0)
+        shutil.rmtree(home, ignore_errors=True)
+
+
+def kill_group(pid: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, signal.SIGKILL)
+
+
+def _confine(home: Path, search_path: list[str]) -> None:
+    """Send whatever libraries write to the home or temporary folder into one that is deleted."""
+    inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    os.environ.update(_ENVIRONMENT, PYTHONUSERBASE=site.getuserbase(), HOME=str(home), TMPDIR=str(home))
+    os.environ["PYTHONPATH"] = os.pathsep.join([*search_path, *(str(Path(p).resolve()) for p in inherited)])
+    for name in ("RAY_ADDRESS", "XDG_CACHE_HOME", "XDG_CONFIG_HOME"):
+        os.environ.pop(name, None)
+    tempfile.tempdir = None
+    os.chdir(home)
+
+
+def _preload(source: Source) -> None:
+    # A job that needs a broken import meets the same error, and reports it.
+    with contextlib.suppress(Exception, SystemExit):
+        importlib.import_module("nanbench.run.execute")
+        importlib.import_module("torch._dynamo")  # the first optimizer would
+        source.function(source.load().train)
+    gc.collect()
+    gc.freeze()  # keeps the children's collections, and heap searches, off the shared pages
+
+
+def _start(source: Source, ticket: int, job: Job, scratch: Path, connection: Connection) -> _Child:
+    scratch.mkdir()
+    pid = os.fork()
+    if pid == 0:
+        connection.close()
+        _run_job(source, job, scratch)
+    with contextlib.suppress(OSError):  # both sides do it, so that neither can be too late
+        os.setpgid(pid, pid)
+    return _Child(ticket, pid, job.timeout, time.monotonic() + job.timeout, scratch)
+
+
+def _run_job(source: Source, job: Job, scratch: Path) -> NoReturn:
+    code = 1
+    try:
+        os.setpgid(0, 0)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        log = os.open(scratch / ".log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        faulthandler.enable(2)
+        os.chdir(scratch)
+        os.environ.update(HOME=str(scratch), TMPDIR=str(scratch))
+        tempfile.tempdir = None
+        if job.device == "cpu" or job.gpu is not None:
+            os.environ["CUDA_VISIBLE_DEVICES"] = job.gpu or ""
+        from nanbench.run.execute import execute
+
+        (scratch / ".outcome").write_bytes(pickle.dumps(execute(source, job, scratch)))
+        code = 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(code)
+
+
+def _collect(child: _Child) -> Outcome | None:
+    pid, status = os.waitpid(child.pid, os.WNOHANG)
+    if not pid and time.monotonic() < child.deadline:
+        return None
+    kill_group(child.pid)
+    outcome: Outcome
+    code = os.waitstatus_to_exitcode(status)
+    if not pid:
+        os.waitpid(child.pid, 0)
+        outcome = Aborted("timeout", f"still running after {child.timeout:g} s", _log_tail(child))
+    elif code == 0 and (child.scratch / ".outcome").exists():
+        outcome = pickle.loads((child.scratch / ".outcome").read_bytes())
+    else:
+        how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
+        outcome = Aborted("error", f"the trial's process {how}", _log_tail(child))
+    shutil.rmtree(child.scratch, ignore_errors=True)
+    return outcome
+
+
+def _log_tail(child: _Child) -> str:
+    with contextlib.suppress(OSError), (child.scratch / ".log").open("rb") as log:
+        log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL))
+        return log.read().decode(errors="replace")
+    return ""
+
+
+if __name__ == "__main__":
+    serve(Connection(int(sys.argv[1])))
+    os._exit(0)  # tearing down torch and Ray would only cost time

@@ -1,0 +1,173 @@
+"""The plugin contract. A scenario's package defines `SCENARIO`, an instance of `Scenario`."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
+
+from nanbench.names import canonical
+
+if TYPE_CHECKING:
+    from nanbench.probe.trial import Trial
+    from nanbench.results.evidence import Evidence
+
+Role = Literal["baseline", "fix", "workaround", "control"]
+Remedy = Literal["clip", "lower_lr", "skip"]
+BASELINE = "baseline"
+_VARIANT_NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A named change to the config."""
+
+    name: str
+    role: Role
+    summary: str
+    changes: Mapping[str, Any] = field(default_factory=dict)
+    remedy: Remedy | None = None
+    """Which folk remedy this is, if any. The overview compares them across scenarios."""
+    quick: bool = False
+    """Run it in the quick profile. If no variant says so, all are run."""
+    hazard_is_harmless: bool = False
+    """The change makes the hazard's quantity harmless, so its limit does not apply."""
+
+
+@dataclass(frozen=True)
+class Hazard:
+    """A scalar that predicts the failure, logged with `Trial.hazard`."""
+
+    name: str
+    limit: float
+    """Past this, float32 arithmetic on the quantity gives out. A fix that passes it only masks the fault."""
+    alarm: float | None = None
+    """Where the hazard detector fires. The limit, unless given."""
+    log_scale: bool = False
+
+
+class Finding(NamedTuple):
+    holds: bool
+    evidence: str
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A statement from the public report. Its test may raise `NotTestable`."""
+
+    statement: str
+    test: Callable[[Evidence], Finding]
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """A table of the scenario's own for the report. `rows` may raise `NotTestable` to leave it out."""
+
+    title: str
+    caption: str
+    columns: Sequence[str]
+    rows: Callable[[Evidence], Sequence[Sequence[object]]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scenario:
+    """One failure. It takes its name from its folder or its entry point.
+
+    `train` and `random_score` are functions, or "module:function" relative to the scenario's package. The
+    second form keeps torch out of `nanbench list`.
+    """
+
+    title: str
+    symptom: str
+    """What the person who hit it saw."""
+    config: Any
+    """A frozen dataclass with an integer field `budget`, in updates. As it stands, it is the baseline."""
+    train: Callable[[Any, Trial], None] | str
+    variants: Sequence[Variant]
+    learned_score: float
+    """The median score that a fix must reach to count as a cure. Set it clearly above a random policy's."""
+    random_score: Callable[[Any], float] | str | None = None
+    """Measures a random policy's score, given the config."""
+    score_name: str = "return"
+    hazard: Hazard | None = None
+    claims: Sequence[Claim] = ()
+    exhibits: Sequence[Exhibit] = ()
+    detectors: Mapping[str, str] = field(default_factory=dict)
+    """Further detectors, by name, each with what it checks."""
+    source: str = ""
+    """Where the failure was reported."""
+    reconstruction: bool = False
+    """The public report does not show the cause, and this is one that matches its symptoms."""
+    differences: Sequence[str] = ()
+    speedups: Sequence[str] = ()
+    """The knobs that were turned to make it fail sooner."""
+    requires: Sequence[str] = ()
+    """Distributions that it needs. Their versions are recorded, and a change stops trials being reused."""
+    aftermath: int = 50
+    """How many updates a poisoned run goes on for, so that late detectors have their chance."""
+    processes: int = 1
+    timeout: float = 900.0
+    """Seconds for one trial."""
+
+    def __post_init__(self) -> None:
+        problems = list(self._problems())
+        if problems:
+            raise ValueError("; ".join(problems))
+
+    @property
+    def all_variants(self) -> list[Variant]:
+        return [Variant(BASELINE, "baseline", "The failing configuration", quick=True), *self.variants]
+
+    def quick_variants(self, with_remedies: bool = False) -> list[Variant]:
+        """`with_remedies` adds one variant for each folk remedy that the quick ones lack."""
+        chosen = [variant for variant in self.variants if variant.quick] or list(self.variants)
+        for variant in self.variants if with_remedies else ():
+            if variant.remedy not in (None, *(other.remedy for other in chosen)):
+                chosen.append(variant)
+        return [variant for variant in self.variants if variant in chosen]
+
+    def variant(self, name: str) -> Variant:
+        return next(variant for variant in self.all_variants if variant.name == name)
+
+    def config_for(self, variant: str, settings: Mapping[str, Any]) -> Any:
+        return dataclasses.replace(self.config, **{**settings, **self.variant(variant).changes})
+
+    def _problems(self) -> Sequence[str]:
+        config = self.config
+        if not dataclasses.is_dataclass(config) or isinstance(config, type):
+            return ["config must be an instance of a frozen dataclass"]
+        problems = []
+        fields = dataclasses.asdict(config)
+        if not config.__dataclass_params__.frozen:  # type: ignore[attr-defined]
+            problems.append("config's dataclass must be frozen")
+        if type(fields.get("budget")) is not int or fields["budget"] < 1:
+            problems.append("config needs a field `budget`: a positive number of updates")
+        try:
+            json.dumps([fields, [dict(variant.changes) for variant in self.variants]])
+        except TypeError as error:
+            problems.append(f"config values must be numbers, strings, booleans, None or tuples of them ({error})")
+        if not math.isfinite(self.learned_score):
+            problems.append("learned_score must be finite")
+        seen = {BASELINE}
+        for variant in self.variants:
+            problems += [f"variant {variant.name!r} {fault}" for fault in _faults(variant, fields, seen)]
+            seen.add(canonical(variant.name))
+        return problems
+
+
+def _faults(variant: Variant, fields: Mapping[str, Any], seen: set[str]) -> Sequence[str]:
+    unknown = sorted(set(variant.changes) - set(fields))
+    checks = (
+        (not _VARIANT_NAME.fullmatch(variant.name), "must be named with letters, digits, '_', '.' and '-'"),
+        (canonical(variant.name) in seen, "repeats a name"),
+        (variant.role not in get_args(Role)[1:], "needs the role fix, workaround or control"),
+        (variant.remedy not in (None, *get_args(Remedy)), "names a remedy other than clip, lower_lr or skip"),
+        (not variant.changes, "changes nothing"),
+        (bool(unknown), f"changes {', '.join(unknown)}, which the config does not have"),
+        ("budget" in variant.changes, "changes the budget, which all variants share"),
+    )
+    return [fault for failed, fault in checks if failed]
