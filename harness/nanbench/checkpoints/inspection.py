@@ -1,0 +1,102 @@
+"""Inspecting one checkpoint."""
+
+import os
+from pathlib import Path
+
+from nanbench.checkpoints.contents import Contents, spell
+from nanbench.checkpoints.findings import Checkpoint, Finding, Kind
+from nanbench.checkpoints.formats import PICKLE, TORCH, Part, read_file
+from nanbench.checkpoints.judge import judge
+from nanbench.checkpoints.limits import Foreign, Refused
+from nanbench.checkpoints.optimizers import name_optimizer_state
+from nanbench.checkpoints.rebuild import Rebuilder
+from nanbench.checkpoints.rllib_files import is_rllib_checkpoint, read_rllib
+from nanbench.checkpoints.roles import role_of
+from nanbench.checkpoints.scan import summarise_all
+from nanbench.checkpoints.walk import walk
+from nanbench.checkpoints.workspace import Workspace
+from nanbench.errors import InputError
+
+_CALLS_NAMED = 4
+
+
+class NotACheckpoint(InputError):
+    """The file is of another kind, as opposed to a checkpoint that is damaged."""
+
+
+def inspect_checkpoint(path: str | os.PathLike[str], trust: bool = False) -> Checkpoint:
+    """Inspect one file or RLlib folder. Raises InputError if it cannot be read.
+
+    With `trust`, a pickle that cannot be fully read as data is loaded, which runs the code that it names.
+    """
+    try:
+        with Workspace() as workspace:
+            return _inspect(Path(path), trust, workspace)
+    except Foreign as refusal:
+        raise NotACheckpoint(f"{path}: {refusal}") from None
+    except Refused as refusal:
+        raise InputError(f"{path}: {refusal}") from None
+    except RecursionError:
+        raise InputError(f"{path}: nested too deeply") from None
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror or error}") from None
+
+
+def _inspect(path: Path, trust: bool, workspace: Workspace) -> Checkpoint:
+    if not path.is_dir():
+        format_name, parts = read_file(workspace.open(path), workspace)
+    elif is_rllib_checkpoint(path):
+        format_name, parts = "RLlib", read_rllib(path, workspace)
+    else:
+        raise Foreign("a folder, but not an RLlib checkpoint")
+    contents = Contents()
+    for part in parts:
+        contents.add(_contents_of(part, trust, workspace))
+    name_optimizer_state(contents)
+
+    floats = [entry for entry in contents.entries if entry.array.dtype.floating]
+    summaries = summarise_all((entry.array for entry in floats), workspace.scanning)
+    findings = [finding for pair in zip(floats, summaries, strict=True) if (finding := judge(*pair))]
+    findings += [Finding(Kind.UNREAD, spell(keys), reason) for keys, reason in contents.unread]
+    findings += [Finding(Kind.NOTE, spell(keys), note) for keys, note in contents.notes]
+    findings.sort(key=lambda finding: list(Kind).index(finding.kind))
+
+    tensors = [entry.array for entry in contents.entries if not entry.array.is_plain]
+    holds_model = any(role_of(entry).is_in_model for entry in floats)
+    if not tensors and not holds_model:
+        raise _no_tensors(format_name, contents, trust)
+    values = sum(array.count for array in tensors)
+    return Checkpoint(path, format_name, len(tensors), values, holds_model, tuple(findings))
+
+
+def _contents_of(part: Part, trust: bool, workspace: Workspace) -> Contents:
+    path = (f"{part.name}:",) if part.name else ()
+    rebuilder = Rebuilder(workspace)
+    contents = walk(part.root, path, rebuilder, workspace.objects)
+    calls = list(rebuilder.calls_not_run)
+    if trust and part.format in (TORCH, PICKLE) and (calls or contents.unread or not contents.entries):
+        from nanbench.checkpoints import trusted  # imports torch
+
+        try:
+            root = trusted.load(part)
+        except (Exception, SystemExit) as error:
+            reason = f"{type(error).__name__}: {str(error)[:200]}"
+            contents.unread.append((path, f"loading it failed, so it was read as without --trust ({reason})"))
+        else:
+            return walk(root, path, trusted.LiveRebuilder(workspace), workspace.objects)
+    if calls:
+        named = ", ".join(calls[:_CALLS_NAMED]) + (" and others" if len(calls) > _CALLS_NAMED else "")
+        note = f"did not call {named}: only the arguments were inspected; --trust makes the calls"
+        contents.notes.append((path, note))
+    return contents
+
+
+def _no_tensors(format_name: str, contents: Contents, trust: bool) -> Refused:
+    if format_name == "RLlib" and not contents.unread:
+        return Refused("incomplete: this RLlib checkpoint holds no weights")
+    if contents.unread:
+        hint = "" if trust else "; if you trust the file, --trust loads it and runs its code"
+        return Refused(f"no tensor could be read: {contents.unread[-1][1]}{hint}")
+    if contents.notes:
+        return Foreign(f"holds no tensors that can be read as data; {contents.notes[0][1]}")
+    return Foreign("holds no tensors")
