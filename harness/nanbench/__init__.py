@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from nanbench.results.evidence import Evidence as Evidence
     from nanbench.results.records import TrialRecord as TrialRecord
     from nanbench.results.store import load_results as load_results
+    from nanbench.results.table import load_trials as load_trials
     from nanbench.scenario import Claim as Claim
     from nanbench.scenario import Exhibit as Exhibit
     from nanbench.scenario import Finding as Finding
@@ -32,6 +33,7 @@ _EXPORTS = {
     "results.evidence": ("Evidence",),
     "results.records": ("TrialRecord",),
     "results.store": ("load_results",),
+    "results.table": ("load_trials",),
     "scenario": ("Claim", "Exhibit", "Finding", "Hazard", "Scenario", "Variant"),
 }
 

@@ -99,12 +99,19 @@ class Registry:
             self._add(_in_folder(folder, "path"))
         self._add(self._entry_points())
 
-    def get(self, typed: str) -> Plugin:
-        name = resolve(typed, [*(broken.name for broken in self._unusable), *self._sources], "scenario")
+    @property
+    def names(self) -> list[str]:
+        return [*(broken.name for broken in self._unusable), *self._sources]
+
+    def find(self, typed: str) -> Plugin | Broken:
+        name = resolve(typed, self.names, "scenario")
         source = self._sources.get(name)
-        found = _load(source) if source else next(b for b in self._unusable if b.name == name)
+        return _load(source) if source else next(broken for broken in self._unusable if broken.name == name)
+
+    def get(self, typed: str) -> Plugin:
+        found = self.find(typed)
         if isinstance(found, Broken):
-            raise InputError(f"scenario {name!r} cannot be loaded: {found.reason}")
+            raise InputError(f"scenario {found.name!r} cannot be loaded: {found.reason}")
         return found
 
     def everything(self) -> tuple[list[Plugin], list[Broken]]:

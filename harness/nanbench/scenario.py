@@ -35,7 +35,7 @@ class Variant:
     quick: bool = False
     """Run it in the quick profile. If no variant says so, all are run."""
     hazard_is_harmless: bool = False
-    """The change makes the hazard's quantity harmless, so its limit does not apply."""
+    """The change makes the hazard's quantity harmless, so passing its limit does not count as masking."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,10 @@ class Hazard:
     alarm: float | None = None
     """Where the hazard detector fires. The limit, unless given."""
     log_scale: bool = False
+
+    @property
+    def alarm_level(self) -> float:
+        return self.limit if self.alarm is None else self.alarm
 
 
 class Finding(NamedTuple):

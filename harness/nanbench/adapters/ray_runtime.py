@@ -7,6 +7,7 @@ from pathlib import Path
 from unittest import mock
 
 import ray
+import torch
 
 _OBJECT_STORE_BYTES = 200 * 2**20
 
@@ -14,7 +15,11 @@ _OBJECT_STORE_BYTES = 200 * 2**20
 @contextmanager
 def no_cluster() -> Iterator[None]:
     """Building an Algorithm calls `ray.put`, which would start a cluster. Only remote runners read the result."""
-    with mock.patch.object(ray, "put", lambda value: value):
+    with (
+        mock.patch.object(ray, "put", lambda value: value),
+        # The new stack would also ask the cluster which GPU to use. A trial sees only its own.
+        mock.patch("ray.air._internal.torch_utils.get_devices", lambda: [torch.device("cuda", 0)]),
+    ):
         yield
 
 

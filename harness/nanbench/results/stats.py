@@ -55,7 +55,7 @@ def p_greater_by_rank(sample: Sequence[float], reference: Sequence[float]) -> fl
 @functools.cache
 def p_higher_rate(hits: int, trials: int, reference_hits: int, reference_trials: int) -> float:
     """One-sided Fisher exact test that the first rate is the higher."""
-    table = [[hits, trials - hits], [reference_hits, reference_trials - reference_hits]]
+    table = np.array([[hits, trials - hits], [reference_hits, reference_trials - reference_hits]])
     return float(stats.fisher_exact(table, alternative="greater").pvalue)
 
 

@@ -27,13 +27,12 @@ def _execute(source: Source, job: Job, scratch: Path) -> Report:
         return Report(score=float(source.function(scenario.random_score)(config)))
     if job.device == "cuda":
         _require_cuda()
-    hazard = None if scenario.variant(job.variant).hazard_is_harmless else scenario.hazard
     setup = Setup(
         seed=job.seed,
         device=job.device,
         budget=config.budget,
         aftermath=scenario.aftermath,
-        hazard_alarm=hazard and (hazard.limit if hazard.alarm is None else hazard.alarm),
+        hazard_alarm=scenario.hazard.alarm_level if scenario.hazard else None,
         detectors=frozenset([*DETECTORS, *scenario.detectors]),
         user_root=source.location,
         scratch=scratch,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import os
 import subprocess
 import sys
 import threading
@@ -64,6 +65,7 @@ class _Server:
             [sys.executable, "-P", "-m", "nanbench.run.server", str(theirs.fileno())],
             pass_fds=[theirs.fileno()],
             start_new_session=True,
+            env={**os.environ, "PYTHONHASHSEED": "0"},  # RLlib takes its policies in the order of a set
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,

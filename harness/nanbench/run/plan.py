@@ -17,7 +17,7 @@ from nanbench.registry import Broken, Plugin, Registry
 from nanbench.results.records import Device, HazardRecord, ScenarioRecord, VariantRecord
 from nanbench.run.environment import library_versions
 from nanbench.run.job import Job
-from nanbench.scenario import BASELINE
+from nanbench.scenario import BASELINE, Hazard
 from nanbench.settings import parse_settings, spell
 
 Profile = Literal["quick", "full"]
@@ -126,9 +126,9 @@ def _experiment(plugin: Plugin, request: Request, wanted: set[str], has_overview
 
 
 def _describe(plugin: Plugin, settings: dict[str, Any]) -> ScenarioRecord:
-    scenario, hazard = plugin.scenario, plugin.scenario.hazard
+    scenario = plugin.scenario
     config = scenario.config_for(BASELINE, settings)
-    detectors = {name: text for name, text in DETECTORS.items() if hazard or name != "hazard"}
+    detectors = {name: text for name, text in DETECTORS.items() if scenario.hazard or name != "hazard"}
     return ScenarioRecord(
         name=plugin.name,
         title=scenario.title,
@@ -149,13 +149,7 @@ def _describe(plugin: Plugin, settings: dict[str, Any]) -> ScenarioRecord:
         ],
         learned_score=scenario.learned_score,
         score_name=scenario.score_name,
-        hazard=hazard
-        and HazardRecord(
-            name=hazard.name,
-            limit=hazard.limit,
-            alarm=hazard.limit if hazard.alarm is None else hazard.alarm,
-            log_scale=hazard.log_scale,
-        ),
+        hazard=_describe_hazard(scenario.hazard) if scenario.hazard else None,
         detectors=detectors | dict(scenario.detectors),
         source=scenario.source,
         reconstruction=scenario.reconstruction,
@@ -163,3 +157,7 @@ def _describe(plugin: Plugin, settings: dict[str, Any]) -> ScenarioRecord:
         speedups=list(scenario.speedups),
         libraries=library_versions(scenario.requires),
     )
+
+
+def _describe_hazard(hazard: Hazard) -> HazardRecord:
+    return HazardRecord(name=hazard.name, limit=hazard.limit, alarm=hazard.alarm_level, log_scale=hazard.log_scale)

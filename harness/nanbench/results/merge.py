@@ -1,0 +1,57 @@
+"""Several runs as one."""
+
+from collections.abc import Mapping
+
+from nanbench.errors import InputError
+from nanbench.results.records import Results, ScenarioRecord, TrialKey, TrialRecord
+
+
+def merge(runs: Mapping[str, Results]) -> tuple[Results, list[str]]:
+    """`runs` are named for messages. Libraries may differ, as a CUDA build of torch does; source and config may not.
+
+    Returns the merged results, without verdicts, and notes on what was left out.
+    """
+    scenarios: dict[str, ScenarioRecord] = {}
+    trials: dict[TrialKey, TrialRecord] = {}
+    notes = []
+    for name, run in runs.items():
+        for scenario in run.scenarios:
+            known = scenarios.get(scenario.name)
+            scenarios[scenario.name] = _joined(known, scenario, name) if known else scenario
+        repeats = sum(trial.key in trials and trials[trial.key] != trial for trial in run.trials)
+        if repeats:
+            notes.append(
+                f"{repeats} trials in {name} repeat an earlier run's seeds. The first usable one of each is kept."
+            )
+        for trial in run.trials:
+            if trial.key not in trials or (trial.usable and not trials[trial.key].usable):
+                trials[trial.key] = trial
+    merged = Results(
+        environment=next(iter(runs.values())).environment,
+        machines={key: machine for run in runs.values() for key, machine in run.machines.items()},
+        commands=list(dict.fromkeys(command for run in runs.values() for command in run.commands)),
+        scenarios=list(scenarios.values()),
+        trials=sorted(trials.values(), key=lambda trial: trial.key),
+    )
+    return merged, notes
+
+
+def _joined(first: ScenarioRecord, second: ScenarioRecord, run: str) -> ScenarioRecord:
+    differences = first.differences_from(second.model_copy(update={"libraries": first.libraries}))
+    if differences:
+        raise InputError(
+            f"cannot merge {run}: its {first.name} differs ({'; '.join(differences)}). Use nanbench compare instead"
+        )
+    findings = dict(first.findings)
+    for device, found in second.findings.items():
+        if device not in findings or found.trials > findings[device].trials:
+            findings[device] = found
+    # Where the machines disagree, no one version holds, and no later run may take these trials for its own.
+    libraries = {
+        name: " / ".join(
+            dict.fromkeys(v for s in (first, second) for v in s.libraries.get(name, "absent").split(" / "))
+        )
+        for name in {**first.libraries, **second.libraries}
+    }
+    random_score = second.random_score if first.random_score is None else first.random_score
+    return first.model_copy(update={"findings": findings, "libraries": libraries, "random_score": random_score})

@@ -1,0 +1,151 @@
+"""`nanbench check`: what every scenario must do, tested by running it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from nanbench.names import canonical
+from nanbench.probe.attempt import Report
+from nanbench.registry import Broken, Registry
+from nanbench.report.wording import trial_outcome
+from nanbench.results.findings import FAULT_PREFIX, examine
+from nanbench.results.records import TrialRecord
+from nanbench.results.verdicts import Study
+from nanbench.run.environment import available_cores, gpu_ids
+from nanbench.run.job import Job, Outcome
+from nanbench.run.launcher import Launcher
+from nanbench.run.plan import Experiment, Request, plan
+from nanbench.run.recording import record_of
+from nanbench.scenario import BASELINE
+
+# The runs that compare weights need only a few updates.
+SHORT_BUDGET = 24
+
+
+@dataclass(frozen=True)
+class Result:
+    check: str
+    passed: bool
+    detail: str
+
+
+def check(name: str, folders: Sequence[Path] = (), seeds: int = 3, jobs: int | None = None) -> Generator[Result]:
+    found = Registry(folders).find(name)
+    if isinstance(found, Broken):
+        yield Result("the contract is met", False, found.reason)
+        return
+    (experiment,), _ = plan(Request([canonical(name)], scenario_paths=folders))
+    with ThreadPoolExecutor(jobs or available_cores()) as pool, Launcher(experiment.plugin.source) as launcher:
+        yield from _Checks(experiment, lambda job: pool.submit(launcher.run, job), seeds).results()
+
+
+@dataclass(frozen=True)
+class _Run:
+    experiment: Experiment
+    job: Job
+    future: Future[Outcome]
+
+    @property
+    def report(self) -> Report:
+        outcome = self.future.result()
+        return outcome if isinstance(outcome, Report) else Report()
+
+    @property
+    def record(self) -> TrialRecord:
+        budget = self.job.settings.get("budget", self.experiment.record.budget)
+        return record_of(self.experiment.record.model_copy(update={"budget": budget}), self.job, self.future.result())
+
+
+class _Checks:
+    def __init__(self, experiment: Experiment, submit: Callable[[Job], Future[Outcome]], seeds: int) -> None:
+        self._experiment, self._submit = experiment, submit
+        self._baselines = [self._start(experiment.job(seed=seed)) for seed in range(seeds)]
+        self._repeat = self._start(experiment.job())
+
+    def results(self) -> Iterator[Result]:
+        finite = self._short_finite_run()
+        again, bare, audited = (
+            self._start(replace(finite.job, **changes))  # type: ignore[arg-type]
+            for changes in ({}, {"watched": False}, {"watched": False, "audit_devices": True})
+        )
+        yield self._contract(finite)
+        yield self._baseline_fails()
+        yield self._seeds_repeat(finite, again)
+        yield self._watching_is_harmless(finite, bare)
+        yield self._device_is_honoured(audited)
+
+    def _start(self, job: Job) -> _Run:
+        return _Run(self._experiment, job, self._submit(job))
+
+    def _short_finite_run(self) -> _Run:
+        """All-NaN weights look alike, so weights are compared on a run that stays finite."""
+        settings = {"budget": min(SHORT_BUDGET, self._experiment.record.budget)}
+        for variant in self._experiment.plugin.scenario.all_variants:
+            run = self._start(replace(self._experiment.job(variant.name), settings=settings))
+            if run.report.weights_digest or not run.record.usable:
+                break
+        return run
+
+    def _contract(self, finite: _Run) -> Result:
+        scenario, records = self._experiment.plugin.scenario, [run.record for run in self._baselines]
+        faults = [f"{t.variant}: {trial_outcome(t)}" for t in [*records, finite.record] if not t.usable]
+        if not any(variant.role in ("fix", "workaround") for variant in scenario.variants):
+            faults.append("it has no fix or workaround to judge")
+        if scenario.hazard and all(trial.hazard_peak is None for trial in records):
+            faults.append("it declares a hazard and never calls trial.hazard()")
+        if scenario.random_score:
+            outcome = self._submit(replace(self._experiment.job(), random_policy=True)).result()
+            if not isinstance(outcome, Report):
+                faults.append(f"random_score: {outcome.reason}")
+            elif outcome.score is None or not outcome.score < scenario.learned_score:
+                faults.append(f"a random policy scores {outcome.score}, which would count as having learned")
+        if finite.record.usable and all(trial.score is None for trial in [*records, finite.record]):
+            whole = self._start(self._experiment.job(finite.job.variant))
+            if whole.record.score is None:
+                faults.append("it never calls trial.score(), so nothing can count as a cure")
+        findings = examine(scenario, Study(self._experiment.record, "cpu", records))
+        texts = [*(claim.evidence for claim in findings.claims), *(exhibit.caption for exhibit in findings.exhibits)]
+        faults += [text for text in texts if text.startswith(FAULT_PREFIX)]
+        detail = "; ".join(dict.fromkeys(faults)) or "it trains and scores, and its claims run"
+        return Result("the contract is met", not faults, detail)
+
+    def _baseline_fails(self) -> Result:
+        baseline = Study(self._experiment.record, "cpu", [run.record for run in self._baselines]).arms[BASELINE]
+        return Result("the baseline fails", baseline.mostly_fails, baseline.describe())
+
+    def _seeds_repeat(self, finite: _Run, again: _Run) -> Result:
+        first, second = self._baselines[0].record, self._repeat.record
+        if not first.usable or (first.status, first.failed_at) != (second.status, second.failed_at):
+            detail = f"seed 0 {trial_outcome(first)}, then {trial_outcome(second)}"
+            return Result("equal seeds repeat", False, detail)
+        return _same_weights("equal seeds repeat", finite, again, "Seed every generator from trial.seed")
+
+    def _watching_is_harmless(self, finite: _Run, bare: _Run) -> Result:
+        advice = "Measurements must not draw random numbers or change tensors"
+        return _same_weights("watching changes nothing", finite, bare, advice)
+
+    def _device_is_honoured(self, audited: _Run) -> Result:
+        name, report = "the device is honoured", audited.report
+        if not audited.record.usable:
+            return Result(name, False, trial_outcome(audited.record))
+        if not report.device_was_read:
+            return Result(name, False, "train() never reads trial.device")
+        if report.device_faults:
+            places = ", ".join(dict.fromkeys(report.device_faults))
+            return Result(name, False, f"tensors made at {places} are used without being put on trial.device")
+        if not gpu_ids():
+            return Result(name, True, "no tensor is left off trial.device (audited on the CPU: there is no GPU here)")
+        on_gpu = self._start(replace(audited.job, device="cuda", watched=True, audit_devices=False)).record
+        return Result(name, on_gpu.usable, f"on CUDA it {trial_outcome(on_gpu)}")
+
+
+def _same_weights(name: str, first: _Run, second: _Run, advice: str) -> Result:
+    digests = first.report.weights_digest, second.report.weights_digest
+    if digests[0] is None:
+        return Result(name, False, "no variant ends with finite weights in a torch optimizer, so none can be compared")
+    if digests[0] != digests[1]:
+        return Result(name, False, f"two runs of {first.job.variant} ended with different weights. {advice}")
+    return Result(name, True, f"{first.job.variant} ends with the same weights after {first.report.updates} updates")
