@@ -1,0 +1,43 @@
+"""`nanbench report`: rendering saved runs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from nanbench.errors import InputError
+from nanbench.files import claimed, write_atomically
+from nanbench.report.page import REPORT_FILE, write_report
+from nanbench.results import store
+from nanbench.results.merge import merge
+from nanbench.results.records import Results
+from nanbench.results.verdicts import with_verdicts
+
+
+def publish(sources: Sequence[Path], out: Path | None, csv: Path | None = None) -> tuple[Results, Path, list[str]]:
+    """Returns the results, the folder that their report is in, and notes on what was left out."""
+    if out is None and len(sources) > 1:
+        raise InputError("merging several runs needs --out DIR")
+    if csv and csv.name in (store.RESULTS_FILE, REPORT_FILE):
+        raise InputError(f"--csv {csv} would take the place of a run's own file")
+    results, notes = merge({str(source): store.load_results(source) for source in sources})
+    results = with_verdicts(results)
+    home = sources[0].parent if sources[0].is_file() else sources[0]
+    folder = out or home
+    with claimed(folder):
+        if len(sources) > 1 or folder.resolve() != home.resolve():
+            _refuse_to_lose_trials(folder, results)
+            store.save_results(folder, results)
+        write_report(results, folder, notes)
+    if csv:
+        from nanbench.results.table import as_csv  # pandas takes a while to import
+
+        write_atomically(csv, as_csv(results))
+    return results, folder, notes
+
+
+def _refuse_to_lose_trials(folder: Path, results: Results) -> None:
+    if not (folder / store.RESULTS_FILE).exists():
+        store.refuse_foreign_files(folder)
+        return
+    kept = {trial.key: trial for trial in results.trials}
+    if any(trial.usable and kept.get(trial.key) != trial for trial in store.load_results(folder).trials):
+        raise InputError(f"{folder} holds trials that these runs do not. Choose another --out, or list it first")

@@ -1,0 +1,183 @@
+"""The sentences and numbers that the report, the terminal and the job summary share."""
+
+from __future__ import annotations
+
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+
+from nanbench.probe.origin import Origin
+from nanbench.results.detections import first_to_fire
+from nanbench.results.records import TrialRecord, Verdict
+from nanbench.results.verdicts import FEWEST_TRIALS, Arm, Study
+
+VERDICTS: dict[Verdict, str] = {
+    "cures": "no trial failed, and the agent learned",
+    "stalls": "finite, but the agent did not learn within the budget",
+    "masks": "no trial failed, but bad gradients still arise or the hazard passes its limit",
+    "delays": "still fails, but later or less often than the baseline",
+    "no_effect": "still fails, with no gain that these seeds can show",
+    "inconclusive": f"fewer than {FEWEST_TRIALS} usable trials, or the baseline did not fail",
+}
+PHASES = {
+    "env": "in the environment",
+    "data": "while preparing data",
+    "forward": "in the forward pass",
+    "backward": "in the backward pass",
+    "optimizer": "in the optimizer step",
+}
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return "-"
+    if value != 0 and not 1e-3 <= abs(value) < 1e7:
+        return f"{value:.2g}".replace("e+", "e").replace("e0", "e").replace("e-0", "e-")
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def plural(count: float, noun: str) -> str:
+    return f"{number(count)} {noun}{'' if count == 1 else 's'}"
+
+
+def listing(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def interval(arm: Arm) -> str:
+    return "-" if arm.interval is None else f"{arm.interval[0]:.0%} to {arm.interval[1]:.0%}"
+
+
+def median_time(arm: Arm) -> str:
+    if not arm.trials:
+        return "-"
+    if arm.median_time is None:
+        return f"over {arm.study.scenario.budget:,}"
+    return number(arm.median_time)
+
+
+def lead(updates: float) -> str:
+    """A detection's distance from the NaN."""
+    return "same update" if updates == 0 else f"{number(abs(updates))} {'early' if updates < 0 else 'late'}"
+
+
+def trial_outcome(trial: TrialRecord) -> str:
+    if trial.status == "failed":
+        return f"failed at update {trial.failed_at}"
+    return trial.status if trial.usable else f"{trial.status} ({trial.reason})"
+
+
+def unusable(arm: Arm) -> str:
+    counts = Counter(trial.status for trial in arm.all_trials if not trial.usable)
+    return ", ".join(f"{count} {status}" for status, count in counts.items())
+
+
+def origin_sentence(origin: Origin) -> str:
+    value = "NaN" if origin.value == "nan" else origin.value
+    where = f"{origin.file}:{origin.line}, {PHASES[origin.phase]}"
+    if origin.cause == "entered":
+        return f"{value} entered from code that cannot be traced at {where}"
+    if origin.cause == "constant":
+        return f"{value} was written as a constant or left uninitialised at {where}"
+    return f"{origin.op} made {value} at {where}"
+
+
+def offending_elements(origin: Origin) -> str:
+    if not origin.shape:
+        return f"The result is a single {origin.dtype}"
+    first = f"element {origin.element}" if origin.count == 1 else f"{origin.count:,} elements, from {origin.element},"
+    return f"It is {first} of a {origin.dtype} array of shape {origin.shape}"
+
+
+def verdict_table(study: Study) -> tuple[list[str], list[list[str]]]:
+    columns = ["Variant", "Verdict", "Failed", "95% interval", "Median update", f"Median {study.scenario.score_name}"]
+    rows = [
+        [
+            name,
+            arm.verdict or f"({arm.variant.role})",
+            f"{len(arm.failed)}/{len(arm.trials)}" + (f" (+{unusable(arm)})" if unusable(arm) else ""),
+            interval(arm),
+            median_time(arm),
+            number(arm.median_score),
+        ]
+        for name, arm in study.arms.items()
+    ]
+    return columns, rows
+
+
+def headline(study: Study) -> list[tuple[str, str]]:
+    """What broke, where, what would have caught it, and what to do: each only if the trials say."""
+    answers = [("What broke", _what_broke(study))]
+    if study.baseline.failed:
+        answers += [("Where", _where(study)), ("First warning", _first_warning(study))]
+    if study.baseline.mostly_fails:
+        answers += [("What to do", _what_to_do(study)), ("What does not work", _what_does_not_work(study))]
+    return [(label, sentence) for label, sentence in answers if sentence]
+
+
+def _what_broke(study: Study) -> str:
+    baseline = study.baseline
+    if not baseline.trials:
+        reasons = [trial.reason for trial in baseline.all_trials if trial.reason]
+        return f"No baseline trial was usable{f' ({unusable(baseline)}): {reasons[0]}' if reasons else '.'}"
+    count = f"{len(baseline.failed)} of {plural(len(baseline.trials), 'seed')}"
+    if not baseline.mostly_fails:
+        budget = plural(study.scenario.budget, "update")
+        return f"The failure was not reproduced: the baseline failed on {count} in {budget}."
+    times = [trial.failed_at or 0 for trial in baseline.failed]
+    when = (
+        f"at update {times[0]:,}" if min(times) == max(times) else f"between updates {min(times):,} and {max(times):,}"
+    )
+    return f"The baseline went non-finite on {count}, {when}."
+
+
+def _where(study: Study) -> str:
+    if not study.origins:
+        notes = [trial.replay.note for trial in study.baseline.failed if trial.replay and trial.replay.note]
+        return f"No origin was established. {notes[0] if notes else ''}".strip()
+    commonest = study.origins[0]
+    assert commonest[0].origin
+    return (
+        f"{origin_sentence(commonest[0].origin)} ({len(commonest)} of {plural(len(study.baseline.failed), 'failure')})."
+    )
+
+
+def _first_warning(study: Study) -> str:
+    first = first_to_fire(study)
+    if first is None:
+        return ""
+    offset = statistics.median(first.offsets)
+    when = f"a median of {plural(-offset, 'update')} before the NaN" if offset < 0 else "in the same update as the NaN"
+    alarms = (
+        f" It also fired in {first.false_alarms} of {plural(first.cured_runs, 'cured run')}."
+        if first.false_alarms
+        else ""
+    )
+    return f"The {first.name} detector fired first, {when}.{alarms}"
+
+
+def _what_to_do(study: Study) -> str:
+    best, scenario = study.recommended, study.scenario
+    if best is None:
+        workarounds = [arm.variant.name for arm in study.cures]
+        if workarounds:
+            return f"No fix in this run cures it. The workaround {listing(workarounds)} avoids it."
+        if len(study.baseline.trials) < FEWEST_TRIALS:
+            return f"A verdict needs at least {FEWEST_TRIALS} seeds."
+        return "No fix in this run cures it." if len(study.arms) > 1 else "No fix was run."
+    random = "" if scenario.random_score is None else f", against {number(scenario.random_score)} for a random policy"
+    return (
+        f"{best.variant.summary} ({best.variant.name}). None of {plural(len(best.trials), 'seed')} failed, and the "
+        f"median {scenario.score_name} was {number(best.median_score)}{random}."
+    )
+
+
+def _what_does_not_work(study: Study) -> str:
+    labels = {
+        "no_effect": "No effect",
+        "delays": "Only delays it",
+        "masks": "Only masks it",
+        "stalls": "Stops learning",
+    }
+    groups = {label: [name for name, arm in study.arms.items() if arm.verdict == v] for v, label in labels.items()}
+    return " ".join(f"{label}: {listing(names)}." for label, names in groups.items() if names)
