@@ -1,0 +1,54 @@
+"""Options that several commands take."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import click
+
+PATH = click.Path(path_type=Path)
+MOST_SEEDS = 10_000
+LARGEST_SEED = 2**31 - 1 - MOST_SEEDS
+
+
+class _Seconds(click.ParamType):  # type: ignore[type-arg]
+    name = "seconds"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        number = click.FLOAT.convert(value, param, ctx)
+        if not (math.isfinite(number) and number > 0):
+            self.fail(f"{value!r} is not a positive number of seconds", param, ctx)
+        return float(number)
+
+
+SECONDS = _Seconds()
+
+scenario_paths = click.option(
+    "--scenario-path",
+    "scenario_paths",
+    type=PATH,
+    multiple=True,
+    metavar="DIR",
+    help="A folder that holds scenario folders. May be repeated.",
+)
+settings = click.option(
+    "--set",
+    "assignments",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Change the config, before each variant's own changes. May be repeated.",
+)
+jobs = click.option(
+    "--jobs",
+    type=click.IntRange(1, 4096),
+    metavar="N",
+    help="Trials at once.  [default: the available cores]",
+)
+seeds = click.option(
+    "--seeds", type=click.IntRange(1, MOST_SEEDS), metavar="N", help="[default: 5 when quick, 10 when full]"
+)
+first_seed = click.option("--first-seed", type=click.IntRange(0, LARGEST_SEED), default=0, metavar="K")
+ray_address = click.option("--ray", "ray_address", metavar="ADDRESS", help="Run the trials on this Ray cluster.")
+trials_per_gpu = click.option(
+    "--trials-per-gpu", type=click.IntRange(1, 64), default=2, show_default=True, metavar="N", help="At once."
+)

@@ -1,0 +1,22 @@
+from pathlib import Path
+
+import click
+
+from nanbench.cli import options
+
+
+@click.command("report")
+@click.argument("folders", nargs=-1, required=True, type=options.PATH, metavar="DIR...")
+@click.option("--out", type=options.PATH, metavar="DIR", help="Where to write. Needed to merge several runs.")
+@click.option("--csv", type=options.PATH, metavar="FILE", help="Also export the trials, one to a row.")
+def command(folders: tuple[Path, ...], out: Path | None, csv: Path | None) -> int:
+    """Render a run again, or merge runs from several machines."""
+    from nanbench.cli.summary import show_results
+    from nanbench.cli.terminal import say
+    from nanbench.report.publish import publish
+
+    results, folder, notes = publish(folders, out, csv)
+    for note in notes:
+        say(note, err=True)
+    show_results(results, folder)
+    return 0

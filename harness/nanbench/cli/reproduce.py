@@ -1,0 +1,57 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from nanbench.cli import options
+from nanbench.errors import InputError
+
+
+@click.command("reproduce")
+@click.argument("names", nargs=-1, required=True, metavar="NAME...|all")
+@click.option(
+    "--profile",
+    type=click.Choice(["quick", "full"], case_sensitive=False),
+    default="quick",
+    show_default=True,
+    help="A few variants, or all of them.",
+)
+@click.option("--variants", multiple=True, metavar="A,B", help="Run these, from either profile, and the baseline.")
+@options.seeds
+@options.first_seed
+@click.option(
+    "--device", type=click.Choice(["cpu", "cuda", "all"], case_sensitive=False), default="all", show_default=True
+)
+@options.settings
+@options.jobs
+@options.trials_per_gpu
+@click.option("--timeout", type=options.SECONDS, help="For each trial.  [default: the scenario's own]")
+@options.ray_address
+@options.scenario_paths
+@click.option("--out", type=options.PATH, metavar="DIR", help="[default: reports/NAME-HASH]")
+def command(
+    variants: tuple[str, ...],
+    jobs: int | None,
+    trials_per_gpu: int,
+    ray_address: str | None,
+    out: Path | None,
+    **request: Any,
+) -> int:
+    """Run scenarios and their candidate fixes, and write a report.
+
+    The same command again resumes. Exits 0 when the baselines fail as reported, 1 when one does not, and 3 when
+    one has no usable trial.
+    """
+    from nanbench.cli.progress import ProgressDisplay
+    from nanbench.cli.summary import show_results
+    from nanbench.run.backend import open_backend
+    from nanbench.run.plan import Request
+    from nanbench.run.reproduce import reproduce
+
+    names = [name for listed in variants for name in listed.split(",") if name.strip()]
+    if variants and not names:
+        raise InputError("--variants names no variant")
+    with open_backend(ray_address, jobs, trials_per_gpu) as backend, ProgressDisplay() as display:
+        done = reproduce(Request(variants=names, **request), backend, display, out)
+    show_results(done.results, done.folder)
+    return done.exit_code
