@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 
 Role = Literal["baseline", "fix", "workaround", "control"]
 Remedy = Literal["clip", "lower_lr", "skip"]
+Fault = Literal[
+    "exponential", "logarithm", "root", "division", "variance", "overflow", "low_precision", "mask", "domain", "data"
+]
 BASELINE = "baseline"
 _VARIANT_NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
 
@@ -109,6 +112,8 @@ class Scenario:
     differences: Sequence[str] = ()
     speedups: Sequence[str] = ()
     """The knobs that were turned to make it fail sooner."""
+    illustrates: Fault | None = None
+    """`nanbench diagnose` points people whose own origin is of this kind to this scenario."""
     requires: Sequence[str] = ()
     """Distributions that it needs. Their versions are recorded, and a change stops trials being reused."""
     aftermath: int = 50
@@ -156,6 +161,8 @@ class Scenario:
             problems.append(f"config values must be numbers, strings, booleans, None or tuples of them ({error})")
         if not math.isfinite(self.learned_score):
             problems.append("learned_score must be finite")
+        if self.illustrates not in (None, *get_args(Fault)):
+            problems.append(f"illustrates must be one of {', '.join(get_args(Fault))}")
         seen = {BASELINE}
         for variant in self.variants:
             problems += [f"variant {variant.name!r} {fault}" for fault in _faults(variant, fields, seen)]

@@ -10,6 +10,7 @@ SCENARIO = Scenario(
     symptom="Four workers train a shared LSTM on market data without an error. By morning every action value is NaN.",
     source="A public question with no answer: A3C with SharedAdam and an LSTM",
     reconstruction=True,
+    illustrates="data",
     config=Config(),
     train="train:train",
     random_score="train:random_score",

@@ -27,6 +27,7 @@ SCENARIO = Scenario(
     "in front get NaN gradients. Categorical then refuses NaN logits.",
     source="Ray forum, 2021: RLlib PPO with a custom LSTM model",
     reconstruction=True,
+    illustrates="root",
     config=Config(),
     train="train:train",
     random_score="train:random_score",

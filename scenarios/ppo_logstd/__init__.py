@@ -10,6 +10,7 @@ SCENARIO = Scenario(
     symptom="One action's log-probability turns NaN while observations and weights look normal. "
     "An update later every weight is NaN, and the run dies with an error that blames the mean.",
     source="Ray forum: RLlib PPO with torch, on CUDA",
+    illustrates="exponential",
     config=Config(),
     train="train:train",
     random_score="train:random_score",

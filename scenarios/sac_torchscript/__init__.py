@@ -11,6 +11,7 @@ SCENARIO = Scenario(
     "and the code crashes only after loading one.",
     source="PyTorch forum: SAC with TorchScript networks",
     reconstruction=True,
+    illustrates="logarithm",
     config=Config(),
     train="train:train",
     random_score="train:random_score",

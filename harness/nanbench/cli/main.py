@@ -16,7 +16,7 @@ from nanbench.names import resolve
 BAD_INPUT = 2
 INTERRUPTED = 130
 # Each is `command` in the module of its name. It returns its exit code.
-_COMMANDS = ("reproduce", "list", "report", "new", "check", "inspect")
+_COMMANDS = ("reproduce", "list", "report", "compare", "nightly", "new", "check", "inspect")
 
 
 class _Commands(click.Group):

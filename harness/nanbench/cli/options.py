@@ -1,11 +1,13 @@
 """Options that several commands take."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
+Command = TypeVar("Command", bound=Callable[..., int])
 PATH = click.Path(path_type=Path)
 MOST_SEEDS = 10_000
 LARGEST_SEED = 2**31 - 1 - MOST_SEEDS
@@ -52,3 +54,8 @@ ray_address = click.option("--ray", "ray_address", metavar="ADDRESS", help="Run 
 trials_per_gpu = click.option(
     "--trials-per-gpu", type=click.IntRange(1, 64), default=2, show_default=True, metavar="N", help="At once."
 )
+
+
+def profile(default: str) -> Callable[[Command], Command]:
+    choices = click.Choice(["quick", "full"], case_sensitive=False)
+    return click.option("--profile", type=choices, default=default, show_default=True, help="A few variants, or all.")

@@ -11,12 +11,13 @@ from nanbench.cli import options
 @click.option("--csv", type=options.PATH, metavar="FILE", help="Also export the trials, one to a row.")
 def command(folders: tuple[Path, ...], out: Path | None, csv: Path | None) -> int:
     """Render a run again, or merge runs from several machines."""
-    from nanbench.cli.summary import show_results
+    from nanbench.cli.summary import show_location, show_results
     from nanbench.cli.terminal import say
     from nanbench.report.publish import publish
 
     results, folder, notes = publish(folders, out, csv)
     for note in notes:
         say(note, err=True)
-    show_results(results, folder)
+    show_results(results)
+    show_location(folder)
     return 0

@@ -9,13 +9,7 @@ from nanbench.errors import InputError
 
 @click.command("reproduce")
 @click.argument("names", nargs=-1, required=True, metavar="NAME...|all")
-@click.option(
-    "--profile",
-    type=click.Choice(["quick", "full"], case_sensitive=False),
-    default="quick",
-    show_default=True,
-    help="A few variants, or all of them.",
-)
+@options.profile("quick")
 @click.option("--variants", multiple=True, metavar="A,B", help="Run these, from either profile, and the baseline.")
 @options.seeds
 @options.first_seed
@@ -43,7 +37,7 @@ def command(
     one has no usable trial.
     """
     from nanbench.cli.progress import ProgressDisplay
-    from nanbench.cli.summary import show_results
+    from nanbench.cli.summary import show_location, show_results
     from nanbench.run.backend import open_backend
     from nanbench.run.plan import Request
     from nanbench.run.reproduce import reproduce
@@ -53,5 +47,6 @@ def command(
         raise InputError("--variants names no variant")
     with open_backend(ray_address, jobs, trials_per_gpu) as backend, ProgressDisplay() as display:
         done = reproduce(Request(variants=names, **request), backend, display, out)
-    show_results(done.results, done.folder)
+    show_results(done.results)
+    show_location(done.folder)
     return done.exit_code

@@ -4,11 +4,12 @@ from pathlib import Path
 
 from nanbench.cli.terminal import say, show_table
 from nanbench.report import wording
+from nanbench.results.comparison import Comparison
 from nanbench.results.records import Results
-from nanbench.results.verdicts import studies
+from nanbench.results.verdicts import FEWEST_TRIALS, studies
 
 
-def show_results(results: Results, folder: Path) -> None:
+def show_results(results: Results) -> None:
     for study in studies(results):
         say()
         show_table(*wording.verdict_table(study), title=f"{study.scenario.name} on {study.device.upper()}")
@@ -17,4 +18,22 @@ def show_results(results: Results, folder: Path) -> None:
     say()
     if not any(trial.device == "cuda" for trial in results.trials):
         say("CUDA was not run.")
+
+
+def show_comparison(comparison: Comparison) -> None:
+    for regression in comparison.regressions:
+        say(f"CHANGED  {regression.subject}: {regression.message}")
+        say(f"         {regression.context}")
+    for note in comparison.notes():
+        say(f"note     {note}")
+    compared = wording.plural(len(comparison.pairs), "variant")
+    if comparison.regressions:
+        say(f"{wording.plural(len(comparison.regressions), 'finding')}, from {compared} in both runs.")
+    elif comparison.exit_code:
+        say(f"Cannot tell: no variant has {FEWEST_TRIALS} usable trials on the same device in both runs.")
+    else:
+        say(f"No change beyond what seeds explain, in {compared}.")
+
+
+def show_location(folder: Path) -> None:
     say(f"Report: {(folder / 'index.html').absolute()}")

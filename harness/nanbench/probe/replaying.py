@@ -68,12 +68,11 @@ def traced_origin(replay: Sequence[Observation]) -> Origin | None:
     if not sent or origin is None:
         return origin
     source = min(sent, key=lambda export: export.clock)
-    code = origin.user.text if origin.user and origin.user.line == origin.line else ""
     arrival = Step(
         "from another process",
         origin.file,
         origin.line,
-        code,
+        origin.code,
         origin.phase,
         origin.update,
         origin.value,

@@ -135,11 +135,11 @@ def _where(study: Study) -> str:
     if not study.origins:
         notes = [trial.replay.note for trial in study.baseline.failed if trial.replay and trial.replay.note]
         return f"No origin was established. {notes[0] if notes else ''}".strip()
-    commonest = study.origins[0]
-    assert commonest[0].origin
-    return (
-        f"{origin_sentence(commonest[0].origin)} ({len(commonest)} of {plural(len(study.baseline.failed), 'failure')})."
-    )
+    trials = study.origins[0]
+    origin = trials[0].origin
+    assert origin is not None
+    share = f"{len(trials)} of {plural(len(study.baseline.failed), 'failure')}"
+    return f"{origin_sentence(origin)} ({share}){f': {origin.code}' if origin.code else '.'}"
 
 
 def _first_warning(study: Study) -> str:
@@ -153,7 +153,9 @@ def _first_warning(study: Study) -> str:
         if first.false_alarms
         else ""
     )
-    return f"The {first.name} detector fired first, {when}.{alarms}"
+    hazard = study.scenario.hazard
+    what = f" ({hazard.name} above {number(hazard.alarm)})" if hazard and first.name == "hazard" else ""
+    return f"The {first.name} detector{what} fired first, {when}.{alarms}"
 
 
 def _what_to_do(study: Study) -> str:

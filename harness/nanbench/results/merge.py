@@ -30,6 +30,7 @@ def merge(runs: Mapping[str, Results]) -> tuple[Results, list[str]]:
         environment=next(iter(runs.values())).environment,
         machines={key: machine for run in runs.values() for key, machine in run.machines.items()},
         commands=list(dict.fromkeys(command for run in runs.values() for command in run.commands)),
+        unavailable={k: why for run in runs.values() for k, why in run.unavailable.items() if k not in scenarios},
         scenarios=list(scenarios.values()),
         trials=sorted(trials.values(), key=lambda trial: trial.key),
     )

@@ -166,11 +166,12 @@ class ScenarioRecord(Record):
     def differences_from(self, other: ScenarioRecord) -> list[str]:
         """What keeps this scenario's trials from standing in for those of `other`, which is the newer."""
         changes = ["scenario source changed"] if self.source_digest != other.source_digest else []
-        for mine, theirs in ((self.config, other.config), (self.libraries, other.libraries)):
-            for key in dict.fromkeys([*mine, *theirs]):
-                if mine.get(key) != theirs.get(key):
-                    changes.append(f"{key} {mine.get(key, 'absent')} -> {theirs.get(key, 'absent')}")
-        return changes
+        return changes + changed_values(self.config, other.config) + changed_values(self.libraries, other.libraries)
+
+
+def changed_values(old: dict[str, str], new: dict[str, str]) -> list[str]:
+    changed = (key for key in {**old, **new} if old.get(key) != new.get(key))
+    return [f"{key} {old.get(key, 'absent')} -> {new.get(key, 'absent')}" for key in changed]
 
 
 class VerdictRecord(Record):
@@ -186,6 +187,8 @@ class Results(Record):
     machines: dict[str, Environment] = {}
     """Every environment that ran a trial, by the trial's `machine`."""
     commands: list[str] = []
+    unavailable: dict[str, str] = {}
+    """Scenarios that were asked for and could not be loaded, with the reason."""
     scenarios: list[ScenarioRecord]
     trials: list[TrialRecord]
     verdicts: list[VerdictRecord] = []

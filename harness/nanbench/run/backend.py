@@ -49,7 +49,13 @@ def perform(scenario: ScenarioRecord, job: Job, launcher: Launcher, machine: Env
 
 @contextmanager
 def open_backend(ray_address: str | None, jobs: int | None, trials_per_gpu: int) -> Iterator[Backend]:
-    yield LocalBackend(jobs, trials_per_gpu)
+    if ray_address is None:
+        yield LocalBackend(jobs, trials_per_gpu)
+        return
+    from nanbench.run.cluster import connect
+
+    with connect(ray_address, jobs, trials_per_gpu) as backend:
+        yield backend
 
 
 class LocalBackend:

@@ -39,10 +39,14 @@ def available_cores() -> int:
         return cores
 
 
-@functools.cache
 def visible_gpus() -> list[str]:
     """Their names. Another process asks torch, so that this one never touches CUDA."""
-    if library_versions()["torch"].endswith("+cpu"):
+    return _ask_torch(os.environ.get("CUDA_VISIBLE_DEVICES"))
+
+
+@functools.cache
+def _ask_torch(visible_devices: str | None) -> list[str]:
+    if visible_devices == "" or library_versions()["torch"].endswith("+cpu"):
         return []
     probe = subprocess.run([sys.executable, "-P", "-c", _LIST_GPUS], capture_output=True, text=True, check=False)
     return list(json.loads(probe.stdout.splitlines()[-1])) if probe.returncode == 0 else []

@@ -8,14 +8,15 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
 from concurrent.futures import Future
 from multiprocessing import Pipe
 
 from nanbench.registry import Source
 from nanbench.run.job import Aborted, Job, Outcome
+from nanbench.run.parcel import Parcel
 from nanbench.run.server import kill_group
 
+SERVER_DIED = "the process that starts trials died"
 _IMPORT_SECONDS = 300
 
 
@@ -26,8 +27,8 @@ class Closed(Exception):
 class Launcher:
     """Runs one scenario's jobs, from any number of threads. A server that dies is replaced."""
 
-    def __init__(self, source: Source, search_path: Sequence[str] = ()) -> None:
-        self._greeting = (source, list(search_path))
+    def __init__(self, source: Source | Parcel) -> None:
+        self._source = source
         self._lock = threading.Lock()
         self._server: _Server | None = None
         self._closed = False
@@ -43,7 +44,7 @@ class Launcher:
             if self._closed:
                 raise Closed
             if self._server is None or self._server.is_dead:
-                self._server = _Server(self._greeting)
+                self._server = _Server(self._source)
             answer = self._server.submit(job)
         outcome = answer.result()
         if self._closed and isinstance(outcome, Aborted):
@@ -58,7 +59,7 @@ class Launcher:
 
 
 class _Server:
-    def __init__(self, greeting: tuple[Source, list[str]]) -> None:
+    def __init__(self, source: Source | Parcel) -> None:
         self._connection, theirs = Pipe()
         # In a session of its own, Ctrl-C and a kill of our group leave it alive to clean up.
         self._process = subprocess.Popen(
@@ -71,7 +72,7 @@ class _Server:
             stderr=subprocess.DEVNULL,
         )
         theirs.close()
-        self._connection.send(greeting)
+        self._connection.send(source)
         self._tickets = itertools.count()
         self._answers: dict[int, Future[Outcome]] = {}
         self._pids: dict[int, int] = {}
@@ -84,7 +85,7 @@ class _Server:
         answer: Future[Outcome] = Future()
         with self._lock:
             if self.is_dead:
-                answer.set_result(Aborted("error", "the process that starts trials died"))
+                answer.set_result(Aborted("error", SERVER_DIED))
                 return answer
             ticket = next(self._tickets)
             self._answers[ticket] = answer
@@ -99,13 +100,13 @@ class _Server:
         self._reader.join()
 
     def _read(self) -> None:
-        reason = "the process that starts trials died while importing the scenario"
+        reason = f"{SERVER_DIED} while importing the scenario"
         with contextlib.suppress(EOFError, OSError):
             if not self._connection.poll(_IMPORT_SECONDS):
                 reason = f"importing the scenario took more than {_IMPORT_SECONDS} s"
                 self._process.kill()
             self._connection.recv()
-            reason = "the process that starts trials died"
+            reason = SERVER_DIED
             while True:
                 ticket, message = self._connection.recv()
                 if isinstance(message, int):

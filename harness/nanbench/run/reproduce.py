@@ -32,7 +32,6 @@ class Reproduction:
     results: Results
     requested: frozenset[TrialKey]
     """The folder may also hold trials from earlier commands."""
-    broken: Sequence[Broken]
 
     @property
     def exit_code(self) -> int:
@@ -54,7 +53,7 @@ def reproduce(request: Request, backend: Backend, listener: Listener, out: Path 
         for job in experiment.jobs(devices, request.seed_range)
     }
     with claimed(folder):
-        finished, measured = _open(folder, request, experiments)
+        finished, measured = _open(folder, request, experiments, broken)
         tasks: list[Task] = []
         for experiment in experiments:
             if experiment.plugin.scenario.random_score and experiment.plugin.name not in measured:
@@ -73,10 +72,12 @@ def reproduce(request: Request, backend: Backend, listener: Listener, out: Path 
         results = _conclude(store.load_results(folder), experiments, random_scores)
         store.save_results(folder, results)
         write_report(results, folder)
-    return Reproduction(folder, results, frozenset(wanted), broken)
+    return Reproduction(folder, results, frozenset(wanted))
 
 
-def _open(folder: Path, request: Request, experiments: Sequence[Experiment]) -> tuple[set[TrialKey], set[str]]:
+def _open(
+    folder: Path, request: Request, experiments: Sequence[Experiment], broken: Sequence[Broken]
+) -> tuple[set[TrialKey], set[str]]:
     """Describe the run on disk. Returns the trials to reuse, and the scenarios that have a random score."""
     if (folder / store.RESULTS_FILE).exists():
         results = store.load_results(folder)
@@ -88,7 +89,10 @@ def _open(folder: Path, request: Request, experiments: Sequence[Experiment]) -> 
     known = {scenario.name for scenario in results.scenarios}
     scenarios = [*results.scenarios, *(e.record for e in experiments if e.record.name not in known)]
     commands = list(dict.fromkeys([*results.commands, request.command()]))
-    store.save_results(folder, results.model_copy(update={"scenarios": scenarios, "commands": commands}))
+    loaded = {experiment.plugin.name for experiment in experiments}
+    unavailable = {plugin.name: plugin.reason for plugin in broken if plugin.name not in loaded}
+    changes = {"scenarios": scenarios, "commands": commands, "unavailable": unavailable}
+    store.save_results(folder, results.model_copy(update=changes))
     measured = {scenario.name for scenario in scenarios if scenario.random_score is not None}
     return {trial.key for trial in results.trials if trial.usable}, measured
 

@@ -24,6 +24,7 @@ from typing import NoReturn
 
 from nanbench.registry import Source
 from nanbench.run.job import Aborted, Job, Outcome
+from nanbench.run.parcel import Parcel
 
 _POLL_SECONDS = 0.01
 _LOG_TAIL = 2000
@@ -51,14 +52,15 @@ class _Child:
 
 
 def serve(connection: Connection) -> None:
-    source, search_path = connection.recv()
-    sys.path[:0] = search_path
+    source = connection.recv()
     # Short, because Ray puts Unix sockets under it and their paths are limited to about 100 bytes.
     home = Path(tempfile.mkdtemp(prefix="nb-"))
     children: list[_Child] = []
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     try:
-        _confine(home, search_path)
+        _confine(home)
+        if isinstance(source, Parcel):
+            source = source.unpack(home / "code")
         _preload(source)
         connection.send(None)
         while True:
@@ -85,11 +87,11 @@ def kill_group(pid: int) -> None:
         os.killpg(pid, signal.SIGKILL)
 
 
-def _confine(home: Path, search_path: list[str]) -> None:
+def _confine(home: Path) -> None:
     """Send whatever libraries write to the home or temporary folder into one that is deleted."""
     inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     os.environ.update(_ENVIRONMENT, PYTHONUSERBASE=site.getuserbase(), HOME=str(home), TMPDIR=str(home))
-    os.environ["PYTHONPATH"] = os.pathsep.join([*search_path, *(str(Path(p).resolve()) for p in inherited)])
+    os.environ["PYTHONPATH"] = os.pathsep.join(str(Path(folder).resolve()) for folder in inherited)
     for name in ("RAY_ADDRESS", "XDG_CACHE_HOME", "XDG_CONFIG_HOME"):
         os.environ.pop(name, None)
     tempfile.tempdir = None

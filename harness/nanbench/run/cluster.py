@@ -1,0 +1,95 @@
+"""Trials as Ray tasks. Code goes out and records come back as task values, so no file system is shared."""
+
+from __future__ import annotations
+
+import logging
+import os
+import socket
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+from nanbench.errors import InputError
+from nanbench.run.backend import Finished, Task
+from nanbench.run.cluster_worker import ServerDied, abandoned, perform_on_worker
+from nanbench.run.parcel import Parcel
+
+RETRIES = 3
+_CONNECT_SECONDS = 3.0
+# An HTTP/2 preface and an empty SETTINGS frame, which any gRPC server answers with one of its own.
+_HELLO = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0"
+
+
+@contextmanager
+def connect(address: str, jobs: int | None, trials_per_gpu: int) -> Iterator[RayBackend]:
+    if address != "auto":
+        _knock(address)
+    import ray
+
+    try:
+        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+    except Exception as error:
+        raise InputError(f"cannot join the Ray cluster at {address}: {str(error)[:300]}") from None
+    try:
+        yield RayBackend(ray, address, jobs, trials_per_gpu)
+    finally:
+        ray.shutdown()
+
+
+def _knock(address: str) -> None:
+    """Ray itself retries for minutes."""
+    try:
+        parts = urlsplit(address if "://" in address else f"ray://{address}")
+        if parts.scheme != "ray" or not parts.hostname or not parts.port:
+            raise ValueError
+    except ValueError:
+        raise InputError(f"--ray needs HOST:PORT, ray://HOST:PORT or auto, not {address[:80]!r}") from None
+    try:
+        with socket.create_connection((parts.hostname, parts.port), _CONNECT_SECONDS) as connection:
+            if os.environ.get("RAY_USE_TLS", "0").lower() not in ("1", "true"):
+                connection.sendall(_HELLO)
+                if connection.recv(9)[3:4] != b"\4":
+                    raise OSError("something other than Ray answered")
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"no Ray cluster at {address}: {getattr(error, 'strerror', None) or error}") from None
+
+
+class RayBackend:
+    def __init__(self, ray: Any, address: str, jobs: int | None, trials_per_gpu: int) -> None:
+        self._ray, self._jobs, self._trials_per_gpu = ray, jobs, trials_per_gpu
+        self.where = f"in the Ray cluster at {address}"
+
+    def gpu_count(self) -> int:
+        return int(self._ray.cluster_resources().get("GPU", 0))
+
+    def run(self, tasks: Sequence[Task]) -> Generator[Finished]:
+        ray = self._ray
+        # max_calls=0 keeps a worker, and so its preloaded server, after a GPU task. The worker never uses CUDA.
+        remote = ray.remote(max_retries=RETRIES, retry_exceptions=[ServerDied], max_calls=0)(perform_on_worker)
+        sources = {experiment.plugin.name: experiment.plugin.source for experiment, _ in tasks}
+        parcels = {name: ray.put(Parcel.of(source)) for name, source in sources.items() if source.kind != "built-in"}
+        largest_node = max([1, *(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"])])
+        waiting = list(reversed(tasks))
+        running: dict[Any, Task] = {}
+        try:
+            while waiting or running:
+                while waiting and len(running) < (self._jobs or len(tasks)):
+                    experiment, job = task = waiting.pop()
+                    needs = remote.options(
+                        name=f"nanbench {experiment.plugin.name} {job.variant} {job.device} {job.seed}",
+                        num_cpus=min(experiment.plugin.scenario.processes, largest_node),
+                        num_gpus=1 / self._trials_per_gpu if job.device == "cuda" else 0,
+                    )
+                    running[needs.remote(experiment.record, job, parcels.get(experiment.plugin.name))] = task
+                for done in ray.wait(list(running), timeout=1.0)[0]:
+                    experiment, job = running.pop(done)
+                    try:
+                        finished = ray.get(done)
+                    except ray.exceptions.RayError as error:
+                        last_line = str(error).strip().splitlines()[-1]
+                        finished = abandoned(experiment.record, job, f"Ray could not run it: {last_line[:300]}")
+                    yield finished
+        finally:
+            for unfinished in running:
+                ray.cancel(unfinished, force=True)

@@ -1,0 +1,63 @@
+"""What a Ray worker does with a trial: the same as this machine would, through a fork server of its own."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+
+from nanbench.registry import Registry
+from nanbench.results.records import ScenarioRecord
+from nanbench.run.backend import Finished, perform
+from nanbench.run.environment import describe_environment, library_versions
+from nanbench.run.job import Aborted, Job
+from nanbench.run.launcher import SERVER_DIED, Launcher
+from nanbench.run.parcel import Parcel
+from nanbench.run.recording import record_of
+
+# Ray reuses a worker for task after task, and the latest scenario's imports with it.
+_launchers: dict[tuple[str, str], Launcher] = {}
+
+
+class ServerDied(Exception):
+    """The node is probably going down, so the trial should run again elsewhere."""
+
+
+def perform_on_worker(scenario: ScenarioRecord, job: Job, parcel: Parcel | None) -> Finished:
+    source = parcel or Registry().get(scenario.name).source
+    here = library_versions(_libraries(scenario))
+    mismatches = [
+        f"{k} {here[k]}, not {v}" for k, v in scenario.libraries.items() if _release(k, here[k]) != _release(k, v)
+    ]
+    if not isinstance(source, Parcel) and source.digest() != scenario.source_digest:
+        mismatches.append(f"another version of {scenario.name}")
+    if mismatches:
+        return abandoned(scenario, job, f"the worker has {'; '.join(mismatches)}")
+    key = scenario.name, scenario.source_digest
+    if key not in _launchers:
+        while _launchers:
+            _launchers.popitem()[1].close()
+        _launchers[key] = Launcher(source)
+    if job.device == "cuda":
+        job = replace(job, gpu=os.environ.get("CUDA_VISIBLE_DEVICES"))
+    finished = perform(scenario, job, _launchers[key], describe_environment(_libraries(scenario)))
+    trial = finished.trial
+    if trial and SERVER_DIED in f"{trial.reason} {trial.replay and trial.replay.note}":
+        raise ServerDied(SERVER_DIED)
+    return finished
+
+
+def abandoned(scenario: ScenarioRecord, job: Job, reason: str) -> Finished:
+    machine = describe_environment(_libraries(scenario))
+    if job.random_policy:
+        return Finished(scenario.name, machine)
+    trial = record_of(scenario, job, Aborted("error", reason))
+    return Finished(scenario.name, machine, trial.model_copy(update={"machine": machine.id}))
+
+
+def _libraries(scenario: ScenarioRecord) -> list[str]:
+    return [name for name in scenario.libraries if name != "python"]
+
+
+def _release(name: str, version: str) -> str:
+    """A GPU node has another build of the same torch, and Ray allows another patch release of Python."""
+    return version.rpartition(".")[0] if name == "python" else version.partition("+")[0]
