@@ -9,9 +9,12 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from nanbench.checkpoints import inspect_checkpoint as inspect_checkpoint
     from nanbench.errors import InputError as InputError
+    from nanbench.errors import NonFiniteError as NonFiniteError
     from nanbench.errors import NotTestable as NotTestable
     from nanbench.errors import Skip as Skip
+    from nanbench.probe.guard import watch as watch
     from nanbench.probe.helpers import drop_nonfinite_gradients as drop_nonfinite_gradients
     from nanbench.probe.helpers import mean_return as mean_return
     from nanbench.probe.trial import Trial as Trial
@@ -27,7 +30,9 @@ if TYPE_CHECKING:
     from nanbench.scenario import Variant as Variant
 
 _EXPORTS = {
-    "errors": ("InputError", "NotTestable", "Skip"),
+    "errors": ("InputError", "NonFiniteError", "NotTestable", "Skip"),
+    "checkpoints": ("inspect_checkpoint",),
+    "probe.guard": ("watch",),
     "probe.helpers": ("drop_nonfinite_gradients", "mean_return"),
     "probe.trial": ("Trial",),
     "results.evidence": ("Evidence",),

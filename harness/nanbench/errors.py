@@ -1,5 +1,12 @@
 """Exceptions that are part of the public interface."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from nanbench.probe.observation import Harm
+
 
 class InputError(Exception):
     """Bad usage or input. The command line prints the message as one line and exits with 2."""
@@ -11,3 +18,17 @@ class Skip(Exception):
 
 class NotTestable(Exception):
     """Raised by a claim's test when the trials cannot decide it, with the reason."""
+
+
+class NonFiniteError(FloatingPointError):
+    """Raised under `nanbench.watch()`. `harm` says what was about to be poisoned, and `harm.origin` by what."""
+
+    def __init__(self, harm: Harm) -> None:
+        super().__init__(harm)
+        self.harm = harm
+
+    def __str__(self) -> str:
+        origin = self.harm.origin
+        if origin and origin.cause != "found":
+            return f"{self.harm}. {origin}: {origin.code}"
+        return f"{self.harm}. To find where the value was born, use watch(trace=True) or nanbench diagnose."

@@ -1,7 +1,6 @@
 """The `nanbench` command."""
 
 import importlib
-import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -16,7 +15,7 @@ from nanbench.names import resolve
 BAD_INPUT = 2
 INTERRUPTED = 130
 # Each is `command` in the module of its name. It returns its exit code.
-_COMMANDS = ("reproduce", "list", "report", "compare", "nightly", "new", "check", "inspect")
+_COMMANDS = ("reproduce", "list", "report", "compare", "nightly", "new", "check", "diagnose", "inspect")
 
 
 class _Commands(click.Group):
@@ -61,5 +60,4 @@ def main() -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     sys.exit(run(sys.argv[1:]))

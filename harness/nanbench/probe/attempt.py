@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from nanbench.probe.monitor import Replay
-from nanbench.probe.observation import Observation
+from nanbench.probe.observation import Observation, Replay
 
 POISON_DETECTORS = ("weights", "optimizer_state", "crash")
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from nanbench.probe.monitor import Replay
-from nanbench.probe.observation import Harm, Observation
+from nanbench.probe.observation import Harm, Observation, Replay
 from nanbench.probe.origin import Origin, Step
 
 _WIDENING = 32
@@ -13,7 +12,7 @@ _WIDENING = 32
 
 def first_harm(observations: Sequence[Observation]) -> Harm | None:
     harms = [seen.harm for seen in observations if seen.harm]
-    return min(harms, key=lambda harm: harm.moment.clock, default=None)
+    return min(harms, key=lambda harm: (harm.kind == "normaliser", harm.moment.clock), default=None)
 
 
 def windows(first_run: Sequence[Observation], margin: int, check_anomaly: bool = False) -> Iterator[dict[str, Replay]]:
@@ -36,16 +35,18 @@ def windows(first_run: Sequence[Observation], margin: int, check_anomaly: bool =
         starts = {name: max(0, ends[name] - _WIDENING * max(1, ends[name] - start)) for name, start in starts.items()}
 
 
-def divergence(first_run: Sequence[Observation], replay: Sequence[Observation]) -> str | None:
-    """How the replay differed from the first run, if it did."""
+def divergence(first_run: Sequence[Observation], replay: Sequence[Observation], exact: bool = True) -> str | None:
+    """How the replay differed from the first run, if it did. Racing workers can only be asked to fail alike."""
     departures = [seen.diverged_at for seen in replay if seen.diverged_at]
-    if departures:
+    if departures and exact:
         return f"its weights differed from the first run's at update {min(departures)}"
     expected, got = first_harm(first_run), first_harm(replay)
     assert expected is not None
     if got is None:
         return "it did not fail"
-    if (got.moment.update, got.kind) != (expected.moment.update, expected.kind):
+    # A normaliser is only sampled, so the update at which it is noticed varies.
+    same_time = got.moment.update == expected.moment.update or expected.kind == "normaliser" or not exact
+    if got.kind != expected.kind or not same_time:
         return f"it failed at update {got.moment.update} ({got.kind}), not {expected.moment.update} ({expected.kind})"
     return None
 

@@ -5,21 +5,12 @@ from __future__ import annotations
 import statistics
 from dataclasses import dataclass
 
-from markupsafe import Markup
-
-from nanbench.report.charts import Panel, Points
+from nanbench.report.charts import Chart, Panel, Points
 from nanbench.report.wording import number
 from nanbench.results.records import TrialRecord
 from nanbench.results.verdicts import Arm, Study
 
 MOST_SEEDS = 10
-
-
-@dataclass(frozen=True)
-class Chart:
-    title: str
-    svg: Markup
-    figure: str
 
 
 @dataclass(frozen=True)

@@ -19,13 +19,6 @@ VERDICTS: dict[Verdict, str] = {
     "no_effect": "still fails, with no gain that these seeds can show",
     "inconclusive": f"fewer than {FEWEST_TRIALS} usable trials, or the baseline did not fail",
 }
-PHASES = {
-    "env": "in the environment",
-    "data": "while preparing data",
-    "forward": "in the forward pass",
-    "backward": "in the backward pass",
-    "optimizer": "in the optimizer step",
-}
 
 
 def number(value: float | None) -> str:
@@ -70,16 +63,6 @@ def trial_outcome(trial: TrialRecord) -> str:
 def unusable(arm: Arm) -> str:
     counts = Counter(trial.status for trial in arm.all_trials if not trial.usable)
     return ", ".join(f"{count} {status}" for status, count in counts.items())
-
-
-def origin_sentence(origin: Origin) -> str:
-    value = "NaN" if origin.value == "nan" else origin.value
-    where = f"{origin.file}:{origin.line}, {PHASES[origin.phase]}"
-    if origin.cause == "entered":
-        return f"{value} entered from code that cannot be traced at {where}"
-    if origin.cause == "constant":
-        return f"{value} was written as a constant or left uninitialised at {where}"
-    return f"{origin.op} made {value} at {where}"
 
 
 def offending_elements(origin: Origin) -> str:
@@ -139,7 +122,7 @@ def _where(study: Study) -> str:
     origin = trials[0].origin
     assert origin is not None
     share = f"{len(trials)} of {plural(len(study.baseline.failed), 'failure')}"
-    return f"{origin_sentence(origin)} ({share}){f': {origin.code}' if origin.code else '.'}"
+    return f"{origin} ({share}){f': {origin.code}' if origin.code else '.'}"
 
 
 def _first_warning(study: Study) -> str:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import stats
+import scipy  # its subpackages load on first use
 
 # Past this many table cells, a seeded Monte Carlo estimate replaces the exact count.
 _LARGEST_TABLE = 200_000_000
@@ -15,7 +15,7 @@ _RESAMPLES = 99_999
 @functools.cache
 def failure_interval(failures: int, trials: int) -> tuple[float, float]:
     """The exact (Clopper-Pearson) 95% interval of a failure rate."""
-    interval = stats.binomtest(failures, trials).proportion_ci(method="exact")
+    interval = scipy.stats.binomtest(failures, trials).proportion_ci(method="exact")
     return float(interval.low), float(interval.high)
 
 
@@ -48,7 +48,7 @@ def p_greater(sample: Sequence[int], reference: Sequence[int]) -> float:
 
 def p_greater_by_rank(sample: Sequence[float], reference: Sequence[float]) -> float:
     """The same test on ranks, ties included: an exact Mann-Whitney test."""
-    doubled = [round(2 * rank) for rank in stats.rankdata([*sample, *reference])]
+    doubled = [round(2 * rank) for rank in scipy.stats.rankdata([*sample, *reference])]
     return p_greater(doubled[: len(sample)], doubled[len(sample) :])
 
 
@@ -56,7 +56,7 @@ def p_greater_by_rank(sample: Sequence[float], reference: Sequence[float]) -> fl
 def p_higher_rate(hits: int, trials: int, reference_hits: int, reference_trials: int) -> float:
     """One-sided Fisher exact test that the first rate is the higher."""
     table = np.array([[hits, trials - hits], [reference_hits, reference_trials - reference_hits]])
-    return float(stats.fisher_exact(table, alternative="greater").pvalue)
+    return float(scipy.stats.fisher_exact(table, alternative="greater").pvalue)
 
 
 def _estimated_p_greater(pooled: np.ndarray, size: int) -> float:

@@ -25,6 +25,7 @@ _HELLO = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0"
 def connect(address: str, jobs: int | None, trials_per_gpu: int) -> Iterator[RayBackend]:
     if address != "auto":
         _knock(address)
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     import ray
 
     try:

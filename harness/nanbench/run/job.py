@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from nanbench.probe.attempt import Report
-from nanbench.probe.monitor import Replay
+from nanbench.probe.observation import Replay
 from nanbench.results.records import Device
 
 

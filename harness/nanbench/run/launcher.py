@@ -61,11 +61,11 @@ class Launcher:
 class _Server:
     def __init__(self, source: Source | Parcel) -> None:
         self._connection, theirs = Pipe()
-        # In a session of its own, Ctrl-C and a kill of our group leave it alive to clean up.
+        # In a process group of its own, Ctrl-C and a kill of our group leave it alive to clean up.
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "nanbench.run.server", str(theirs.fileno())],
             pass_fds=[theirs.fileno()],
-            start_new_session=True,
+            process_group=0,
             env={**os.environ, "PYTHONHASHSEED": "0"},  # RLlib takes its policies in the order of a set
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,

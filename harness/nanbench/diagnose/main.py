@@ -1,0 +1,62 @@
+"""A diagnosis from start to finish."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import shutil
+import tempfile
+from collections.abc import Callable
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from nanbench.diagnose.investigation import REPLAY_LOG, Investigation, Options
+from nanbench.errors import InputError
+from nanbench.files import claimed, write_atomically
+
+if TYPE_CHECKING:
+    from nanbench.results.diagnosis import Diagnosis
+
+_DIAGNOSIS = "diagnosis.json"
+
+
+def diagnose(options: Options, out: Path | None, announce: Callable[[str], None]) -> tuple[Diagnosis, Path]:
+    program = options.command[0]
+    if shutil.which(program) is None:
+        hint = f". Put the interpreter first: python {program}" if program.endswith(".py") else ""
+        raise InputError(f"cannot run {program!r}: there is no such program{hint}")
+    folder = out or _new_folder()
+    with claimed(folder), tempfile.TemporaryDirectory(prefix="nanbench-", ignore_cleanup_errors=True) as scratch:
+        _refuse_other_files(folder)
+        (folder / REPLAY_LOG).unlink(missing_ok=True)
+        investigation = Investigation(options, Path(scratch), folder, announce)
+        investigation.while_waiting = _import_the_rest
+        evidence = investigation.run()
+
+        from nanbench.diagnose.conclusion import conclude
+        from nanbench.report.diagnosis import write_diagnosis_report
+
+        diagnosis = conclude(options, evidence)
+        write_atomically(folder / _DIAGNOSIS, diagnosis.model_dump_json(indent=1))
+        write_diagnosis_report(diagnosis, folder)
+    return diagnosis, folder
+
+
+@functools.cache
+def _import_the_rest() -> None:
+    """While the script runs, so that it neither starts later nor seems to end later."""
+    for module in ("nanbench.diagnose.conclusion", "nanbench.report.diagnosis"):
+        importlib.import_module(module)
+
+
+def _new_folder() -> Path:
+    return Path("reports") / f"diagnosis-{datetime.now():%Y%m%d-%H%M%S-%f}"[:-3]
+
+
+def _refuse_other_files(folder: Path) -> None:
+    """An earlier diagnosis is replaced. Nothing else is."""
+    others = ["results.json"] if (folder / _DIAGNOSIS).exists() else ["results.json", "index.html", REPLAY_LOG]
+    for name in others:
+        if (folder / name).exists():
+            raise InputError(f"{folder} already holds {name}, which is not part of a diagnosis. Choose another --out")

@@ -1,0 +1,1 @@
+"""The part of `nanbench diagnose` that runs inside the script, in whichever environment that has."""

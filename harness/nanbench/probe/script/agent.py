@@ -1,0 +1,178 @@
+"""One process of the user's script. It stays idle until the script imports numpy or torch."""
+
+from __future__ import annotations
+
+import atexit
+import builtins
+import contextlib
+import os
+import platform
+import sys
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from types import TracebackType
+from typing import TYPE_CHECKING, Any
+
+from nanbench.probe.observation import Observation, Replay
+from nanbench.probe.patching import intercept
+from nanbench.probe.script.entropy import Entropy
+from nanbench.probe.script.imports import ImportWatch
+from nanbench.probe.script.lineage import Lineage
+from nanbench.probe.script.mailbox import DIVERGED, HARMED, TRACING, Letter, Mailbox
+
+if TYPE_CHECKING:
+    from nanbench.probe.observer import Observer
+
+# A process may be killed at any time, so it reports as it goes.
+_SECONDS_BETWEEN_LETTERS = 1.0
+_SECONDS_TO_BE_STOPPED = 20.0
+
+
+def attach(folder: str) -> None:
+    with contextlib.suppress(FileNotFoundError):  # this process outlived the diagnosis
+        Agent(Mailbox(Path(folder))).install()
+
+
+class Agent:
+    def __init__(self, mailbox: Mailbox) -> None:
+        self._mailbox, self._orders = mailbox, mailbox.orders()
+        self._lineage = Lineage(mailbox.claim)
+        self._patches = ExitStack()
+        self._entropy = Entropy(self._orders.seed, self._patches)
+        self._observer: Observer | None = None
+        self._begin()
+
+    def install(self) -> None:
+        imports = ImportWatch()
+        self._lineage.install(imports, self._patches, self._begin)
+        self._entropy.install(imports)
+        imports.when_imported("numpy", self._on_numpy)
+        imports.when_imported("torch", self._on_torch)
+        imports.when_imported("multiprocessing.process", self._on_multiprocessing)
+        if self._orders.is_replay:
+            imports.when_imported("multiprocessing.connection", self._on_connections)
+        intercept(self._patches, sys, "exit", self._exit)
+        intercept(self._patches, builtins, "input", self._input)
+        atexit.register(self._at_exit)
+
+    def _begin(self) -> None:
+        """At the start of the process, and again in a forked child."""
+        name = self._lineage.name
+        self._entropy.begin(name, self._orders.seeds.get(name, {}))
+        self._letter = Letter(Observation(name), self._entropy.chosen, versions={"python": platform.python_version()})
+        self._replay = self._orders.replays.get(name, self._orders.otherwise)
+        self._next_letter, self._is_closed = 0.0, False
+        if self._observer:
+            self._observer.restart(self._letter.seen, self._replay)
+
+    # Attaching to libraries.
+
+    def _on_numpy(self, numpy: Any) -> None:
+        from nanbench.probe.observer import Observer
+
+        self._observer = Observer(self._letter.seen, self._replay)
+        monitor = self._observer.monitor
+        monitor.on_update.append(self._on_update)
+        monitor.on_harm.append(lambda _: self._finish_early(HARMED))
+        monitor.on_export.append(self._post)
+        self._observer.start()
+
+    def _on_torch(self, torch: Any) -> None:
+        try:
+            if self._observer is None:
+                raise ImportError("nanbench needs numpy, which this environment does not have")
+            self._observer.watch_torch()
+        except Exception as error:  # a torch that we cannot watch must still run the script
+            self._letter.is_blind = True
+            self._letter.seen.notes.append(f"torch {torch.__version__} could not be watched: {error}.")
+
+    def _on_multiprocessing(self, module: Any) -> None:
+        def bootstrap(original: Callable[..., int], process: Any, *args: Any, **kwargs: Any) -> int:
+            intercept(self._patches, process, "run", self._run_worker)
+            return original(process, *args, **kwargs)
+
+        intercept(self._patches, module.BaseProcess, "_bootstrap", bootstrap)
+
+    def _on_connections(self, module: Any) -> None:
+        def receive(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            message = original(*args, **kwargs)
+            self._trace_with_the_learner()
+            return message
+
+        for name in ("recv", "recv_bytes"):
+            intercept(self._patches, module.Connection, name, receive)
+
+    def _trace_with_the_learner(self) -> None:
+        """An environment's process takes no updates to count, so it starts tracing when a learner has."""
+        replay, observer = self._replay, self._observer
+        if observer and replay and replay.follows_learner and self._mailbox.has_flag(TRACING):
+            self._replay = observer.monitor.replay = Replay()
+            observer.monitor.trace_if_due()
+
+    # Events.
+
+    def _on_update(self) -> None:
+        assert self._observer
+        if self._orders.is_replay:
+            if self._letter.seen.diverged_at and self._orders.stop_on_divergence:
+                self._finish_early(DIVERGED)
+            if self._observer.monitor.tracer and not self._mailbox.has_flag(TRACING):
+                self._mailbox.raise_flag(TRACING)
+        if time.monotonic() >= self._next_letter:
+            self._post()
+
+    def _finish_early(self, flag: str) -> None:
+        self._post(flag)
+        if self._orders.is_replay:
+            # Go no further, where the script might save what it has just poisoned.
+            time.sleep(_SECONDS_TO_BE_STOPPED)
+            os._exit(1)
+
+    def _run_worker(self, run: Callable[[], None]) -> None:
+        try:
+            run()
+        except Exception as error:
+            self._close(error)
+            raise
+        finally:
+            self._close(None)
+
+    def _exit(self, exit_: Callable[..., None], *args: Any) -> None:
+        if self._observer:
+            stop, frame = SystemExit(*args), sys._getframe(2)
+            stop.__traceback__ = TracebackType(None, frame, frame.f_lasti, frame.f_lineno)
+            self._observer.consider_exit(stop)
+        exit_(*args)
+
+    def _input(self, ask: Callable[..., str], *args: Any) -> str:
+        self._letter.typed.append(ask(*args))
+        return self._letter.typed[-1]
+
+    def _at_exit(self) -> None:
+        self._close(getattr(sys, "last_value", None))
+
+    def _close(self, error: BaseException | None) -> None:
+        if not self._is_closed:
+            self._is_closed = True
+            if self._observer:
+                self._observer.close(error if isinstance(error, Exception) else None)
+            elif isinstance(error, Exception):
+                from nanbench.probe.crash_text import describe_crash
+
+                self._letter.seen.crash = describe_crash(error, numerical=False)
+            self._post()
+
+    def _post(self, flag: str | None = None) -> None:
+        letter, seen = self._letter, self._letter.seen
+        self._next_letter = time.monotonic() + _SECONDS_BETWEEN_LETTERS
+        # A data loader can fork thousands of processes with nothing to say.
+        has_news = seen.own_updates or seen.detections or seen.crash or seen.exported or seen.notes
+        if has_news or any(letter.seeds.values()) or "." not in seen.process:
+            for name in ("torch", "numpy"):
+                letter.versions[name] = str(getattr(sys.modules.get(name), "__version__", "not loaded"))
+            with contextlib.suppress(OSError):  # this process outlived the diagnosis
+                self._mailbox.post(letter)
+                if flag:
+                    self._mailbox.raise_flag(flag)

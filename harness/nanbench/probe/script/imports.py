@@ -1,0 +1,53 @@
+"""Acting on a module when the script imports it, without importing it sooner."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+Callback = Callable[[Any], None]
+
+
+class ImportWatch:
+    """A finder that finds nothing itself."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[str, list[Callback]] = {}
+        self._finding: set[str] = set()
+        sys.meta_path.insert(0, self)
+
+    def when_imported(self, name: str, callback: Callback) -> None:
+        if name in sys.modules:
+            callback(sys.modules[name])
+        else:
+            self._waiting.setdefault(name, []).append(callback)
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name not in self._waiting or name in self._finding:
+            return None
+        self._finding.add(name)
+        try:
+            found = (finder.find_spec(name, path, target) for finder in sys.meta_path if hasattr(finder, "find_spec"))
+            spec = next(filter(None, found), None)
+        finally:
+            self._finding.discard(name)
+        if spec and spec.loader:
+            spec.loader = _NotifyingLoader(spec.loader, lambda: self._waiting.pop(name, []))  # type: ignore[assignment]
+        return spec
+
+
+class _NotifyingLoader:
+    def __init__(self, loader: Any, callbacks: Callable[[], list[Callback]]) -> None:
+        self._loader, self._callbacks = loader, callbacks
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        for callback in self._callbacks():
+            callback(sys.modules[module.__name__])

@@ -1,0 +1,55 @@
+"""The report of a diagnosis."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from nanbench.files import write_atomically
+from nanbench.report import wording
+from nanbench.report.charts import Chart, Panel
+from nanbench.report.html import render
+from nanbench.results.diagnosis import Diagnosis
+
+
+def answers(diagnosis: Diagnosis) -> list[tuple[str, str]]:
+    """The short form, which the terminal shows too."""
+    found = [("What happened", diagnosis.summary)]
+    if origin := diagnosis.origin:
+        found.append(("Where", f"{origin}{f': {origin.code}' if origin.code else '.'}"))
+        inputs = [f"{operand.name} = {operand.value}" for operand in origin.inputs if operand.value]
+        if inputs:
+            found.append(("Inputs", ", ".join(inputs)))
+    elif diagnosis.why_no_origin:
+        found.append(("Where", f"Not established. {diagnosis.why_no_origin}"))
+    if remedy := diagnosis.remedy:
+        found.append(("What to do", remedy.advice))
+        if remedy.scenarios:
+            found.append(("See it happen", "; ".join(f"nanbench reproduce {name}" for name in remedy.scenarios)))
+    return found + [("Note", note) for note in diagnosis.notes]
+
+
+def write_diagnosis_report(diagnosis: Diagnosis, folder: Path) -> None:
+    repeat = shlex.join(["nanbench", "diagnose", "--seed", str(diagnosis.seed), "--", *diagnosis.command])
+    page = render(
+        "diagnosis.html",
+        diagnosis=diagnosis,
+        answers=answers(diagnosis),
+        command=shlex.join(diagnosis.command),
+        repeat=repeat,
+        charts=list(_charts(diagnosis)) if diagnosis.harm else [],
+    )
+    write_atomically(folder / "index.html", page)
+
+
+def _charts(diagnosis: Diagnosis) -> Iterator[Chart]:
+    rows = diagnosis.recent_updates
+    harmed_at = diagnosis.harm.update if diagnosis.harm else 0
+    series = {
+        "gradient norm, whole run": [point for point in diagnosis.gradient_norms if point[0] <= harmed_at],
+        "loss, last updates": [(row.update, row.loss) for row in rows if isinstance(row.loss, float)],
+        "weight norm, last updates": [(r.update, r.weight_norm) for r in rows if isinstance(r.weight_norm, float)],
+    }
+    for title, points in series.items():
+        if len(points) > 1:
+            panel = Panel([points], (points[0][0], points[-1][0] + 1), log=title.startswith("gradient"), level=None)
+            yield Chart(title, panel.draw([(points, True)]), f"last finite {wording.number(points[-1][1])}")

@@ -1,0 +1,58 @@
+"""The format of diagnosis.json. docs/results-format.md describes it."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from nanbench.probe.observation import HarmKind
+from nanbench.probe.origin import Origin
+from nanbench.results.records import Count, ErrorRecord, Record
+from nanbench.scenario import Fault
+
+Reading = float | Literal["nan", "inf", "-inf"] | None
+
+
+class HarmRecord(Record):
+    kind: HarmKind
+    update: Count
+    process: str
+    tensors: list[str]
+
+
+class UpdateRecord(Record):
+    update: Count
+    loss: Reading
+    gradient_norm: Reading
+    weight_norm: Reading
+
+
+class RemedyRecord(Record):
+    fault: Fault | None
+    advice: str
+    scenarios: list[str]
+
+
+class Diagnosis(Record):
+    format: Literal[1] = 1
+    verdict: Literal["failed", "healthy", "inconclusive"]
+    summary: str
+    origin: Origin | None = None
+    why_no_origin: str = ""
+    harm: HarmRecord | None = None
+    remedy: RemedyRecord | None = None
+    exception: ErrorRecord | None = None
+    notes: list[str] = []
+    detections: dict[str, Count] = {}
+    """Of the process that was harmed, in the order that they fired."""
+    recent_updates: list[UpdateRecord] = []
+    gradient_norms: list[tuple[Count, float]] = []
+    updates: Count = 0
+    scaler_skips: Count = 0
+    command: list[str]
+    seed: Count
+    runs: Count = 1
+    replay: Literal["matched", "diverged", "untraceable"] | None = None
+    exit_code: int | None = None
+    """The script's own. None when nanbench stopped it."""
+    interrupted: bool = False
+    libraries: dict[str, str] = {}
