@@ -62,6 +62,8 @@ def fault_of(origin: Origin) -> Fault | None:
         return "overflow"
     if named:
         return named
+    if origin.detail.startswith("divide by zero"):
+        return "division"
     if op in ("pow", "power") and (origin.value == "nan" or origin.phase == "backward" or _has_zero_base(origin)):
         return "root"
     return "overflow" if origin.value != "nan" else None

@@ -29,7 +29,10 @@ def windows(first_run: Sequence[Observation], margin: int, check_anomaly: bool =
         ends[seen.process] = end = min(reference.own_update - 1, seen.own_updates)
         starts[seen.process] = max(0, min(reference.rollout_start, end - margin))
     while True:
-        yield {seen.process: Replay(starts[seen.process], seen.landmarks, check_anomaly) for seen in first_run}
+        yield {
+            seen.process: Replay(starts[seen.process], seen.landmarks, check_anomaly, seen.trains_in_a_thread)
+            for seen in first_run
+        }
         if not any(starts.values()):
             return
         starts = {name: max(0, ends[name] - _WIDENING * max(1, ends[name] - start)) for name, start in starts.items()}

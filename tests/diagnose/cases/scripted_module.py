@@ -1,4 +1,4 @@
-"""The faulty line is inside a TorchScript module."""
+"""The faulty line is inside a TorchScript module that has long been optimised, and fails only in backward."""
 
 import torch
 from torch import nn
@@ -11,13 +11,13 @@ class Policy(nn.Module):
 
     def forward(self, obs):
         action = self.layer(obs).tanh()
-        return torch.log(1 - action * action)  # origin: log forward
+        return (1 - action * action).sqrt()  # origin: sqrt backward
 
 
 torch.manual_seed(0)
 policy = torch.jit.script(Policy())
-opt = torch.optim.Adam(policy.parameters(), lr=1e-1)
-for _ in range(100):
+opt = torch.optim.Adam(policy.parameters(), lr=3e-2)
+for _ in range(600):
     loss = policy(torch.randn(16, 3)).mean()
     opt.zero_grad()
     loss.backward()
