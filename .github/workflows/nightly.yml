@@ -1,0 +1,65 @@
+name: Nightly
+
+on:
+  schedule:
+    - cron: "17 1 * * *"
+  workflow_dispatch:
+    inputs:
+      runner:
+        description: Runner label. Leave empty for the NANBENCH_GPU_RUNNER variable.
+        type: string
+      cpu_only:
+        description: Run without a GPU
+        type: boolean
+        default: false
+
+permissions:
+  contents: read
+
+concurrency:
+  group: nightly
+
+jobs:
+  nightly:
+    name: ${{ matrix.stack }} libraries
+    runs-on: ${{ inputs.runner || vars.NANBENCH_GPU_RUNNER || 'gpu' }}
+    timeout-minutes: 350
+    strategy:
+      fail-fast: false
+      matrix:
+        # Upgrades change these failures, so the second lane runs the newest torch and ray.
+        stack: [pinned, latest]
+    env:
+      STACK: ${{ matrix.stack }}
+      DEVICE: ${{ inputs.cpu_only && 'cpu' || 'all' }}
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: make install
+      - name: Run every scenario and compare with the reference
+        # Less than the job's limit, so that a slow night still uploads what it has.
+        timeout-minutes: 310
+        run: make nightly OUT=reports/nightly
+      - name: CUDA tests
+        if: ${{ !cancelled() && !inputs.cpu_only }}
+        timeout-minutes: 20
+        run: make test ARGS="-m cuda"
+      - name: Job summary
+        if: always()
+        run: |
+          if [ -f reports/nightly/summary.md ]; then
+            cat reports/nightly/summary.md >> "$GITHUB_STEP_SUMMARY"
+          else
+            echo "The run did not finish. Its log says why." >> "$GITHUB_STEP_SUMMARY"
+            if [ -f reports/nightly/results.json ]; then .venv*/bin/nanbench report reports/nightly; fi
+          fi
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: nanbench-${{ matrix.stack }}
+          path: reports/nightly
+          if-no-files-found: warn

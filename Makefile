@@ -1,0 +1,54 @@
+# STACK=latest swaps the pinned libraries for the newest torch and ray, in an environment of its own.
+STACK ?= pinned
+PYTHON ?= python3
+VENV ?= $(if $(filter latest,$(STACK)),.venv-latest,.venv)
+SCENARIO ?= ppo_logstd
+DEVICE ?= all
+
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+INSTALLED := $(VENV)/.installed
+COMMON := $(if $(PROFILE),--profile $(PROFILE)) $(if $(SEEDS),--seeds $(SEEDS)) $(if $(OUT),--out "$(OUT)") $(ARGS)
+
+.PHONY: help install reproduce nightly test lint format bench
+
+help:
+	@echo "make reproduce SCENARIO=ppo_logstd|all [DEVICE=all|cpu|cuda] [SEEDS=5] [PROFILE=quick|full] [OUT=DIR] [ARGS=...]"
+	@echo "make nightly [DEVICE=cpu] [STACK=latest] [OUT=DIR]    run everything and compare with reports/reference"
+	@echo "make install | test | lint | format | bench"
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "nanbench needs Python 3.11 or later: set PYTHON=")'
+	@echo "Installing into $(VENV). The first time, this takes a few minutes."
+	@$(PYTHON) -m venv $(VENV)
+ifeq ($(STACK),latest)
+	@$(PIP) --editable ".[dev]"
+	@$(PIP) --upgrade torch "ray[rllib]"
+else
+	@$(PIP) --constraint constraints.txt $(shell grep '^torch==' constraints.txt)
+	@$(PIP) --constraint constraints.txt --editable ".[dev]"
+endif
+	@touch $@
+
+reproduce: install
+	@$(BIN)/nanbench reproduce $(SCENARIO) --device $(DEVICE) $(COMMON)
+
+nightly: install
+	@$(BIN)/nanbench nightly $(if $(filter cpu,$(DEVICE)),--cpu-only) $(COMMON)
+
+test: install
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadgroup $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+format: install
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+
+bench: install
+	@$(BIN)/python -m benchmarks $(ARGS)

@@ -1,0 +1,1 @@
+"""Speed, memory and accuracy. Every figure is a ratio or a count from runs made side by side."""

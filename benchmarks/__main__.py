@@ -1,0 +1,25 @@
+"""`make bench`, or `make bench ARGS="watching reporting"` for some of them. Run it on an idle machine."""
+
+import importlib
+
+import click
+
+from nanbench.cli.terminal import say, show_table
+from nanbench.run.environment import describe_environment
+
+BENCHMARKS = ("watching", "harness", "overhead", "accuracy", "reporting", "false_alarms")
+
+
+@click.command()
+@click.argument("names", nargs=-1, type=click.Choice(BENCHMARKS))
+def main(names: tuple[str, ...]) -> None:
+    machine = describe_environment()
+    say(f"{machine.cpu}, {machine.cores} cores, Python {machine.python}, torch {machine.libraries['torch']}")
+    for name in names or BENCHMARKS:
+        benchmark = importlib.import_module(f"benchmarks.{name}")
+        rows = list(benchmark.measure())
+        say()
+        show_table(benchmark.COLUMNS, rows, title=f"{name}: {benchmark.__doc__}")
+
+
+main()

@@ -1,0 +1,33 @@
+"""CPU time of a watched trial over the same trial unwatched; median and range of 5 pairs. Target: 1.10x."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from benchmarks.measuring import Row, paired, ratio
+from nanbench.probe.attempt import Report
+from nanbench.run.job import Job
+from nanbench.run.launcher import Launcher
+from nanbench.run.plan import Request, plan
+
+COLUMNS = ("Scenario", "Variant", "Updates", "Watched / bare", "Same weights")
+SHARE_OF_BUDGET = 6
+
+
+def measure() -> Iterator[Row]:
+    for experiment in plan(Request(["all"]))[0]:
+        # By convention a scenario lists its cure first. A poisoned run would stop early only when watched.
+        variant = experiment.plugin.scenario.variants[0].name
+        job = replace(experiment.job(variant), settings={"budget": experiment.record.budget // SHARE_OF_BUDGET})
+        with Launcher(experiment.plugin.source) as launcher:
+            pairs = paired(partial(_run, launcher, replace(job, watched=False)), partial(_run, launcher, job), 5)
+        same = all(bare.weights_digest and bare.weights_digest == watched.weights_digest for bare, watched in pairs)
+        cost = ratio([watched.cpu_seconds / bare.cpu_seconds for bare, watched in pairs])
+        yield experiment.plugin.name, variant, pairs[0][0].updates, cost, "yes" if same else "NO"
+
+
+def _run(launcher: Launcher, job: Job) -> Report:
+    outcome = launcher.run(job)
+    if not isinstance(outcome, Report):
+        raise RuntimeError(outcome.reason)
+    return outcome

@@ -1,0 +1,219 @@
+"""`nanbench.watch()`, and through it the detectors and the tracer."""
+
+import copy
+import linecache
+import math
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import nanbench
+from nanbench.probe import norms
+from nanbench.probe.observation import Observation
+from nanbench.probe.observer import Observer
+
+pytestmark = pytest.mark.xdist_group("torch")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def net(request):
+    torch.manual_seed(0)
+    with torch.device(request.param):
+        yield nn.Linear(3, 2)
+
+
+def step(net, optimizer, loss_of):
+    optimizer.zero_grad()
+    loss_of(net(torch.randn(4, 3, dtype=net.weight.dtype))).backward()
+    optimizer.step()
+
+
+def snapshot(net, optimizer):
+    return copy.deepcopy((net.state_dict(), optimizer.state_dict()["state"]))
+
+
+def test_bad_gradients_are_refused_before_they_reach_the_weights(net):
+    optimizer = torch.optim.Adam(net.parameters())
+    with pytest.raises(nanbench.NonFiniteError, match=r"At update 2, .* gradients \(weight, bias\)"), nanbench.watch():
+        step(net, optimizer, torch.sum)
+        before = snapshot(net, optimizer)
+        step(net, optimizer, lambda out: (out * 0).sqrt().sum())
+    torch.testing.assert_close(snapshot(net, optimizer), before, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("dtype", "scale", "healthy_steps"), [(torch.float16, 1e-4, 0), (torch.float32, 1e25, 2)])
+def test_a_step_that_makes_its_own_poison_is_undone(net, dtype, scale, healthy_steps):
+    optimizer = torch.optim.Adam(net.to(dtype).parameters())
+    with pytest.raises(nanbench.NonFiniteError), nanbench.watch():
+        for _ in range(healthy_steps):
+            step(net, optimizer, torch.sum)
+        before = snapshot(net, optimizer)
+        step(net, optimizer, lambda out: scale * out.sum())
+    torch.testing.assert_close(snapshot(net, optimizer), before, rtol=0, atol=0)
+
+
+def test_an_error_that_is_caught_is_raised_again_at_the_next_step(net):
+    optimizer, before = torch.optim.SGD(net.parameters(), lr=0.1), net.weight.clone()
+    with pytest.raises(nanbench.NonFiniteError), nanbench.watch():
+        for _ in range(2):
+            with pytest.raises(nanbench.NonFiniteError):
+                step(net, optimizer, lambda out: out.sum() * math.nan)
+    assert torch.equal(net.weight, before)
+
+
+def test_other_errors_pass_through_and_every_hook_is_removed(net):
+    def hooks():
+        return (
+            torch.autograd.backward,
+            torch.Tensor.item,
+            np.geterr(),
+            sys.gettrace(),
+            torch._C._len_torch_dispatch_stack(),
+        )
+
+    before = hooks()
+    with pytest.raises(KeyError), nanbench.watch(trace=True):
+        raise KeyError("inf")
+    assert hooks() == before
+    step(net, torch.optim.SGD(net.parameters(), lr=0.1), lambda out: out.sum() * math.nan)
+    assert net.weight.isnan().all()
+
+
+def mask_then_entropy(out):
+    log_probs = out.masked_fill(torch.tensor([True, False]), -torch.inf).log_softmax(-1)
+    probs = log_probs.exp()
+    return -(probs * log_probs).sum()  # origin: mul forward
+
+
+def harmless_inf_beside_a_harmful_nan(out):
+    scales = torch.tensor([0.0, -1.0]).pow(-0.5)  # origin: pow forward
+    return (out * scales.masked_fill(scales.isinf(), 0)).sum()
+
+
+def discarded_nan_before_a_harmful_one(out):
+    noise = torch.zeros(2) / 0
+    scales = torch.where(noise.isnan(), -1.0, noise).log()  # origin: log forward
+    return (out * scales).sum()
+
+
+def one_bad_row_of_two_is_sampled(out):
+    memory = torch.zeros(3, 2)
+    memory[0] = torch.tensor(-1.0).sqrt()
+    memory[1] = torch.tensor(2.0).acos()  # origin: acos forward
+    return (out * memory[torch.tensor([1, 2, 1, 2])]).sum()
+
+
+def overflow_in_a_cast(out):
+    scale = torch.tensor(1e5).half()  # origin: _to_copy data
+    return (out * scale.float()).sum()
+
+
+def out_into_numpy_and_back(out):
+    growth = torch.tensor([100.0, 1.0]).exp()  # origin: exp forward
+    centred = growth.cpu().numpy() - 1
+    return (out * torch.as_tensor(centred)).sum()
+
+
+def born_in_backward(out):
+    distance = (out - out.detach()).square().sum().sqrt()  # origin: sqrt backward
+    return 2 * distance
+
+
+def refused_by_a_distribution(out):
+    logits = out / torch.zeros(())  # origin: div forward
+    return torch.distributions.Categorical(logits=logits.abs()).entropy().sum()
+
+
+@pytest.mark.parametrize(
+    "loss_of",
+    [
+        mask_then_entropy,
+        harmless_inf_beside_a_harmful_nan,
+        discarded_nan_before_a_harmful_one,
+        one_bad_row_of_two_is_sampled,
+        overflow_in_a_cast,
+        out_into_numpy_and_back,
+        born_in_backward,
+        refused_by_a_distribution,
+    ],
+)
+def test_tracing_names_the_value_that_did_the_harm(net, loss_of):
+    optimizer = torch.optim.Adam(net.parameters())
+    with pytest.raises(nanbench.NonFiniteError) as raised, nanbench.watch(trace=True):
+        step(net, optimizer, loss_of)
+    origin = raised.value.harm.origin
+    assert origin.user.function == loss_of.__name__
+    assert linecache.getline(origin.file, origin.line).endswith(f"# origin: {origin.op} {origin.phase}\n")
+    assert f"{origin.file}:{origin.line}" in str(raised.value)
+
+
+def test_a_gradient_hook_that_rewrites_nan_is_harm(net):
+    with pytest.raises(nanbench.NonFiniteError), nanbench.watch():
+        for parameter in net.parameters():
+            parameter.register_hook(torch.nan_to_num)
+        step(net, torch.optim.SGD(net.parameters(), lr=0.1), born_in_backward)
+
+
+def test_a_subclass_that_calls_super_step_counts_once(net):
+    class Shared(torch.optim.Adam):
+        def step(self, closure=None):
+            return super().step(closure)
+
+    torch.optim.Adam(net.parameters())
+    with nanbench.watch() as seen:
+        optimizer = Shared(net.parameters())
+        for _ in range(3):
+            step(net, optimizer, torch.sum)
+    assert seen.own_updates == 3
+
+
+@pytest.mark.parametrize("trace", [False, True])
+def test_watching_changes_no_weight(net, trace):
+    def train(model):
+        torch.manual_seed(1)
+        optimizer = torch.optim.Adam(model.parameters())
+        for _ in range(5):
+            step(model, optimizer, lambda out: out.masked_fill(torch.rand(4, 2) < 0.2, -torch.inf).sigmoid().sum())
+        return model.weight
+
+    plain = train(copy.deepcopy(net))
+    with nanbench.watch(trace):
+        assert torch.equal(train(net), plain)
+
+
+def test_readings_that_stay_on_a_device_are_fetched_once_per_update(monkeypatch):
+    """The path that CUDA takes, run on the CPU."""
+    net, fetches = nn.Linear(3, 2), []
+    optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+    observer = Observer(Observation(), None)
+    observer.monitor.on_update.clear()  # normalisers are sampled on a clock of their own
+    with observer.monitor.undo:
+        training = observer.watch_torch()
+        training.adopt(optimizer)
+        step(net, optimizer, torch.sum)
+        monkeypatch.setattr(norms, "is_asynchronous", lambda tensor: True)
+        for name in ("tolist", "item", "__bool__", "__float__"):
+            fetch = getattr(torch.Tensor, name)
+            monkeypatch.setattr(torch.Tensor, name, lambda tensor, fetch=fetch: fetches.append(1) or fetch(tensor))
+        for _ in range(5):
+            training.hazard(net.weight.max())
+            training.check("policy_output", [net.bias])
+            step(net, optimizer, torch.sum)
+        assert len(fetches) == 5
+        step(net, optimizer, born_in_backward)
+    assert (observer.monitor.seen.harm.kind, observer.monitor.seen.harm.moment.update) == ("gradients", 7)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+@pytest.mark.parametrize("size", [3, 20_000])
+def test_the_largest_finite_values_are_not_mistaken_for_infinite_ones(dtype, size):
+    tensors = [torch.full((size,), torch.finfo(dtype).max, dtype=dtype), torch.ones(2, 2).t()]
+    for read in (norms.read, norms.Gauge().read):
+        assert math.isfinite(norms.total(read(tensors)))
+        for bad in (math.inf, -math.inf, math.nan):
+            spoiled = tensors[0].clone()
+            spoiled[-1] = bad
+            assert not math.isfinite(norms.total(read([spoiled, tensors[1]])))

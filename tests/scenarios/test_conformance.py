@@ -1,0 +1,50 @@
+import shutil
+
+import pytest
+
+from nanbench import load_results
+from nanbench.registry import Registry
+from support import ROOT, nanbench
+
+BUILT_IN = [plugin.name for plugin in Registry().everything()[0] if plugin.source.kind == "built-in"]
+
+
+def test_all_five_load():
+    assert len(BUILT_IN) == 5
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_it_passes_check(name):
+    checked = nanbench("check", name, "--seeds", 1)
+    assert (checked.returncode, checked.stdout.count("ok  ")) == (0, 5), checked.stdout
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_its_page_has_the_common_outline_and_every_variant(name):
+    scenario, page = Registry().get(name).scenario, (ROOT / "scenarios" / name / "README.md").read_text()
+    headings = [line[3:] for line in page.splitlines() if line.startswith("## ")]
+    assert headings == ["Symptom", "Mechanism", "Fixes", "What differs from the public report"]
+    assert ("is a reconstruction" in page) == scenario.reconstruction
+    assert [variant.name for variant in scenario.variants if f"`{variant.name}`" not in page] == []
+
+
+def test_the_device_audit_catches_a_tensor_left_on_the_cpu_in_a_real_scenario(tmp_path):
+    copy = shutil.copytree(ROOT / "scenarios" / "lstm_seq_len", tmp_path / "careless")
+    source = (copy / "stacks.py").read_text()
+    careless = source.replace(
+        "torch.arange(observations.shape[1], device=device)", "torch.arange(observations.shape[1])"
+    )
+    (copy / "stacks.py").write_text(careless)
+    line = careless[: careless.index("torch.arange")].count("\n") + 1
+    checked = nanbench("check", "careless", "--scenario-path", tmp_path, "--seeds", 1)
+    assert f"FAIL  the device is honoured: tensors made at careless/stacks.py:{line} " in checked.stdout
+
+
+def test_sac_is_skipped_on_a_torch_without_torchscript(tmp_path):
+    copy = shutil.copytree(ROOT / "scenarios" / "sac_torchscript", tmp_path / "future")
+    with (copy / "train.py").open("a") as source:
+        source.write("\ndel torch.jit.script\n")
+    done = nanbench("reproduce", "future", "--scenario-path", tmp_path, "--seeds", 1, "--out", tmp_path / "out")
+    assert done.returncode == 3
+    for trial in load_results(tmp_path / "out").trials:
+        assert (trial.status, "has no TorchScript" in trial.reason) == ("skipped", True)

@@ -1,0 +1,161 @@
+"""A short real run of each scenario, asserting on how it fails and not only that it does."""
+
+import functools
+import ipaddress
+import subprocess
+import time
+
+import psutil
+import pytest
+
+from nanbench import load_results
+from nanbench.run.conduct import conduct
+from nanbench.run.launcher import Launcher
+from nanbench.run.plan import Request, plan
+from support import NANBENCH
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
+
+
+@pytest.fixture(params=DEVICES)
+def device(request):
+    return request.param
+
+
+@pytest.fixture
+def trial_of(device):
+    launcher_for, launchers = functools.cache(Launcher), set()
+
+    def run(scenario, variant="baseline", seed=0, **settings):
+        (experiment,), _ = plan(Request([scenario], assignments=[f"{k}={v}" for k, v in settings.items()]))
+        launchers.add(launcher := launcher_for(experiment.plugin.source))
+        trial = conduct(experiment.record, experiment.job(variant, device, seed), launcher.run)
+        assert trial.usable, f"{trial.reason}\n{trial.exception and trial.exception.traceback}"
+        return trial
+
+    def first_failure(scenario, variant="baseline", **settings):
+        """Which seeds fail, and when, differs between processors."""
+        attempts = (run(scenario, variant, seed, **settings) for seed in range(3))
+        return next(trial for trial in attempts if trial.status == "failed")
+
+    run.first_failure = first_failure
+    yield run
+    for launcher in launchers:
+        launcher.close()
+
+
+def test_ppo_overflows_std_while_its_weights_are_finite(trial_of):
+    failed = trial_of.first_failure("ppo_logstd")
+    assert failed.hazard_peak > 44.4
+    assert failed.curves["hazard"][0][1] < 5
+    assert failed.detections["hazard"] < failed.failed_at
+    assert failed.fired_before("policy_output", "gradients")
+    assert (failed.origin.op in ("pow", "exp", "mul"), failed.origin.phase, failed.origin.value) == (
+        True,
+        "forward",
+        "inf",
+    )
+    assert "parameter loc" in failed.exception.message
+    cured = trial_of("ppo_logstd", "tanh_head", failed.seed, budget=min(failed.failed_at, 240))
+    assert (cured.status, cured.hazard_peak <= 1) == ("survived", True)
+
+
+def test_ppo_on_the_new_stack_hides_its_nan_gradients(trial_of):
+    hidden = trial_of("ppo_logstd", "new_stack_unclipped", lr=0.01, entropy_coeff=10, budget=120)
+    assert hidden.hazard_peak > 44.4
+    assert hidden.bad_gradient_updates > 0
+    assert hidden.exception is None
+
+
+def test_sac_trains_on_in_silence_and_crashes_on_reload(trial_of, device):
+    failed = trial_of.first_failure("sac_torchscript")
+    assert (failed.origin.op, failed.origin.phase, "THE FAULT" in failed.origin.code) == ("log", "forward", True)
+    assert failed.hazard_peak > 8
+    assert failed.facts["saves_were_exact"] is True
+    assert failed.failed_at - 50 <= failed.facts["last_good_checkpoint"] < failed.failed_at
+    if device == "cpu":  # whether CUDA's fuser hides the NaN too is for a run to find out
+        assert (failed.exception, failed.detections["env_io"]) == (None, None)
+        assert failed.updates == failed.failed_at + 400
+        assert (failed.facts["nan_share"], failed.facts["reload"]) == (1, "crashed")
+        assert failed.fired_before("checkpoint_audit", "reload")
+        assert trial_of("sac_torchscript", "warm_up_after_load", failed.seed).facts["reload"] == "ran"
+
+
+def test_a3c_is_poisoned_by_one_column_of_one_gradient_under_a_finite_loss(trial_of):
+    failed = trial_of.first_failure("a3c_shared_adam", bars=40)
+    assert (failed.origin.cause, failed.origin.phase, failed.origin.value) == ("entered", "data", "inf")
+    assert failed.origin.element == [6]  # the change in volume
+    assert [name for name, norm in failed.gradient_pattern.items() if norm == "nan"] == ["lstm.weight_ih"]
+    assert failed.detections["env_io"] == failed.detections["weights"] == failed.failed_at
+    assert failed.detections["loss"] == failed.failed_at + 4
+    assert (failed.exception, failed.facts["share_of_nan_action_values"]) == (None, 1)
+    guarded = trial_of("a3c_shared_adam", "error_if_nonfinite", failed.seed, bars=40)
+    assert (guarded.failed_at, guarded.exception) == (failed.failed_at, None)
+    assert "non-finite" in guarded.facts["swallowed"]
+
+
+def test_a3c_shares_its_weights_with_spawned_workers_too(trial_of):
+    """Spawning is what CUDA needs."""
+    forked, spawned = (trial_of("a3c_shared_adam", budget=8, workers=2, spawn=spawn) for spawn in (False, True))
+    assert forked.weights_digest == spawned.weights_digest != trial_of("a3c_shared_adam", budget=8, lr=0).weights_digest
+
+
+def test_lstm_gets_nan_only_in_front_of_the_square_root_and_only_with_padding(trial_of):
+    failed = trial_of("lstm_seq_len")
+    assert (failed.origin.op, failed.origin.phase, "THE FAULT" in failed.origin.code) == ("sqrt", "backward", True)
+    assert {name.split(".")[1] for name, norm in failed.gradient_pattern.items() if norm == "nan"} == {
+        "linear1",
+        "linear2",
+    }
+    assert (failed.failed_at, failed.fired_before("gradients", "loss")) == (1, True)
+    for variant in ("max_seq_len_1", "eps_inside_sqrt"):
+        assert trial_of("lstm_seq_len", variant, budget=16).status == "survived"
+    hidden = trial_of("lstm_seq_len", "new_stack", budget=16)
+    assert (hidden.status, hidden.bad_gradient_updates) == ("contained", hidden.updates)
+    assert hidden.facts["moved"]["linear2"] < 0.6 < hidden.facts["moved"]["lstm"]
+
+
+def test_gcn_fails_at_the_same_update_without_the_overflow(trial_of):
+    failed = trial_of.first_failure("gcn_advantage")
+    assert "overflow" in failed.messages["numpy_warning"]
+    assert "rllib/utils/sgd.py" in failed.messages["numpy_warning"]
+    assert (failed.hazard_peak > 1e19, failed.facts["spectral_radius"] > 3) == (True, True)
+    assert ("norm" in failed.origin.op, failed.origin.phase, failed.bad_gradient_updates) == (True, "optimizer", 0)
+    without = trial_of("gcn_advantage", "float64_standardize", failed.seed)
+    assert (without.failed_at, without.detections["numpy_warning"]) == (failed.failed_at, None)
+
+
+def watched_run(arguments, folder):
+    """Returns the names of the processes that a run started, and every address that they connected to."""
+    names, addresses = set(), set()
+    with subprocess.Popen(
+        [*NANBENCH, "reproduce", *arguments, "--device", "cpu", "--seeds", "1", "--out", folder]
+    ) as run:
+        while run.poll() is None:
+            try:
+                for process in psutil.Process(run.pid).children(recursive=True):
+                    names.add(process.name())
+                    addresses |= {c.raddr.ip.removeprefix("::ffff:") for c in process.net_connections() if c.raddr}
+            except psutil.Error:
+                continue
+            time.sleep(0.5)
+    return names, addresses
+
+
+def test_gcn_with_two_remote_env_runners_stays_on_loopback(tmp_path):
+    settings = ["--set", "env_runners=2", "--set", "budget=48"]
+    names, addresses = watched_run(["gcn_advantage", "--variants", "baseline", *settings], tmp_path)
+    (trial,) = load_results(tmp_path).trials
+    assert (trial.status, trial.env_steps) == ("survived", 3 * 512), trial.reason
+    # Only embeddings that went back into the remote environments can grow like this.
+    assert trial.hazard_peak > 20
+    assert "raylet" in names
+    assert sum(name.startswith("ray::Rollout") for name in names) > 0
+    assert addresses
+    assert all(ipaddress.ip_address(address).is_loopback for address in addresses)
+
+
+def test_no_cluster_is_started_for_a_trial_that_needs_none(tmp_path):
+    names, addresses = watched_run(["ppo_logstd", "--variants", "new_stack", "--set", "budget=24"], tmp_path)
+    assert [trial.status for trial in load_results(tmp_path).trials] == ["survived"] * 2
+    assert (any("ray" in name or "gcs" in name for name in names), addresses) == (False, set())

@@ -1,0 +1,108 @@
+"""Running the command, and making records, for tests."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from nanbench.probe.origin import Excerpt, Origin
+from nanbench.results.records import Environment, Results, ScenarioRecord, TimeToNan, TrialRecord, VariantRecord
+from nanbench.results.store import save_results
+from nanbench.results.verdicts import studies
+
+ROOT = Path(__file__).parents[1]
+PLUGINS = ROOT / "tests" / "plugins"
+NANBENCH = (sys.executable, "-m", "nanbench")
+BUDGET = 1000
+
+
+def nanbench(*arguments, env=None, **options):
+    options.setdefault("stdin", None if "input" in options else subprocess.DEVNULL)
+    command = [*NANBENCH, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, env={**os.environ, **(env or {})}, **options)
+
+
+def strict_json(path):
+    def refuse(constant):
+        raise AssertionError(f"{path} holds a bare {constant}")
+
+    return json.loads(path.read_text(), parse_constant=refuse)
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.05)
+    return result
+
+
+def is_running(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def origin(op="exp", line=7, code="std = log_std.exp()"):
+    return Origin(op, "model.py", line, "forward", user=Excerpt("model.py", line, "forward", line, [code]))
+
+
+def trials(variant, outcomes, device="cpu", first_seed=0, scenario="demo", **fields):
+    """An outcome is the update of a failure, or a status."""
+    made = []
+    for seed, outcome in enumerate(outcomes, first_seed):
+        key = {"scenario": scenario, "variant": variant, "device": device, "seed": seed}
+        if isinstance(outcome, int):
+            time_to_nan = TimeToNan(updates=outcome, env_steps=10 * outcome, seconds=1.0)
+            own = {"status": "failed", "time_to_nan": time_to_nan, "detections": {"gradients": outcome}}
+            own["origin"] = origin() if variant == "baseline" else None
+        elif outcome in ("survived", "contained"):
+            own = {"status": outcome, "score": 100.0 + seed % 7, "detections": {"gradients": None}}
+        else:
+            own = {"status": outcome, "reason": f"reason for {outcome}"}
+        made.append(TrialRecord(**key, **own | fields))
+    return made
+
+
+def results(*groups, **changes):
+    """Variants are fixes, unless named for another role. A score of 50 counts as learned."""
+    every = [trial for group in groups for trial in group]
+    roles = {name: name for name in ("baseline", "workaround", "control")}
+    variants = [
+        VariantRecord(name=name, role=roles.get(name, "fix"), summary=f"Apply {name}", changes={})
+        for name in dict.fromkeys(["baseline", *(trial.variant for trial in every)])
+    ]
+    fields = {
+        "title": "A demonstration",
+        "symptom": "It goes NaN.",
+        "source_digest": "0" * 16,
+        "config": {"lr": "0.1"},
+        "budget": BUDGET,
+        "variants": variants,
+        "learned_score": 50.0,
+        "score_name": "return",
+        "hazard": None,
+        "detectors": {"gradients": "Raw gradients"},
+        "source": "",
+        "reconstruction": False,
+        "differences": [],
+        "speedups": [],
+        "libraries": {"torch": "2.13.0"},
+    }
+    scenarios = [ScenarioRecord(name=name, **fields | changes) for name in dict.fromkeys(t.scenario for t in every)]
+    machine = Environment(python="3.11.7", platform="Linux", cpu="A processor", cores=2, gpu=None, libraries={})
+    return Results(environment=machine, scenarios=scenarios, trials=every)
+
+
+def study(*groups, **changes):
+    return next(studies(results(*groups, **changes)))
+
+
+def saved(folder, run):
+    save_results(folder, run)
+    return folder

@@ -1,0 +1,85 @@
+"""Packaging, and the rules of the architecture."""
+
+import ast
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+import nanbench
+from support import ROOT, results, saved, trials
+from support import nanbench as command
+
+HARNESS = ROOT / "harness" / "nanbench"
+SCENARIOS = sorted(init.parent for init in (ROOT / "scenarios").glob("*/__init__.py"))
+
+
+def imports(folder):
+    for file in folder.rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                yield node.module
+
+
+@pytest.mark.parametrize(
+    ("arguments", "unwanted"),
+    [
+        (["--help"], {"torch", "ray", "numpy", "scipy", "pydantic"}),
+        (["list"], {"torch", "ray", "numpy", "scipy", "pydantic"}),
+        (["report", "run", "--csv", "trials.csv"], {"torch", "ray", "nanbench_scenarios"}),
+    ],
+)
+def test_commands_import_only_what_they_need(tmp_path, arguments, unwanted):
+    saved(tmp_path / "run", results(trials("baseline", [5, 6, 7])))
+    code = f"import sys; from nanbench.cli.main import run; assert run({arguments}) == 0; print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert unwanted & set(done.stdout.splitlines()[-1].split()) == set()
+
+
+def test_the_probe_needs_only_numpy_and_torch():
+    outside = {
+        name for name in imports(HARNESS / "probe") if not name.startswith(("nanbench.probe", "nanbench.errors"))
+    }
+    assert {name.partition(".")[0] for name in outside} - sys.stdlib_module_names == {"numpy", "torch"}
+
+
+def test_scenarios_use_only_the_public_api():
+    used = {name for folder in SCENARIOS for name in imports(folder) if name.startswith("nanbench")}
+    assert used == {"nanbench", "nanbench.adapters.rllib"}
+
+
+def test_the_harness_never_names_a_scenario():
+    text = "".join(file.read_text() for pattern in ("*.py", "*.html") for file in HARNESS.rglob(pattern))
+    assert [folder.name for folder in SCENARIOS if folder.name in text] == []
+
+
+def test_every_public_name_loads():
+    assert all(getattr(nanbench, name).__name__ == name for name in dir(nanbench))
+
+
+def test_a_wheel_works_from_any_folder(tmp_path):
+    source = tmp_path / "source"
+    for folder in ("harness", "scenarios"):
+        shutil.copytree(ROOT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__", "*.egg-info"))
+    for file in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / file, source)
+    offline = ["--quiet", "--no-deps", "--no-build-isolation", "--no-index"]
+    subprocess.run([sys.executable, "-m", "pip", "wheel", *offline, "--wheel-dir", tmp_path, source], check=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+    assert {path.name for path in (tmp_path / "site").iterdir() if "dist-info" not in path.name} == {
+        "nanbench",
+        "nanbench_scenarios",
+    }
+    arguments = ["a3c_shared_adam", "--variants", "baseline", "--seeds", "1", "--set", "budget=4", "--device", "cpu"]
+    # PYTHONPATH comes before the editable install.
+    site = {"cwd": tmp_path, "env": {"PYTHONPATH": str(tmp_path / "site"), "PYTHONDONTWRITEBYTECODE": ""}}
+    done = command("reproduce", *arguments, "--out", "out", **site)
+    assert (done.returncode, ": survived" in done.stderr) == (1, True), done.stderr
+    assert "A3C whose action values" in (tmp_path / "out" / "index.html").read_text()
+    assert (tmp_path / "site" / "nanbench_scenarios" / "a3c_shared_adam" / "README.md").exists()
+    assert list((tmp_path / "site" / "nanbench_scenarios" / "a3c_shared_adam").glob("__pycache__/train.*"))
