@@ -39,6 +39,11 @@ def test_the_best_scoring_fix_is_recommended_over_any_workaround_or_control():
     assert (found.arms["workaround"].verdict, found.arms["control"].verdict) == ("cures", None)
 
 
+def test_a_cure_whose_hazard_raised_the_alarm_is_marked():
+    near_misses = trials("fix", SURVIVORS[:2], detections={"hazard": 900})
+    assert study(BASELINE, near_misses, trials("fix", SURVIVORS[2:], first_seed=2)).arms["fix"].alarmed == 2
+
+
 def test_a_claim_about_trials_that_were_not_run_is_not_testable():
     evidence = Evidence(study(BASELINE, trials("fix", ["error"] * 5), trials("few", ["survived"])))
     for name in ("fix", "few"):

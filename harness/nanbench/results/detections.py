@@ -16,6 +16,8 @@ class DetectorResult:
     false_alarms: int
     cured_runs: int
     """The trials of cures in which it was run."""
+    message: str
+    """The first line of what it said, if anything."""
     place: float
     """Its mean place in the order of firing, which separates detectors within an update."""
 
@@ -42,6 +44,7 @@ def detector_results(study: Study) -> list[DetectorResult]:
                 failures=sum(name in trial.detections for trial in failures),
                 false_alarms=sum(trial.detections.get(name) is not None for trial in cured),
                 cured_runs=sum(name in trial.detections for trial in cured),
+                message=next((t.messages[name] for t in failures if name in t.messages), "").partition("\n")[0],
                 place=statistics.mean([list(trial.detections).index(name) for trial, _ in fired] or [0]),
             )
         )

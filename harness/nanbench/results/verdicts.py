@@ -95,6 +95,13 @@ class Arm:
         """Only fixes and workarounds are judged."""
         return self.outcome if self.variant.role in ("fix", "workaround") else None
 
+    @property
+    def alarmed(self) -> int:
+        """For a cure, the trials in which the hazard passed its alarm level: a sign of a long delay."""
+        if self.verdict != "cures" or self.variant.hazard_is_harmless:
+            return 0
+        return sum(trial.detections.get("hazard") is not None for trial in self.trials)
+
     def describe(self) -> str:
         """Such as "5 of 5 failed, median update 410"."""
         text = f"{len(self.failed)} of {len(self.trials)} failed"
