@@ -30,6 +30,7 @@ else
 	@$(PIP) --constraint constraints.txt $(shell grep '^torch==' constraints.txt)
 	@$(PIP) --constraint constraints.txt --editable ".[dev]"
 endif
+	@$(BIN)/python -m compileall -q harness scenarios
 	@touch $@
 
 reproduce: install

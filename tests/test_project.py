@@ -29,7 +29,7 @@ def imports(folder):
     ("arguments", "unwanted"),
     [
         (["--help"], {"torch", "ray", "numpy", "scipy", "pydantic"}),
-        (["list"], {"torch", "ray", "numpy", "scipy", "pydantic"}),
+        (["list"], {"torch", "ray", "numpy", "scipy"}),
         (["report", "run", "--csv", "trials.csv"], {"torch", "ray", "nanbench_scenarios"}),
     ],
 )

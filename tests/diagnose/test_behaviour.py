@@ -38,6 +38,12 @@ def diagnose(folder, source, *options, arguments=(), python=sys.executable, **ru
     return done, strict_json(folder / "out" / "diagnosis.json")
 
 
+def test_the_functions_that_are_wrapped_still_pickle(tmp_path):
+    source = "import numpy, pickle, random\nfor f in (random.seed, numpy.random.default_rng, torch.manual_seed):"
+    source += "\n    assert pickle.loads(pickle.dumps(f)) is f\ntrain(-1)"
+    assert diagnose(tmp_path, source)[1]["verdict"] == "healthy"
+
+
 def test_output_arguments_and_input_are_as_usual_and_the_second_run_is_announced(tmp_path):
     source = (
         "import sys\nprint(sys.argv[1:])\nprint('oops', file=sys.stderr)\ntrain(int(sys.stdin.read()))\nprint('end')"
@@ -110,6 +116,13 @@ def test_another_ending_is_inconclusive_and_says_what_it_was(tmp_path, source, s
         1,
     )
     assert said in diagnosis["summary"]
+
+
+def test_a_fault_in_the_detectors_leaves_the_script_running_and_is_not_called_healthy(tmp_path):
+    source = "train(-1)\ntorch.vdot = None\ntrain(-1)\nprint('end')"
+    done, diagnosis = diagnose(tmp_path, source)
+    assert (done.stdout, diagnosis["verdict"]) == ("end\n", "inconclusive")
+    assert "Watching stopped after 99 updates" in done.stderr
 
 
 def test_a_python_that_cannot_be_watched_is_not_called_healthy(tmp_path):

@@ -4,6 +4,7 @@ import copy
 import linecache
 import math
 import sys
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from nanbench.probe import norms
 from nanbench.probe.observation import Observation
 from nanbench.probe.observer import Observer
 
-pytestmark = pytest.mark.xdist_group("torch")
+pytestmark = [pytest.mark.xdist_group("torch"), pytest.mark.filterwarnings("ignore:invalid value")]
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
@@ -117,6 +118,17 @@ def out_into_numpy_and_back(out):
     return (out * torch.as_tensor(centred)).sum()
 
 
+@dataclass
+class Transition:
+    reward: float
+
+
+def stored_in_an_object(out):
+    memory = [Transition(1.0)]
+    memory.append(Transition(np.log(np.float64(-1))))  # origin: numpy.log data
+    return (out * torch.tensor([transition.reward for transition in memory])).sum()
+
+
 def born_in_backward(out):
     distance = (out - out.detach()).square().sum().sqrt()  # origin: sqrt backward
     return 2 * distance
@@ -136,6 +148,7 @@ def refused_by_a_distribution(out):
         one_bad_row_of_two_is_sampled,
         overflow_in_a_cast,
         out_into_numpy_and_back,
+        stored_in_an_object,
         born_in_backward,
         refused_by_a_distribution,
     ],
@@ -148,6 +161,14 @@ def test_tracing_names_the_value_that_did_the_harm(net, loss_of):
     assert origin.user.function == loss_of.__name__
     assert linecache.getline(origin.file, origin.line).endswith(f"# origin: {origin.op} {origin.phase}\n")
     assert f"{origin.file}:{origin.line}" in str(raised.value)
+
+
+def test_a_number_is_followed_into_the_optimizer(net):
+    optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+    with pytest.raises(nanbench.NonFiniteError) as raised, nanbench.watch(trace=True):
+        optimizer.param_groups[0]["lr"] = float(np.sqrt(np.float64(-1)))
+        step(net, optimizer, torch.sum)
+    assert raised.value.harm.origin.op == "numpy.sqrt"
 
 
 def test_a_gradient_hook_that_rewrites_nan_is_harm(net):

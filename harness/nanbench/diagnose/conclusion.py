@@ -85,8 +85,8 @@ def _verdict(evidence: Evidence, crash: Crash | None) -> tuple[str, str]:
         return "inconclusive", f"The script {how}. {so_far}"
     if not first.letters:
         return "inconclusive", "Nothing was watched. The command must start Python 3.10 or later, without -I, -E or -S."
-    if any(letter.is_blind for letter in first.letters):
-        return "inconclusive", "The script's torch could not be watched."
+    if any(seen.is_blind for seen in first.observations):
+        return "inconclusive", "The script could not be watched to its end."
     if not updates:
         return (
             "inconclusive",

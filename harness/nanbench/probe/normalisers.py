@@ -153,16 +153,17 @@ class NormaliserWatch:
                 continue
             visited.add(id(table))
             for key, value in list(entries.items()):
+                if not isinstance(key, (str, int)):
+                    continue
                 name = prefix if key in ("_modules", "_buffers") else f"{prefix}{key}."
                 if _is_number(value):
-                    if type(key) is str and table is not None:
+                    if type(key) is str:
                         yield _Slot(name[:-1], table, key, holders, bool(holders) and self._is_library(holders[-1]))
                 elif not str(key).startswith("__"):
                     pending.extend(_parts(name, value, holders))
 
     def _is_library(self, holder: object) -> bool:
-        file = attributes(sys.modules.get(type(holder).__module__)).get("__file__")
-        return bool(file) and self._monitor.frames.owner(str(file)) is not Owner.USER
+        return self._monitor.frames.owner_of_class(type(holder)) in (Owner.LIBRARY, Owner.TORCH)
 
 
 def _parts(name: str, value: Any, holders: tuple[object, ...]) -> Iterator[tuple[str, Any, Any, tuple[object, ...]]]:

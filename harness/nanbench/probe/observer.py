@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar, cast
 
 from nanbench.probe import crashes
 from nanbench.probe.frames import Frames
@@ -13,9 +14,13 @@ from nanbench.probe.observation import Observation, Replay
 if TYPE_CHECKING:
     from nanbench.probe.training import TrainingWatch
 
+Detectors = TypeVar("Detectors")
+
 
 class Observer:
-    def __init__(self, seen: Observation, replay: Replay | None) -> None:
+    def __init__(self, seen: Observation, replay: Replay | None, forgiving: bool = False) -> None:
+        """When `forgiving`, a fault in a detector ends the watching instead of the training."""
+        self._forgiving = forgiving
         self.monitor = Monitor(Frames(), replay=replay)
         self.monitor.seen = seen
         self.training: TrainingWatch | None = None
@@ -29,7 +34,7 @@ class Observer:
         from nanbench.probe.training import TrainingWatch
 
         self.training = TrainingWatch(self.monitor)
-        self.training.install(search_heap)
+        self.training.install(search_heap, self._shielded(self.training))
         return self.training
 
     def restart(self, seen: Observation, replay: Replay | None) -> None:
@@ -45,6 +50,10 @@ class Observer:
             self.monitor.crash(stop)
 
     def close(self, error: BaseException | None) -> None:
+        self._shielded(self).account_for_the_end(error)
+        self.monitor.stop_tracing()
+
+    def account_for_the_end(self, error: BaseException | None) -> None:
         monitor = self.monitor
         if self.training:
             self.training.close()
@@ -52,4 +61,21 @@ class Observer:
             monitor.crash(error)
         monitor.stamp(monitor.progress.updates + 1)
         self._normalisers.close()
-        monitor.stop_tracing()
+
+    def _shielded(self, detectors: Detectors) -> Detectors:
+        return cast(Detectors, _Shield(detectors, self.monitor)) if self._forgiving else detectors
+
+
+class _Shield:
+    def __init__(self, detectors: object, monitor: Monitor) -> None:
+        self._detectors, self._monitor = detectors, monitor
+
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        def call(*args: object) -> None:
+            if not self._monitor.seen.is_blind:
+                try:
+                    getattr(self._detectors, name)(*args)
+                except Exception as fault:
+                    self._monitor.seen.went_blind(fault)
+
+        return call

@@ -15,17 +15,16 @@ def answers(diagnosis: Diagnosis) -> list[tuple[str, str]]:
     """The short form, which the terminal shows too."""
     found = [("What happened", diagnosis.summary)]
     if origin := diagnosis.origin:
-        found.append(("Where", f"{origin}{f': {origin.code}' if origin.code else '.'}"))
+        found += [("Where", f"{origin}."), ("The line", origin.code)]
         inputs = [f"{operand.name} = {operand.value}" for operand in origin.inputs if operand.value]
-        if inputs:
-            found.append(("Inputs", ", ".join(inputs)))
+        found.append(("Inputs", ", ".join(inputs)))
     elif diagnosis.why_no_origin:
         found.append(("Where", f"Not established. {diagnosis.why_no_origin}"))
     if remedy := diagnosis.remedy:
         found.append(("What to do", remedy.advice))
         if remedy.scenarios:
             found.append(("See it happen", "; ".join(f"nanbench reproduce {name}" for name in remedy.scenarios)))
-    return found + [("Note", note) for note in diagnosis.notes]
+    return [(label, text) for label, text in found if text] + [("Note", note) for note in diagnosis.notes]
 
 
 def write_diagnosis_report(diagnosis: Diagnosis, folder: Path) -> None:

@@ -92,7 +92,8 @@ def headline(study: Study) -> list[tuple[str, str]]:
     """What broke, where, what would have caught it, and what to do: each only if the trials say."""
     answers = [("What broke", _what_broke(study))]
     if study.baseline.failed:
-        answers += [("Where", _where(study)), ("First warning", _first_warning(study))]
+        line = next((trials[0].origin.code for trials in study.origins if trials[0].origin), "")
+        answers += [("Where", _where(study)), ("The line", line), ("First warning", _first_warning(study))]
     if study.baseline.mostly_fails:
         answers += [("What to do", _what_to_do(study)), ("What does not work", _what_does_not_work(study))]
     return [(label, sentence) for label, sentence in answers if sentence]
@@ -122,7 +123,7 @@ def _where(study: Study) -> str:
     origin = trials[0].origin
     assert origin is not None
     share = f"{len(trials)} of {plural(len(study.baseline.failed), 'failure')}"
-    return f"{origin} ({share}){f': {origin.code}' if origin.code else '.'}"
+    return f"{origin} ({share})."
 
 
 def _first_warning(study: Study) -> str:

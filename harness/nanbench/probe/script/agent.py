@@ -72,7 +72,7 @@ class Agent:
     def _on_numpy(self, numpy: Any) -> None:
         from nanbench.probe.observer import Observer
 
-        self._observer = Observer(self._letter.seen, self._replay)
+        self._observer = Observer(self._letter.seen, self._replay, forgiving=True)
         monitor = self._observer.monitor
         monitor.on_update.append(self._on_update)
         monitor.on_harm.append(lambda _: self._finish_early(HARMED))
@@ -85,8 +85,7 @@ class Agent:
                 raise ImportError("nanbench needs numpy, which this environment does not have")
             self._observer.watch_torch()
         except Exception as error:  # a torch that we cannot watch must still run the script
-            self._letter.is_blind = True
-            self._letter.seen.notes.append(f"torch {torch.__version__} could not be watched: {error}.")
+            self._letter.seen.went_blind(error)
 
     def _on_multiprocessing(self, module: Any) -> None:
         def bootstrap(original: Callable[..., int], process: Any, *args: Any, **kwargs: Any) -> int:
@@ -140,8 +139,9 @@ class Agent:
             self._close(None)
 
     def _exit(self, exit_: Callable[..., None], *args: Any) -> None:
-        if self._observer:
-            stop, frame = SystemExit(*args), sys._getframe(2)
+        frame = sys._getframe(1).f_back
+        if self._observer and frame:
+            stop = SystemExit(*args)
             stop.__traceback__ = TracebackType(None, frame, frame.f_lasti, frame.f_lineno)
             self._observer.consider_exit(stop)
         exit_(*args)
@@ -168,7 +168,7 @@ class Agent:
         letter, seen = self._letter, self._letter.seen
         self._next_letter = time.monotonic() + _SECONDS_BETWEEN_LETTERS
         # A data loader can fork thousands of processes with nothing to say.
-        has_news = seen.own_updates or seen.detections or seen.crash or seen.exported or seen.notes
+        has_news = seen.own_updates or seen.detections or seen.crash or seen.exported or seen.is_blind
         if has_news or any(letter.seeds.values()) or "." not in seen.process:
             for name in ("torch", "numpy"):
                 letter.versions[name] = str(getattr(sys.modules.get(name), "__version__", "not loaded"))

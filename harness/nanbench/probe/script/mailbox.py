@@ -32,8 +32,6 @@ class Letter:
     typed: list[str] = field(default_factory=list)
     """Answers to input()."""
     versions: dict[str, str] = field(default_factory=dict)
-    is_blind: bool = False
-    """It loaded torch, and could not be watched."""
 
 
 class Mailbox:
