@@ -94,6 +94,14 @@ def test_single_pass_runs_it_once_and_to_the_end(tmp_path):
     assert (tmp_path / "latest.pt").exists()
 
 
+def test_a_value_older_than_trace_from_gets_no_line_guessed(tmp_path):
+    source = "import numpy as np\nold = np.log(np.zeros(2))\nweights = train(-1)\n"
+    source += "(weights * torch.tensor(old)).sum().backward()\nweights.data += weights.grad"
+    _, diagnosis = diagnose(tmp_path, source, "--trace-from", "50")
+    assert (diagnosis["verdict"], diagnosis["origin"]) == ("failed", None)
+    assert "older than the first traced update" in diagnosis["why_no_origin"]
+
+
 @pytest.mark.parametrize(
     ("source", "said"),
     [

@@ -163,6 +163,17 @@ def test_tracing_names_the_value_that_did_the_harm(net, loss_of):
     assert f"{origin.file}:{origin.line}" in str(raised.value)
 
 
+def test_code_that_a_library_generates_is_not_taken_for_the_users(net):
+    from torch_geometric.nn import GCNConv
+
+    layer, edges = GCNConv(2, 2, normalize=False), torch.tensor([[0, 1], [2, 2]])
+    torch.nn.init.eye_(layer.lin.weight)
+    with pytest.raises(nanbench.NonFiniteError) as raised, nanbench.watch(trace=True):
+        step(net, torch.optim.SGD(net.parameters()), lambda out: layer(out + 3e38, edges).square().sum())
+    origin = raised.value.harm.origin
+    assert (origin.op, origin.file) == ("scatter_add_", __file__)
+
+
 def test_a_number_is_followed_into_the_optimizer(net):
     optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
     with pytest.raises(nanbench.NonFiniteError) as raised, nanbench.watch(trace=True):

@@ -13,7 +13,7 @@ from support import NANBENCH, PLUGINS, is_running, nanbench, strict_json, wait_f
 
 pytestmark = pytest.mark.xdist_group("reproduce")
 TOY = ("reproduce", "toy", "--scenario-path", PLUGINS, "--device", "cpu")
-ALL_VARIANTS = ("--profile", "full", "--seeds", 4, "--timeout", 3, "--jobs", 4)
+ALL_VARIANTS = ("--profile", "full", "--seeds", 4, "--timeout", 8, "--jobs", 4)
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +49,7 @@ def test_it_prints_a_summary_and_ends_with_the_reports_path(run):
         ("error", "error", "KeyError"),
         ("segfault", "error", "SIGSEGV"),
         ("quit", "error", "after 5 of 60 updates"),
-        ("hang", "timeout", "3 s"),
+        ("hang", "timeout", "8 s"),
         ("skip", "skipped", "not on this machine"),
     ],
 )

@@ -3,6 +3,7 @@
 import importlib
 import signal
 import sys
+import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -13,6 +14,7 @@ from nanbench.errors import InputError
 from nanbench.names import resolve
 
 BAD_INPUT = 2
+COULD_NOT_FINISH = 3
 INTERRUPTED = 130
 # Each is `command` in the module of its name. It returns its exit code.
 _COMMANDS = ("reproduce", "list", "report", "compare", "nightly", "new", "check", "diagnose", "inspect")
@@ -50,6 +52,9 @@ def run(arguments: Sequence[str]) -> int:
     except click.Abort:
         click.echo("nanbench: interrupted", err=True)
         return INTERRUPTED
+    except Exception:
+        traceback.print_exc()
+        return COULD_NOT_FINISH  # Python's own exit code, 1, would read as a finding
 
 
 def main() -> NoReturn:

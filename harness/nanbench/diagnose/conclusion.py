@@ -8,40 +8,40 @@ from collections.abc import Iterator
 from typing import Any
 
 from nanbench.diagnose import remedies
-from nanbench.diagnose.investigation import Evidence, Options
+from nanbench.diagnose.investigation import Inquiry, Options
 from nanbench.probe.observation import Crash, Observation
 from nanbench.probe.origin import Origin
 from nanbench.registry import Registry
 from nanbench.report.wording import plural
-from nanbench.results.diagnosis import Diagnosis, HarmRecord, Reading, RemedyRecord, UpdateRecord
+from nanbench.results.diagnosis import Diagnosis, HarmRecord, Health, Reading, RemedyRecord, UpdateRecord
 from nanbench.results.records import ErrorRecord
 
 # What a worker raises because its parent has gone.
 _ORPHANED = ("EOFError", "BrokenPipeError", "ConnectionResetError")
 
 
-def conclude(options: Options, evidence: Evidence) -> Diagnosis:
-    first, harm = evidence.first, evidence.harm
+def conclude(options: Options, inquiry: Inquiry) -> Diagnosis:
+    first, harm = inquiry.first, inquiry.harm
     observations = first.observations
     harmed = [seen for seen in observations if seen.harm]
     busiest = max(observations, key=lambda seen: seen.own_updates, default=Observation())
     shown = min(harmed, key=lambda seen: seen.harm.moment.clock if seen.harm else 0, default=busiest)
     crash = _crash(observations, first.exit_code)
-    verdict, summary = _verdict(evidence, crash)
+    verdict, summary = _verdict(inquiry, crash)
     failure: dict[str, Any] = {}
     if harm and verdict == "failed":
         failure = {
             "harm": HarmRecord(kind=harm.kind, update=harm.moment.update, process=shown.process, tensors=harm.tensors),
-            "origin": evidence.origin,
-            "remedy": _remedy(evidence.origin) if evidence.origin else None,
+            "origin": inquiry.origin,
+            "remedy": _remedy(inquiry.origin) if inquiry.origin else None,
         }
     return Diagnosis(
-        verdict=verdict,  # type: ignore[arg-type]
+        verdict=verdict,
         summary=summary,
         **failure,
-        why_no_origin=evidence.why_no_origin if harm and not evidence.origin else "",
+        why_no_origin=inquiry.why_no_origin if harm and not inquiry.origin else "",
         exception=ErrorRecord(type=crash.type, message=crash.message, traceback=crash.traceback) if crash else None,
-        notes=list(dict.fromkeys(_notes(evidence, crash))),
+        notes=list(dict.fromkeys(_notes(inquiry, crash))),
         detections={name: at.update for name, at in sorted(shown.detections.items(), key=lambda item: item[1].order)},
         recent_updates=[
             UpdateRecord(update=row.update, **{k: _reading(v) for k, v in vars(row).items() if k != "update"})
@@ -52,10 +52,10 @@ def conclude(options: Options, evidence: Evidence) -> Diagnosis:
         scaler_skips=sum(seen.scaler_skips for seen in observations),
         command=list(options.command),
         seed=options.seed,
-        runs=evidence.runs,
-        replay=evidence.replay,  # type: ignore[arg-type]
+        runs=inquiry.runs,
+        replay=inquiry.replay,
         exit_code=first.exit_code,
-        interrupted=evidence.was_interrupted,
+        interrupted=inquiry.was_interrupted,
         libraries=next((letter.versions for letter in first.letters if letter.seen is shown), {}),
     )
 
@@ -67,15 +67,15 @@ def _crash(observations: list[Observation], exit_code: int | None) -> Crash | No
     return next(iter(telling or (crashes if exit_code else [])), None)
 
 
-def _verdict(evidence: Evidence, crash: Crash | None) -> tuple[str, str]:
-    first, harm = evidence.first, evidence.harm
+def _verdict(inquiry: Inquiry, crash: Crash | None) -> tuple[Health, str]:
+    first, harm = inquiry.first, inquiry.harm
     updates = sum(seen.own_updates for seen in first.observations)
     so_far = f"No non-finite value did harm in {plural(updates, 'update')}."
     if harm and harm.is_confirmed:
         return "failed", f"{harm}."
     if harm:
         return "inconclusive", f"{harm.tensors[0]} became infinite and stayed so. It may be a normaliser."
-    if evidence.was_interrupted:
+    if inquiry.was_interrupted:
         return "inconclusive", f"The run was interrupted. {so_far}"
     if crash:
         error = f"{crash.type}: {crash.message.partition(chr(10))[0]}".rstrip(".: ")
@@ -95,8 +95,8 @@ def _verdict(evidence: Evidence, crash: Crash | None) -> tuple[str, str]:
     return "healthy", so_far
 
 
-def _notes(evidence: Evidence, crash: Crash | None) -> Iterator[str]:
-    observations, harm = evidence.first.observations, evidence.harm
+def _notes(inquiry: Inquiry, crash: Crash | None) -> Iterator[str]:
+    observations, harm = inquiry.first.observations, inquiry.harm
     scaler_skips = sum(seen.scaler_skips for seen in observations)
     own_skips = sum(seen.skipped_updates for seen in observations) - scaler_skips
     in_a_row = max((seen.skips_in_a_row for seen in observations), default=0)
@@ -108,7 +108,7 @@ def _notes(evidence: Evidence, crash: Crash | None) -> Iterator[str]:
         yield f"The last {in_a_row:,} updates were all skipped, so it had stopped learning."
     if harm and harm.is_confirmed and crash and not crash.numerical:
         yield f"The script later died of {crash.type}, which does not name a non-finite value."
-    if evidence.first.exit_code is None:
+    if inquiry.first.exit_code is None:
         yield "The first run was stopped after the harm."
     for seen in observations:
         if not harm and "numpy_warning" in seen.messages:
@@ -116,7 +116,7 @@ def _notes(evidence: Evidence, crash: Crash | None) -> Iterator[str]:
         if not harm and "loss" in seen.detections and not seen.bad_gradient_updates:
             yield f"The loss was not finite at update {seen.detections['loss'].update:,}, though its gradients were."
         yield from seen.notes
-    yield from evidence.notes
+    yield from inquiry.notes
 
 
 def _remedy(origin: Origin) -> RemedyRecord:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 
 from nanbench.diagnose.execution import Execution, execute
 from nanbench.diagnose.standard_input import StandardInput
@@ -18,7 +19,7 @@ GRACE_SECONDS = 30.0
 """How long a first run goes on after the harm, so that a short script ends as usual and a long one is not wasted."""
 _MARGIN = 32
 # With several processes, the one that made the value may report a moment after the one that found it.
-_SECONDS_FOR_OTHER_PROCESSES = 1.0
+_SECONDS_FOR_OTHER_PROCESSES = 2.0
 
 
 @dataclass(frozen=True)
@@ -31,13 +32,14 @@ class Options:
 
 
 @dataclass
-class Evidence:
+class Inquiry:
+    """What the runs have shown so far."""
+
     first: Execution
     harm: Harm | None
     origin: Origin | None = None
     runs: int = 1
-    replay: str | None = None
-    """matched, diverged or untraceable."""
+    replay: Literal["matched", "diverged", "untraceable"] | None = None
     why_no_origin: str = ""
     was_interrupted: bool = False
     notes: list[str] = field(default_factory=list)
@@ -50,7 +52,7 @@ class Investigation:
         self._harmed_at: float | None = None
         self.while_waiting: Callable[[], object] = lambda: None
 
-    def run(self) -> Evidence:
+    def run(self) -> Inquiry:
         options = self._options
         once = options.trace_from is not None
         if not once:
@@ -60,14 +62,14 @@ class Investigation:
         orders = Orders(options.seed, otherwise=Replay(max(0, options.trace_from - 1)) if options.trace_from else None)
         with self._input.first(keep=not once) as stdin:
             first = execute(options.command, orders, self._scratch, self._first_run_is_done, stdin)
-        evidence = Evidence(first, replaying.first_harm(first.observations), was_interrupted=first.was_interrupted)
-        if evidence.harm and once:
-            self._take_origin(evidence, first)
-        elif evidence.harm and first.was_interrupted:
-            evidence.why_no_origin = "The run was interrupted, so it was not repeated under the tracer."
-        elif evidence.harm:
-            self._replay(evidence, evidence.harm)
-        return evidence
+        inquiry = Inquiry(first, replaying.first_harm(first.observations), was_interrupted=first.was_interrupted)
+        if inquiry.harm and once:
+            self._take_origin(inquiry, first, traced_everything=options.trace_from == 1)
+        elif inquiry.harm and first.was_interrupted:
+            inquiry.why_no_origin = "The run was interrupted, so it was not repeated under the tracer."
+        elif inquiry.harm:
+            self._replay(inquiry, inquiry.harm)
+        return inquiry
 
     def _first_run_is_done(self, mailbox: Mailbox, seconds: float) -> bool:
         self.while_waiting()
@@ -81,8 +83,8 @@ class Investigation:
             return True
         return False
 
-    def _replay(self, evidence: Evidence, harm: Harm) -> None:
-        first = evidence.first
+    def _replay(self, inquiry: Inquiry, harm: Harm) -> None:
+        first = inquiry.first
         racing = sum(seen.own_updates > 0 for seen in first.observations) > 1
         self._announce(f"{harm}." if harm.is_confirmed else f"{harm.tensors[0]} became infinite and stayed so.")
         for orders in self._orders(first, harm, racing):
@@ -91,22 +93,20 @@ class Investigation:
                 f"Running it again, tracing from update {start:,}. Its output goes to {self._folder / REPLAY_LOG}"
             )
             second = self._run_again(first, orders)
-            evidence.runs += 1
+            inquiry.runs += 1
             if second.was_interrupted:
-                evidence.was_interrupted, evidence.why_no_origin = True, "The second run was interrupted."
+                inquiry.was_interrupted, inquiry.why_no_origin = True, "The second run was interrupted."
                 return
             if how := replaying.divergence(first.observations, second.observations, exact=not racing):
-                if evidence.origin is None:
-                    evidence.replay, evidence.why_no_origin = "diverged", _diverged(how, second)
+                inquiry.replay, inquiry.why_no_origin = "diverged", _diverged(how, second)
                 return
-            self._take_origin(evidence, second)
-            evidence.replay = "matched" if evidence.origin else "untraceable"
+            self._take_origin(inquiry, second, traced_everything=not any(r.trace_from for r in orders.replays.values()))
+            inquiry.replay = "matched" if inquiry.origin else "untraceable"
             if racing and replaying.divergence(first.observations, second.observations):
-                evidence.notes = [
+                inquiry.notes = [
                     "Workers race, so no two runs are alike. The origin is that of a run that failed alike."
                 ]
-            # What seems to come from outside may have been made earlier, and have waited in a buffer.
-            if harm.kind == "normaliser" or (evidence.origin and evidence.origin.cause != "entered"):
+            if inquiry.origin or harm.kind == "normaliser":
                 return
 
     def _orders(self, first: Execution, harm: Harm, racing: bool) -> Iterator[Orders]:
@@ -138,17 +138,19 @@ class Investigation:
         with self._input.again(typed) as stdin, (self._folder / REPLAY_LOG).open("wb") as log:
             return execute(self._options.command, orders, self._scratch, is_done, stdin, log)
 
-    def _take_origin(self, evidence: Evidence, traced: Execution) -> None:
+    def _take_origin(self, inquiry: Inquiry, traced: Execution, traced_everything: bool) -> None:
         harm, origin = replaying.first_harm(traced.observations), replaying.traced_origin(traced.observations)
-        assert harm and evidence.harm
+        assert harm and inquiry.harm
         if harm.kind == "normaliser":
-            evidence.harm = harm if harm.is_confirmed or evidence.harm.is_confirmed else None
-        evidence.origin = origin if origin and origin.cause != "found" else None
-        if evidence.origin is None:
+            inquiry.harm = harm if harm.is_confirmed or inquiry.harm.is_confirmed else None
+        # What seems to come from outside may have been made before tracing began, and have waited in a buffer.
+        unsure = ("found",) if traced_everything else ("found", "entered")
+        inquiry.origin = origin if origin and origin.cause not in unsure else None
+        if inquiry.origin is None:
             read = f" It was already non-finite when {origin.file}:{origin.line} read it." if origin else ""
-            earlier = " It may be older than --trace-from." if (self._options.trace_from or 0) > 1 else ""
+            earlier = "" if traced_everything else " It may be older than the first traced update."
             faults = "".join(f" {note}" for seen in traced.observations for note in seen.notes)
-            evidence.why_no_origin = f"No traced operation made the value.{read}{earlier}{faults}"
+            inquiry.why_no_origin = f"No traced operation made the value.{read}{earlier}{faults}"
 
 
 def _diverged(how: str, second: Execution) -> str:

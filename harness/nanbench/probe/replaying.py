@@ -24,7 +24,7 @@ def windows(first_run: Sequence[Observation], margin: int, check_anomaly: bool =
     assert harm is not None
     ends, starts = {}, {}
     for seen in first_run:
-        # A process that was not harmed is traced from the same share of the way through its own updates.
+        # A process that was not harmed is traced from the same count of its own updates.
         reference = seen.harm or harm
         ends[seen.process] = end = min(reference.own_update - 1, seen.own_updates)
         starts[seen.process] = max(0, min(reference.rollout_start, end - margin))
@@ -48,8 +48,9 @@ def divergence(first_run: Sequence[Observation], replay: Sequence[Observation], 
     if got is None:
         return "it did not fail"
     # A normaliser is only sampled, so the update at which it is noticed varies.
-    same_time = got.moment.update == expected.moment.update or expected.kind == "normaliser" or not exact
-    if got.kind != expected.kind or not same_time:
+    same_time = got.moment.update == expected.moment.update or expected.kind == "normaliser"
+    kinds = [{seen.harm.kind for seen in run if seen.harm} for run in (first_run, replay)]
+    if not (got.kind == expected.kind and same_time if exact else kinds[0] & kinds[1]):
         return f"it failed at update {got.moment.update} ({got.kind}), not {expected.moment.update} ({expected.kind})"
     return None
 

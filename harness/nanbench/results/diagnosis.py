@@ -9,6 +9,7 @@ from nanbench.probe.origin import Origin
 from nanbench.results.records import Count, ErrorRecord, Record
 from nanbench.scenario import Fault
 
+Health = Literal["failed", "healthy", "inconclusive"]
 Reading = float | Literal["nan", "inf", "-inf"] | None
 
 
@@ -34,7 +35,7 @@ class RemedyRecord(Record):
 
 class Diagnosis(Record):
     format: Literal[1] = 1
-    verdict: Literal["failed", "healthy", "inconclusive"]
+    verdict: Health
     summary: str
     origin: Origin | None = None
     why_no_origin: str = ""
