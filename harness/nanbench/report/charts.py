@@ -60,7 +60,7 @@ class Panel:
             axes.xaxis.set_major_locator(matplotlib.ticker.MaxNLocator(4, integer=True))
             axes.yaxis.set_major_locator(matplotlib.ticker.MaxNLocator(4, integer=log))
             axes.xaxis.set_major_formatter(lambda x, _: f"{x:,.0f}")
-            axes.yaxis.set_major_formatter(lambda y, _: number(10.0 ** min(y, 300) if log else round(y, 9)))
+            axes.yaxis.set_major_formatter(lambda y, _: number(10.0 ** min(y, 300) if log else round(float(y), 9)))
             for y in levels:
                 axes.axhline(y, color=GREY, linewidth=0.8, linestyle=(0, (4, 3)))
 
