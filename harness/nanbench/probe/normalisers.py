@@ -84,7 +84,7 @@ class NormaliserWatch:
     def __init__(self, monitor: Monitor) -> None:
         self._monitor = monitor
         self._slots: dict[str, _Slot] = {}
-        self._searches, self._readings = _Pace(growth=4.0), _Pace(growth=1.15)
+        self._searches, self._readings = _Pace(growth=8.0), _Pace(growth=1.3)
 
     def look(self) -> None:
         monitor = self._monitor

@@ -78,4 +78,5 @@ class _Shield:
                 except Exception as fault:
                     self._monitor.seen.went_blind(fault)
 
+        setattr(self, name, call)
         return call

@@ -77,7 +77,7 @@ class Session:
         if self.setup.audit_devices:
             DeviceAudit(monitor.frames, self.report.device_faults).install(monitor.undo)
         if self.watch:
-            self.watch.hazard_alarm = self.setup.hazard_alarm
+            self.watch.pending.hazard_alarm = self.setup.hazard_alarm
             monitor.on_update.append(self._stop_if_done)
             monitor.start()
             self.watch.install()

@@ -9,6 +9,7 @@ from multiprocessing.context import ForkContext, SpawnContext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import numpy as np
 import torch
 
 from nanbench.probe import workers
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 Env = TypeVar("Env")
 Result = TypeVar("Result")
+_PLAIN = frozenset({np.ndarray, float, int, np.int32, np.int64})
 
 
 class Trial:
@@ -138,6 +140,8 @@ class Trial:
     def _is_finite(self, detector: str, value: Any) -> bool:
         if not isinstance(value, (dict, list, tuple)):
             return is_finite(value)
+        if type(value) is dict and all(type(item) in _PLAIN for item in value.values()):  # one entry for each agent
+            return all(map(is_finite, value.values()))
         found = list(leaves(value))
         tensors = [leaf for leaf in found if is_tensor(leaf)]
         if tensors and self._session.watch:
