@@ -6,7 +6,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -20,6 +22,8 @@ Result = TypeVar("Result")
 @dataclass(frozen=True)
 class Timed:
     seconds: float
+    cpu_seconds: float
+    """Of all its processes."""
     peak_megabytes: float
     """Of the largest single process."""
     output: str
@@ -41,13 +45,26 @@ def timed(*command: object, folder: Path | None = None) -> Timed:
         process.returncode = os.waitstatus_to_exitcode(status)
         seconds = time.perf_counter() - began
         output.seek(0)
-        megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-        return Timed(seconds, megabytes, output.read(), process.returncode)
+        cpu_seconds = usage.ru_utime + usage.ru_stime
+        return Timed(seconds, cpu_seconds, usage.ru_maxrss / 2**10, output.read(), process.returncode)
+
+
+@contextmanager
+def on_one_core() -> Iterator[None]:
+    """Threads and processes started inside are confined to it too."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
 def paired(first: Callable[[], Result], second: Callable[[], Result], pairs: int) -> list[tuple[Result, Result]]:
-    """Every other pair runs in the opposite order."""
-    return [(second(), first())[::-1] if index % 2 else (first(), second()) for index in range(pairs)]
+    """Both of a pair run at once. Under `on_one_core` they take turns on it, so they meet the same machine."""
+    with ThreadPoolExecutor(2) as pool:
+        started = ((pool.submit(first), pool.submit(second)) for _ in range(pairs))
+        return [(one.result(), other.result()) for one, other in started]
 
 
 def ratio(ratios: Sequence[float]) -> str:

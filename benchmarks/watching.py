@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from benchmarks.measuring import Row, paired, ratio
+from benchmarks.measuring import Row, on_one_core, paired, ratio
 from nanbench.probe.attempt import Report
 from nanbench.run.job import Job
 from nanbench.run.launcher import Launcher
@@ -19,7 +19,7 @@ def measure() -> Iterator[Row]:
         # By convention a scenario lists its cure first. A poisoned run would stop early only when watched.
         variant = experiment.plugin.scenario.variants[0].name
         job = replace(experiment.job(variant), settings={"budget": experiment.record.budget // SHARE_OF_BUDGET})
-        with Launcher(experiment.plugin.source) as launcher:
+        with on_one_core(), Launcher(experiment.plugin.source) as launcher:
             pairs = paired(partial(_run, launcher, replace(job, watched=False)), partial(_run, launcher, job), 5)
         same = all(bare.weights_digest and bare.weights_digest == watched.weights_digest for bare, watched in pairs)
         cost = ratio([watched.cpu_seconds / bare.cpu_seconds for bare, watched in pairs])
