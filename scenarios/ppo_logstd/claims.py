@@ -55,10 +55,10 @@ CLAIMS = (
     ),
     Claim("Gradients give no warning.", _gradients_give_no_warning),
     Claim(
-        "grad_clip 10 and 0.5 do not help.",
+        "grad_clip 10 and 0.5 do not prevent it.",
         lambda evidence: evidence.does_not_prevent("grad_clip_10", "grad_clip_0.5"),
     ),
-    Claim("A learning rate of 1e-5 does not help.", lambda evidence: evidence.does_not_prevent("lr_1e-5")),
+    Claim("A learning rate of 1e-5 does not prevent it.", lambda evidence: evidence.does_not_prevent("lr_1e-5")),
     Claim("A smaller MLP does not diverge.", lambda evidence: evidence.prevents("small_net")),
     Claim("A tanh on the output fixes it.", lambda evidence: evidence.prevents("tanh_head")),
     Claim("std can also underflow to 0.", _std_underflows),

@@ -82,8 +82,8 @@ CLAIMS = (
         ),
     ),
     Claim("The reload crashes because its first call is unfused (our explanation).", _warm_up_hides_the_crash),
-    Claim("Changing the learning rate does not help.", lambda evidence: evidence.does_not_prevent("lr_1e-3")),
-    Claim("Normalisation layers do not help.", lambda evidence: evidence.does_not_prevent("layer_norm")),
+    Claim("Changing the learning rate does not prevent it.", lambda evidence: evidence.does_not_prevent("lr_1e-3")),
+    Claim("Normalisation layers do not prevent it.", lambda evidence: evidence.does_not_prevent("layer_norm")),
 )
 
 EXHIBITS = (

@@ -51,6 +51,14 @@ def test_a_claim_about_trials_that_were_not_run_is_not_testable():
             evidence.prevents(name)
 
 
+def test_a_variant_that_neither_fails_nor_learns_settles_no_claim():
+    evidence = Evidence(study(BASELINE, trials("frozen", SURVIVORS, score=-1.0), trials("fix", SURVIVORS)))
+    assert (evidence.prevents("fix").holds, evidence.does_not_prevent("fix").holds) == (True, False)
+    for test in (evidence.prevents, evidence.does_not_prevent):
+        with pytest.raises(NotTestable, match="frozen the agent neither failed nor learned"):
+            test("frozen")
+
+
 def test_detectors_are_placed_against_the_nan_and_checked_on_cured_runs():
     failures = [
         *trials(

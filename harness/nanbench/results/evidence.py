@@ -55,12 +55,11 @@ class Evidence:
         arms = [self[variant] for variant in variants]
         if any(arm.outcome == "inconclusive" for arm in arms):
             raise NotTestable("There are fewer than 3 usable trials, or the baseline did not fail.")
+        if stalled := [arm.variant.name for arm in arms if arm.outcome == "stalls"]:
+            why = f"With {', '.join(stalled)} the agent neither failed nor learned, so a longer run may still fail."
+            raise NotTestable(f"{why} {self._side_by_side(arms)}")
         return arms
 
     def _side_by_side(self, arms: Sequence[Arm]) -> str:
-        def sentence(arm: Arm) -> str:
-            stalled = arm.variant.name != BASELINE and arm.outcome == "stalls"
-            return f"{arm.variant.name}: {arm.describe()}{', but it did not learn' if stalled else ''}."
-
-        budget = self._study.scenario.budget
-        return " ".join([*map(sentence, [*arms, self[BASELINE]]), f"The budget is {budget:,} updates."])
+        sentences = [f"{arm.variant.name}: {arm.describe()}." for arm in (*arms, self[BASELINE])]
+        return " ".join([*sentences, f"The budget is {self._study.scenario.budget:,} updates."])
