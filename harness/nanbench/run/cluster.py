@@ -7,6 +7,7 @@ import os
 import socket
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
+from textwrap import shorten
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -31,7 +32,7 @@ def connect(address: str, jobs: int | None, trials_per_gpu: int) -> Iterator[Ray
     try:
         ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
     except Exception as error:
-        raise InputError(f"cannot join the Ray cluster at {address}: {str(error)[:300]}") from None
+        raise InputError(f"cannot join the Ray cluster at {address}: {shorten(str(error), 600)}") from None
     try:
         yield RayBackend(ray, address, jobs, trials_per_gpu)
     finally:
