@@ -10,7 +10,7 @@ def canonical(name: str) -> str:
     return name.strip().lower().replace("-", "_")
 
 
-def resolve(typed: str, known: Iterable[str], what: str) -> str:
+def resolve(typed: str, known: Iterable[str], what: str, advice: str = "") -> str:
     """The known name that `typed` spells, in any letter case and with hyphens or underscores."""
     by_canonical = {canonical(name): name for name in known}
     if canonical(typed) in by_canonical:
@@ -20,4 +20,4 @@ def resolve(typed: str, known: Iterable[str], what: str) -> str:
         hint = f"Did you mean {by_canonical[closest[0]]!r}?"
     else:
         hint = f"Choose from: {', '.join(by_canonical.values())}."
-    raise InputError(f"unknown {what} {typed[:80]!r}. {hint}")
+    raise InputError(f"unknown {what} {typed[:80]!r}. {hint} {advice}".rstrip())

@@ -104,7 +104,7 @@ class Registry:
         return [*(broken.name for broken in self._unusable), *self._sources]
 
     def find(self, typed: str) -> Plugin | Broken:
-        name = resolve(typed, self.names, "scenario")
+        name = resolve(typed, self.names, "scenario", "For one of your own, pass --scenario-path DIR.")
         source = self._sources.get(name)
         return _load(source) if source else next(broken for broken in self._unusable if broken.name == name)
 

@@ -53,6 +53,13 @@ def test_numbers_decide_the_order_and_other_files_are_passed_over(write, tmp_pat
     assert (survey.exit_code, survey.unreadable, len(survey.passed_over)) == (1, [], 3)
 
 
+def test_a_poisoned_best_is_first_only_when_no_numbered_checkpoint_is_poisoned(write, tmp_path):
+    write({"ckpt_1.pt": GOOD, "ckpt_2.pt": GOOD, "best.pt": BAD})
+    assert survey_paths([tmp_path]).runs[0].first_poisoned.name == "best.pt"
+    write({"ckpt_3.pt": BAD})
+    assert survey_paths([tmp_path]).runs[0].first_poisoned.name == "ckpt_3.pt"
+
+
 def test_without_numbers_the_modification_time_decides(write, tmp_path):
     write({"b.pt": BAD, "a.pt": GOOD, "c.pt": GOOD})
     (run,) = survey_paths([tmp_path]).runs

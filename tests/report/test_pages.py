@@ -6,7 +6,9 @@ import pytest
 from markdown_it import MarkdownIt
 
 from nanbench import load_results
-from nanbench.report import ci, overview
+from nanbench.probe.origin import Operand, Origin
+from nanbench.report import ci, overview, wording
+from nanbench.report.charts import Panel
 from nanbench.report.page import write_report
 from nanbench.results.comparison import Comparison
 from nanbench.results.records import ClaimRecord, ErrorRecord, ExhibitRecord, Findings, HazardRecord
@@ -104,6 +106,30 @@ def test_text_from_scenarios_stays_text_in_junit_and_markdown():
 def test_an_interrupted_run_with_no_trials_renders(tmp_path):
     write_report(results(trials("baseline", [5])).model_copy(update={"trials": []}), tmp_path)
     assert "No trial of this scenario has finished" in (tmp_path / "index.html").read_text()
+
+
+def test_a_zero_stays_on_a_log_chart():
+    points = [(1, 2.0), (10, 0.0), (20, 0.0)]
+    panel = Panel([points], (0, 20), log=True, level=None)
+    assert panel.draw([(points, True)]) != panel.draw([(points[:2], True)])
+
+
+@pytest.mark.parametrize(
+    ("birth", "operands", "line"),
+    [
+        (
+            {"op": "sqrt", "phase": "backward", "detail": "div in SqrtBackward0"},
+            [("self", [4], "1"), ("other", [4], "0")],
+            "in its derivative, numerator = 1; divisor = 0",
+        ),
+        ({"op": "std"}, [("self", [1], "1.4")], "input = 1.4 (its only element)"),
+        ({"op": "mean"}, [("self", [0], None)], "input is empty"),
+        ({"op": "numpy.divide"}, [("t", [], "21"), ("other", [400], None, "0", "3")], "t = 21; other from 0 to 3"),
+    ],
+)
+def test_inputs_are_named_for_a_reader(birth, operands, line):
+    inputs = [Operand(name, "float32", *rest) for name, *rest in operands]
+    assert wording.inputs(Origin(**{"file": "train.py", "line": 1, "phase": "forward", **birth}, inputs=inputs)) == line
 
 
 def test_errors_that_differ_only_in_shapes_are_one_symptom():

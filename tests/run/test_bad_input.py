@@ -21,6 +21,7 @@ PPO = ("reproduce", "ppo_logstd")
     ("arguments", "cause"),
     [
         (("reproduce", "ppo_logsdt"), "Did you mean 'ppo_logstd'"),
+        (("reproduce", "my_bandit"), "pass --scenario-path"),
         (("reprodce",), "Did you mean 'reproduce'"),
         ((*PPO, "--variants", "tanh"), "Did you mean 'tanh_head'"),
         ((*PPO, "--variants", ","), "names no variant"),

@@ -26,6 +26,8 @@ class Moment:
     paths: tuple[Path, ...]
     folder: Path | None
     """The folder named for the step, if that is what holds the files."""
+    is_placed: bool
+    """False for an unnumbered checkpoint among numbered ones, which could be from any time."""
 
 
 @dataclass(frozen=True)
@@ -68,9 +70,9 @@ def _timeline(folder: Path, carriers: dict[Path, Path]) -> Timeline:
             rank = 2 if by_step and _THE_END.search(carrier.name.lower()) else 0
             moments[rank, (_modified(carrier),), carrier.name].append(path)
     ordered = []
-    for _, paths in sorted(moments.items()):
+    for (rank, *_), paths in sorted(moments.items()):
         holders = {carriers[path] for path in paths} - set(paths)
-        ordered.append(Moment(tuple(paths), holders.pop() if len(holders) == 1 else None))
+        ordered.append(Moment(tuple(paths), holders.pop() if len(holders) == 1 else None, rank > 0 or not by_step))
     return Timeline(folder, "step number" if by_step else "modification time", tuple(ordered))
 
 

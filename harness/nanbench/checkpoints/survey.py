@@ -103,15 +103,17 @@ def _should_have_opened(path: Path, error: InputError) -> bool:
 
 
 def _run(timeline: Timeline, found: dict[Path, Checkpoint | None]) -> Run:
-    last_good = last_clean = first_poisoned = None
+    last_good = last_clean = first_poisoned = unplaced = None
     for moment in timeline.moments:
         saved = [checkpoint for path in moment.paths if (checkpoint := found[path])]
         poisoned = [checkpoint for checkpoint in saved if checkpoint.poisoned]
         models = [checkpoint for checkpoint in saved if checkpoint.holds_model]
-        if poisoned:
+        if poisoned and moment.is_placed:
             first_poisoned = first_poisoned or moment.folder or poisoned[0].path
+        elif poisoned:
+            unplaced = unplaced or moment.folder or poisoned[0].path
         elif models and len(saved) == len(moment.paths):
             last_good = moment.folder or max(models, key=lambda checkpoint: checkpoint.values).path
             if all(checkpoint.verdict == "clean" for checkpoint in saved):
                 last_clean = last_good
-    return Run(timeline.folder, timeline.order, last_good, last_clean, first_poisoned)
+    return Run(timeline.folder, timeline.order, last_good, last_clean, first_poisoned or unplaced)

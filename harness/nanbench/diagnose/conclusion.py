@@ -74,7 +74,7 @@ def _verdict(inquiry: Inquiry, crash: Crash | None) -> tuple[Health, str]:
     if harm and harm.is_confirmed:
         return "failed", f"{harm}."
     if harm:
-        return "inconclusive", f"{harm.tensors[0]} became infinite and stayed so. It may be a normaliser."
+        return "inconclusive", f"{harm.tensors[0]} became non-finite and stayed so. It may be a normaliser."
     if inquiry.was_interrupted:
         return "inconclusive", f"The run was interrupted. {so_far}"
     if crash:
@@ -105,7 +105,7 @@ def _notes(inquiry: Inquiry, crash: Crash | None) -> Iterator[str]:
     if own_skips > 0:
         yield f"The script itself skipped {plural(own_skips, 'update')} with non-finite gradients."
     if in_a_row >= 10:
-        yield f"The last {in_a_row:,} updates were all skipped, so it had stopped learning."
+        yield f"The last {in_a_row:,} updates were all skipped."
     if harm and harm.is_confirmed and crash and not crash.numerical:
         yield f"The script later died of {crash.type}, which does not name a non-finite value."
     if inquiry.first.exit_code is None:

@@ -86,7 +86,7 @@ class Investigation:
     def _replay(self, inquiry: Inquiry, harm: Harm) -> None:
         first = inquiry.first
         racing = sum(seen.own_updates > 0 for seen in first.observations) > 1
-        self._announce(f"{harm}." if harm.is_confirmed else f"{harm.tensors[0]} became infinite and stayed so.")
+        self._announce(f"{harm}." if harm.is_confirmed else f"{harm.tensors[0]} became non-finite and stayed so.")
         for orders in self._orders(first, harm, racing):
             start = 1 + min((replay.trace_from for replay in orders.replays.values()), default=0)
             self._announce(
@@ -113,8 +113,12 @@ class Investigation:
         learners = [seen for seen in first.observations if seen.own_updates or seen.harm]
         seeds = {letter.seen.process: letter.seeds for letter in first.letters}
         suspects = dict.fromkeys(harm.tensors, harm.own_update) if harm.kind == "normaliser" else {}
+        skips = {s.process: s.harm.own_update for s in learners if s.harm and s.harm.kind == "skipped"}
         for window in replaying.windows(learners, _MARGIN):
-            replays = {name: replace(replay, normalisers=suspects) for name, replay in window.items()}
+            replays = {
+                name: replace(replay, normalisers=suspects, skips_from=skips.get(name))
+                for name, replay in window.items()
+            }
             others = Replay(follows_learner=any(replay.trace_from for replay in replays.values()))
             yield Orders(self._options.seed, replays, others, seeds, is_replay=True, stop_on_divergence=not racing)
 
@@ -155,8 +159,7 @@ class Investigation:
 
 def _diverged(how: str, second: Execution) -> str:
     crash = next((seen.crash for seen in second.observations if seen.crash and not seen.crash.numerical), None)
-    died = f" It raised {crash.type}: {crash.message.partition(chr(10))[0]}." if crash else ""
-    return (
-        f"The second run diverged from the first: {how}.{died} It may have resumed from the first run's checkpoint, "
-        "or depend on the clock, threads or nondeterministic kernels. Try --single-pass, which traces the only run."
-    )
+    why = "It may have resumed from the first run's checkpoint, or depend on the clock, threads or the GPU's kernels"
+    if crash:
+        why = f"It raised {crash.type}: {crash.message.partition(chr(10))[0]}"
+    return f"The second run diverged from the first: {how}. {why}. Try --single-pass, which traces the only run."

@@ -18,12 +18,12 @@ _ADVICE: dict[Fault, str] = {
     "exponential": "Bound the exponent where it is made. Pass a log_std through tanh or clamp it to about [-20, 2], "
     "clamp a log-ratio before exp(), and write a softmax as log_softmax or logsumexp. In float32, exp() overflows "
     "at 88.7 and its square at 44.4.",
-    "logarithm": "The log's argument reached 0 or went below it. Stay in log space: use log_softmax, logsigmoid, or "
+    "logarithm": "The log's argument reached 0 or went below it. Keep it positive where it is made, or floor it. "
+    "For a probability, stay in log space: use log_softmax, logsigmoid, or "
     "2 * (log 2 - u - softplus(-2u)) for a tanh's correction. Clamp an action strictly inside its distribution's "
     "support before log_prob(). Masking the result with where() does not protect the gradient; mask the argument.",
     "root": "A root is NaN below 0 and has an infinite slope at 0. Put the epsilon inside, as sqrt(x + eps), or use "
-    "torch.linalg.vector_norm or layer_norm. For a power of a sum, such as a graph's degrees, keep the terms "
-    "non-negative.",
+    "torch.linalg.vector_norm or layer_norm. If the argument can be negative, clamp it at 0 first.",
     "division": "The divisor reached 0. Decide what the result should be then and write that case out, or floor the "
     "divisor with clamp_min(eps) or np.maximum. Masking the result with where() does not protect the gradient; "
     "replace the divisor.",

@@ -1,7 +1,8 @@
-"""Harm with no NaN: a running variance that overflows divides every later input down to 0, for good.
+"""Harm that leaves the weights finite: a running variance that overflows divides every later input down to 0, for good.
 
 The state that the training loop can reach is sampled now and then, within a small share of the run's time. A
-number that turns to +inf and stays there is a suspect. The tracer then shows whether anything is divided by it.
+number that turns to +inf and stays there is a suspect, and so is a variance that turns to NaN. The tracer then
+shows whether anything is divided by it.
 """
 
 from __future__ import annotations
@@ -23,8 +24,11 @@ from nanbench.probe.monitor import Monitor
 from nanbench.probe.observation import Harm, Moment
 from nanbench.probe.reachable import Variable, reachable_numbers
 from nanbench.probe.trace.labels import Label, describe
+from nanbench.probe.values import leaf_is_finite
 
-_SPREAD = re.compile(r"(?!.*(max|min|clip|limit|best|log))(.*_)?(var|variance|std|stddev|sigma|m2|sq)(_.*)?", re.I)
+_SPREAD = re.compile(
+    r"(?!.*(max|min|clip|limit|best|log|explained))(\w*_)?(var|variance|std|stddev|sigma|m2|sq)(_\w*)?", re.I
+)
 _SHARE_OF_TIME = 1 / 300
 _READINGS_THAT_MAKE_IT_LASTING = 3
 _UPDATES_TO_SEE_A_DIVISION = 64
@@ -37,10 +41,20 @@ class _Slot:
     variable: Variable
     in_library: bool = False
     last_finite: int | None = None
-    infinite: Moment | None = None
+    spoiled: Moment | None = None
     readings: int = 0
     recovers: bool = False
     label: Label | None = None
+    traced_at: int | None = None
+    is_carried_over: bool = False
+    """A later traced reading found the value of the same birth."""
+
+    def is_bad(self, value: Any) -> bool:
+        """NaN also pads statistics, so it counts only in a spread that was once whole."""
+        largest = value if isinstance(value, (float, np.floating)) else value.max()
+        if largest != largest:
+            return self.is_named_a_spread and self.last_finite is not None
+        return bool(largest == math.inf)
 
     @property
     def is_named_a_spread(self) -> bool:
@@ -48,7 +62,7 @@ class _Slot:
 
     @property
     def is_suspect(self) -> bool:
-        if self.infinite is None or self.recovers:
+        if self.spoiled is None or self.recovers:
             return False
         if self.is_named_a_spread:
             return self.readings > 1
@@ -57,9 +71,14 @@ class _Slot:
     @property
     def is_confirmed(self) -> bool:
         """Library code is not traced line by line, so there its name has to do."""
-        if self.label and self.label.birth.is_mask:
+        if self.label and (self.label.birth.is_mask or self._is_made_afresh(self.label)):
             return False
         return (self.in_library and self.is_named_a_spread) or bool(self.label and self.label.birth.used_as_divisor)
+
+    def _is_made_afresh(self, label: Label) -> bool:
+        """Such as a UCB score, which divides by counts of 0 by design, or the std of a batch of one."""
+        is_division = label.birth.stop.op.rpartition(".")[2].removesuffix("_") in ("div", "divide", "reciprocal")
+        return not self.is_carried_over and (label.value == "nan" or (is_division and not self.is_named_a_spread))
 
 
 class _Pace:
@@ -101,7 +120,7 @@ class NormaliserWatch:
                 self._read(frames)
         if expected:
             overdue = monitor.seen.own_updates > max(expected.values()) + _UPDATES_TO_SEE_A_DIVISION
-            slots = [slot for name, slot in self._slots.items() if name in expected and slot.infinite]
+            slots = [slot for name, slot in self._slots.items() if name in expected and slot.spoiled]
             if overdue or any(slot.is_confirmed for slot in slots):
                 self._declare(slots)
 
@@ -113,12 +132,12 @@ class NormaliserWatch:
 
     def _declare(self, suspects: list[_Slot]) -> None:
         confirmed = [slot for slot in suspects if slot.is_confirmed]
-        slot = min(confirmed or suspects, key=lambda slot: slot.infinite.order if slot.infinite else (), default=None)
-        if slot and slot.infinite:
+        slot = min(confirmed or suspects, key=lambda slot: slot.spoiled.order if slot.spoiled else (), default=None)
+        if slot and slot.spoiled:
             origin = describe(slot.label, self._monitor.frames) if slot.label and confirmed else None
             names = [each.variable.name for each in confirmed or suspects]
             start = min(each.last_finite or 0 for each in suspects)
-            harm = Harm("normaliser", slot.infinite, slot.infinite.update, start, names, origin, bool(confirmed))
+            harm = Harm("normaliser", slot.spoiled, slot.spoiled.update, start, names, origin, bool(confirmed))
             self._monitor.declare(harm)
 
     def _read(self, frames: dict[CodeType, FrameType]) -> None:
@@ -129,14 +148,18 @@ class NormaliserWatch:
             value = slot.variable.read(local_tables)
             if value is None:
                 continue
-            if not _overflowed(value):
-                slot.recovers |= slot.infinite is not None
-                slot.last_finite, slot.infinite = update, None
+            if not slot.is_bad(value):
+                slot.recovers |= slot.spoiled is not None
+                slot.spoiled = None
+                if not slot.is_named_a_spread or leaf_is_finite(value):
+                    slot.last_finite = update
                 continue
             slot.readings += 1
-            slot.infinite = slot.infinite or Moment(update, 0, time.time() - monitor.started, time.time())
-            if monitor.tracer and slot.label is None:
-                slot.label = monitor.tracer.blame_state(value, slot.variable.holders, sys._getframe())
+            slot.spoiled = slot.spoiled or Moment(update, 0, time.time() - monitor.started, time.time())
+            if monitor.tracer and not slot.is_carried_over and slot.traced_at != update:
+                label = monitor.tracer.blame_state(value, slot.variable.holders, sys._getframe())
+                slot.is_carried_over = bool(label and slot.label and label.birth is slot.label.birth)
+                slot.label, slot.traced_at = slot.label or label, update
 
     def _is_searched(self, frame: FrameType) -> bool:
         return self._monitor.frames.owner(frame.f_code.co_filename) is Owner.USER
@@ -148,8 +171,4 @@ class NormaliserWatch:
             slot.variable = variable
             holder = self._monitor.frames.owner_of_class(type(variable.holders[-1])) if variable.holders else None
             slot.in_library = holder in (Owner.LIBRARY, Owner.TORCH)
-        self._slots = {name: slot for name, slot in self._slots.items() if slot.infinite} | found
-
-
-def _overflowed(value: Any) -> bool:
-    return bool((value if isinstance(value, (float, np.floating)) else value.max()) == math.inf)
+        self._slots = {name: slot for name, slot in self._slots.items() if slot.spoiled} | found

@@ -60,6 +60,8 @@ class Observer:
         if error:
             monitor.crash(error)
         monitor.stamp(monitor.progress.updates + 1)
+        if self.training:
+            self.training.skipped_to_the_end()
         self._normalisers.close()
 
     def _shielded(self, detectors: Detectors) -> Detectors:

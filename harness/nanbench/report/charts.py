@@ -48,9 +48,14 @@ class Panel:
         self, everything: Sequence[Points], x_range: tuple[float, float], log: bool, level: float | None
     ) -> None:
         self._log = log
+        positive = [y for points in everything for _, y in points if y > 0]
+        # A log axis has no 0, so zeros are drawn a decade under everything else.
+        self._floor = math.log10(min(positive, default=1.0)) - 1
         heights = [y for points in everything for _, y in self._scaled(points)]
         levels = [y for _, y in self._scaled([(0, level)])] if level is not None else []
         low, high = min([*heights, *levels], default=0.0), max([*heights, *levels], default=1.0)
+        if log and high - low < 2:  # so that there are powers of ten to label
+            low, high = math.floor(low), max(math.ceil(high), math.floor(low) + 1)
         margin = 0.08 * (high - low) or max(1.0, 0.1 * abs(high))
         matplotlib = _matplotlib()
         with matplotlib.rc_context(_STYLE):
@@ -79,7 +84,7 @@ class Panel:
 
     def _scaled(self, points: Points) -> list[tuple[float, float]]:
         if self._log:
-            return [(x, math.log10(y)) for x, y in points if y > 0]
+            return [(x, math.log10(y) if y > 0 else self._floor) for x, y in points]
         return [(x, max(-1e300, min(y, 1e300))) for x, y in points]
 
 

@@ -55,5 +55,5 @@ def _figure(arm: Arm, metric: _Metric) -> str:
     if not curves:
         return "no finite value"
     if metric.curve == "score":
-        return f"median last {number(statistics.median(curve[-1] for curve in curves))}"
+        return f"median {number(statistics.median(curve[-1] for curve in curves))} at the end"
     return f"median peak {number(statistics.median(map(max, curves)))}"

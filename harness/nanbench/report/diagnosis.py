@@ -15,9 +15,7 @@ def answers(diagnosis: Diagnosis) -> list[tuple[str, str]]:
     """The short form, which the terminal shows too."""
     found = [("What happened", diagnosis.summary)]
     if origin := diagnosis.origin:
-        found += [("Where", f"{origin}."), ("The line", origin.code)]
-        inputs = [f"{operand.name} = {operand.value}" for operand in origin.inputs if operand.value]
-        found.append(("Inputs", ", ".join(inputs)))
+        found += [("Where", f"{origin}."), ("The line", origin.code), ("Inputs", wording.inputs(origin))]
     elif diagnosis.why_no_origin:
         found.append(("Where", f"Not established. {diagnosis.why_no_origin}"))
     if remedy := diagnosis.remedy:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from collections import Counter
 from collections.abc import Sequence
 
-from nanbench.probe.origin import Origin
+from nanbench.probe.origin import Operand, Origin
 from nanbench.results.detections import first_to_fire
 from nanbench.results.records import TrialRecord, Verdict
 from nanbench.results.verdicts import FEWEST_TRIALS, Arm, Study
@@ -35,6 +36,12 @@ def plural(count: float, noun: str) -> str:
 
 def listing(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def first_lines(message: str, most: int = 4) -> str:
+    """An error that prints a tensor can run on for a screen."""
+    lines = message.splitlines()
+    return "\n".join([*lines[:most], "..."]) if len(lines) > most else message
 
 
 def interval(arm: Arm) -> str:
@@ -70,6 +77,33 @@ def offending_elements(origin: Origin) -> str:
         return f"The result is a single {origin.dtype}"
     first = f"element {origin.element}" if origin.count == 1 else f"{origin.count:,} elements, from {origin.element},"
     return f"It is {first} of a {origin.dtype} array of shape {origin.shape}"
+
+
+def operand_name(origin: Origin, operand: Operand) -> str:
+    """torch's operators call their arguments self and other."""
+    if origin.op.startswith(("numpy.", "python.")):
+        return operand.name
+    names = {"self": "input", "other": "other input"}
+    # In backward, the inputs are those of the derivative's operator, with which `detail` begins.
+    operator = origin.detail.partition(" ")[0] if origin.phase == "backward" and origin.detail else origin.op
+    if operator.removesuffix("_") == "div":
+        names = {"self": "numerator", "other": "divisor"}
+    return names.get(operand.name, operand.name)
+
+
+def inputs(origin: Origin) -> str:
+    """In one line."""
+    parts = []
+    for operand in origin.inputs:
+        name, count = operand_name(origin, operand), math.prod(operand.shape)
+        if count == 0:
+            parts.append(f"{name} is empty")
+        elif operand.value:
+            parts.append(f"{name} = {operand.value}{' (its only element)' if operand.shape and count == 1 else ''}")
+        elif operand.low is not None:
+            parts.append(f"{name} from {operand.low} to {operand.high}")
+    line = "; ".join(parts)
+    return f"in its derivative, {line}" if line and origin.phase == "backward" else line
 
 
 def verdict_table(study: Study) -> tuple[list[str], list[list[str]]]:

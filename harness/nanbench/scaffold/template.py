@@ -46,7 +46,7 @@ SCENARIO = Scenario(
     train=train,
     learned_score=2.5,
     variants=(
-        Variant("log_softmax", "fix", "Use log_softmax", {"use_log_softmax": True}),
+        Variant("log_softmax", "fix", "Stay in log space", {"use_log_softmax": True}),
         Variant("grad_clip", "fix", "Clip the gradient norm at 1", {"grad_clip": 1.0}, remedy="clip"),
     ),
     claims=(Claim("Clipping gradients fixes it.", lambda evidence: evidence.prevents("grad_clip")),),
