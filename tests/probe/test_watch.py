@@ -36,6 +36,23 @@ def snapshot(net, optimizer):
     return copy.deepcopy((net.state_dict(), optimizer.state_dict()["state"]))
 
 
+def test_with_two_optimizers_each_update_has_its_own_raw_norm_and_its_skips_are_counted(net):
+    other = nn.Linear(3, 2)
+    optimizers = {each: torch.optim.SGD(each.parameters(), lr=0.1) for each in (net, other)}
+    raw = []
+    with nanbench.watch() as seen:
+        for scale in (100, 200, math.nan, 300):
+            for each, optimizer in optimizers.items():
+                optimizer.zero_grad()
+                (each(torch.randn(4, 3)).sum() * (scale if each is net else 50)).backward()
+                raw.append(nn.utils.clip_grad_norm_(each.parameters(), 1.0).item())
+                if math.isfinite(raw[-1]):
+                    optimizer.step()
+    norms_seen = [row.gradient_norm for row in seen.recent]
+    assert norms_seen[:4] + norms_seen[-2:] == pytest.approx(raw[:4] + raw[-2:], rel=1e-5)
+    assert (seen.skipped_updates, seen.skips_in_a_row, seen.harm) == (1, 0, None)
+
+
 def test_bad_gradients_are_refused_before_they_reach_the_weights(net):
     optimizer = torch.optim.Adam(net.parameters())
     with pytest.raises(nanbench.NonFiniteError, match=r"At update 2, .* gradients \(weight, bias\)"), nanbench.watch():

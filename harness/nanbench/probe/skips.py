@@ -21,18 +21,24 @@ class SkipStreak:
         self._start: Harm | None = None
 
     def step_taken(self) -> None:
-        self._length, self._longest_recovered = 0, max(self._longest_recovered, self._length)
+        if self._length:
+            self._longest_recovered = max(self._longest_recovered, self._length)
+            self._length = self._monitor.seen.skips_in_a_row = 0
 
     def step_skipped(self, label: Label | None) -> None:
+        monitor, seen, now = self._monitor, self._monitor.seen, time.time()
+        if monitor.is_harmed:
+            return
         self._length += 1
+        seen.skipped_updates += 1
+        seen.skips_in_a_row = self._length
         if self._length > 1:
             return
-        monitor, seen, now = self._monitor, self._monitor.seen, time.time()
         moment = Moment(monitor.progress.updates + 1, monitor.progress.env_steps, now - monitor.started, now)
         origin = describe(label, monitor.frames) if label else None
         self._start = Harm("skipped", moment, seen.own_updates + 1, seen.rollout_start, origin=origin)
         # A replay knows from the first run which streak never ends.
-        if monitor.replay and monitor.replay.skips_from == self._start.own_update and not monitor.is_harmed:
+        if monitor.replay and monitor.replay.skips_from == self._start.own_update:
             monitor.declare(self._start)
 
     @property
