@@ -1,12 +1,21 @@
 """Results that a release stored must open, whole, in every later one."""
 
 import json
+from collections import Counter
+from pathlib import Path
+
+import pytest
 
 from nanbench import load_results
+from nanbench.report.page import render_report
+from nanbench.results.diagnosis import Diagnosis
+from nanbench.results.records import FORMAT
 from nanbench.results.verdicts import with_verdicts
 from support import ROOT
 
 REFERENCE = ROOT / "reports" / "reference"
+# The reference gets replaced. These files never change.
+STORED = sorted((Path(__file__).parent / "stored").iterdir())
 
 
 def holds(loaded, stored):
@@ -18,7 +27,26 @@ def holds(loaded, stored):
     return loaded == stored
 
 
-def test_the_reference_opens_with_nothing_lost_and_its_verdicts_follow_from_its_trials():
+@pytest.mark.parametrize("folder", [REFERENCE, *STORED], ids=lambda folder: folder.name)
+def test_results_open_with_nothing_lost_and_render(folder):
+    results = load_results(folder)
+    assert holds(results.model_dump(mode="json"), json.loads((folder / "results.json").read_text()))
+    page = render_report(results)
+    assert all(f"{t.origin.file}:{t.origin.line}" in page for t in results.trials if t.seed == 0 and t.origin)
+
+
+@pytest.mark.parametrize("folder", STORED, ids=lambda folder: folder.name)
+def test_a_diagnosis_opens_with_nothing_lost(folder):
+    text = (folder / "diagnosis.json").read_text()
+    assert holds(Diagnosis.model_validate_json(text).model_dump(mode="json"), json.loads(text))
+
+
+def test_every_format_has_stored_files():
+    assert [folder.name for folder in STORED] == [f"format-{number}" for number in range(1, FORMAT + 1)]
+
+
+def test_the_reference_is_whole_and_its_verdicts_follow_from_its_trials():
     results = load_results(REFERENCE)
-    assert holds(results.model_dump(mode="json"), json.loads((REFERENCE / "results.json").read_text()))
+    usable = Counter((trial.scenario, trial.variant) for trial in results.trials if trial.usable and trial.device == "cpu")
+    assert usable == {(scenario.name, v.name): 10 for scenario in results.scenarios for v in scenario.variants}
     assert with_verdicts(results).verdicts == results.verdicts

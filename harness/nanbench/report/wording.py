@@ -197,7 +197,7 @@ def _what_does_not_work(study: Study) -> str:
         "no_effect": "No effect",
         "delays": "Only delays it",
         "masks": "Only masks it",
-        "stalls": "Stops learning",
+        "stalls": "Does not learn within the budget",
     }
     groups = {label: [name for name, arm in study.arms.items() if arm.verdict == v] for v, label in labels.items()}
     return " ".join(f"{label}: {listing(names)}." for label, names in groups.items() if names)
