@@ -47,6 +47,8 @@ def test_every_format_has_stored_files():
 
 def test_the_reference_is_whole_and_its_verdicts_follow_from_its_trials():
     results = load_results(REFERENCE)
-    usable = Counter((trial.scenario, trial.variant) for trial in results.trials if trial.usable and trial.device == "cpu")
+    usable = Counter(
+        (trial.scenario, trial.variant) for trial in results.trials if trial.usable and trial.device == "cpu"
+    )
     assert usable == {(scenario.name, v.name): 10 for scenario in results.scenarios for v in scenario.variants}
     assert with_verdicts(results).verdicts == results.verdicts
