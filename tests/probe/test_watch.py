@@ -13,8 +13,10 @@ from torch import nn
 
 import nanbench
 from nanbench.probe import norms
-from nanbench.probe.observation import Observation
-from nanbench.probe.observer import Observer
+from nanbench.probe.core import Probe
+from nanbench.probe.detect.checks import Check
+from nanbench.probe.detect.ledger import Ledger
+from nanbench.probe.detect.normalisers import NormaliserDetector
 
 pytestmark = [pytest.mark.xdist_group("torch"), pytest.mark.filterwarnings("ignore:invalid value")]
 
@@ -237,23 +239,23 @@ def test_readings_that_stay_on_a_device_are_fetched_once_per_update(monkeypatch)
     """The path that CUDA takes, run on the CPU."""
     net, fetches = nn.Linear(3, 2), []
     optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
-    observer = Observer(Observation(), None)
-    observer.monitor.on_update.clear()  # normalisers are sampled on a clock of their own
-    with observer.monitor.undo:
-        training = observer.watch_torch()
-        training.adopt(optimizer)
+    monkeypatch.delattr(NormaliserDetector, "after_update")  # it samples on a clock of its own
+    probe = Probe(Ledger())
+    with probe.undo:
+        probe.watch_torch(search_heap=False).adopt(optimizer)
         step(net, optimizer, torch.sum)
         monkeypatch.setattr(norms, "is_asynchronous", lambda tensor: True)
         for name in ("tolist", "item", "__bool__", "__float__"):
             fetch = getattr(torch.Tensor, name)
             monkeypatch.setattr(torch.Tensor, name, lambda tensor, fetch=fetch: fetches.append(1) or fetch(tensor))
         for _ in range(5):
-            training.hazard(net.weight.max())
-            training.check("policy_output", [net.bias])
+            probe.log_hazard(net.weight.max(), alarm=None)
+            probe.check_values("policy_output", [net.bias])
             step(net, optimizer, torch.sum)
         assert len(fetches) == 5
         step(net, optimizer, born_in_backward)
-    assert (observer.monitor.seen.harm.kind, observer.monitor.seen.harm.moment.update) == ("gradients", 7)
+    harm = probe.ledger.observation.harm
+    assert (harm.kind, harm.moment.update) == ("gradients", 7)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
@@ -261,8 +263,8 @@ def test_readings_that_stay_on_a_device_are_fetched_once_per_update(monkeypatch)
 def test_the_largest_finite_values_are_not_mistaken_for_infinite_ones(dtype, size):
     tensors = [torch.full((size,), torch.finfo(dtype).max, dtype=dtype), torch.ones(2, 2).t()]
     for read in (norms.read, norms.Gauge().read):
-        assert math.isfinite(norms.total(read(tensors)))
+        assert not Check(read(tensors)).is_bad()
         for bad in (math.inf, -math.inf, math.nan):
             spoiled = tensors[0].clone()
             spoiled[-1] = bad
-            assert not math.isfinite(norms.total(read([spoiled, tensors[1]])))
+            assert Check(read([spoiled, tensors[1]])).is_bad()

@@ -8,74 +8,66 @@ from collections.abc import Iterator
 from typing import Any
 
 from nanbench.diagnose import remedies
-from nanbench.diagnose.investigation import Inquiry, Options
-from nanbench.probe.observation import Crash, Observation
+from nanbench.diagnose.execution import Execution
+from nanbench.diagnose.investigation import Options
+from nanbench.probe.data.outcome import Outcome, judge
+from nanbench.probe.observation import Observation
 from nanbench.probe.origin import Origin
 from nanbench.registry import Registry
+from nanbench.replay import Search
 from nanbench.report.wording import plural
 from nanbench.results.diagnosis import Diagnosis, HarmRecord, Health, Reading, RemedyRecord, UpdateRecord
 from nanbench.results.records import ErrorRecord
 
-# What a worker raises because its parent has gone.
-_ORPHANED = ("EOFError", "BrokenPipeError", "ConnectionResetError")
 
-
-def conclude(options: Options, inquiry: Inquiry) -> Diagnosis:
-    first, harm = inquiry.first, inquiry.harm
-    observations = first.observations
-    harmed = [seen for seen in observations if seen.harm]
+def conclude(options: Options, runs: list[Execution], search: Search | None) -> Diagnosis:
+    first = runs[0]
+    observations = search.first_run if search else first.observations
+    outcome = judge(observations)
+    harm, crash = outcome.harm, outcome.crash
     busiest = max(observations, key=lambda seen: seen.own_updates, default=Observation())
-    shown = min(harmed, key=lambda seen: seen.harm.moment.clock if seen.harm else 0, default=busiest)
-    crash = _crash(observations, first.exit_code)
-    verdict, summary = _verdict(inquiry, crash)
+    shown = next((seen for seen in observations if harm and seen.harm is harm), busiest)
+    verdict, summary = _verdict(outcome, runs)
     failure: dict[str, Any] = {}
-    if harm and verdict == "failed":
+    if harm and search and verdict == "failed":
         failure = {
             "harm": HarmRecord(kind=harm.kind, update=harm.moment.update, process=shown.process, tensors=harm.tensors),
-            "origin": inquiry.origin,
-            "remedy": _remedy(inquiry.origin) if inquiry.origin else None,
+            "origin": search.origin,
+            "remedy": _remedy(search.origin) if search.origin else None,
         }
     return Diagnosis(
         verdict=verdict,
         summary=summary,
         **failure,
-        why_no_origin=inquiry.why_no_origin if harm and not inquiry.origin else "",
+        why_no_origin=_why_no_origin(search) if harm and search and not search.origin else "",
         exception=ErrorRecord(type=crash.type, message=crash.message, traceback=crash.traceback) if crash else None,
-        notes=list(dict.fromkeys(_notes(inquiry, crash))),
+        notes=list(dict.fromkeys(_notes(outcome, first, search))),
         detections={name: at.update for name, at in sorted(shown.detections.items(), key=lambda item: item[1].order)},
         recent_updates=[
             UpdateRecord(update=row.update, **{k: _reading(v) for k, v in vars(row).items() if k != "update"})
             for row in shown.recent
         ],
         gradient_norms=shown.curves["gradient_norm"].points if "gradient_norm" in shown.curves else [],
-        updates=sum(seen.own_updates for seen in observations),
+        updates=outcome.updates,
         scaler_skips=sum(seen.scaler_skips for seen in observations),
         command=list(options.command),
         seed=options.seed,
-        runs=inquiry.runs,
-        replay=inquiry.replay,
+        runs=len(runs),
+        replay=search.result if search and search.result != "failed" and len(runs) > 1 else None,
         exit_code=first.exit_code,
-        interrupted=inquiry.was_interrupted,
-        libraries=next((letter.versions for letter in first.letters if letter.seen is shown), {}),
+        interrupted=runs[-1].was_interrupted,
+        libraries=next((letter.versions for letter in first.letters if letter.seen.process == shown.process), {}),
     )
 
 
-def _crash(observations: list[Observation], exit_code: int | None) -> Crash | None:
-    """A worker's comes first, since its parent's often only follows from it."""
-    crashes = [seen.crash for seen in reversed(observations) if seen.crash]
-    telling = sorted((crash for crash in crashes if crash.type not in _ORPHANED), key=lambda c: not c.numerical)
-    return next(iter(telling or (crashes if exit_code else [])), None)
-
-
-def _verdict(inquiry: Inquiry, crash: Crash | None) -> tuple[Health, str]:
-    first, harm = inquiry.first, inquiry.harm
-    updates = sum(seen.own_updates for seen in first.observations)
+def _verdict(outcome: Outcome, runs: list[Execution]) -> tuple[Health, str]:
+    first, harm, crash, updates = runs[0], outcome.harm, outcome.crash, outcome.updates
     so_far = f"No non-finite value did harm in {plural(updates, 'update')}."
-    if harm and harm.is_confirmed:
+    if outcome.is_harmed:
         return "failed", f"{harm}."
     if harm:
         return "inconclusive", f"{harm.tensors[0]} became non-finite and stayed so. It may be a normaliser."
-    if inquiry.was_interrupted:
+    if runs[-1].was_interrupted:
         return "inconclusive", f"The run was interrupted. {so_far}"
     if crash:
         error = f"{crash.type}: {crash.message.partition(chr(10))[0]}".rstrip(".: ")
@@ -85,8 +77,8 @@ def _verdict(inquiry: Inquiry, crash: Crash | None) -> tuple[Health, str]:
         return "inconclusive", f"The script {how}. {so_far}"
     if not first.letters:
         return "inconclusive", "Nothing was watched. The command must start Python 3.10 or later, without -I, -E or -S."
-    if any(seen.is_blind for seen in first.observations):
-        return "inconclusive", "The script could not be watched to its end."
+    if outcome.gap:
+        return "inconclusive", outcome.gap
     if not updates:
         return (
             "inconclusive",
@@ -95,8 +87,20 @@ def _verdict(inquiry: Inquiry, crash: Crash | None) -> tuple[Health, str]:
     return "healthy", so_far
 
 
-def _notes(inquiry: Inquiry, crash: Crash | None) -> Iterator[str]:
-    observations, harm = inquiry.first.observations, inquiry.harm
+def _why_no_origin(search: Search) -> str:
+    if search.result != "diverged":
+        return search.note
+    crash = judge(search.traced_run).crash
+    why = "It may have resumed from the first run's checkpoint, or depend on the clock, threads or the GPU's kernels"
+    if crash and not crash.numerical:
+        why = f"It raised {crash.type}: {crash.message.partition(chr(10))[0]}"
+    return (
+        f"The second run diverged from the first: {search.note}. {why}. Try --single-pass, which traces the only run."
+    )
+
+
+def _notes(outcome: Outcome, first: Execution, search: Search | None) -> Iterator[str]:
+    observations, harm, crash = first.observations, outcome.harm, outcome.crash
     scaler_skips = sum(seen.scaler_skips for seen in observations)
     own_skips = sum(seen.skipped_updates for seen in observations) - scaler_skips
     in_a_row = max((seen.skips_in_a_row for seen in observations), default=0)
@@ -108,7 +112,7 @@ def _notes(inquiry: Inquiry, crash: Crash | None) -> Iterator[str]:
         yield f"The last {in_a_row:,} updates were all skipped."
     if harm and harm.is_confirmed and crash and not crash.numerical:
         yield f"The script later died of {crash.type}, which does not name a non-finite value."
-    if inquiry.first.exit_code is None:
+    if first.exit_code is None:
         yield "The first run was stopped after the harm."
     for seen in observations:
         if not harm and "numpy_warning" in seen.messages:
@@ -116,7 +120,8 @@ def _notes(inquiry: Inquiry, crash: Crash | None) -> Iterator[str]:
         if not harm and "loss" in seen.detections and not seen.bad_gradient_updates:
             yield f"The loss was not finite at update {seen.detections['loss'].update:,}, though its gradients were."
         yield from seen.notes
-    yield from inquiry.notes
+    if search and search.origin and search.note:
+        yield search.note
 
 
 def _remedy(origin: Origin) -> RemedyRecord:

@@ -73,7 +73,7 @@ def execute(
             letters = mailbox.letters()
         finally:
             if exit_code is None:
-                _stop(process, gently=not orders.is_replay)
+                _stop(process, gently=not orders.replay)
     return Execution(letters, exit_code, bool(received), time.monotonic() - began)
 
 

@@ -32,12 +32,12 @@ def diagnose(options: Options, out: Path | None, announce: Callable[[str], None]
         (folder / REPLAY_LOG).unlink(missing_ok=True)
         investigation = Investigation(options, Path(scratch), folder, announce)
         investigation.while_waiting = _import_the_rest
-        inquiry = investigation.run()
+        search = investigation.run()
 
         from nanbench.diagnose.conclusion import conclude
         from nanbench.report.diagnosis import write_diagnosis_report
 
-        diagnosis = conclude(options, inquiry)
+        diagnosis = conclude(options, investigation.runs, search)
         write_atomically(folder / _DIAGNOSIS, diagnosis.model_dump_json(indent=1))
         write_diagnosis_report(diagnosis, folder)
     return diagnosis, folder

@@ -6,9 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from nanbench.probe.observation import Observation, Replay
-
-POISON_DETECTORS = ("weights", "optimizer_state", "crash")
+from nanbench.probe.observation import Observation, ReplayPlan
 
 
 @dataclass(frozen=True)
@@ -23,8 +21,8 @@ class Setup:
     scratch: Path
     watched: bool = True
     audit_devices: bool = False
-    replays: dict[str, Replay] | None = None
-    """By process, when this execution is a replay."""
+    plan: ReplayPlan | None = None
+    """Given when this run is a replay."""
 
 
 @dataclass

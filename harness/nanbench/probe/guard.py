@@ -1,4 +1,4 @@
-"""`nanbench.watch()`: stop at the first poisoned update, before it reaches the weights."""
+"""`nanbench.watch()`, which stops at the first poisoned update, before it reaches the weights."""
 
 from __future__ import annotations
 
@@ -9,8 +9,10 @@ from typing import Any
 import torch
 
 from nanbench.errors import NonFiniteError
+from nanbench.probe.core import Probe
+from nanbench.probe.data.outcome import judge
+from nanbench.probe.detect.ledger import Ledger
 from nanbench.probe.observation import Harm, Observation, Replay
-from nanbench.probe.observer import Observer
 from nanbench.probe.parameters import parameters_of
 
 
@@ -20,52 +22,47 @@ def watch(trace: bool = False) -> Iterator[Observation]:
 
     With `trace`, which is several times slower, the error also names the origin. Yields what the detectors see.
     """
-    observer = Observer(Observation(), Replay() if trace else None)
-    guard = _Guard(observer)
-    try:
-        yield observer.monitor.seen
-    except NonFiniteError:
-        raise
-    except Exception as error:
-        harm = guard.close(error)
-        if harm:
-            raise NonFiniteError(harm) from error
-        raise
-    else:
-        harm = guard.close(None)
-        if harm and harm.is_confirmed:
-            raise NonFiniteError(harm)
-    finally:
-        observer.monitor.stop()
+    probe = Probe(Ledger(replay=Replay() if trace else None))
+    with probe.undo:
+        probe.undo.callback(probe.tracer.stop)
+        probe.watch_numpy()
+        guard = _Guard(probe)
+        try:
+            yield probe.ledger.observation
+        except NonFiniteError:
+            raise
+        except Exception as error:
+            guard.close(error)
+            raise
+        guard.close(None)
 
 
 class _Guard:
-    """Bad gradients are refused. A step that makes poison out of good ones, as Adam can in float16, is undone."""
+    """Refuses bad gradients, and undoes a step that makes poison out of good ones, as Adam can in float16."""
 
-    def __init__(self, observer: Observer) -> None:
-        self._observer, self._monitor = observer, observer.monitor
+    def __init__(self, probe: Probe) -> None:
+        self._probe = probe
         self._stepping: Any = None
+        """The optimizer whose step is in progress."""
         self._tensors: list[torch.Tensor] = []
         self._copies: list[torch.Tensor] = []
         self._state: dict[torch.Tensor, Any] = {}
-        self._is_closing = False
-        self._monitor.on_harm.append(self._refuse)
-        observer.start()
-        self._training = observer.watch_torch(search_heap=True)
-        self._training.guard = self._before_step
+        probe.ledger.on_harm.append(self._refuse)
+        probe.on_update.append(self._keep_step)
+        probe.watch_torch().guard = self._before_step
 
-    def close(self, error: Exception | None) -> Harm | None:
-        self._is_closing = True
-        self._observer.close(error)
-        return self._monitor.seen.harm
+    def close(self, error: Exception | None) -> None:
+        """Close the run, and raise if it was harmed."""
+        self._probe.ledger.on_harm.remove(self._refuse)
+        self._probe.close(error)
+        outcome = judge([self._probe.ledger.observation])
+        if outcome.harm and outcome.is_harmed:
+            raise NonFiniteError(outcome.harm) from error
 
     def _before_step(self, optimizer: Any) -> None:
-        self._stepping = None
-        if self._training.refuse_bad_gradients(optimizer):
-            self._monitor.stamp(self._monitor.progress.updates + 1)
-        if self._monitor.seen.harm:  # the caller caught the first error and went on
-            raise NonFiniteError(self._monitor.seen.harm)
-        with self._monitor.untraced(), torch.no_grad():
+        if harm := self._probe.ledger.observation.harm:  # the caller caught the first error and went on
+            raise NonFiniteError(harm)
+        with self._probe.tracer.paused(), torch.no_grad():
             self._remember(optimizer)
 
     def _remember(self, optimizer: Any) -> None:
@@ -81,9 +78,10 @@ class _Guard:
             self._tensors, self._copies = tensors, [tensor.detach().clone() for tensor in tensors]
         self._stepping = optimizer
 
+    def _keep_step(self) -> None:
+        self._stepping = None
+
     def _refuse(self, harm: Harm) -> None:
-        if self._is_closing:
-            return
         if self._stepping is not None:
             with torch.no_grad():
                 torch._foreach_copy_(self._tensors, self._copies)

@@ -61,6 +61,8 @@ class HandWrittenOptimizer:
     def __init__(self) -> None:
         self.param_groups: list[dict[str, list[torch.Tensor]]] = [{"params": []}]
         self.state: dict[torch.Tensor, Any] = {}
+        self.norm_at_bad_gradients: float | None = None
+        """The weights' norm just after the latest backward(), if its gradients were not finite."""
 
     def follow(self, losses: Sequence[torch.Tensor]) -> None:
         found, seen = [], set()
@@ -72,4 +74,4 @@ class HandWrittenOptimizer:
                 if hasattr(node, "variable"):
                     found.append(node.variable)
                 pending.extend(following for following, _ in node.next_functions)
-        self.param_groups[0]["params"] = found
+        self.param_groups[0]["params"], self.norm_at_bad_gradients = found, None

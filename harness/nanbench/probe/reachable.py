@@ -66,7 +66,8 @@ def _tables_in(name: str, value: Any, holders: Holders) -> Iterator[tuple[str, A
                 yield from _tables_in(f"{name[:-1]}[{index}].", item, holders)
     elif not issubclass(kind, _NOT_STATE) and not is_tensor(value):
         own = attributes(value)
-        if own and "param_groups" not in own:  # an optimizer's state has a detector of its own
+        # An optimizer's state has a detector of its own, and a `Trial` leads to what nanbench has recorded.
+        if own and "param_groups" not in own and not str(kind.__module__).startswith("nanbench."):
             yield name, own, own, (*holders, value)
 
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import get_args
 
-from nanbench.probe.observation import ANOMALY_DETECTOR, DETECTORS
+from nanbench.probe.detect.catalogue import ANOMALY_DETECTOR, DETECTORS
 from nanbench.results.detections import DetectorResult, detector_results
 from nanbench.results.records import TrialRecord
 from nanbench.results.verdicts import Arm, Study

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nanbench.files import write_atomically
-from nanbench.probe.observation import ANOMALY_DETECTOR
+from nanbench.probe.detect.catalogue import ANOMALY_DETECTOR
 from nanbench.report import curves, overview, strips
 from nanbench.report.html import render
 from nanbench.results.detections import detector_results

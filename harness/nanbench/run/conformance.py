@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from nanbench.names import canonical
@@ -14,11 +15,11 @@ from nanbench.report.wording import trial_outcome
 from nanbench.results.findings import FAULT_PREFIX, examine
 from nanbench.results.records import TrialRecord
 from nanbench.results.verdicts import Study
+from nanbench.run.conduct import finish_trial
 from nanbench.run.environment import available_cores, gpu_ids
 from nanbench.run.job import Job, Outcome
 from nanbench.run.launcher import Launcher
 from nanbench.run.plan import Experiment, Request, plan
-from nanbench.run.recording import record_of
 from nanbench.scenario import BASELINE
 
 # The runs that compare weights need only a few updates.
@@ -47,16 +48,18 @@ class _Run:
     experiment: Experiment
     job: Job
     future: Future[Outcome]
+    submit: Callable[[Job], Future[Outcome]]
 
     @property
     def report(self) -> Report:
         outcome = self.future.result()
         return outcome if isinstance(outcome, Report) else Report()
 
-    @property
+    @cached_property
     def record(self) -> TrialRecord:
         budget = self.job.settings.get("budget", self.experiment.record.budget)
-        return record_of(self.experiment.record.model_copy(update={"budget": budget}), self.job, self.future.result())
+        scenario = self.experiment.record.model_copy(update={"budget": budget})
+        return finish_trial(scenario, self.job, self.future.result(), lambda job: self.submit(job).result(), False)
 
 
 class _Checks:
@@ -78,7 +81,7 @@ class _Checks:
         yield self._device_is_honoured(audited)
 
     def _start(self, job: Job) -> _Run:
-        return _Run(self._experiment, job, self._submit(job))
+        return _Run(self._experiment, job, self._submit(job), self._submit)
 
     def _short_finite_run(self) -> _Run:
         """All-NaN weights look alike, so weights are compared on a run that stays finite."""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from nanbench.errors import Skip
 from nanbench.probe.attempt import Report, Setup
-from nanbench.probe.observation import DETECTORS
+from nanbench.probe.detect.catalogue import DETECTORS
 from nanbench.probe.session import Session
 from nanbench.registry import Source
 from nanbench.run.job import Aborted, Job, Outcome
@@ -38,7 +38,7 @@ def _execute(source: Source, job: Job, scratch: Path) -> Report:
         scratch=scratch,
         watched=job.watched,
         audit_devices=job.audit_devices,
-        replays=job.replays,
+        plan=job.plan,
     )
     train = source.function(scenario.train)
     session = Session(setup)

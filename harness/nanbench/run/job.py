@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from nanbench.probe.attempt import Report
-from nanbench.probe.observation import Replay
+from nanbench.probe.observation import ReplayPlan
 from nanbench.results.records import Device
 
 
@@ -22,7 +22,7 @@ class Job:
     """The value of CUDA_VISIBLE_DEVICES for a CUDA job. None leaves it as it is."""
     watched: bool = True
     audit_devices: bool = False
-    replays: dict[str, Replay] | None = None
+    plan: ReplayPlan | None = None
     random_policy: bool = False
     """Measure the random policy instead of training."""
 

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from nanbench.errors import InputError
 from nanbench.names import canonical, resolve
-from nanbench.probe.observation import DETECTORS
+from nanbench.probe.detect.catalogue import DETECTORS
 from nanbench.registry import Broken, Plugin, Registry
 from nanbench.results.records import Device, HazardRecord, ScenarioRecord, VariantRecord
 from nanbench.run.environment import library_versions

@@ -4,16 +4,21 @@ import math
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from nanbench.probe.attempt import POISON_DETECTORS, Report
-from nanbench.probe.observation import DETECTORS, Crash, Curve, Moment
-from nanbench.results.records import ErrorRecord, ScenarioRecord, Status, TimeToNan, TrialRecord
+from nanbench.probe.attempt import Report
+from nanbench.probe.data import outcome as judging
+from nanbench.probe.detect.catalogue import ANOMALY_DETECTOR, DETECTORS
+from nanbench.probe.observation import Curve, Moment
+from nanbench.replay import Run, Search
+from nanbench.results.records import ErrorRecord, ReplayRecord, ScenarioRecord, Status, TimeToNan, TrialRecord
 from nanbench.run.job import Aborted, Job, Outcome
+from nanbench.scenario import BASELINE
 
-_NAN_DETECTORS = ("gradients", "weights", "optimizer_state")
+_NAN_DETECTORS = ("gradients", *judging.POISON_DETECTORS)
 _LARGEST_FLOAT32 = 3.4028235e38
 
 
-def record_of(scenario: ScenarioRecord, job: Job, outcome: Outcome) -> TrialRecord:
+def record_of(scenario: ScenarioRecord, job: Job, outcome: Outcome, search: Search | None = None) -> TrialRecord:
+    """Make a trial's record from its first run, and from the search for its origin if there was one."""
     key: dict[str, Any] = {
         "scenario": scenario.name,
         "variant": job.variant,
@@ -24,20 +29,20 @@ def record_of(scenario: ScenarioRecord, job: Job, outcome: Outcome) -> TrialReco
         log = ErrorRecord(type="output", message=outcome.reason, traceback=outcome.log) if outcome.log else None
         return TrialRecord(**key, status=outcome.status, reason=outcome.reason, exception=log)
     observations = outcome.observations
-    fired = first_detections(outcome, scenario.budget)
-    crash = _first_crash(outcome, scenario.budget, fired)
-    status, reason = _status(outcome, scenario.budget, fired, crash)
+    judged = judging.judge(observations, scenario.budget, outcome.updates)
+    fired, crash = _within_budget(judged, scenario.budget), judged.crash
+    status, reason = _status(judged)
     variant = next(variant for variant in scenario.variants if variant.name == job.variant)
     peak = max((seen.hazard_peak for seen in observations if seen.hazard_peak is not None), default=None)
     limit = scenario.hazard.limit if scenario.hazard and not variant.hazard_is_harmless else math.inf
     firsts = {name: seen for seen in observations for name, at in seen.detections.items() if fired.get(name) is at}
     pattern = firsts["gradients"].gradient_pattern if "gradients" in firsts else {}
-    return TrialRecord(
+    record = TrialRecord(
         **key,
         status=status,
         reason=reason,
         score=outcome.score,
-        time_to_nan=_time_to_nan(outcome, fired) if status in ("failed", "contained") else None,
+        time_to_nan=_time_to_nan(outcome, judged, fired) if status in ("failed", "contained") else None,
         detections={name: moment.update for name, moment in fired.items()}
         | {name: None for name in scenario.detectors if name not in fired},
         exception=ErrorRecord(type=crash.type, message=crash.message, traceback=crash.traceback) if crash else None,
@@ -53,51 +58,67 @@ def record_of(scenario: ScenarioRecord, job: Job, outcome: Outcome) -> TrialReco
         facts=outcome.facts,
         weights_digest=outcome.weights_digest,
     )
-
-
-def first_detections(report: Report, budget: int) -> dict[str, Moment]:
-    """Each detector's first moment in any process, in the order that they fired."""
-    moments = sorted(
-        (item for seen in report.observations for item in seen.detections.items()),
-        key=lambda item: item[1].order,
-    )
-    fired: dict[str, Moment] = {}
-    for name, moment in moments:
-        fired.setdefault(name, moment)
-    if any(fired[name].update <= budget for name in POISON_DETECTORS if name in fired):
-        return fired
-    # A framework finishes its iteration, but what happens past the budget is outside the experiment.
-    return {name: at for name, at in fired.items() if at.update <= budget or name not in DETECTORS}
-
-
-def _first_crash(report: Report, budget: int, fired: dict[str, Moment]) -> Crash | None:
-    # Workers come first: the main process only relays that one of them failed.
-    crashes = [seen.crash for seen in [*report.observations[1:], report.observations[0]] if seen.crash]
-    numerical = [crash for crash in crashes if crash.numerical]
-    if numerical and "crash" not in fired and report.updates >= budget:
-        return None
-    return next(iter(numerical or crashes), None)
-
-
-def _status(report: Report, budget: int, fired: dict[str, Moment], crash: Crash | None) -> tuple[Status, str | None]:
-    if any(name in fired for name in POISON_DETECTORS):
-        return "failed", None
-    stopped_by_value = any(seen.harm and seen.harm.kind == "stopped" for seen in report.observations)
-    if crash and not stopped_by_value:
-        return "error", " ".join(f"{crash.type}: {crash.message}".split())
-    if report.updates >= budget:
-        return "contained" if "gradients" in fired else "survived", None
-    last_words = [fired[name] for name in ("env_io", "policy_output", "loss", "gradients") if name in fired]
-    if stopped_by_value or any(moment.update >= report.updates for moment in last_words):
-        return "failed", None
     return (
-        "error",
-        f"train() returned after {report.updates} of {budget} updates, while trial.running was true",
+        record.model_copy(update=_traced(record, search)) if status == "failed" and job.variant == BASELINE else record
     )
 
 
-def _time_to_nan(report: Report, fired: dict[str, Moment]) -> TimeToNan:
-    moment = next((at for name, at in fired.items() if name in (*_NAN_DETECTORS, "crash")), None)
+def _within_budget(judged: judging.Outcome, budget: int) -> dict[str, Moment]:
+    """Returns the detections to record. Past the budget, those are the scenario's own and a failure's aftermath."""
+    keeps_all = judged.kind == "failed"
+    return {
+        name: at for name, at in judged.detections.items() if keeps_all or at.update <= budget or name not in DETECTORS
+    }
+
+
+def _status(judged: judging.Outcome) -> tuple[Status, str | None]:
+    """Returns the status, and the reason for an unusable one. Hidden harm is `contained`, which makes a fix a mask."""
+    if judged.kind == "failed":
+        return "failed", None
+    if judged.crash:
+        return "error", " ".join(f"{judged.crash.type}: {judged.crash.message}".split())
+    if judged.harm and judged.kind == "suspect":
+        return "error", f"{judged.harm.tensors[0]} became non-finite, and no replay could tell if it is a normaliser"
+    if judged.gap:
+        return "error", judged.gap
+    return "survived" if judged.kind == "clean" else "contained", None
+
+
+def _traced(record: TrialRecord, search: Search | None) -> dict[str, Any]:
+    """Returns the fields that a failed baseline's replay adds."""
+    if search is None:
+        note = "The run stopped itself before the value reached a gradient or an exception."
+        return {"replay": ReplayRecord(outcome="untraceable", traced_from=0, note=note)}
+    note = f"The replay diverged: {search.note}." if search.result == "diverged" else search.note
+    fields = {
+        "origin": search.origin,
+        "replay": ReplayRecord(outcome=search.result, traced_from=search.traced_from, note=note),
+    }
+    return (
+        fields | _anomaly_detection(record, search.traced_run)
+        if search.result in ("matched", "untraceable")
+        else fields
+    )
+
+
+def _anomaly_detection(record: TrialRecord, replay: Run) -> dict[str, Any]:
+    """Place detect_anomaly among the first run's detections, where the replay saw it fire."""
+    replayed = judging.first_detections(replay)
+    if ANOMALY_DETECTOR not in replayed:
+        return {"detections": record.detections | {ANOMALY_DETECTOR: None}}
+    order = list(replayed)
+    earlier = [name for name in record.detections if name in order[: order.index(ANOMALY_DETECTOR)]]
+    detections = {name: record.detections[name] for name in earlier}
+    detections[ANOMALY_DETECTOR] = replayed[ANOMALY_DETECTOR].update
+    seen = next(s for s in replay if s.detections.get(ANOMALY_DETECTOR) is replayed[ANOMALY_DETECTOR])
+    messages = record.messages | {ANOMALY_DETECTOR: seen.messages[ANOMALY_DETECTOR]}
+    return {"detections": detections | record.detections, "messages": messages}
+
+
+def _time_to_nan(report: Report, judged: judging.Outcome, fired: dict[str, Moment]) -> TimeToNan:
+    moment = next((at for name, at in fired.items() if name in _NAN_DETECTORS), None)
+    if judged.harm and judged.harm.kind == "normaliser":
+        moment = judged.harm.moment
     if moment is None:
         steps = sum(seen.env_steps for seen in report.observations)
         return TimeToNan(updates=report.updates + 1, env_steps=steps, seconds=round(report.seconds, 3))

@@ -15,7 +15,8 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
-from nanbench.probe.observation import Observation, Replay
+from nanbench.probe.detect.ledger import Ledger
+from nanbench.probe.observation import Replay
 from nanbench.probe.patching import intercept
 from nanbench.probe.script.entropy import Entropy
 from nanbench.probe.script.imports import ImportWatch
@@ -23,7 +24,7 @@ from nanbench.probe.script.lineage import Lineage
 from nanbench.probe.script.mailbox import DIVERGED, HARMED, TRACING, Letter, Mailbox
 
 if TYPE_CHECKING:
-    from nanbench.probe.observer import Observer
+    from nanbench.probe.core import Probe
 
 # A process may be killed at any time, so it reports as it goes.
 _SECONDS_BETWEEN_LETTERS = 1.0
@@ -41,7 +42,7 @@ class Agent:
         self._lineage = Lineage(mailbox.claim)
         self._patches = ExitStack()
         self._entropy = Entropy(self._orders.seed, self._patches)
-        self._observer: Observer | None = None
+        self._probe: Probe | None = None
         self._begin()
 
     def install(self) -> None:
@@ -51,7 +52,7 @@ class Agent:
         imports.when_imported("numpy", self._on_numpy)
         imports.when_imported("torch", self._on_torch)
         imports.when_imported("multiprocessing.process", self._on_multiprocessing)
-        if self._orders.is_replay:
+        if self._orders.replay:
             imports.when_imported("multiprocessing.connection", self._on_connections)
         intercept(self._patches, sys, "exit", self._exit)
         intercept(self._patches, builtins, "input", self._input)
@@ -61,31 +62,32 @@ class Agent:
         """At the start of the process, and again in a forked child."""
         name = self._lineage.name
         self._entropy.begin(name, self._orders.seeds.get(name, {}))
-        self._letter = Letter(Observation(name), self._entropy.chosen, versions={"python": platform.python_version()})
-        self._replay = self._orders.replays.get(name, self._orders.otherwise)
+        plan = self._orders.replay
+        self._ledger = Ledger(name, (plan.replays if plan else {}).get(name, self._orders.otherwise))
+        self._ledger.on_harm.append(lambda _: self._finish_early(HARMED))
+        versions = {"python": platform.python_version()}
+        self._letter = Letter(self._ledger.observation, self._entropy.chosen, versions=versions)
         self._next_letter, self._is_closed = 0.0, False
-        if self._observer:
-            self._observer.restart(self._letter.seen, self._replay)
+        if self._probe:
+            self._probe.restart(self._ledger)
 
     # Attaching to libraries.
 
     def _on_numpy(self, numpy: Any) -> None:
-        from nanbench.probe.observer import Observer
+        from nanbench.probe.core import Probe
 
-        self._observer = Observer(self._letter.seen, self._replay, forgiving=True)
-        monitor = self._observer.monitor
-        monitor.on_update.append(self._on_update)
-        monitor.on_harm.append(lambda _: self._finish_early(HARMED))
-        monitor.on_export.append(self._post)
-        self._observer.start()
+        self._probe = Probe(self._ledger, forgiving=True)
+        self._probe.on_update.append(self._on_update)
+        self._probe.on_export.append(self._post)
+        self._probe.watch_numpy()
 
     def _on_torch(self, torch: Any) -> None:
         try:
-            if self._observer is None:
+            if self._probe is None:
                 raise ImportError("nanbench needs numpy, which this environment does not have")
-            self._observer.watch_torch()
+            self._probe.watch_torch(search_heap=False)
         except Exception as error:  # a torch that we cannot watch must still run the script
-            self._letter.seen.went_blind(error)
+            self._ledger.go_blind(error)
 
     def _on_multiprocessing(self, module: Any) -> None:
         def bootstrap(original: Callable[..., int], process: Any, *args: Any, **kwargs: Any) -> int:
@@ -105,26 +107,25 @@ class Agent:
 
     def _trace_with_the_learner(self) -> None:
         """An environment's process takes no updates to count, so it starts tracing when a learner has."""
-        replay, observer = self._replay, self._observer
-        if observer and replay and replay.follows_learner and self._mailbox.has_flag(TRACING):
-            self._replay = observer.monitor.replay = Replay()
-            observer.monitor.trace_if_due()
+        replay = self._ledger.replay
+        if self._probe and replay and replay.follows_learner and self._mailbox.has_flag(TRACING):
+            self._ledger.replay = Replay()
+            self._probe.trace_if_due()
 
     # Events.
 
     def _on_update(self) -> None:
-        assert self._observer
-        if self._orders.is_replay:
-            if self._letter.seen.diverged_at and self._orders.stop_on_divergence:
+        if self._probe and (plan := self._orders.replay):
+            if self._letter.seen.diverged_at and plan.is_exact:
                 self._finish_early(DIVERGED)
-            if self._observer.monitor.tracer and not self._mailbox.has_flag(TRACING):
+            if self._probe.tracer.is_on and not self._mailbox.has_flag(TRACING):
                 self._mailbox.raise_flag(TRACING)
         if time.monotonic() >= self._next_letter:
             self._post()
 
     def _finish_early(self, flag: str) -> None:
         self._post(flag)
-        if self._orders.is_replay:
+        if self._orders.replay:
             # Go no further, where the script might save what it has just poisoned.
             time.sleep(_SECONDS_TO_BE_STOPPED)
             os._exit(1)
@@ -140,10 +141,10 @@ class Agent:
 
     def _exit(self, exit_: Callable[..., None], *args: Any) -> None:
         frame = sys._getframe(1).f_back
-        if self._observer and frame:
+        if self._probe and frame:
             stop = SystemExit(*args)
             stop.__traceback__ = TracebackType(None, frame, frame.f_lasti, frame.f_lineno)
-            self._observer.consider_exit(stop)
+            self._probe.consider_exit(stop)
         exit_(*args)
 
     def _input(self, ask: Callable[..., str], *args: Any) -> str:
@@ -156,12 +157,12 @@ class Agent:
     def _close(self, error: BaseException | None) -> None:
         if not self._is_closed:
             self._is_closed = True
-            if self._observer:
-                self._observer.close(error if isinstance(error, Exception) else None)
+            if self._probe:
+                self._probe.close(error if isinstance(error, Exception) else None)
             elif isinstance(error, Exception):
                 from nanbench.probe.crash_text import describe_crash
 
-                self._letter.seen.crash = describe_crash(error, numerical=False)
+                self._ledger.record_crash(describe_crash(error, numerical=False))
             self._post()
 
     def _post(self, flag: str | None = None) -> None:

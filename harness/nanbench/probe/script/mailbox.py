@@ -8,19 +8,17 @@ import pickle
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nanbench.probe.observation import Observation, Replay
+from nanbench.probe.observation import Observation, Replay, ReplayPlan
 
 
 @dataclass
 class Orders:
     seed: int
-    replays: dict[str, Replay] = field(default_factory=dict)
-    """By process. One that is not named gets `otherwise`."""
+    replay: ReplayPlan | None = None
     otherwise: Replay | None = None
+    """For a process that `replay` does not name."""
     seeds: dict[str, dict[str, list[int]]] = field(default_factory=dict)
     """By process, the seeds that the first run chose."""
-    is_replay: bool = False
-    stop_on_divergence: bool = True
 
 
 @dataclass

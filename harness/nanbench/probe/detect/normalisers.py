@@ -11,7 +11,7 @@ import math
 import re
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from types import CodeType, FrameType
@@ -19,11 +19,14 @@ from typing import Any
 
 import numpy as np
 
+from nanbench.probe.detect.checks import CheckQueue
+from nanbench.probe.detect.detector import Detector
+from nanbench.probe.detect.ledger import Ledger
 from nanbench.probe.frames import Owner, stack_of
-from nanbench.probe.monitor import Monitor
 from nanbench.probe.observation import Harm, Moment
 from nanbench.probe.reachable import Variable, reachable_numbers
 from nanbench.probe.trace.labels import Label, describe
+from nanbench.probe.trace.tracer import Tracer
 from nanbench.probe.values import leaf_is_finite
 
 _SPREAD = re.compile(
@@ -42,6 +45,8 @@ class _Slot:
     in_library: bool = False
     last_finite: int | None = None
     spoiled: Moment | None = None
+    spoiled_at: int = 0
+    """That moment, counted in this process's own updates."""
     readings: int = 0
     recovers: bool = False
     label: Label | None = None
@@ -99,50 +104,47 @@ class _Pace:
         self._next_update, self._next_time = update * self._growth, now + (now - began) / _SHARE_OF_TIME
 
 
-class NormaliserWatch:
-    def __init__(self, monitor: Monitor) -> None:
-        self._monitor = monitor
+class NormaliserDetector(Detector):
+    def __init__(self, ledger: Ledger, tracer: Tracer, checks: CheckQueue) -> None:
+        super().__init__(ledger, tracer, checks)
         self._slots: dict[str, _Slot] = {}
         self._searches, self._readings = _Pace(growth=8.0), _Pace(growth=1.3)
 
-    def look(self) -> None:
-        monitor = self._monitor
-        update = monitor.seen.own_updates
-        if monitor.is_harmed or not (monitor.tracer or self._readings.is_due(update)):
+    def after_update(self) -> None:
+        update, is_traced = self.ledger.observation.own_updates, self.tracer.is_on
+        if not (is_traced or self._readings.is_due(update)) or self.ledger.is_harmed:
             return
-        with monitor.untraced():
-            frames = {frame.f_code: frame for frame in stack_of(sys._getframe()) if self._is_searched(frame)}
-            expected = monitor.replay.normalisers if monitor.replay and monitor.tracer else {}
-            if self._searches.is_due(update) or expected.keys() - self._slots.keys():
-                with self._searches.turn(update):
-                    self._search(frames)
-            with self._readings.turn(update):
-                self._read(frames)
-        if expected:
-            overdue = monitor.seen.own_updates > max(expected.values()) + _UPDATES_TO_SEE_A_DIVISION
+        frames = {frame.f_code: frame for frame in stack_of(sys._getframe()) if self._is_searched(frame)}
+        first = self.ledger.replay.harm if self.ledger.replay and is_traced else None
+        expected = set(first.tensors if first and first.kind == "normaliser" else ())
+        if self._searches.is_due(update) or expected - self._slots.keys():
+            with self._searches.turn(update):
+                self._search(frames)
+        with self._readings.turn(update):
+            self._read(frames)
+        if first and expected:
             slots = [slot for name, slot in self._slots.items() if name in expected and slot.spoiled]
-            if overdue or any(slot.is_confirmed for slot in slots):
+            if update > first.own_update + _UPDATES_TO_SEE_A_DIVISION or any(slot.is_confirmed for slot in slots):
                 self._declare(slots)
 
-    def close(self) -> None:
-        if not self._monitor.is_harmed:
-            with self._monitor.untraced():
-                self._read({})
+    def at_end(self, unused: Sequence[object], is_early: bool | None) -> None:
+        if not self.ledger.is_harmed:
+            self._read({})
             self._declare([slot for slot in self._slots.values() if slot.is_suspect])
 
     def _declare(self, suspects: list[_Slot]) -> None:
         confirmed = [slot for slot in suspects if slot.is_confirmed]
         slot = min(confirmed or suspects, key=lambda slot: slot.spoiled.order if slot.spoiled else (), default=None)
         if slot and slot.spoiled:
-            origin = describe(slot.label, self._monitor.frames) if slot.label and confirmed else None
+            origin = describe(slot.label, self.tracer.frames) if slot.label and confirmed else None
             names = [each.variable.name for each in confirmed or suspects]
             start = min(each.last_finite or 0 for each in suspects)
-            harm = Harm("normaliser", slot.spoiled, slot.spoiled.update, start, names, origin, bool(confirmed))
-            self._monitor.declare(harm)
+            self.ledger.declare(
+                Harm("normaliser", slot.spoiled, slot.spoiled_at, start, names, origin, bool(confirmed))
+            )
 
     def _read(self, frames: dict[CodeType, FrameType]) -> None:
-        monitor = self._monitor
-        update = monitor.seen.own_updates
+        update = self.ledger.observation.own_updates
         local_tables = {code: frame.f_locals for code, frame in frames.items()}
         for slot in self._slots.values():
             value = slot.variable.read(local_tables)
@@ -155,20 +157,21 @@ class NormaliserWatch:
                     slot.last_finite = update
                 continue
             slot.readings += 1
-            slot.spoiled = slot.spoiled or Moment(update, 0, time.time() - monitor.started, time.time())
-            if monitor.tracer and not slot.is_carried_over and slot.traced_at != update:
-                label = monitor.tracer.blame_state(value, slot.variable.holders, sys._getframe())
+            if slot.spoiled is None:
+                slot.spoiled, slot.spoiled_at = self.ledger.moment(self.ledger.progress.updates), update
+            if self.tracer.is_on and not slot.is_carried_over and slot.traced_at != update:
+                label = self.tracer.label_of_state(value, slot.variable.holders, sys._getframe())
                 slot.is_carried_over = bool(label and slot.label and label.birth is slot.label.birth)
                 slot.label, slot.traced_at = slot.label or label, update
 
     def _is_searched(self, frame: FrameType) -> bool:
-        return self._monitor.frames.owner(frame.f_code.co_filename) is Owner.USER
+        return self.tracer.frames.owner(frame.f_code.co_filename) is Owner.USER
 
     def _search(self, frames: dict[CodeType, FrameType]) -> None:
         found = {}
         for variable in reachable_numbers(frames):
             slot = found[variable.name] = self._slots.get(variable.name) or _Slot(variable)
             slot.variable = variable
-            holder = self._monitor.frames.owner_of_class(type(variable.holders[-1])) if variable.holders else None
+            holder = self.tracer.frames.owner_of_class(type(variable.holders[-1])) if variable.holders else None
             slot.in_library = holder in (Owner.LIBRARY, Owner.TORCH)
         self._slots = {name: slot for name, slot in self._slots.items() if slot.spoiled} | found

@@ -1,0 +1,203 @@
+"""`Probe`, through which scenarios, `diagnose` and `watch()` all watch a process."""
+
+from __future__ import annotations
+
+import pkgutil
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from types import FrameType
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+from nanbench.probe import crashes, numpy_events
+from nanbench.probe.detect.catalogue import CATALOGUE
+from nanbench.probe.detect.checks import CheckQueue
+from nanbench.probe.detect.detector import Detector
+from nanbench.probe.detect.ledger import Ledger
+from nanbench.probe.frames import Frames
+from nanbench.probe.origin import Origin
+from nanbench.probe.trace.tracer import Tracer
+
+if TYPE_CHECKING:
+    from nanbench.probe.detect.steps import StepTracker
+    from nanbench.probe.hooks import TorchHooks
+
+Target = TypeVar("Target")
+
+
+class Probe:
+    """Installs the detectors in one process, switches the tracer on and off, and closes the run.
+
+    Call `watch_numpy`, then `watch_torch` if the process loads torch, and `close` when the run ends. What was seen
+    is in `ledger.observation` at any time. The hooks are process-wide, so every thread is watched, but only the
+    thread that trains is traced. A `forgiving` probe answers a fault of its own by going blind instead of raising,
+    so that somebody else's training carries on.
+    """
+
+    def __init__(self, ledger: Ledger, frames: Frames | None = None, forgiving: bool = False) -> None:
+        self.frames = frames or Frames()
+        self.undo = ExitStack()
+        """Removes every hook and patch."""
+        self.on_update: list[Callable[[], None]] = []
+        self.on_export: list[Callable[[], None]] = []
+        """Called when a traced value may have left this process."""
+        self.counted: Any = None
+        """The optimizer whose steps are updates. With None, every step is one."""
+        self._forgiving = forgiving
+        self._hooks: TorchHooks | None = None
+        self._begin(ledger)
+
+    def _begin(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self.tracer = Tracer(self.frames, lambda: ledger.progress.updates + 1, self._export, ledger.note)
+        self.steps: StepTracker | None = None
+        self._checks = CheckQueue()
+        self._detectors: list[Detector] = []
+        ledger.on_harm.insert(0, lambda _: self.tracer.stop())
+        self._add_detectors("numpy")
+
+    def watch_numpy(self) -> None:
+        numpy_events.listen(self.undo, self._shielded(self).on_numpy_warning)
+        self.trace_if_due()
+
+    def watch_torch(self, search_heap: bool = True) -> StepTracker:
+        """Hook into torch. `search_heap` finds the optimizers that exist already, which takes a while."""
+        import torch
+
+        from nanbench.probe.hooks import TorchHooks, existing
+
+        steps = self._track_steps(existing(torch.optim.Optimizer) if search_heap else [])
+        self._hooks = TorchHooks(self._shielded(steps))
+        self._hooks.install(self.undo)
+        return steps
+
+    def restart(self, ledger: Ledger) -> None:
+        """Begin afresh in a forked child. The hooks stay, because others may have patched over them."""
+        optimizers = self.steps.optimizers if self.steps else []
+        self.tracer.stop()
+        self._begin(ledger)
+        if self._hooks:
+            self._hooks.listener = self._shielded(self._track_steps(optimizers))
+        self.trace_if_due()
+
+    def close(self, error: BaseException | None = None, is_early: bool | None = None) -> None:
+        """Account for the end of the run, and stop tracing. The hooks stay until `undo` is closed.
+
+        `error` is what ended the run. `is_early` says whether it fell short of its plan, where there was one.
+        """
+        self._shielded(self).account_for_the_end(error, True if error else is_early)
+        self.tracer.stop()
+
+    def trace_if_due(self) -> None:
+        """Start the tracer, if this is a replay that has reached the update to trace from."""
+        replay, observation = self.ledger.replay, self.ledger.observation
+        if replay is None or replay.follows_learner or self.tracer.is_on or observation.harm:
+            return
+        if observation.own_updates >= max(replay.trace_from, replay.waits_for_an_update):
+            self.tracer.start()
+
+    def counts(self, optimizer: Any) -> bool:
+        return self.counted is None or optimizer is self.counted
+
+    def check_values(self, name: str, values: Sequence[object]) -> None:
+        with self.tracer.paused():
+            for detector in self._detectors:
+                detector.on_values(name, values)
+
+    def log_hazard(self, value: Any, alarm: float | None) -> None:
+        with self.tracer.paused():
+            for detector in self._detectors:
+                detector.on_hazard(value, alarm)
+
+    def consider_exit(self, stop: SystemExit) -> None:
+        """Count an exit as a crash if it is the script's own answer to a non-finite value."""
+        self._shielded(self).on_exit(stop)
+
+    # Events. They are called through `_shielded`.
+
+    def on_numpy_warning(self, message: str, frame: FrameType) -> None:
+        with self.tracer.paused():
+            for detector in self._detectors:
+                detector.on_numpy_warning(message, frame)
+        self.tracer.on_warning(message, frame)
+
+    def on_exit(self, stop: SystemExit) -> None:
+        if crashes.describe(stop, self.frames).numerical:
+            self.on_error(stop)
+
+    def on_error(self, error: BaseException) -> None:
+        if self.steps:
+            self.steps.flush()
+        with self.tracer.paused():
+            self._checks.settle()
+            for detector in self._detectors:
+                detector.on_error(error)
+        self.ledger.stamp()
+
+    def account_for_the_end(self, error: BaseException | None, is_early: bool | None) -> None:
+        if error:
+            self.on_error(error)
+        unused = self.steps.flush() if self.steps else []
+        with self.tracer.paused():
+            self._checks.settle()
+            self.ledger.stamp()
+            for detector in self._detectors:
+                detector.at_end(unused, is_early)
+        self.ledger.stamp()
+
+    def _finish_update(self, optimizers: list[Any]) -> None:
+        if not any(map(self.counts, optimizers)):
+            return
+        with self.tracer.paused():
+            self._checks.settle()
+        self.ledger.finish_update(in_a_thread=threading.current_thread() is not threading.main_thread())
+        self.trace_if_due()
+        with self.tracer.paused():
+            for detector in self._detectors:
+                detector.after_update()
+        for listener in self.on_update:
+            listener()
+
+    def _export(self, origin: Origin) -> None:
+        if self.ledger.record_export(origin):
+            for listener in self.on_export:
+                listener()
+
+    def _add_detectors(self, library: str) -> None:
+        for entry in CATALOGUE:
+            if entry.needs == library:
+                kind = pkgutil.resolve_name(f"nanbench.probe.detect.{entry.implementation}")
+                self._detectors.append(kind(self.ledger, self.tracer, self._checks))
+
+    def _track_steps(self, optimizers: Sequence[Any]) -> StepTracker:
+        from nanbench.probe.detect.steps import StepTracker
+
+        self._add_detectors("torch")
+        self.tracer.include_torch()
+        self.steps = StepTracker(self._detectors, self.ledger, self.tracer, self._checks, self._finish_update)
+        for optimizer in optimizers:
+            self.steps.adopt(optimizer)
+        return self.steps
+
+    def _shielded(self, target: Target) -> Target:
+        return cast(Target, _Shield(target, self)) if self._forgiving else target
+
+
+class _Shield:
+    """Stands in for an object whose methods must not raise. After the first fault they are no longer called."""
+
+    def __init__(self, target: object, probe: Probe) -> None:
+        self._target, self._probe = target, probe
+
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        method = getattr(self._target, name)
+
+        def call(*args: object) -> None:
+            if not self._probe.ledger.observation.is_blind:
+                try:
+                    method(*args)
+                except Exception as fault:
+                    self._probe.ledger.go_blind(fault)
+
+        setattr(self, name, call)
+        return call

@@ -1,0 +1,1 @@
+"""What the probe records, as plain data. It needs only the standard library."""

@@ -1,0 +1,39 @@
+"""torch.autograd.detect_anomaly as a detector, for comparison with the others."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from nanbench.probe.detect.catalogue import ANOMALY_DETECTOR
+from nanbench.probe.detect.detector import Detector
+from nanbench.probe.parameters import parameters_of
+
+
+class AnomalyDetector(Detector):
+    """It is slow, so it runs only in the traced updates of a replay that asks for it."""
+
+    def before_backward(self, losses: list[torch.Tensor], optimizers: Sequence[Any]) -> None:
+        replay = self.ledger.replay
+        if replay and replay.check_anomaly and self.tracer.is_on and not self.ledger.has_fired(ANOMALY_DETECTOR):
+            learnable = [p for optimizer in optimizers for p in parameters_of(optimizer) if p.requires_grad]
+            if learnable and (message := _anomaly_in(losses, learnable)):
+                self.ledger.fire(ANOMALY_DETECTOR, message)
+
+
+def _anomaly_in(losses: list[torch.Tensor], parameters: list[torch.Tensor]) -> str | None:
+    """Returns torch's message, if it has one. The check raises, so it gets a backward pass of its own."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            with torch.autograd.detect_anomaly():
+                ones = [torch.ones_like(loss) for loss in losses]
+                torch.autograd.grad(losses, parameters, ones, retain_graph=True, allow_unused=True)
+        except RuntimeError as error:
+            if "returned nan values" not in str(error):
+                raise
+            return str(error)
+    return None

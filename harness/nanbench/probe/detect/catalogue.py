@@ -1,0 +1,36 @@
+"""The list of detectors. Scenarios, `diagnose` and `watch()` all get every one of them."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+
+class Entry(NamedTuple):
+    implementation: str
+    """Its file and class in this package, which is imported only once the process has loaded `needs`."""
+    needs: Literal["numpy", "torch"]
+    fires: dict[str, str]
+    """The names under which every trial's record lists it, each with what it checks."""
+
+
+_ENV_IO = "Actions into the environment, observations and rewards out of it (what VecCheckNan sees)"
+_POLICY_OUTPUT = "Policy outputs and log-probabilities"
+_NUMPY_WARNING = "A numpy warning of overflow, division by zero or an invalid value"
+
+# Those that need the same library get each event in this order, and the first to report harm is believed.
+CATALOGUE = (
+    Entry("given_values:GivenValuesDetector", "torch", {"env_io": _ENV_IO, "policy_output": _POLICY_OUTPUT}),
+    Entry("numpy_warnings:NumpyWarningDetector", "numpy", {"numpy_warning": _NUMPY_WARNING}),
+    Entry("loss:LossDetector", "torch", {"loss": "The loss, as it is passed to backward()"}),
+    Entry("anomaly:AnomalyDetector", "torch", {}),
+    Entry("gradients:GradientDetector", "torch", {"gradients": "Raw gradients, before clipping or rewriting"}),
+    Entry("weights:WeightDetector", "torch", {"weights": "Weights, after each optimizer step"}),
+    Entry("optimizer_state:StateDetector", "torch", {"optimizer_state": "Optimizer state, after each optimizer step"}),
+    Entry("hazard:HazardDetector", "torch", {"hazard": "The scenario's hazard passes its alarm level"}),
+    Entry("crash:CrashDetector", "numpy", {"crash": "The framework's own exception"}),
+    Entry("skips:SkipDetector", "torch", {}),
+    Entry("normalisers:NormaliserDetector", "torch", {}),
+)
+DETECTORS = {name: checks for entry in CATALOGUE for name, checks in entry.fires.items()}
+ANOMALY_DETECTOR = "detect_anomaly"
+"""It runs only in a trial's replay, so it is not among `DETECTORS`."""

@@ -1,0 +1,64 @@
+"""The base class of detectors, which lists every event that one can act on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+from nanbench.probe.detect.checks import Check, CheckQueue
+from nanbench.probe.detect.ledger import Ledger
+from nanbench.probe.trace.tracer import Tracer
+
+if TYPE_CHECKING:
+    import torch
+
+    from nanbench.probe.detect.optimizers import WatchedOptimizer
+
+
+class Detector:
+    """Watches one thing and tells the ledger.
+
+    A subclass overrides the events that it needs, and is listed in `catalogue.py`. The probe makes one instance
+    for each process. Events arrive on whichever thread caused them, with the tracer paused. A detector must change
+    nothing in the run, and should put its readings of tensors in `checks`, because fetching one waits for the GPU.
+    """
+
+    def __init__(self, ledger: Ledger, tracer: Tracer, checks: CheckQueue) -> None:
+        self.ledger, self.tracer, self.checks = ledger, tracer, checks
+
+    def on_numpy_warning(self, message: str, frame: FrameType) -> None:
+        """Called when numpy warns of overflow, division by zero or an invalid value."""
+
+    def on_values(self, name: str, values: Sequence[object]) -> None:
+        """Called when a scenario hands over values to be checked under that name."""
+
+    def on_hazard(self, value: torch.Tensor | float, alarm: float | None) -> None:
+        """Called when a scenario logs its hazard."""
+
+    def before_backward(self, losses: list[torch.Tensor], optimizers: Sequence[Any]) -> None:
+        """Called with what was passed to backward(), and every live optimizer."""
+
+    def on_gradients(self, watched: WatchedOptimizer, gradients: Check) -> None:
+        """Called when an optimizer's raw gradients have been read."""
+
+    def on_gradients_used(self, watched: WatchedOptimizer, gradients: Check) -> None:
+        """Called when a step is taken with those gradients, even if they have been clipped or rewritten since."""
+
+    def on_skip(self, watched: WatchedOptimizer) -> None:
+        """Called when an optimizer's update was left out because its gradients were not finite."""
+
+    def after_step(self, watched: WatchedOptimizer) -> None:
+        """Called after any optimizer's step(), which may have had no gradients to use."""
+
+    def after_update(self) -> None:
+        """Called when an update has been counted and its checks have been settled."""
+
+    def on_error(self, error: BaseException) -> None:
+        """Called when an exception ends the run or one of its threads."""
+
+    def at_end(self, unused: Sequence[WatchedOptimizer], is_early: bool | None) -> None:
+        """Called when the run ends, with the optimizers that never stepped on the last backward pass.
+
+        `is_early` says whether it ended before it was meant to, and is None when that is not known.
+        """

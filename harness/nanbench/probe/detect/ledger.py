@@ -1,0 +1,172 @@
+"""The ledger, which keeps one process's `Observation`."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+
+from nanbench.probe.observation import Crash, Curve, Harm, HarmKind, Moment, Observation, Replay, UpdateRow
+from nanbench.probe.origin import Origin
+from nanbench.probe.progress import Progress
+
+_RECENT_UPDATES = 40
+_LANDMARK_SPACING = 1.2
+# Tracing can send torch down other kernels, and a GPU may add in another order.
+_TOLERANCE = 1e-3
+_MOST_EXPORTS = 16
+
+
+class Ledger:
+    """Records what the detectors report, and is the only writer of an `Observation`.
+
+    Events wait until their update ends and get its number then, because processes that share a count cannot know
+    the number sooner. Only each detector's first event and the first harm are kept, so the record stays small. A
+    process has one ledger, which its threads share without a lock. A forked child is given a new one.
+    """
+
+    def __init__(
+        self,
+        process: str = "main",
+        replay: Replay | None = None,
+        progress: Progress | None = None,
+        started: float | None = None,
+    ) -> None:
+        self.observation = Observation(process)
+        self.replay = replay
+        """What is known from the first run, when this run repeats it."""
+        self.progress = progress or Progress()
+        self.started = started or time.time()
+        self.on_harm: list[Callable[[Harm], None]] = []
+        self._fired: dict[str, float] = {}
+        self._harm: tuple[HarmKind, list[str], Origin | None] | None = None
+        self._measures: dict[str, float] = {}
+        self._uncounted_steps = 0
+        self._next_landmark = 0
+
+    def has_fired(self, detector: str) -> bool:
+        return detector in self._fired or detector in self.observation.detections
+
+    def fire(self, detector: str, message: str | None = None, clock: float | None = None) -> None:
+        """Record that a detector saw a non-finite value in the update in progress."""
+        if not self.has_fired(detector):
+            self._fired[detector] = clock or time.time()
+            if message:
+                self.observation.messages[detector] = message
+
+    @property
+    def is_harmed(self) -> bool:
+        return self._harm is not None or self.observation.harm is not None
+
+    def harm(self, kind: HarmKind, tensors: list[str], origin: Origin | None) -> None:
+        """Record harm that was done in the update in progress."""
+        if not self.is_harmed:
+            self._harm = (kind, tensors, origin)
+
+    def declare(self, harm: Harm) -> None:
+        """Record harm whose moment is known, and tell the listeners."""
+        self.observation.harm = harm
+        for listener in self.on_harm:
+            listener(harm)
+
+    def moment(self, update: int, clock: float | None = None) -> Moment:
+        clock = clock or time.time()
+        return Moment(update, self.progress.env_steps + self._uncounted_steps, clock - self.started, clock)
+
+    def measure(self, name: str, value: float) -> None:
+        """Record this update's loss, or a norm. The last value is kept, unless an earlier one is not finite."""
+        if math.isfinite(self._measures.get(name, 0.0)):
+            self._measures[name] = value
+
+    def finish_update(self, in_a_thread: bool) -> None:
+        update = self.progress.finish_update(self._uncounted_steps)
+        measures, self._measures, self._uncounted_steps = self._measures, {}, 0
+        observation, gradient_norm, weight_norm = self.observation, measures.get("gradients"), measures.get("weights")
+        if observation.harm is None:
+            observation.recent.append(UpdateRow(update, measures.get("loss"), gradient_norm, weight_norm))
+            del observation.recent[:-_RECENT_UPDATES]
+            if weight_norm is not None and not self.is_harmed:
+                self.pass_landmark(observation.own_updates + 1, weight_norm)
+        if gradient_norm is not None:
+            observation.bad_gradient_updates += not math.isfinite(gradient_norm)
+            self.plot("gradient_norm", gradient_norm, update)
+        observation.trains_in_a_thread = in_a_thread
+        self.stamp(update)
+        observation.own_updates += 1
+
+    def stamp(self, update: int | None = None) -> None:
+        """Give the waiting events an update number: by default, that of the update in progress."""
+        if not self._fired and self._harm is None:
+            return
+        observation, update = self.observation, update or self.progress.updates + 1
+        fired, self._fired = self._fired, {}
+        observation.detections.update({name: self.moment(update, clock) for name, clock in fired.items()})
+        if self._harm:
+            (kind, tensors, origin), self._harm = self._harm, None
+            moment = self.moment(update, max(fired.values(), default=None))
+            self.declare(Harm(kind, moment, observation.own_updates + 1, observation.rollout_start, tensors, origin))
+
+    def pass_landmark(self, update: int, weight_norm: float) -> None:
+        """Keep a thinning series of weight norms, and compare a replay's with the first run's.
+
+        Update 0 stands for the weights that training began with.
+        """
+        if update >= self._next_landmark:
+            self.observation.landmarks[update] = weight_norm
+            self._next_landmark = math.ceil(update * _LANDMARK_SPACING)
+        expected = self.replay.landmarks.get(update) if self.replay else None
+        if expected is not None and self.observation.diverged_at is None:
+            alike = math.isclose(weight_norm, expected, rel_tol=_TOLERANCE) or str(weight_norm) == str(expected)
+            if not alike:
+                self.observation.diverged_at = max(1, update)
+
+    def count_env_steps(self, steps: int) -> None:
+        if not self._uncounted_steps:
+            self.observation.rollout_start = self.observation.own_updates
+        self._uncounted_steps += steps
+        self.observation.env_steps += steps
+
+    def count_skip(self, in_a_row: int) -> None:
+        self.observation.skipped_updates += 1
+        self.observation.skips_in_a_row = in_a_row
+
+    def count_scaler_skip(self) -> None:
+        self.observation.scaler_skips += 1
+
+    def end_skip_streak(self) -> None:
+        self.observation.skips_in_a_row = 0
+
+    def plot(self, curve: str, value: float, update: int | None = None) -> None:
+        curves = self.observation.curves
+        if curve not in curves:
+            curves[curve] = Curve()
+        curves[curve].add(self.progress.updates if update is None else update, value)
+
+    def record_hazard(self, value: float) -> None:
+        peak = self.observation.hazard_peak
+        self.observation.hazard_peak = value if peak is None else max(peak, value)
+        self.plot("hazard", value, self.progress.updates + 1)
+
+    def record_gradient_pattern(self, norms: dict[str, float]) -> None:
+        self.observation.gradient_pattern = norms
+
+    def record_crash(self, crash: Crash) -> None:
+        """Keep the first exception, unless a later one is the first that is numerical."""
+        known = self.observation.crash
+        if known is None or crash.numerical > known.numerical:
+            self.observation.crash = crash
+
+    def record_export(self, origin: Origin) -> bool:
+        """Record a traced value that may have left this process. Returns whether it is a new one."""
+        exported = self.observation.exported
+        is_new = all((e.file, e.line, e.value) != (origin.file, origin.line, origin.value) for e in exported)
+        if is_new:
+            self.observation.exported = [*exported[1 - _MOST_EXPORTS :], origin]
+        return is_new
+
+    def note(self, sentence: str) -> None:
+        self.observation.notes.append(sentence)
+
+    def go_blind(self, fault: Exception) -> None:
+        """Record that a fault of nanbench's own ended the watching."""
+        self.observation.went_blind(fault)

@@ -1,0 +1,25 @@
+"""The detector of a non-finite loss. That alone is no harm, because its gradients may be finite or go unused."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from nanbench.probe import norms
+from nanbench.probe.detect.checks import Check
+from nanbench.probe.detect.detector import Detector
+
+
+class LossDetector(Detector):
+    def before_backward(self, losses: list[torch.Tensor], optimizers: Sequence[Any]) -> None:
+        is_at_hand = len(losses) == 1 and losses[0].numel() == 1 and not norms.is_asynchronous(losses[0])
+        reading = [losses[0].item()] if is_at_hand else norms.read([loss.detach() for loss in losses])
+        self.checks.add(Check(reading), self._judge)
+
+    def _judge(self, check: Check) -> None:
+        self.ledger.measure("loss", loss := check.total())
+        if not math.isfinite(loss):
+            self.ledger.fire("loss", clock=check.clock)

@@ -1,0 +1,33 @@
+"""The detector of non-finite optimizer state, such as an infinite Adam moment under finite weights."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from nanbench.probe import norms
+from nanbench.probe.detect.checks import Check
+from nanbench.probe.detect.detector import Detector
+from nanbench.probe.detect.optimizers import WatchedOptimizer, traced_check
+from nanbench.probe.parameters import state_names, state_of
+
+
+class StateDetector(Detector):
+    def after_step(self, watched: WatchedOptimizer) -> None:
+        optimizer = watched.optimizer
+        state = state_of(optimizer)
+        self.checks.add(traced_check(self.tracer, watched.moments.read(state), state), partial(self._judge, optimizer))
+
+    def _judge(self, optimizer: Any, check: Check) -> None:
+        ledger = self.ledger
+        if check.is_bad():
+            ledger.fire("optimizer_state", clock=check.clock)
+            if not ledger.is_harmed:
+                known = state_names(optimizer)
+                names = [known.get(id(tensor), "optimizer state") for tensor in check.subjects]
+                ledger.harm("optimizer_state", check.bad_among(names), check.origin)
+        elif ledger.has_fired("weights") and not ledger.has_fired("optimizer_state"):
+            # To save time, first moments are read only once the weights show that something is wrong.
+            whole = Check(norms.read(state_of(optimizer, whole=True)))
+            if whole.is_bad():
+                ledger.fire("optimizer_state", clock=check.clock)

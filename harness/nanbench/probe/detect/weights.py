@@ -1,0 +1,35 @@
+"""The detector of non-finite weights."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from nanbench.probe import norms
+from nanbench.probe.detect.checks import Check
+from nanbench.probe.detect.detector import Detector
+from nanbench.probe.detect.optimizers import WatchedOptimizer, traced_check
+from nanbench.probe.parameters import names_of, parameters_of
+
+
+class WeightDetector(Detector):
+    """Its norms are also the landmarks by which a replay is known to be the same run."""
+
+    def before_backward(self, losses: list[torch.Tensor], optimizers: Sequence[Any]) -> None:
+        if not self.ledger.observation.landmarks:
+            weights = [p.detach() for optimizer in optimizers for p in parameters_of(optimizer)]
+            self.ledger.pass_landmark(0, Check(norms.read(weights)).total())
+
+    def after_step(self, watched: WatchedOptimizer) -> None:
+        weights = parameters_of(watched.optimizer)
+        self.checks.add(traced_check(self.tracer, watched.weights.read(weights), weights), self._judge)
+
+    def _judge(self, check: Check) -> None:
+        self.ledger.measure("weights", norm := check.total())
+        if not math.isfinite(norm):
+            self.ledger.fire("weights", clock=check.clock)
+            if not self.ledger.is_harmed:
+                self.ledger.harm("weights", check.bad_among(names_of(check.subjects)), check.origin)

@@ -1,0 +1,162 @@
+"""Finding the origin of a run's harm by running it again under the tracer. Trials and `diagnose` both do it here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from nanbench.probe.data.outcome import first_detections, first_harm
+from nanbench.probe.observation import Observation, Replay, ReplayPlan
+from nanbench.probe.origin import Origin, Step
+
+_WIDENING = 32
+_RACED = "Workers race, so no two runs are alike. The origin is that of a run that failed alike."
+Run = Sequence[Observation]
+
+
+class ReplayFailed(Exception):
+    """The run could not be repeated. The message says why."""
+
+
+@dataclass(frozen=True)
+class Search:
+    """What came of looking for an origin."""
+
+    result: Literal["matched", "diverged", "untraceable", "failed"]
+    traced_from: int
+    first_run: Run
+    """With any suspected normaliser confirmed or dropped, if tracing could tell."""
+    traced_run: Run = ()
+    origin: Origin | None = None
+    note: str = ""
+    """Why there is no origin, or a caution about the one that there is. For `diverged`, a clause on how."""
+
+
+def find_origin(
+    first_run: Run, run_again: Callable[[ReplayPlan], Run], margin: int, check_anomaly: bool = False
+) -> Search:
+    """Replay a harmed run, tracing from earlier each time, until the origin is known or cannot be.
+
+    `run_again` carries out one plan, and may raise `ReplayFailed`.
+    """
+    for plan in windows(first_run, margin, check_anomaly):
+        try:
+            traced_run = run_again(plan)
+        except ReplayFailed as failure:
+            return Search("failed", plan.traced_from, first_run, note=str(failure))
+        if how := divergence(first_run, traced_run, plan.is_exact):
+            return Search("diverged", plan.traced_from, first_run, traced_run, note=how)
+        is_whole = not any(replay.trace_from for replay in plan.replays.values())
+        search = read_origin(first_run, traced_run, plan.traced_from, is_whole)
+        if search.origin and divergence(first_run, traced_run, exact=True):
+            search = replace(search, note=f"{_RACED} {search.note}".strip())
+        if search.origin or search.first_run is not first_run:
+            break
+    return search
+
+
+def read_origin(first_run: Run, traced_run: Run, traced_from: int, is_whole: bool) -> Search:
+    """Take the origin from a run that was traced from that update on, or from its start if `is_whole`."""
+    origin = traced_origin(traced_run)
+    faults = [note for observation in traced_run for note in observation.notes]
+    settled = _with_normaliser_settled(first_run, traced_run, traced_from)
+    if origin and origin.cause != "found" and (is_whole or not _may_be_older(origin, first_run, traced_from)):
+        return Search("matched", traced_from, settled, traced_run, origin, " ".join(faults))
+    sentences = ["No traced operation made the value."]
+    if origin:
+        sentences.append(f"It was already non-finite when {origin.file}:{origin.line} read it.")
+    if not is_whole:
+        sentences.append("It may be older than the first traced update.")
+    return Search("untraceable", traced_from, settled, traced_run, note=" ".join([*sentences, *faults]))
+
+
+def windows(first_run: Run, margin: int, check_anomaly: bool = False) -> Iterator[ReplayPlan]:
+    """Yield plans that each trace from earlier than the last. The final one traces everything.
+
+    The first begins before the rollout that fed the harm, and at least `margin` updates before the harm.
+    """
+    harm = first_harm(first_run)
+    assert harm is not None
+    learners = [observation for observation in first_run if observation.own_updates or observation.harm]
+    harmed = next(observation.process for observation in learners if observation.harm is harm)
+    is_exact = sum(observation.own_updates > 0 for observation in learners) <= 1
+    ends, starts = {}, {}
+    for learner in learners:
+        # A process that was not harmed is traced from the same count of its own updates.
+        reference = learner.harm or harm
+        ends[learner.process] = end = min(reference.own_update - 1, learner.own_updates)
+        starts[learner.process] = max(0, min(reference.rollout_start, end - margin))
+    while True:
+        replays = {
+            each.process: Replay(
+                starts[each.process], each.landmarks, check_anomaly, each.trains_in_a_thread, each.harm
+            )
+            for each in learners
+        }
+        # In updates of the whole run, which several processes may have shared.
+        yield ReplayPlan(replays, 1 + starts[harmed] * harm.moment.update // harm.own_update, is_exact)
+        if not any(starts.values()):
+            return
+        starts = {name: max(0, ends[name] - _WIDENING * max(1, ends[name] - start)) for name, start in starts.items()}
+
+
+def divergence(first_run: Run, replay: Run, exact: bool) -> str | None:
+    """Say how the replay differed from the first run, if it did. Unless `exact`, it need only fail alike."""
+    departures = [observation.diverged_at for observation in replay if observation.diverged_at]
+    if departures and exact:
+        return f"its weights differed from the first run's at update {min(departures)}"
+    expected, got = first_harm(first_run), first_harm(replay)
+    assert expected is not None
+    if got is None:
+        return "it did not fail"
+    # A normaliser is only sampled, so the update at which it is noticed varies.
+    same_time = got.moment.update == expected.moment.update or expected.kind == "normaliser"
+    kinds = [{each.harm.kind for each in run if each.harm} for run in (first_run, replay)]
+    if not (got.kind == expected.kind and same_time if exact else kinds[0] & kinds[1]):
+        return f"it failed at update {got.moment.update} ({got.kind}), not {expected.moment.update} ({expected.kind})"
+    return None
+
+
+def traced_origin(run: Run) -> Origin | None:
+    """Returns the origin of the first harm, followed into another process if the value came from one."""
+    harms = sorted((each.harm for each in run if each.harm), key=lambda harm: harm.moment.clock)
+    origins = [harm.origin for harm in harms if harm.origin]
+    # With shared weights, a process can find poison that another one made and reported a moment later.
+    origin = next((o for o in origins if o.cause != "found"), origins[0] if origins else None)
+    if origin is None or origin.cause in ("computed", "constant"):
+        return origin
+    sent = [
+        export
+        for sender in run
+        if not (sender.harm and sender.harm.origin is origin)
+        for export in sender.exported
+        if export.clock <= harms[0].moment.clock and (origin.value == "nan" or export.value != "nan")
+    ]
+    if not sent:
+        return origin
+    source = min(sent, key=lambda export: export.clock)
+    where = origin.file, origin.line, origin.code, origin.phase
+    arrival = Step("from another process", *where, origin.update, origin.value, inferred=True)
+    return replace(source, path=[*source.path, arrival, *origin.path])
+
+
+def _may_be_older(origin: Origin, first_run: Run, traced_from: int) -> bool:
+    """Whether a value that seems to come from outside may have been made before tracing, and waited in a buffer."""
+    if origin.cause != "entered":
+        return False
+    detections = first_detections(first_run)
+    signs = [detections[name].update for name in ("env_io", "numpy_warning") if name in detections]
+    is_env_checked = any(observation.env_steps for observation in first_run)
+    return not is_env_checked or any(sign < traced_from for sign in signs)
+
+
+def _with_normaliser_settled(first_run: Run, traced_run: Run, traced_from: int) -> Run:
+    """Replace a sampled normaliser's harm with what tracing showed: its exact update, or that it is harmless."""
+    suspect, traced = first_harm(first_run), first_harm(traced_run)
+    if not (suspect and traced and suspect.kind == traced.kind == "normaliser"):
+        return first_run
+    if not traced.is_confirmed and (suspect.is_confirmed or traced.moment.update < traced_from):
+        return list(first_run)
+    verdict = traced if traced.is_confirmed else None
+    return [replace(each, harm=verdict if each.harm is suspect else None) if each.harm else each for each in first_run]

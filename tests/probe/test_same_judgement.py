@@ -1,0 +1,74 @@
+"""The same loop gets the same judgement as a scenario, as a script and under `watch()`."""
+
+import linecache
+import runpy
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import nanbench
+from nanbench.run.conduct import conduct
+from nanbench.run.launcher import Launcher
+from nanbench.run.plan import Request, plan
+from support import nanbench as command
+from support import strict_json
+
+pytestmark = pytest.mark.xdist_group("same judgement")
+SCENARIOS = Path(__file__).parent / "scenarios"
+SCRIPT = SCENARIOS / "loops" / "training.py"
+# Habit: the trial's status, the diagnosis's verdict, and its kind of harm.
+# A trial whose weights stay finite is `contained`, which is what makes such a fix a mask.
+JUDGEMENTS = {
+    "healthy": ("survived", "healthy", None),
+    "idle_infinity": ("survived", "healthy", None),
+    "poisoned": ("failed", "failed", "gradients"),
+    "refused": ("failed", "failed", "crash"),
+    "stops": ("failed", "failed", "stopped"),
+    "normaliser": ("failed", "failed", "normaliser"),
+    "skips_once": ("contained", "healthy", None),
+    "skips_for_ever": ("contained", "failed", "skipped"),
+    "rewrites": ("contained", "failed", "gradients"),
+}
+
+
+@pytest.fixture(scope="module")
+def trial_of():
+    (experiment,), _ = plan(Request(["loops"], scenario_paths=[SCENARIOS]))
+    with Launcher(experiment.plugin.source) as launcher:
+        yield lambda variant="baseline", **settings: conduct(
+            experiment.record, replace(experiment.job(variant), settings=settings), launcher.run
+        )
+
+
+@pytest.mark.parametrize("habit", JUDGEMENTS)
+def test_a_scenario_and_a_script_agree(trial_of, habit, tmp_path):
+    trial = trial_of(habit=habit)
+    done = command("diagnose", "--out", tmp_path, "--", sys.executable, SCRIPT, habit)
+    diagnosis = strict_json(tmp_path / "diagnosis.json")
+    harm = diagnosis["harm"] or {}
+    assert (trial.status, diagnosis["verdict"], harm.get("kind")) == JUDGEMENTS[habit], (trial.reason, done.stderr)
+    if harm:
+        assert trial.time_to_nan.updates == harm["update"] == 11
+        assert "# origin of the" in linecache.getline(str(SCRIPT), diagnosis["origin"]["line"])
+    if trial.status == "failed":
+        assert (trial.origin.op, trial.origin.line) == (diagnosis["origin"]["op"], diagnosis["origin"]["line"])
+
+
+def test_a_suspected_normaliser_is_settled_in_any_variant(trial_of):
+    assert (trial_of("normaliser").failed_at, trial_of("idle_infinity").status) == (11, "survived")
+
+
+@pytest.mark.filterwarnings("ignore:overflow", "ignore::pytest.PytestUnhandledThreadExceptionWarning")
+@pytest.mark.parametrize("habit", JUDGEMENTS)
+def test_watch_agrees_with_them(habit):
+    run, raised = runpy.run_path(str(SCRIPT))["run"], None
+    try:
+        with nanbench.watch(trace=True):
+            run(habit)
+    except nanbench.NonFiniteError as error:
+        raised = error.harm.kind
+    except ValueError as error:
+        assert "do not match" in str(error)
+    assert raised == JUDGEMENTS[habit][2]
