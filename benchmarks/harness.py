@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.measuring import NANBENCH, Row, timed
-from nanbench.probe.attempt import Report
+from nanbench.probe.trial.messages import Report
 from nanbench.run.backend import LocalBackend
 from nanbench.run.launcher import Launcher
 from nanbench.run.plan import Experiment, Request, plan

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from benchmarks.measuring import Row, on_one_core, paired, ratio
-from nanbench.probe.attempt import Report
+from nanbench.probe.trial.messages import Report
 from nanbench.run.job import Job
 from nanbench.run.launcher import Launcher
 from nanbench.run.plan import Request, plan

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from nanbench.probe.origin import Excerpt, Origin
+from nanbench.probe.data.origin import Excerpt, Origin
 from nanbench.results.records import Environment, Results, ScenarioRecord, TimeToNan, TrialRecord, VariantRecord
 from nanbench.results.store import save_results
 from nanbench.results.verdicts import studies

@@ -14,32 +14,33 @@ if TYPE_CHECKING:
     from nanbench.errors import NonFiniteError as NonFiniteError
     from nanbench.errors import NotTestable as NotTestable
     from nanbench.errors import Skip as Skip
-    from nanbench.probe.guard import watch as watch
-    from nanbench.probe.helpers import drop_nonfinite_gradients as drop_nonfinite_gradients
-    from nanbench.probe.helpers import mean_return as mean_return
-    from nanbench.probe.trial import Trial as Trial
+    from nanbench.probe.trial.helpers import drop_nonfinite_gradients as drop_nonfinite_gradients
+    from nanbench.probe.trial.helpers import mean_return as mean_return
+    from nanbench.probe.trial.interface import Trial as Trial
+    from nanbench.probe.watch import watch as watch
     from nanbench.results.evidence import Evidence as Evidence
     from nanbench.results.records import TrialRecord as TrialRecord
     from nanbench.results.store import load_results as load_results
     from nanbench.results.table import load_trials as load_trials
     from nanbench.scenario import Claim as Claim
     from nanbench.scenario import Exhibit as Exhibit
-    from nanbench.scenario import Finding as Finding
     from nanbench.scenario import Hazard as Hazard
     from nanbench.scenario import Scenario as Scenario
     from nanbench.scenario import Variant as Variant
+    from nanbench.terms import Finding as Finding
 
 _EXPORTS = {
     "errors": ("InputError", "NonFiniteError", "NotTestable", "Skip"),
     "checkpoints": ("inspect_checkpoint",),
-    "probe.guard": ("watch",),
-    "probe.helpers": ("drop_nonfinite_gradients", "mean_return"),
-    "probe.trial": ("Trial",),
+    "probe.watch": ("watch",),
+    "probe.trial.helpers": ("drop_nonfinite_gradients", "mean_return"),
+    "probe.trial.interface": ("Trial",),
     "results.evidence": ("Evidence",),
     "results.records": ("TrialRecord",),
     "results.store": ("load_results",),
     "results.table": ("load_trials",),
-    "scenario": ("Claim", "Exhibit", "Finding", "Hazard", "Scenario", "Variant"),
+    "scenario": ("Claim", "Exhibit", "Hazard", "Scenario", "Variant"),
+    "terms": ("Finding",),
 }
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from nanbench.probe.observation import Harm
+    from nanbench.probe.data.observation import Harm
 
 
 class InputError(Exception):

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from nanbench.probe.data.observation import Observation, Replay, ReplayPlan
+from nanbench.probe.data.origin import Origin, Step
 from nanbench.probe.data.outcome import first_detections, first_harm
-from nanbench.probe.observation import Observation, Replay, ReplayPlan
-from nanbench.probe.origin import Origin, Step
 
 _WIDENING = 32
 _RACED = "Workers race, so no two runs are alike. The origin is that of a run that failed alike."

@@ -8,20 +8,15 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 from nanbench.names import canonical
+from nanbench.terms import BASELINE, Fault, Finding, Remedy, Role
 
 if TYPE_CHECKING:
-    from nanbench.probe.trial import Trial
+    from nanbench.probe.trial.interface import Trial
     from nanbench.results.evidence import Evidence
 
-Role = Literal["baseline", "fix", "workaround", "control"]
-Remedy = Literal["clip", "lower_lr", "skip"]
-Fault = Literal[
-    "exponential", "logarithm", "root", "division", "variance", "overflow", "low_precision", "mask", "domain", "data"
-]
-BASELINE = "baseline"
 _VARIANT_NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
 
 
@@ -55,11 +50,6 @@ class Hazard:
     @property
     def alarm_level(self) -> float:
         return self.limit if self.alarm is None else self.alarm
-
-
-class Finding(NamedTuple):
-    holds: bool
-    evidence: str
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,12 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nanbench.checkpoints import dtypes, inspect_checkpoint, output, scan, survey_paths
-from nanbench.checkpoints.pickles import read_pickle
-from nanbench.checkpoints.tree import Node
-from nanbench.checkpoints.workspace import Region, Workspace
+from nanbench.checkpoints import inspect_checkpoint, output, survey_paths
+from nanbench.checkpoints.judge import scan
+from nanbench.checkpoints.read import dtypes
+from nanbench.checkpoints.read.pickles import read_pickle
+from nanbench.checkpoints.read.tree import Node
+from nanbench.checkpoints.read.workspace import Region, Workspace
 
 quick = settings(max_examples=100, derandomize=True, deadline=None, database=None)
 plain_values = st.recursive(

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 import nanbench
-from nanbench.run.conduct import conduct
 from nanbench.run.launcher import Launcher
 from nanbench.run.plan import Request, plan
+from nanbench.run.trial import conduct
 from support import nanbench as command
 from support import strict_json
 

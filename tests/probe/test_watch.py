@@ -12,8 +12,8 @@ import torch
 from torch import nn
 
 import nanbench
-from nanbench.probe import norms
 from nanbench.probe.core import Probe
+from nanbench.probe.detect import norms
 from nanbench.probe.detect.checks import Check
 from nanbench.probe.detect.ledger import Ledger
 from nanbench.probe.detect.normalisers import NormaliserDetector

@@ -6,7 +6,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from nanbench import load_results
-from nanbench.probe.origin import Operand, Origin
+from nanbench.probe.data.origin import Operand, Origin
 from nanbench.report import ci, overview, wording
 from nanbench.report.charts import Panel
 from nanbench.report.page import write_report

@@ -9,9 +9,9 @@ import psutil
 import pytest
 
 from nanbench import load_results
-from nanbench.run.conduct import conduct
 from nanbench.run.launcher import Launcher
 from nanbench.run.plan import Request, plan
+from nanbench.run.trial import conduct
 from support import NANBENCH
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]

@@ -15,9 +15,9 @@ from ray.rllib.algorithms.ppo import ppo as ppo_module
 from ray.util.debug import disable_log_once_globally
 
 from nanbench.adapters.ray_runtime import loopback_cluster, no_cluster
-from nanbench.probe.helpers import drop_nonfinite_gradients
-from nanbench.probe.patching import intercept
-from nanbench.probe.trial import Trial
+from nanbench.probe.introspect.patching import intercept
+from nanbench.probe.trial.helpers import drop_nonfinite_gradients
+from nanbench.probe.trial.interface import Trial
 
 DEFAULT_POLICY = "default_policy"
 

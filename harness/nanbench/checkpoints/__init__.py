@@ -4,8 +4,8 @@ A file becomes a tree of inert nodes (`formats`, `pickles`, `rebuild`), the tree
 (`walk`), each array a summary (`scan`), and each summary at most one finding (`roles`, `judge`).
 """
 
-from nanbench.checkpoints.findings import Checkpoint, Finding, Kind
 from nanbench.checkpoints.inspection import inspect_checkpoint
+from nanbench.checkpoints.judge.findings import Checkpoint, Finding, Kind
 from nanbench.checkpoints.survey import Survey, survey_paths
 
 __all__ = ["Checkpoint", "Finding", "Kind", "Survey", "inspect_checkpoint", "survey_paths"]

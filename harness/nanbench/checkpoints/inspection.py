@@ -3,18 +3,18 @@
 import os
 from pathlib import Path
 
-from nanbench.checkpoints.contents import Contents, spell
-from nanbench.checkpoints.findings import Checkpoint, Finding, Kind
-from nanbench.checkpoints.formats import PICKLE, TORCH, Part, read_file
-from nanbench.checkpoints.judge import judge
-from nanbench.checkpoints.limits import Foreign, Refused
-from nanbench.checkpoints.optimizers import name_optimizer_state
-from nanbench.checkpoints.rebuild import Rebuilder
-from nanbench.checkpoints.rllib_files import is_rllib_checkpoint, read_rllib
-from nanbench.checkpoints.roles import role_of
-from nanbench.checkpoints.scan import summarise_all
-from nanbench.checkpoints.walk import walk
-from nanbench.checkpoints.workspace import Workspace
+from nanbench.checkpoints.judge.findings import Checkpoint, Finding, Kind
+from nanbench.checkpoints.judge.optimizers import name_optimizer_state
+from nanbench.checkpoints.judge.purposes import role_of
+from nanbench.checkpoints.judge.rules import judge
+from nanbench.checkpoints.judge.scan import summarise_all
+from nanbench.checkpoints.read.contents import Contents, spell
+from nanbench.checkpoints.read.formats import PICKLE, TORCH, Part, read_file
+from nanbench.checkpoints.read.limits import Foreign, Refused
+from nanbench.checkpoints.read.rebuild import Rebuilder
+from nanbench.checkpoints.read.rllib_files import is_rllib_checkpoint, read_rllib
+from nanbench.checkpoints.read.walk import walk
+from nanbench.checkpoints.read.workspace import Workspace
 from nanbench.errors import InputError
 
 _CALLS_NAMED = 4
@@ -75,7 +75,7 @@ def _contents_of(part: Part, trust: bool, workspace: Workspace) -> Contents:
     contents = walk(part.root, path, rebuilder, workspace.objects)
     calls = list(rebuilder.calls_not_run)
     if trust and part.format in (TORCH, PICKLE) and (calls or contents.unread or not contents.entries):
-        from nanbench.checkpoints import trusted  # imports torch
+        from nanbench.checkpoints.read import trusted  # imports torch
 
         try:
             root = trusted.load(part)

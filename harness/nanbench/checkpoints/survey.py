@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nanbench.checkpoints.findings import Checkpoint
 from nanbench.checkpoints.inspection import NotACheckpoint, inspect_checkpoint
-from nanbench.checkpoints.limits import Refused
-from nanbench.checkpoints.listing import files_under
-from nanbench.checkpoints.ordering import Timeline, timelines
-from nanbench.checkpoints.rllib_files import is_rllib_checkpoint
+from nanbench.checkpoints.judge.findings import Checkpoint
+from nanbench.checkpoints.judge.ordering import Timeline, timelines
+from nanbench.checkpoints.read.limits import Refused
+from nanbench.checkpoints.read.listing import files_under
+from nanbench.checkpoints.read.rllib_files import is_rllib_checkpoint
 from nanbench.errors import InputError
 
 # A file with such a name is reported even when its content is not recognised.

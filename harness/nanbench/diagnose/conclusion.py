@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from nanbench.diagnose import remedies
-from nanbench.diagnose.execution import Execution
 from nanbench.diagnose.investigation import Options
+from nanbench.diagnose.script_run import Execution
+from nanbench.probe.data.observation import Observation
+from nanbench.probe.data.origin import Origin
 from nanbench.probe.data.outcome import Outcome, judge
-from nanbench.probe.observation import Observation
-from nanbench.probe.origin import Origin
 from nanbench.registry import Registry
 from nanbench.replay import Search
 from nanbench.report.wording import plural

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from nanbench.diagnose.execution import Execution, execute
+from nanbench.diagnose.script_run import Execution, execute
 from nanbench.diagnose.standard_input import StandardInput
+from nanbench.probe.data.observation import Replay, ReplayPlan
 from nanbench.probe.data.outcome import first_harm
-from nanbench.probe.observation import Replay, ReplayPlan
-from nanbench.probe.script.mailbox import DIVERGED, HARMED, Mailbox, Orders
+from nanbench.probe.script.shared_folder import DIVERGED, HARMED, Mailbox, Orders
 from nanbench.replay import ReplayFailed, Run, Search, find_origin, read_origin
 
 REPLAY_LOG = "replay.log"

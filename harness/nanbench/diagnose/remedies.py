@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from nanbench.probe.origin import Origin
-from nanbench.scenario import Fault
+from nanbench.probe.data.origin import Origin
+from nanbench.terms import Fault
 
 _OPERATIONS: dict[Fault, str] = {
     "exponential": "exp expm1 exp2 cosh sinh",

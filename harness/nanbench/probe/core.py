@@ -9,18 +9,20 @@ from contextlib import ExitStack
 from types import FrameType
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from nanbench.probe import crashes, numpy_events
+from nanbench.probe.data.origin import Origin
+from nanbench.probe.detect import numpy_events
 from nanbench.probe.detect.catalogue import CATALOGUE
 from nanbench.probe.detect.checks import CheckQueue
 from nanbench.probe.detect.detector import Detector
 from nanbench.probe.detect.ledger import Ledger
-from nanbench.probe.frames import Frames
-from nanbench.probe.origin import Origin
+from nanbench.probe.introspect import crashes
+from nanbench.probe.introspect.frames import Frames
+from nanbench.probe.introspect.reachable import existing
 from nanbench.probe.trace.tracer import Tracer
 
 if TYPE_CHECKING:
+    from nanbench.probe.detect.hooks import TorchHooks
     from nanbench.probe.detect.steps import StepTracker
-    from nanbench.probe.hooks import TorchHooks
 
 Target = TypeVar("Target")
 
@@ -64,7 +66,7 @@ class Probe:
         """Hook into torch. `search_heap` finds the optimizers that exist already, which takes a while."""
         import torch
 
-        from nanbench.probe.hooks import TorchHooks, existing
+        from nanbench.probe.detect.hooks import TorchHooks
 
         steps = self._track_steps(existing(torch.optim.Optimizer) if search_heap else [])
         self._hooks = TorchHooks(self._shielded(steps))

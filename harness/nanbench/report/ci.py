@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 from nanbench.report import wording
 from nanbench.results.comparison import Comparison, Regression
 from nanbench.results.verdicts import Arm, studies
-from nanbench.scenario import BASELINE
+from nanbench.terms import BASELINE
 
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 

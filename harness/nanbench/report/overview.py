@@ -11,7 +11,7 @@ from nanbench.probe.detect.catalogue import ANOMALY_DETECTOR, DETECTORS
 from nanbench.results.detections import DetectorResult, detector_results
 from nanbench.results.records import TrialRecord
 from nanbench.results.verdicts import Arm, Study
-from nanbench.scenario import Remedy
+from nanbench.terms import Remedy
 
 REMEDIES = {"clip": "Clip gradients", "lower_lr": "Lower the learning rate", "skip": "Skip bad updates"}
 NO_ERROR = "No error and no warning: the run goes on, or ends normally"

@@ -7,7 +7,7 @@ import statistics
 from collections import Counter
 from collections.abc import Sequence
 
-from nanbench.probe.origin import Operand, Origin
+from nanbench.probe.data.origin import Operand, Origin
 from nanbench.results.detections import first_to_fire
 from nanbench.results.records import TrialRecord, Verdict
 from nanbench.results.verdicts import FEWEST_TRIALS, Arm, Study

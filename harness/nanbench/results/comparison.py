@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from nanbench.probe.origin import Origin
+from nanbench.probe.data.origin import Origin
 from nanbench.results import stats
 from nanbench.results.records import Results, TrialRecord, changed_values
 from nanbench.results.verdicts import FEWEST_TRIALS, Arm, Study, studies
-from nanbench.scenario import BASELINE
+from nanbench.terms import BASELINE
 
 RATE_ALPHA = 0.025
 ALPHA = 0.002

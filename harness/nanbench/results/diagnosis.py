@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Literal
 
-from nanbench.probe.observation import HarmKind
-from nanbench.probe.origin import Origin
+from nanbench.probe.data.observation import HarmKind
+from nanbench.probe.data.origin import Origin
 from nanbench.results.records import Count, ErrorRecord, Record
-from nanbench.scenario import Fault
+from nanbench.terms import Fault
 
 Health = Literal["failed", "healthy", "inconclusive"]
 Reading = float | Literal["nan", "inf", "-inf"] | None

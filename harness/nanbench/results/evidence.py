@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from nanbench.errors import NotTestable
-from nanbench.scenario import BASELINE, Finding
+from nanbench.terms import BASELINE, Finding
 
 if TYPE_CHECKING:
     from nanbench.results.records import TrialRecord

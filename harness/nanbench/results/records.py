@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 
-from nanbench.probe.origin import Origin
-from nanbench.scenario import BASELINE, Remedy, Role
+from nanbench.probe.data.origin import Origin
+from nanbench.terms import BASELINE, Remedy, Role
 
 FORMAT = 1
 Status = Literal["failed", "contained", "survived", "error", "timeout", "skipped"]

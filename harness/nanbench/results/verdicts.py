@@ -18,7 +18,7 @@ from nanbench.results.records import (
     Verdict,
     VerdictRecord,
 )
-from nanbench.scenario import BASELINE
+from nanbench.terms import BASELINE
 
 FEWEST_TRIALS = 3
 SIGNIFICANCE = 0.05

@@ -6,28 +6,12 @@ from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Protocol
 
-from nanbench.probe.attempt import Report
-from nanbench.results.records import Environment, ScenarioRecord, TrialRecord
-from nanbench.run.conduct import conduct
 from nanbench.run.environment import available_cores, describe_environment, gpu_ids
-from nanbench.run.job import Job
 from nanbench.run.launcher import Launcher
-from nanbench.run.plan import Experiment
-
-Task = tuple[Experiment, Job]
-
-
-@dataclass(frozen=True)
-class Finished:
-    """A trial's record, or the score of a scenario's random policy."""
-
-    scenario: str
-    machine: Environment
-    trial: TrialRecord | None = None
-    random_score: float | None = None
+from nanbench.run.trial import Finished, Task, perform
 
 
 class Backend(Protocol):
@@ -37,14 +21,6 @@ class Backend(Protocol):
 
     def run(self, tasks: Sequence[Task]) -> Generator[Finished]:
         """Yields each task's result as it ends. Closing the iterator stops whatever is running."""
-
-
-def perform(scenario: ScenarioRecord, job: Job, launcher: Launcher, machine: Environment) -> Finished:
-    if job.random_policy:
-        outcome = launcher.run(job)
-        return Finished(scenario.name, machine, random_score=outcome.score if isinstance(outcome, Report) else None)
-    trial = conduct(scenario, job, launcher.run)
-    return Finished(scenario.name, machine, trial.model_copy(update={"machine": machine.id}))
 
 
 @contextmanager

@@ -12,9 +12,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from nanbench.errors import InputError
-from nanbench.run.backend import Finished, Task
 from nanbench.run.cluster_worker import ServerDied, abandoned, perform_on_worker
-from nanbench.run.parcel import Parcel
+from nanbench.run.packing import Parcel
+from nanbench.run.trial import Finished, Task
 
 RETRIES = 3
 _CONNECT_SECONDS = 3.0

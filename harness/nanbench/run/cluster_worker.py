@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from nanbench.registry import Registry
 from nanbench.results.records import ScenarioRecord
-from nanbench.run.backend import Finished, perform
 from nanbench.run.environment import describe_environment, library_versions
 from nanbench.run.job import Aborted, Job
 from nanbench.run.launcher import SERVER_DIED, Launcher
-from nanbench.run.parcel import Parcel
+from nanbench.run.packing import Parcel
 from nanbench.run.recording import record_of
+from nanbench.run.trial import Finished, perform
 
 # Ray reuses a worker for task after task, and the latest scenario's imports with it.
 _launchers: dict[tuple[str, str], Launcher] = {}

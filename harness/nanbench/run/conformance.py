@@ -9,18 +9,18 @@ from functools import cached_property
 from pathlib import Path
 
 from nanbench.names import canonical
-from nanbench.probe.attempt import Report
+from nanbench.probe.trial.messages import Report
 from nanbench.registry import Broken, Registry
 from nanbench.report.wording import trial_outcome
 from nanbench.results.findings import FAULT_PREFIX, examine
 from nanbench.results.records import TrialRecord
 from nanbench.results.verdicts import Study
-from nanbench.run.conduct import finish_trial
 from nanbench.run.environment import available_cores, gpu_ids
 from nanbench.run.job import Job, Outcome
 from nanbench.run.launcher import Launcher
 from nanbench.run.plan import Experiment, Request, plan
-from nanbench.scenario import BASELINE
+from nanbench.run.trial import finish_trial
+from nanbench.terms import BASELINE
 
 # The runs that compare weights need only a few updates.
 SHORT_BUDGET = 24

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from nanbench.probe.attempt import Report
-from nanbench.probe.observation import ReplayPlan
+from nanbench.probe.data.observation import ReplayPlan
+from nanbench.probe.trial.messages import Report
 from nanbench.results.records import Device
 
 

@@ -13,7 +13,7 @@ from multiprocessing import Pipe
 
 from nanbench.registry import Source
 from nanbench.run.job import Aborted, Job, Outcome
-from nanbench.run.parcel import Parcel
+from nanbench.run.packing import Parcel
 from nanbench.run.server import kill_group
 
 SERVER_DIED = "the process that starts trials died"

@@ -17,8 +17,9 @@ from nanbench.registry import Broken, Plugin, Registry
 from nanbench.results.records import Device, HazardRecord, ScenarioRecord, VariantRecord
 from nanbench.run.environment import library_versions
 from nanbench.run.job import Job
-from nanbench.scenario import BASELINE, Hazard
+from nanbench.scenario import Hazard
 from nanbench.settings import parse_settings, spell
+from nanbench.terms import BASELINE
 
 Profile = Literal["quick", "full"]
 SEEDS: dict[Profile, int] = {"quick": 5, "full": 10}

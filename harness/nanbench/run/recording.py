@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from nanbench.probe.attempt import Report
 from nanbench.probe.data import outcome as judging
+from nanbench.probe.data.observation import Curve, Moment
 from nanbench.probe.detect.catalogue import ANOMALY_DETECTOR, DETECTORS
-from nanbench.probe.observation import Curve, Moment
+from nanbench.probe.trial.messages import Report
 from nanbench.replay import Run, Search
 from nanbench.results.records import ErrorRecord, ReplayRecord, ScenarioRecord, Status, TimeToNan, TrialRecord
 from nanbench.run.job import Aborted, Job, Outcome
-from nanbench.scenario import BASELINE
+from nanbench.terms import BASELINE
 
 _NAN_DETECTORS = ("gradients", *judging.POISON_DETECTORS)
 _LARGEST_FLOAT32 = 3.4028235e38

@@ -16,9 +16,10 @@ from nanbench.results import store
 from nanbench.results.findings import examine
 from nanbench.results.records import Results, TrialKey, TrialRecord
 from nanbench.results.verdicts import studies, with_verdicts
-from nanbench.run.backend import Backend, Task
+from nanbench.run.backend import Backend
 from nanbench.run.environment import describe_environment
 from nanbench.run.plan import Experiment, Request, choose_devices, default_folder, plan
+from nanbench.run.trial import Task
 
 
 class Listener(Protocol):

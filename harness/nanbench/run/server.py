@@ -24,7 +24,7 @@ from typing import NoReturn
 
 from nanbench.registry import Source
 from nanbench.run.job import Aborted, Job, Outcome
-from nanbench.run.parcel import Parcel
+from nanbench.run.packing import Parcel
 
 _POLL_SECONDS = 0.01
 _LOG_TAIL = 2000
@@ -101,7 +101,7 @@ def _confine(home: Path) -> None:
 def _preload(source: Source) -> None:
     # A job that needs a broken import meets the same error, and reports it.
     with contextlib.suppress(Exception, SystemExit):
-        importlib.import_module("nanbench.run.execute")
+        importlib.import_module("nanbench.run.child")
         importlib.import_module("torch._dynamo")  # the first optimizer would
         source.function(source.load().train)
     gc.collect()
@@ -133,7 +133,7 @@ def _run_job(source: Source, job: Job, scratch: Path) -> NoReturn:
         tempfile.tempdir = None
         if job.device == "cpu" or job.gpu is not None:
             os.environ["CUDA_VISIBLE_DEVICES"] = job.gpu or ""
-        from nanbench.run.execute import execute
+        from nanbench.run.child import execute
 
         (scratch / ".outcome").write_bytes(pickle.dumps(execute(source, job, scratch)))
         code = 0

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from nanbench.probe.observation import Crash, Harm, Moment, Observation
+from nanbench.probe.data.observation import Crash, Harm, Moment, Observation
 
 POISON_DETECTORS = ("weights", "optimizer_state", "crash")
 _WARNING_SIGNS = ("env_io", "policy_output", "loss", "gradients")

@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from nanbench.probe.origin import Origin
+from nanbench.probe.data.origin import Origin
 
 if TYPE_CHECKING:
-    from nanbench.probe.norms import Reading
+    from nanbench.probe.detect.norms import Reading
 
 
 @dataclass(eq=False, slots=True)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from nanbench.probe import crashes
 from nanbench.probe.detect.detector import Detector
+from nanbench.probe.introspect import crashes
 
 
 class CrashDetector(Detector):

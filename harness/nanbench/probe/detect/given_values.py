@@ -7,10 +7,10 @@ from functools import partial
 
 import torch
 
-from nanbench.probe import norms
+from nanbench.probe.detect import norms
 from nanbench.probe.detect.checks import Check
 from nanbench.probe.detect.detector import Detector
-from nanbench.probe.values import has_finite_sum, is_finite, tensors_and_others
+from nanbench.probe.introspect.values import has_finite_sum, is_finite, tensors_and_others
 
 
 class GivenValuesDetector(Detector):

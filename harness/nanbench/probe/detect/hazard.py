@@ -7,7 +7,7 @@ from functools import partial
 
 import torch
 
-from nanbench.probe import norms
+from nanbench.probe.detect import norms
 from nanbench.probe.detect.checks import Check
 from nanbench.probe.detect.detector import Detector
 

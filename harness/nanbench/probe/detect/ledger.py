@@ -6,9 +6,9 @@ import math
 import time
 from collections.abc import Callable
 
-from nanbench.probe.observation import Crash, Curve, Harm, HarmKind, Moment, Observation, Replay, UpdateRow
-from nanbench.probe.origin import Origin
-from nanbench.probe.progress import Progress
+from nanbench.probe.data.observation import Crash, Curve, Harm, HarmKind, Moment, Observation, Replay, UpdateRow
+from nanbench.probe.data.origin import Origin
+from nanbench.probe.data.progress import Progress
 
 _RECENT_UPDATES = 40
 _LANDMARK_SPACING = 1.2

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from nanbench.probe import norms
+from nanbench.probe.detect import norms
 from nanbench.probe.detect.checks import Check
 from nanbench.probe.detect.detector import Detector
 

@@ -19,15 +19,15 @@ from typing import Any
 
 import numpy as np
 
+from nanbench.probe.data.observation import Harm, Moment
 from nanbench.probe.detect.checks import CheckQueue
 from nanbench.probe.detect.detector import Detector
 from nanbench.probe.detect.ledger import Ledger
-from nanbench.probe.frames import Owner, stack_of
-from nanbench.probe.observation import Harm, Moment
-from nanbench.probe.reachable import Variable, reachable_numbers
+from nanbench.probe.introspect.frames import Owner, stack_of
+from nanbench.probe.introspect.reachable import Variable, reachable_numbers
+from nanbench.probe.introspect.values import leaf_is_finite
 from nanbench.probe.trace.labels import Label, describe
 from nanbench.probe.trace.tracer import Tracer
-from nanbench.probe.values import leaf_is_finite
 
 _SPREAD = re.compile(
     r"(?!.*(max|min|clip|limit|best|log|explained))(\w*_)?(var|variance|std|stddev|sigma|m2|sq)(_\w*)?", re.I

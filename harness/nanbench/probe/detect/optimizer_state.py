@@ -5,11 +5,11 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from nanbench.probe import norms
+from nanbench.probe.detect import norms
 from nanbench.probe.detect.checks import Check
 from nanbench.probe.detect.detector import Detector
 from nanbench.probe.detect.optimizers import WatchedOptimizer, traced_check
-from nanbench.probe.parameters import state_names, state_of
+from nanbench.probe.detect.parameters import state_names, state_of
 
 
 class StateDetector(Detector):

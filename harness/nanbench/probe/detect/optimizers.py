@@ -9,7 +9,7 @@ from weakref import ref
 
 import torch
 
-from nanbench.probe import norms
+from nanbench.probe.detect import norms
 from nanbench.probe.detect.checks import Check
 from nanbench.probe.trace.tracer import Tracer
 

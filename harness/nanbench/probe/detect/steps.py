@@ -10,12 +10,12 @@ from weakref import WeakKeyDictionary, ref
 
 import torch
 
-from nanbench.probe import norms
+from nanbench.probe.detect import norms
 from nanbench.probe.detect.checks import Check, CheckQueue
 from nanbench.probe.detect.detector import Detector
 from nanbench.probe.detect.ledger import Ledger
 from nanbench.probe.detect.optimizers import StepState, WatchedOptimizer, traced_check
-from nanbench.probe.parameters import HandWrittenOptimizer, parameters_of
+from nanbench.probe.detect.parameters import HandWrittenOptimizer, parameters_of
 from nanbench.probe.trace.tracer import Tracer
 
 # Gradients can accumulate for long with no step, and the queue must not grow with them.

@@ -15,13 +15,13 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
+from nanbench.probe.data.observation import Replay
 from nanbench.probe.detect.ledger import Ledger
-from nanbench.probe.observation import Replay
-from nanbench.probe.patching import intercept
-from nanbench.probe.script.entropy import Entropy
+from nanbench.probe.introspect.patching import intercept
 from nanbench.probe.script.imports import ImportWatch
-from nanbench.probe.script.lineage import Lineage
-from nanbench.probe.script.mailbox import DIVERGED, HARMED, TRACING, Letter, Mailbox
+from nanbench.probe.script.process_names import Lineage
+from nanbench.probe.script.seeding import Entropy
+from nanbench.probe.script.shared_folder import DIVERGED, HARMED, TRACING, Letter, Mailbox
 
 if TYPE_CHECKING:
     from nanbench.probe.core import Probe
@@ -160,7 +160,7 @@ class Agent:
             if self._probe:
                 self._probe.close(error if isinstance(error, Exception) else None)
             elif isinstance(error, Exception):
-                from nanbench.probe.crash_text import describe_crash
+                from nanbench.probe.introspect.crash_text import describe_crash
 
                 self._ledger.record_crash(describe_crash(error, numerical=False))
             self._post()

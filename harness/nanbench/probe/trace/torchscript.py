@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import torch
 
-from nanbench.probe.hooks import existing
+from nanbench.probe.introspect.reachable import existing
 
 
 def unoptimise(undo: ExitStack) -> None:

@@ -1,0 +1,1 @@
+"""Turning a file into named arrays, without running code from it."""

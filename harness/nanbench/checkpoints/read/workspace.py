@@ -1,0 +1,111 @@
+"""Ranges of bytes that stay on disk until they are needed."""
+
+import io
+import stat
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from nanbench.checkpoints.read.limits import MOST_INSTRUCTIONS, MOST_OBJECTS, Allowance, Foreign, Refused
+
+BLOCK = 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class Region:
+    file: IO[bytes]
+    start: int
+    size: int
+
+    @classmethod
+    def of(cls, data: bytes) -> "Region":
+        return cls(io.BytesIO(data), 0, len(data))
+
+    def part(self, offset: int, size: int) -> "Region":
+        if offset < 0 or size < 0 or offset + size > self.size:
+            raise Refused("truncated: it holds less data than it declares")
+        return Region(self.file, self.start + offset, size)
+
+    def read(self) -> bytes:
+        self.file.seek(self.start)
+        data = self.file.read(self.size)
+        if len(data) < self.size:
+            raise Refused("truncated while it was being read")
+        return data
+
+    def head(self, size: int) -> bytes:
+        return self.part(0, min(size, self.size)).read()
+
+    def blocks(self) -> Iterator[bytes]:
+        for offset in range(0, self.size, BLOCK):
+            yield self.part(offset, min(BLOCK, self.size - offset)).read()
+
+    def stream(self) -> IO[bytes]:
+        return _Stream(_RawStream(self))
+
+
+class _RawStream(io.RawIOBase):
+    def __init__(self, region: Region) -> None:
+        self._region = region
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        position = offset + (0, self._position, self._region.size)[whence]
+        if position < 0:
+            raise OSError("seek before the start")  # what zipfile expects of a file that is too short
+        self._position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        size = min(len(buffer), self._region.size - self._position)
+        if size <= 0:
+            return 0
+        buffer[:size] = self._region.part(self._position, size).read()
+        self._position += size
+        return size
+
+
+class _Stream(io.BufferedReader):
+    def readline(self, size: int | None = -1) -> bytes:
+        return super().readline(BLOCK if size is None or size < 0 else size)
+
+
+class Workspace(ExitStack):
+    """The open files and the allowances of one checkpoint."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._scratch: IO[bytes] | None = None
+        self.instructions = Allowance(10**6, 2, "too many pickle instructions", MOST_INSTRUCTIONS)
+        self.objects = Allowance(MOST_OBJECTS, 0, f"more than {MOST_OBJECTS:,} objects")
+        self.expansion = Allowance(2**28, 100, "expands to over 100 times its size, like a zip bomb")
+        self.scanning = Allowance(2**28, 64, "its tensors declare far more values than the file holds")
+
+    def open(self, path: Path) -> Region:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):  # opening a FIFO would wait for a writer
+            raise Foreign("not a regular file")
+        for allowance in (self.instructions, self.expansion, self.scanning):
+            allowance.grant(status.st_size)
+        return Region(self.enter_context(path.open("rb")), 0, status.st_size)
+
+    def spill(self, blocks: Iterable[bytes]) -> Region:
+        """Keep decoded data in a temporary file instead of in memory."""
+        if self._scratch is None:
+            self._scratch = self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        start = end = self._scratch.seek(0, io.SEEK_END)
+        for block in blocks:
+            self.expansion.spend(len(block))
+            self._scratch.seek(end)  # the blocks may come from this same file
+            end += self._scratch.write(block)
+        self.scanning.grant(end - start)
+        return Region(self._scratch, start, end - start)

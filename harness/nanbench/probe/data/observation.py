@@ -1,0 +1,159 @@
+"""What a watched process saw, as plain data."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import dataclass, field
+from typing import Literal
+
+from nanbench.probe.data.origin import Origin
+
+HarmKind = Literal["gradients", "weights", "optimizer_state", "crash", "stopped", "skipped", "normaliser"]
+_HARMS = {
+    "gradients": "an optimizer step was given non-finite gradients",
+    "weights": "weights became non-finite",
+    "optimizer_state": "optimizer state became non-finite, so its weights can no longer move",
+    "crash": "a non-finite value stopped the run",
+    "stopped": "the run stopped on non-finite gradients",
+    "skipped": "non-finite gradients began, and every step from then on was skipped, so learning stopped",
+    "normaliser": "a normaliser had become non-finite for good, which wipes out whatever it scales",
+}
+
+CURVE_POINTS = 80
+
+
+@dataclass
+class Moment:
+    update: int
+    env_steps: int
+    seconds: float
+    clock: float
+    """Wall-clock time, which orders moments within an update and across processes."""
+
+    @property
+    def order(self) -> tuple[int, float]:
+        return self.update, self.clock
+
+
+@dataclass
+class Harm:
+    """The first point at which a non-finite value had a consequence."""
+
+    kind: HarmKind
+    moment: Moment
+    own_update: int
+    """The update in progress, counted in this process alone."""
+    rollout_start: int
+    """This process's finished updates when the rollout that fed the harm began."""
+    tensors: list[str] = field(default_factory=list)
+    origin: Origin | None = None
+    is_confirmed: bool = True
+    """False for a non-finite number that has not been seen to divide anything."""
+
+    def __str__(self) -> str:
+        names = ", ".join(self.tensors[:3]) + (f" and {len(self.tensors) - 3} more" if len(self.tensors) > 3 else "")
+        when = "By" if self.kind == "normaliser" else "At"
+        return f"{when} update {self.moment.update:,}, {_HARMS[self.kind]}{f' ({names})' if names else ''}"
+
+
+@dataclass
+class Crash:
+    type: str
+    message: str
+    traceback: str
+    numerical: bool
+    clock: float = field(default_factory=time.time)
+
+
+@dataclass
+class UpdateRow:
+    update: int
+    loss: float | None
+    gradient_norm: float | None
+    weight_norm: float | None
+
+
+@dataclass
+class Curve:
+    """The peaks of a series in ever wider buckets, so that its size is bounded."""
+
+    points: list[tuple[int, float]] = field(default_factory=list)
+    width: int = 1
+
+    def add(self, update: int, value: float) -> None:
+        if not math.isfinite(value):
+            return
+        if self.points and self.points[-1][0] // self.width == update // self.width:
+            if value >= self.points[-1][1]:
+                self.points[-1] = (update, value)
+            return
+        self.points.append((update, value))
+        if len(self.points) > CURVE_POINTS:
+            finer, self.points = self.points, []
+            self.width *= 2
+            for point in finer:
+                self.add(*point)
+
+
+@dataclass
+class Observation:
+    process: str = "main"
+    own_updates: int = 0
+    env_steps: int = 0
+    rollout_start: int = 0
+    detections: dict[str, Moment] = field(default_factory=dict)
+    messages: dict[str, str] = field(default_factory=dict)
+    """What a detector said when it first fired, for those that say anything."""
+    harm: Harm | None = None
+    crash: Crash | None = None
+    bad_gradient_updates: int = 0
+    skipped_updates: int = 0
+    scaler_skips: int = 0
+    skips_in_a_row: int = 0
+    gradient_pattern: dict[str, float] = field(default_factory=dict)
+    """Each parameter's gradient norm at the first update where one was not finite."""
+    hazard_peak: float | None = None
+    curves: dict[str, Curve] = field(default_factory=dict)
+    recent: list[UpdateRow] = field(default_factory=list)
+    """The updates leading up to the harm, or to the end."""
+    landmarks: dict[int, float] = field(default_factory=dict)
+    """Weight norms at a thinning series of updates, for telling whether a replay is the same run."""
+    trains_in_a_thread: bool = False
+    diverged_at: int | None = None
+    exported: list[Origin] = field(default_factory=list)
+    """Traced values that left this process, or may have."""
+    notes: list[str] = field(default_factory=list)
+    is_blind: bool = False
+
+    def went_blind(self, fault: Exception) -> None:
+        self.is_blind = True
+        self.notes.append(f"Watching stopped after {self.own_updates} updates ({type(fault).__name__}: {fault})"[:300])
+
+
+@dataclass
+class Replay:
+    """How one process is to repeat its first run."""
+
+    trace_from: int = 0
+    """Start tracing once it has finished this many updates."""
+    landmarks: dict[int, float] = field(default_factory=dict)
+    check_anomaly: bool = False
+    waits_for_an_update: bool = False
+    """Only the thread that starts tracing is traced, and until it takes a step the training thread is not known."""
+    harm: Harm | None = None
+    """Its harm in the first run. Some kinds are known only when a run ends, and a replay must stop at them."""
+    follows_learner: bool = False
+    """It takes no updates of its own, so it starts tracing when a process that does has."""
+
+
+@dataclass
+class ReplayPlan:
+    """How a whole run is to be repeated."""
+
+    replays: dict[str, Replay]
+    """For each process that took updates or was harmed."""
+    traced_from: int
+    """The first traced update."""
+    is_exact: bool
+    """Whether it must match the first run update for update. Several learners may race, and then cannot."""

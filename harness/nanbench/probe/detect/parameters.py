@@ -1,0 +1,77 @@
+"""An optimizer's tensors, and their names."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from nanbench.probe.introspect.reachable import existing
+
+# A bad value in a first moment reaches the weights in the same step, so the weights' check covers it.
+_COVERED_STATE = frozenset({"step", "exp_avg", "momentum_buffer"})
+
+
+def parameters_of(optimizer: Any) -> list[torch.Tensor]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+def state_of(optimizer: Any, whole: bool = False) -> list[torch.Tensor]:
+    return [
+        value
+        for state in optimizer.state.values()
+        if isinstance(state, dict)
+        for key, value in state.items()
+        if (whole or key not in _COVERED_STATE) and isinstance(value, torch.Tensor) and value.is_floating_point()
+    ]
+
+
+def names_of(parameters: Sequence[torch.Tensor]) -> list[str]:
+    """Names from the smallest live modules that hold the parameters. Slow: it searches the heap."""
+    unnamed = {id(parameter) for parameter in parameters}
+    holders = []
+    for module in existing(torch.nn.Module):
+        try:
+            holders.append((module, {id(tensor): name for name, tensor in module.named_parameters()}))
+        except (AttributeError, RuntimeError):  # not fully constructed
+            continue
+    holders.sort(key=lambda holder: (-len(unnamed & holder[1].keys()), len(holder[1])))
+    names: dict[int, str] = {}
+    for module, held in holders:
+        new = [key for key in held if key in unnamed]
+        prefix = f"{type(module).__name__}#{len(names)}." if names else ""
+        names.update({key: prefix + held[key] for key in new})
+        unnamed.difference_update(new)
+    return [names.get(id(tensor), f"parameter {index}") for index, tensor in enumerate(parameters)]
+
+
+def state_names(optimizer: Any) -> dict[int, str]:
+    parameters = parameters_of(optimizer)
+    return {
+        id(value): f"{name} ({key})"
+        for parameter, name in zip(parameters, names_of(parameters), strict=True)
+        for key, value in optimizer.state.get(parameter, {}).items()
+    }
+
+
+class HandWrittenOptimizer:
+    """Stands in where weights are updated without torch.optim: they are the leaves of the loss's graph."""
+
+    def __init__(self) -> None:
+        self.param_groups: list[dict[str, list[torch.Tensor]]] = [{"params": []}]
+        self.state: dict[torch.Tensor, Any] = {}
+        self.norm_at_bad_gradients: float | None = None
+        """The weights' norm just after the latest backward(), if its gradients were not finite."""
+
+    def follow(self, losses: Sequence[torch.Tensor]) -> None:
+        found, seen = [], set()
+        pending: list[Any] = [loss.grad_fn for loss in losses]
+        while pending:
+            node = pending.pop()
+            if node is not None and node not in seen:
+                seen.add(node)
+                if hasattr(node, "variable"):
+                    found.append(node.variable)
+                pending.extend(following for following, _ in node.next_functions)
+        self.param_groups[0]["params"], self.norm_at_bad_gradients = found, None

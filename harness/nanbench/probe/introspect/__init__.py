@@ -1,0 +1,1 @@
+"""Looking at running code, its source and its values, without running any of it."""

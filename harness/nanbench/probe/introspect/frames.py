@@ -1,0 +1,198 @@
+"""Telling the user's code from libraries, and where in training a call stack is."""
+
+from __future__ import annotations
+
+import linecache
+import re
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from pathlib import Path
+from types import FrameType
+from typing import NamedTuple
+
+from nanbench.probe.data.origin import Excerpt, Phase
+
+_OWN_PACKAGE = Path(__file__).resolve().parents[2]
+_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
+_PACKAGE_FOLDERS = ("site-packages", "dist-packages")
+_PLUMBING = (
+    "numpy/",
+    "torch/_",
+    "torch/amp/",
+    "torch/autograd/",
+    "torch/functional.py",
+    "torch/jit/",
+    "torch/nn/functional.py",
+    "torch/nn/modules/module.py",
+    "torch/optim/optimizer.py",
+    "torch/overrides.py",
+    "torch/utils/_",
+)
+# torch-geometric and torch.compile write code into the temporary folder and import it.
+_GENERATED = re.compile(r"_(propagate|edge_updater)_\w{8}\.py$|/torchinductor_")
+_LOOP_STARTERS = frozenset({"learn", "train", "fit", "training_step"})
+_ENV_METHODS = frozenset({"step", "reset", "step_wait", "_step", "_reset", "observation", "reward"})
+_STACK_DEPTH = 8
+_CONTEXT_LINES = 4
+_LONGEST_LINE = 240
+
+
+class Owner(Enum):
+    USER = "user"
+    LIBRARY = "library"
+    TORCH = "torch"
+    PLUMBING = "plumbing"
+
+
+class Site(NamedTuple):
+    file: str
+    line: int
+    function: str
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where an operation ran."""
+
+    user: Site | None
+    library: Site | None
+    callee: str | None
+    """The library function that the user's line called, when it is not torch's."""
+    stack: tuple[Site, ...]
+
+
+def stack_of(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def receiver_of(frame: FrameType) -> object:
+    """A method's `self`."""
+    code = frame.f_code
+    return frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
+
+
+class Frames:
+    """Code is the user's unless it is installed, part of Python, or ours. `user_roots` always is."""
+
+    def __init__(self, user_roots: Iterable[Path] = ()) -> None:
+        self.user_roots = [root.resolve() for root in user_roots]
+        self._owners: dict[str, Owner] = {}
+        self._loop_starts: set[Site] = set()
+
+    def owner(self, filename: str) -> Owner:
+        owner = self._owners.get(filename)
+        if owner is None:
+            owner = self._owners[filename] = self._classify(filename)
+        return owner
+
+    def owner_of_class(self, kind: type) -> Owner:
+        if kind.__module__ == "__main__":
+            return Owner.USER
+        file = getattr(sys.modules.get(kind.__module__), "__dict__", {}).get("__file__")
+        return self.owner(file) if isinstance(file, str) else Owner.PLUMBING
+
+    def _classify(self, filename: str) -> Owner:
+        if filename.startswith("<"):
+            interactive = filename.startswith(("<stdin>", "<ipython", "<python-input"))
+            return Owner.USER if interactive else Owner.PLUMBING
+        path = Path(filename).resolve()
+        if any(path.is_relative_to(root) for root in self.user_roots):
+            return Owner.USER
+        if path.is_relative_to(_OWN_PACKAGE) or _GENERATED.search(filename):
+            return Owner.PLUMBING
+        installed = _installed_name(path)
+        if installed is None:
+            if path.is_relative_to(_STANDARD_LIBRARY):
+                return Owner.PLUMBING
+            # Compiled extensions report source paths that do not exist.
+            return Owner.USER if linecache.getline(filename, 1) else Owner.PLUMBING
+        if installed.startswith(_PLUMBING):
+            return Owner.PLUMBING
+        return Owner.TORCH if installed.startswith("torch/") else Owner.LIBRARY
+
+    def sites(self, frame: FrameType | None) -> list[Site]:
+        """Returns the lines that are running, innermost first, without plumbing."""
+        shown = (each for each in stack_of(frame) if self.owner(each.f_code.co_filename) is not Owner.PLUMBING)
+        return [Site(each.f_code.co_filename, each.f_lineno, each.f_code.co_name) for each in shown]
+
+    def locate(self, frame: FrameType | None, inner: Sequence[Site] = ()) -> Place:
+        """Returns where the frame is. `inner` holds calls below Python's innermost one, such as TorchScript's."""
+        return self.place([*inner, *self.sites(frame)])
+
+    def place(self, sites: Sequence[Site]) -> Place:
+        library = callee = None
+        for site in sites:
+            owner = self.owner(site.file)
+            if owner is Owner.USER:
+                return Place(site, library, callee, tuple(sites[:_STACK_DEPTH]))
+            if owner is not Owner.PLUMBING:
+                library = library or site
+                callee = site.function if owner is Owner.LIBRARY else callee
+        return Place(None, library, callee, tuple(sites[:_STACK_DEPTH]))
+
+    def note_backward(self, frame: FrameType) -> None:
+        """A user's line under which a library runs backward() is one that starts a training loop."""
+        place = self.locate(frame)
+        if place.user and place.callee not in (None, "backward", "manual_backward"):
+            self._loop_starts.add(place.user)
+
+    def responsible(self, place: Place) -> Site:
+        """The user's line, unless all it does is start a library's training loop."""
+        starts_loop = place.user in self._loop_starts or place.callee in _LOOP_STARTERS
+        site = place.library if starts_loop or place.user is None else place.user
+        return site or place.user or Site("<unknown>", 0, "")
+
+    def display(self, filename: str) -> str:
+        """The name to store for a file: without this machine's folders, where they can be left out."""
+        if filename.startswith("<"):
+            return filename
+        if _GENERATED.search(filename):
+            return "<generated>"
+        path = Path(filename).resolve()
+        for root in (*self.user_roots, _OWN_PACKAGE):
+            if path.is_relative_to(root):
+                return path.relative_to(root.parent).as_posix()
+        if path.is_relative_to(_STANDARD_LIBRARY) and not _installed_name(path):
+            return path.relative_to(_STANDARD_LIBRARY).as_posix()
+        return _installed_name(path) or str(path)
+
+    def excerpt(self, site: Site | None) -> Excerpt | None:
+        if site is None:
+            return None
+        first = max(1, site.line - _CONTEXT_LINES)
+        source = linecache.getlines(site.file)[first - 1 : site.line + _CONTEXT_LINES]
+        lines = [line.rstrip()[:_LONGEST_LINE] for line in source]
+        return Excerpt(self.display(site.file), site.line, site.function, first, lines)
+
+
+def phase_of(frame: FrameType | None, otherwise: Phase) -> Phase:
+    """The phase that the call stack shows, outside backward()."""
+    phase = otherwise
+    for current in stack_of(frame):
+        code = current.f_code
+        file = code.co_filename.replace("\\", "/")
+        if "/torch/optim/" in file or file.endswith("/torch/nn/utils/clip_grad.py"):
+            return "optimizer"
+        if code.co_name in _ENV_METHODS and is_environment(receiver_of(current)):
+            return "env"
+        if code.co_name == "_call_impl" and file.endswith("/torch/nn/modules/module.py"):
+            phase = "forward"
+    return phase
+
+
+def is_environment(candidate: object) -> bool:
+    names = {name for base in type(candidate).__mro__ for name in vars(base)}
+    # Trainers can have step() and reset() too.
+    return {"step", "reset"} <= names and not names & _LOOP_STARTERS
+
+
+def _installed_name(path: Path) -> str | None:
+    for index in reversed(range(len(path.parts))):
+        if path.parts[index] in _PACKAGE_FOLDERS:
+            return "/".join(path.parts[index + 1 :])
+    return None

@@ -1,0 +1,46 @@
+"""Reading from its source whether a training loop could have been left early."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence
+
+from nanbench.probe.introspect.frames import Site
+from nanbench.probe.introspect.statements import called_name, syntax_tree
+
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+_LOOPS = (ast.For, ast.While)
+
+
+def runs_to_its_end(stack: Sequence[Site]) -> bool:
+    """Whether these calls are inside `for` loops that nothing in their source can cut short."""
+    blocks = [block for site in stack for block in _blocks_around(site)]
+    loops = [block for block in blocks if isinstance(block, _LOOPS)]
+    # A helper that raises or exits ends its caller's loop, and so can anything at all under a `try`.
+    can_raise = any(isinstance(block, ast.Try) and block.handlers for block in blocks) or any(
+        isinstance(node, ast.Raise) or (isinstance(node, ast.Call) and called_name(node).endswith("exit"))
+        for block in blocks
+        if isinstance(block, _FUNCTIONS) or block in loops
+        for node in ast.walk(block)
+    )
+    return bool(loops) and not can_raise and all(isinstance(loop, ast.For) and not _is_left(loop) for loop in loops)
+
+
+def _blocks_around(site: Site) -> list[ast.AST]:
+    """Returns the statements that hold the line, from its function inwards."""
+    holds = (n for n in ast.walk(syntax_tree(site.file)) if isinstance(n, ast.stmt) and n.lineno <= site.line)
+    blocks: list[ast.AST] = [node for node in holds if site.line <= (node.end_lineno or 0)]
+    return blocks[max((index for index, node in enumerate(blocks) if isinstance(node, _FUNCTIONS)), default=0) :]
+
+
+def _is_left(loop: ast.For) -> bool:
+    return any(isinstance(node, ast.Break) for node in _inside(loop, _LOOPS)) or any(
+        isinstance(node, ast.Return) for node in _inside(loop, _FUNCTIONS)
+    )
+
+
+def _inside(parent: ast.AST, not_under: tuple[type, ...]) -> Iterator[ast.AST]:
+    for child in ast.iter_child_nodes(parent):
+        if not isinstance(child, not_under):
+            yield child
+            yield from _inside(child, not_under)

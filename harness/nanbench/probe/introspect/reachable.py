@@ -1,0 +1,87 @@
+"""The numbers that running code can reach from its variables, found without running any of it."""
+
+from __future__ import annotations
+
+import gc
+from collections import deque
+from collections.abc import Iterator, Mapping
+from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nanbench.probe.introspect.statements import attributes
+from nanbench.probe.introspect.values import is_plain_float_tensor, is_tensor
+
+_MOST_OBJECTS = 2000
+_LONGEST_LIST = 32
+_LARGEST_DICT = 256
+_LARGEST_ARRAY = 65_536
+_NOT_STATE = (ModuleType, FunctionType, MethodType, type, str, bytes, int, type(None), np.ndarray, np.generic)
+Holders = tuple[object, ...]
+
+
+class Variable(NamedTuple):
+    name: str
+    """Such as env.obs_rms.var."""
+    table: dict[Any, Any] | CodeType
+    """The dict that it is in, or the function that it is local to. Holding the frame would keep its locals alive."""
+    key: str
+    holders: Holders
+
+    def read(self, running: Mapping[CodeType, Mapping[str, Any]]) -> Any:
+        """None if it no longer holds a number. `running` has the locals of each function on the stack."""
+        value = (self.table if isinstance(self.table, dict) else running.get(self.table, {})).get(self.key)
+        return value if _is_number(value) else None
+
+
+def existing(*kinds: type) -> list[Any]:
+    # isinstance() would wake the lazy proxies that some libraries leave lying around.
+    return [candidate for candidate in gc.get_objects() if issubclass(type(candidate), kinds)]
+
+
+def reachable_numbers(frames: Mapping[CodeType, FrameType]) -> Iterator[Variable]:
+    """The nearest first."""
+    pending: deque[tuple[str, Any, Any, Holders]] = deque()
+    for code, frame in reversed(list(frames.items())):
+        pending.append(("", frame.f_globals, frame.f_globals, ()))
+        if code.co_name != "<module>":
+            pending.append(("", code, frame.f_locals, ()))
+    visited: set[int] = set()
+    while pending and len(visited) < _MOST_OBJECTS:
+        prefix, table, entries, holders = pending.popleft()
+        if id(table) in visited:
+            continue
+        visited.add(id(table))
+        for key, value in list(entries.items()):
+            if type(key) is str and _is_number(value):
+                yield Variable(prefix + key, table, key, holders)
+            elif isinstance(key, (str, int)) and not str(key).startswith("__"):
+                name = prefix if key in ("_modules", "_buffers") else f"{prefix}{key}."
+                pending.extend(_tables_in(name, value, holders))
+
+
+def _tables_in(name: str, value: Any, holders: Holders) -> Iterator[tuple[str, Any, Any, Holders]]:
+    kind = type(value)
+    if issubclass(kind, dict):
+        if 0 < dict.__len__(value) <= _LARGEST_DICT and kind.get is dict.get:
+            yield name, value, value, holders
+    elif kind in (list, tuple):
+        for index, item in enumerate(value if len(value) <= _LONGEST_LIST else ()):
+            if type(item) not in (list, tuple):
+                yield from _tables_in(f"{name[:-1]}[{index}].", item, holders)
+    elif not issubclass(kind, _NOT_STATE) and not is_tensor(value):
+        own = attributes(value)
+        # An optimizer's state has a detector of its own, and a `Trial` leads to what nanbench has recorded.
+        if own and "param_groups" not in own and not str(kind.__module__).startswith("nanbench."):
+            yield name, own, own, (*holders, value)
+
+
+def _is_number(value: Any) -> bool:
+    kind = type(value)
+    if issubclass(kind, (float, np.floating)):
+        return True
+    if kind is np.ndarray:
+        return bool(value.dtype.kind == "f" and 0 < value.size <= _LARGEST_ARRAY)
+    is_state = is_tensor(value) and not value.requires_grad and is_plain_float_tensor(value)
+    return is_state and 0 < value.numel() <= _LARGEST_ARRAY

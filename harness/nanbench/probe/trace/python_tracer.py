@@ -1,0 +1,338 @@
+"""Following non-finite values through numpy and plain Python, one statement of the user's code at a time."""
+
+from __future__ import annotations
+
+import ast
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field, is_dataclass
+from itertools import takewhile
+from types import FrameType, FunctionType, ModuleType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from nanbench.probe.introspect.frames import Frames, Owner, Place, is_environment, phase_of, receiver_of, stack_of
+from nanbench.probe.introspect.statements import MISSING, Statement, attribute, attributes, peek, statement_at
+from nanbench.probe.introspect.values import is_tensor, leaf_is_finite, leaves, worst
+from nanbench.probe.trace.candidates import Offer, Offers, best_match
+from nanbench.probe.trace.labels import Birth, Label, Stop, most_to_blame
+from nanbench.probe.trace.numpy_births import describe_result, from_warning, operands
+from nanbench.probe.trace.tags import Tags
+
+# Results are looked at after every statement, so only this many items of a container are.
+_RESULT_ITEMS = 256
+_SENDS = frozenset({"send", "put", "put_nowait"})
+_DATASET_METHODS = frozenset({"__getitem__", "__iter__", "__next__"})
+_GROWS = frozenset({"append", "extend", "insert"})
+
+
+@dataclass
+class _Running:
+    """The statement that a frame of the user's code is in."""
+
+    statement: Statement | None = None
+    inputs: list[Any] = field(default_factory=list)
+    offers: Offers = field(default_factory=Offers)
+    warnings: list[Birth] = field(default_factory=list)
+
+
+class PythonFlow:
+    def __init__(
+        self,
+        frames: Frames,
+        current_update: Callable[[], int],
+        on_export: Callable[[Label], None],
+        on_fault: Callable[[Exception], None],
+    ) -> None:
+        self._frames, self._current_update = frames, current_update
+        self._on_export, self._on_fault = on_export, on_fault
+        self._tags = Tags()
+        self._running: dict[FrameType, _Running] = {}
+        self._awaited: dict[FrameType, Birth] = {}
+        self._outermost = Offers()
+        self.tensor_label: Callable[[Any], Label | None] = lambda tensor: None
+
+    def install(self, undo: ExitStack) -> None:
+        undo.callback(self._release, sys.gettrace())
+        sys.settrace(self._on_call)
+        for frame in stack_of(sys._getframe()):
+            if self._is_followed(frame):
+                self._running[frame] = _Running()
+                self._begin(frame)
+                frame.f_trace = self._on_event
+
+    def _release(self, earlier_tracer: Any) -> None:
+        sys.settrace(earlier_tracer)
+        for frame in (*self._running, *self._awaited):
+            frame.f_trace = None
+        self._running.clear()
+        self._awaited.clear()
+
+    # Questions from the tracer.
+
+    def label_of(self, value: object) -> Label | None:
+        return most_to_blame(offer.label for offer in self._labelled([value]))
+
+    def label_at(self, address: int) -> Label | None:
+        return self._tags.at(address)
+
+    def source_of(
+        self, frame: FrameType, value: str, shape: tuple[int, ...], stop: Stop, visible_only: bool = False
+    ) -> Label | None:
+        """The label for a value that appears under `frame`, judged by what the running statement holds."""
+        called_library = stop.place.callee is not None
+        for depth, (current, running) in enumerate(self._enclosing(frame)):
+            offers = [*self._labelled(running.inputs, tensors=not visible_only), *running.offers.all()]
+            if visible_only:
+                offers = [offer for offer in offers if offer.shape == ()]
+            offers += [Offer(Label.of(birth), shape) for birth in self._new_births(running, offers)]
+            label = best_match(offers, value, shape)
+            if label:
+                return label.through(stop, value, inferred=depth > 0 or called_library)
+            if visible_only or not self._has_untraced(running) or not self._called_by_library(current):
+                return None
+        label = best_match(self._outermost.all(), value, shape)
+        return label.through(stop, value, inferred=True) if label else None
+
+    def kept_by_library(
+        self, frame: FrameType, value: str, shape: tuple[int, ...], holders: Iterable[object]
+    ) -> Label | None:
+        offers = self._labelled(list(holders))
+        if offers or any(map(self._is_opaque, holders)):
+            offers += [offer for _, running in self._enclosing(frame) for offer in running.offers.all()]
+        return best_match(offers, value, shape)
+
+    def held_by_library(self, frame: FrameType, value: str) -> Label | None:
+        """For a number that a library passes to torch: the user's own, if one of its variables still holds that."""
+        inside = takewhile(lambda current: current not in self._running, stack_of(frame))
+        variables = [v for f in inside if self._owner(f) is not Owner.PLUMBING for v in f.f_locals.values()]
+        return best_match(self._labelled([v for v in variables if issubclass(type(v), float)]), value, ())
+
+    def reads_untraced_value(self, frame: FrameType) -> bool:
+        return any(self._has_untraced(running) for _, running in list(self._enclosing(frame))[:1])
+
+    def writes_constant(self, frame: FrameType) -> bool:
+        """Whether the innermost line, the user's or a library's, spells out an infinity or a NaN."""
+        for current in stack_of(frame):
+            if self._frames.owner(current.f_code.co_filename) is not Owner.PLUMBING:
+                statement = statement_at(current)
+                return statement is not None and statement.has_constant
+        return False
+
+    def receive(self, frame: FrameType, label: Label, result: Any) -> None:
+        """A labelled tensor has been turned into an array, a list or a number."""
+        for leaf in self._bad_leaves(result):
+            self._tags.set(leaf, label)
+        self._offers_for(frame).add(Offer(label, np.shape(result)))
+
+    def on_warning(self, message: str, frame: FrameType) -> None:
+        caller = next((f for f in stack_of(frame) if self._owner(f) is not Owner.PLUMBING), None)
+        if caller is None:
+            return
+        birth = from_warning(message, self._stop(caller, "numpy"))
+        running = self._running.get(caller)
+        if running and running.statement:
+            birth.inputs = operands(running.statement, running.inputs)
+            running.warnings = [*running.warnings[:3], birth]
+        elif caller not in self._awaited:
+            # In code that is not followed, the warning counts only if a bad value outlives the call.
+            self._awaited[caller] = birth
+            caller.f_trace, caller.f_trace_lines = self._on_awaited_event, False
+
+    # Following frames.
+
+    def _owner(self, frame: FrameType) -> Owner:
+        return self._frames.owner(frame.f_code.co_filename)
+
+    def _is_followed(self, frame: FrameType) -> bool:
+        name = frame.f_code.co_name
+        return self._owner(frame) is Owner.USER and (name == "<module>" or not name.startswith("<"))
+
+    def _on_call(self, frame: FrameType, event: str, arg: object) -> Any:
+        if not self._is_followed(frame):
+            return None
+        self._running[frame] = _Running()
+        return self._on_event
+
+    def _on_event(self, frame: FrameType, event: str, arg: object) -> Any:
+        running = self._running.get(frame)
+        if running is None:
+            return None
+        try:
+            if event == "line" and statement_at(frame) is not running.statement:
+                self._finish(frame, running, MISSING)
+                self._begin(frame)
+            elif event == "return":
+                self._finish(frame, running, arg)
+                self._hand_back(frame, arg)
+                del self._running[frame]
+        except Exception as fault:  # a fault of ours must not change the run
+            self._on_fault(fault)
+        return self._on_event
+
+    def _on_awaited_event(self, frame: FrameType, event: str, arg: object) -> Any:
+        if event == "return" and frame in self._awaited:
+            birth = self._awaited.pop(frame)
+            kept = list(attributes(receiver_of(frame)).values())
+            for leaf in self._bad_leaves([arg, kept]):
+                if self._tags.get(leaf) is None and (birth.value != "nan" or worst(leaf) == "nan"):
+                    label = self._earlier_cause(frame, birth) or describe_result(birth, leaf)
+                    self._tags.set(leaf, label)
+                    self._offers_for(frame.f_back).add(Offer(label, np.shape(leaf)))
+        return self._on_awaited_event
+
+    def _earlier_cause(self, frame: FrameType, birth: Birth) -> Label | None:
+        """An invalid operation is often only the first casualty of an infinity made before it."""
+        if birth.value != "nan":
+            return None
+        offers = [*self._labelled(list(frame.f_locals.values())), *self._offers_for(frame).all()]
+        infinite = [o.label for o in offers if o.label.value != "nan" and not o.label.birth.is_mask]
+        earlier = most_to_blame(infinite)
+        return earlier.through(birth.stop, "nan", inferred=True) if earlier else None
+
+    def _begin(self, frame: FrameType) -> None:
+        statement = statement_at(frame)
+        inputs = [peek(node, frame) for node in statement.reads] if statement else []
+        self._running[frame] = _Running(statement, inputs)
+        if statement and self._tags:
+            for node in statement.divisors:
+                if label := self._tags.get(peek(node, frame)):
+                    label.birth.used_as_divisor = True
+
+    def _finish(self, frame: FrameType, running: _Running, returned: object) -> None:
+        statement = running.statement
+        if statement is None:
+            return
+        for offer in running.offers.all() if statement.divisors else ():  # handed back by a call or a property
+            offer.label.birth.used_as_divisor = True
+        written = [(node, peek(node, frame)) for node in statement.writes]
+        receivers = [peek(node, frame) for node in statement.receivers]
+        grown = [r[-1] for r in receivers if type(r) in (list, deque) and r and statement.calls & _GROWS]
+        overwritten = {id(value) for node, value in written if not isinstance(node, ast.Name)}
+        for leaf in self._bad_leaves([[value for _, value in written], grown, returned]):
+            if self._tags.get(leaf) is None or id(leaf) in overwritten or statement.has_constant:
+                label = self._explain(frame, running, statement, leaf)
+                if label:
+                    self._tags.set(leaf, label)
+        if self._tags or running.offers.all():
+            self._pass_to_libraries(running, statement, [*receivers, *(value for _, value in written)])
+
+    def _explain(self, frame: FrameType, running: _Running, statement: Statement, leaf: Any) -> Label | None:
+        value = worst(leaf)
+        stop = self._stop(frame, "python", statement.line)
+        traced = self.source_of(frame, value, np.shape(leaf), stop)
+        if traced and traced.birth in running.warnings:
+            return describe_result(traced.birth, leaf)
+        if traced and not (traced.birth.is_mask and value == "nan"):
+            return traced
+        if statement.has_constant and not traced:
+            # An infinity in an observation or a reward is a fault, not a mask.
+            is_mask = value != "nan" and (stop.phase != "env" or (value == "-inf" and np.ndim(leaf) > 0))
+            return describe_result(Birth(stop._replace(op="constant"), "constant", value, is_mask), leaf)
+        visible = any(True for _ in leaves(running.inputs, _RESULT_ITEMS))
+        opaque = any(self._is_opaque(item) for item in running.inputs)
+        if traced or (statement.arithmetic and visible and not opaque and not self._has_untraced(running)):
+            library = "python" if type(leaf) is float else "numpy"
+            birth = Birth(stop._replace(op=f"{library}.{statement.arithmetic or 'call'}"), "computed", value)
+            birth.inputs, birth.mask = operands(statement, running.inputs), traced.birth if traced else None
+            return describe_result(birth, leaf)
+        return None
+
+    def _new_births(self, running: _Running, offers: list[Offer]) -> list[Birth]:
+        """The statement's warnings, less any that only reacted to a value that was bad already."""
+        infinite = any(o.label.value != "nan" and not o.label.birth.is_mask and o.shape is not None for o in offers)
+        births = []
+        for birth in running.warnings:
+            if birth.value != "nan":
+                births.append(birth)
+                infinite = True
+            elif not infinite and not self._has_untraced(running, infinite_only=True):
+                births.append(birth)
+        return births
+
+    def _pass_to_libraries(self, running: _Running, statement: Statement, holders: list[Any]) -> None:
+        opaque = [holder for holder in holders if self._is_opaque(holder)]
+        sends = bool(statement.calls & _SENDS)
+        if not opaque and not sends:
+            return
+        offers = [*self._labelled(running.inputs, _RESULT_ITEMS, tensors=sends), *running.offers.all()]
+        label = most_to_blame(offer.label for offer in offers)
+        if label:
+            for holder in opaque:
+                self._tags.set(holder, label)
+            if sends:
+                self._on_export(label)
+
+    def _hand_back(self, frame: FrameType, returned: Any) -> None:
+        from_env = frame.f_code.co_name in ("step", "reset") and is_environment(receiver_of(frame))
+        if from_env and type(returned) is tuple and returned and type(returned[-1]) is dict:
+            returned = returned[:-1]  # nothing trains on `info`
+        if frame.f_code.co_name in _DATASET_METHODS:  # this may be a data loader's worker
+            for offer in self._labelled([returned], _RESULT_ITEMS):
+                self._on_export(offer.label)
+        for leaf in self._bad_leaves(returned):
+            label = self._tags.get(leaf)
+            if label is None and from_env and self._called_by_library(frame):
+                label = describe_result(Birth(self._stop(frame, "input"), "entered", worst(leaf)), leaf)
+                self._tags.set(leaf, label)
+            if label:
+                self._offers_for(frame.f_back).add(Offer(label, np.shape(leaf)))
+                if from_env:
+                    self._on_export(label)
+
+    # Looking around.
+
+    def _enclosing(self, frame: FrameType | None) -> Iterator[tuple[FrameType, _Running]]:
+        return ((f, self._running[f]) for f in stack_of(frame) if f in self._running)
+
+    def _offers_for(self, frame: FrameType | None) -> Offers:
+        return next((running.offers for _, running in self._enclosing(frame)), self._outermost)
+
+    def _called_by_library(self, frame: FrameType) -> bool:
+        return any(self._owner(outer) is Owner.LIBRARY for outer in stack_of(frame.f_back))
+
+    def _labelled(self, values: list[Any], limit: int = 100_000, tensors: bool = True) -> list[Offer]:
+        offers = []
+        for leaf in leaves(values, limit, self._fields):
+            if is_tensor(leaf):
+                label = self.tensor_label(leaf) if tensors else None
+            else:
+                label = None if leaf_is_finite(leaf) else self._tags.get(leaf)
+            if label:
+                offers.append(Offer(label, tuple(getattr(leaf, "shape", ()))))
+        holders = [self._tags.get(value) for value in values if self._is_opaque(value)]
+        return offers + [Offer(label, None) for label in holders if label]
+
+    def _has_untraced(self, running: _Running, infinite_only: bool = False) -> bool:
+        untraced = (leaf for leaf in self._bad_leaves(running.inputs, 100_000) if self._tags.get(leaf) is None)
+        return any(not infinite_only or worst(leaf) != "nan" for leaf in untraced)
+
+    def _is_opaque(self, value: object) -> bool:
+        """Whether this is an object of a library, whose methods are not followed."""
+        kind = type(value)
+        if issubclass(kind, (ModuleType, FunctionType, type)):
+            return False
+        return any(self._frames.owner_of_class(base) is Owner.LIBRARY for base in kind.__mro__)
+
+    def _stop(self, frame: FrameType, op: str, line: int | None = None) -> Stop:
+        place = self._frames.locate(frame)
+        if line and place.user:  # the frame has moved on from the statement that just ended
+            user = place.user._replace(line=line)
+            place = Place(user, None, None, (user, *place.stack[1:]))
+        return Stop(op, place, phase_of(frame, "data"), self._current_update())
+
+    def _bad_leaves(self, value: object, limit: int = _RESULT_ITEMS) -> list[Any]:
+        return [leaf for leaf in leaves(value, limit, self._fields) if not is_tensor(leaf) and not leaf_is_finite(leaf)]
+
+    def _fields(self, item: object, depth: int) -> list[Any]:
+        """A transition may be an object of the user's own. One that a statement names itself, such as `self`, is
+        not searched, because it holds much that the statement never reads."""
+        if depth < 2 or issubclass(type(item), (int, str, ModuleType, FunctionType, type)):
+            return []
+        if is_dataclass(type(item)):
+            return [attribute(item, name) for name in type(item).__dataclass_fields__]  # type: ignore[attr-defined]
+        is_plain = type(item) is SimpleNamespace or self._frames.owner_of_class(type(item)) is Owner.USER
+        return list(attributes(item).values()) if is_plain else []

@@ -1,0 +1,282 @@
+"""Following non-finite values through torch, one operator call at a time."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from nanbench.probe.data.origin import Cause, Phase
+from nanbench.probe.introspect.frames import Place
+from nanbench.probe.introspect.patching import intercept
+from nanbench.probe.introspect.values import is_plain_float_tensor, leaf_is_finite
+from nanbench.probe.trace.births import birth_in, by_value, operands
+from nanbench.probe.trace.labels import Birth, Label, Stop, most_to_blame
+from nanbench.probe.trace.locator import Locator
+from nanbench.probe.trace.operators import Operator, Rule, operator
+from nanbench.probe.trace.propagation import Call, Input, float_tensors, inherited_codes, outputs_of
+from nanbench.probe.trace.python_tracer import PythonFlow
+from nanbench.probe.trace.storage_labels import Palette, Shadows, codes_in
+from nanbench.probe.trace.torchscript import unoptimise
+
+_DATA_FAMILIES = frozenset({"_to_copy", "copy", "index_put", "_index_put_impl"})
+# Arguments that set how an operator works. An infinity there is not a value.
+_SETTINGS = frozenset({"ord", "p", "min", "max", "threshold", "nan", "posinf", "neginf", "out"})
+
+
+class TensorFlow(TorchDispatchMode):
+    def __init__(self, locator: Locator, python: PythonFlow, on_fault: Callable[[Exception], None]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._locator, self._python, self._on_fault = locator, python, on_fault
+        self._shadows = Shadows()
+        self._paused = False
+        self._reciprocal: tuple[torch.Tensor, torch.Tensor] | None = None
+        self._scalars: dict[tuple[Place, str], Label] = {}
+        self._in_loss: list[Label] = []
+        self.refused: Label | None = None
+        """The label among the inputs of the latest operator call, if that call raised."""
+
+    def install(self, undo: ExitStack) -> None:
+        unoptimise(undo)
+        undo.enter_context(self)
+        for name in ("numpy", "tolist", "item", "__float__"):
+            intercept(undo, torch.Tensor, name, self._export)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        was_paused, self._paused = self._paused, True
+        try:
+            with torch.no_grad():
+                yield
+        finally:
+            self._paused = was_paused
+
+    def label_of(self, tensor: torch.Tensor) -> Label | None:
+        return most_to_blame(self._labels_of(tensor))
+
+    def before_backward(self, losses: list[torch.Tensor]) -> None:
+        self._in_loss = [label for loss in losses for label in self._labels_of(loss) if not label.birth.is_mask]
+
+    def _labels_of(self, tensor: torch.Tensor) -> list[Label]:
+        with self.paused():
+            if not is_plain_float_tensor(tensor) or leaf_is_finite(tensor):
+                return []
+            palette = Palette()
+            return [palette[code] for code in codes_in(self._codes(tensor, tensor, palette))]
+
+    def _forward_failure(self, stop: Stop) -> Label | None:
+        """An operation that spoiled the loss is the origin, though its derivative then fails afresh."""
+        same = (label for label in self._in_loss if label.birth.stop[:2] == (stop.op, stop.place))
+        return next(same, None) if stop.phase == "backward" else None
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if self._paused:
+            return func(*args, **kwargs)
+        op = operator(func)
+        self._locator.remember_forward(op.name)
+        if op.rule is Rule.VIEW:
+            return func(*args, **kwargs)
+        arguments = dict(zip(op.arguments, args, strict=False), **kwargs)
+        before = {id(t): t.clone() for name in op.written for t in float_tensors(arguments.get(name))}
+        self.refused, self._paused = None, True
+        try:
+            try:
+                result = func(*args, **kwargs)
+            except Exception:
+                tensors = [tensor for value in arguments.values() for tensor in float_tensors(value)]
+                self.refused = most_to_blame(map(self.label_of, tensors))
+                raise
+            try:
+                self._follow(Call(func, op, arguments, len(args)), before, result)
+            except Exception as fault:  # a fault of ours must not change the run
+                self._on_fault(fault)
+        finally:
+            self._paused = False
+        return result
+
+    def _follow(self, call: Call, before: dict[int, torch.Tensor], result: Any) -> None:
+        op = call.op
+        outputs = outputs_of(op, call.arguments, result)
+        reciprocal, self._reciprocal = self._reciprocal, None
+        if op.divisor:
+            self._note_divisor(call.arguments.get(op.divisor))
+            if op.name == "reciprocal" and outputs:
+                self._reciprocal = (outputs[0], call.arguments["self"])
+        if all(map(leaf_is_finite, outputs)):
+            return
+        if op.rule is Rule.ENTRY:
+            self._codes(outputs[0], outputs[0], Palette(), entering=True)
+            return
+        if op.rule is not Rule.FILL:
+            call.inputs = list(self._inputs(call, before, reciprocal))
+        stop, detail = self._locator.stop(op.name, self._phase(call, outputs))
+        for index, (output, codes) in enumerate(zip(outputs, inherited_codes(call, outputs), strict=True)):
+            if not leaf_is_finite(output):
+                self._label_output(call, index, output, codes, stop, detail)
+
+    def _inputs(
+        self,
+        call: Call,
+        before: dict[int, torch.Tensor],
+        reciprocal: tuple[torch.Tensor, torch.Tensor] | None,
+    ) -> Iterator[Input]:
+        for name, argument in call.arguments.items():
+            listed = isinstance(argument, (list, tuple))
+            for position, given in enumerate(argument if listed else [argument]):
+                item = Input(name, position if listed else None, 0.0)
+                if isinstance(given, torch.Tensor) and is_plain_float_tensor(given):
+                    if name == "out" and call.op.rule is not Rule.MOVE:
+                        continue
+                    item.values = before.get(id(given), given)
+                    if reciprocal and given is reciprocal[0] and call.op.name == "mul":
+                        # `number / tensor` runs as reciprocal then mul, which would hide an infinite divisor.
+                        item.codes = self._codes_if_any(reciprocal[1], reciprocal[1], call.palette)
+                    if item.codes is None:
+                        item.codes = self._codes_if_any(given, item.values, call.palette)
+                    yield item
+                elif name not in _SETTINGS and self._is_operand(call.op, name, given):
+                    item.values = float(given)
+                    if not math.isfinite(given):
+                        label = self._scalar_label(call.op, given)
+                        item.codes = torch.tensor(call.palette.code(label), dtype=torch.int32)
+                    yield item
+
+    @staticmethod
+    def _is_operand(op: Operator, name: str, given: object) -> bool:
+        if type(given) is int:
+            return name == "value" or (name in ("other", "exponent") and op.rule is Rule.POINTWISE)
+        return isinstance(given, float)
+
+    def _label_output(
+        self, call: Call, index: int, output: torch.Tensor, codes: torch.Tensor, stop: Stop, detail: str
+    ) -> None:
+        palette, result = call.palette, torch.zeros_like(codes)
+        for code in [0, *codes_in(codes)]:
+            for value, where in by_value(output, codes == code):
+                source = palette[code] if code else None
+                if source is None or source.birth.is_mask:
+                    source = self._forward_failure(stop) or source
+                if source is None and call.op.rule is Rule.FILL and not call.op.is_uninitialised:
+                    number = float(output.flatten()[0])
+                    source = self._fill_label(call, number)
+                if source is None or (source.birth.is_mask and value == "nan"):
+                    label = Label.of(self._birth(call, index, output, where, value, stop, detail, source))
+                else:
+                    label = source.through(stop, value)
+                result.masked_fill_(where, palette.code(label))
+        self._shadows.write(output, result, palette)
+
+    def _birth(
+        self,
+        call: Call,
+        index: int,
+        output: torch.Tensor,
+        where: torch.Tensor,
+        value: str,
+        stop: Stop,
+        detail: str,
+        mask: Label | None,
+    ) -> Birth:
+        cause: Cause = "found" if self._locator.forward_is_unknown() else "computed"
+        birth = birth_in(stop, "constant" if call.op.is_uninitialised else cause, value, output, where)
+        by_element = call.op.rule is Rule.POINTWISE or call.op.family in ("_to_copy", "copy")
+        birth.inputs = operands(call.inputs_of(index), output, birth.element if by_element else None)
+        birth.detail = "uninitialised memory" if call.op.is_uninitialised else detail
+        birth.mask = mask.birth if mask else None
+        birth.is_mask = value == "-inf" and call.op.family == "log" and _is_indicator(call)
+        return birth
+
+    def _fill_label(self, call: Call, number: float) -> Label | None:
+        """None when a finite constant overflowed the tensor's type, which is a birth."""
+        if any(isinstance(value, float) and not math.isfinite(value) for value in call.arguments.values()):
+            return self._scalar_label(call.op, number)
+        return None
+
+    def _scalar_label(self, op: Operator, number: float) -> Label:
+        """Autograd saves a Python number as it is, so in backward it has the label that it had in forward."""
+        value = str(float(number))
+        stop, _ = self._locator.stop(op.name, "data")
+        if stop.phase != "backward" or (stop.place, value) not in self._scalars:
+            self._scalars[stop.place, value] = self._explain_scalar(op, value, stop)
+        return self._scalars[stop.place, value]
+
+    def _explain_scalar(self, op: Operator, value: str, stop: Stop) -> Label:
+        frame = sys._getframe()
+        # An infinity may be a named mask, but nobody passes NaN as an argument without spelling it.
+        unexplained_nan = value == "nan" and not self._python.writes_constant(frame)
+        if traced := self._python.source_of(frame, value, (), stop, visible_only=not unexplained_nan):
+            return traced
+        if traced := self._python.held_by_library(frame, value):
+            return traced.through(stop, value, inferred=True)
+        if unexplained_nan or (self._python.reads_untraced_value(frame) and op.rule is Rule.POINTWISE):
+            return Label.of(Birth(stop._replace(op="input"), "entered", value))
+        return Label.of(Birth(stop, "constant", value, is_mask=value != "nan"))
+
+    def _codes_if_any(self, tensor: torch.Tensor, values: Any, palette: Palette) -> torch.Tensor | None:
+        return None if leaf_is_finite(values) else self._codes(tensor, values, palette)
+
+    def _codes(
+        self, tensor: torch.Tensor, values: torch.Tensor, palette: Palette, entering: bool = False
+    ) -> torch.Tensor:
+        """The labels of `tensor` while it held `values`, with a new one for any element that has none."""
+        nonfinite = ~values.isfinite()
+        codes = self._shadows.read(tensor, nonfinite, palette)
+        unlabelled = nonfinite & (codes == 0)
+        if unlabelled.any():
+            for value, where in by_value(values, unlabelled):
+                label = self._outsider(tensor, value, where, entering)
+                codes = codes.masked_fill(where, palette.code(label))
+            self._shadows.write(tensor, codes, palette)
+        return codes
+
+    def _outsider(self, tensor: torch.Tensor, value: str, where: torch.Tensor, entering: bool) -> Label:
+        stop, _ = self._locator.stop("input", "data")
+        stop = stop._replace(phase="env" if stop.phase == "env" else "data")
+        frame = sys._getframe()
+        traced = self._python.label_at(tensor.data_ptr())
+        if traced:
+            return traced.through(stop, value)
+        if not entering:
+            return Label.of(birth_in(stop, "found", value, tensor, where))
+        traced = self._python.source_of(frame, value, tuple(tensor.shape), stop)
+        if traced:
+            return traced
+        written = self._python.writes_constant(frame)
+        birth = birth_in(stop, "constant" if written else "entered", value, tensor, where)
+        birth.is_mask = written and value != "nan"
+        return Label.of(birth)
+
+    def _note_divisor(self, divisor: object) -> None:
+        for tensor in float_tensors(divisor):
+            if tensor in self._shadows and (label := self.label_of(tensor)):
+                label.birth.used_as_divisor = True
+
+    def _export(self, original: Callable[..., Any], tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        result = original(tensor, *args, **kwargs)
+        if not self._paused and is_plain_float_tensor(tensor) and tensor in self._shadows:
+            label = self.label_of(tensor)
+            if label:
+                self._python.receive(sys._getframe(), label, result)
+        return result
+
+    @staticmethod
+    def _phase(call: Call, outputs: list[torch.Tensor]) -> Phase:
+        prepares_data = call.op.rule is Rule.FILL or call.op.family in _DATA_FAMILIES
+        learnable = any(isinstance(i.values, torch.Tensor) and i.values.requires_grad for i in call.inputs)
+        if call.op.written and isinstance(outputs[0], torch.nn.Parameter):
+            return "optimizer"
+        return "data" if prepares_data and not learnable else "forward"
+
+
+def _is_indicator(call: Call) -> bool:
+    """The log of zeros and ones is a common way to write a mask."""
+    given = call.arguments["self"]
+    values = call.inputs[0].values if call.inputs else given
+    binary = bool(((values == 0) | (values == 1)).all() and (values == 1).any())  # type: ignore[union-attr]
+    return binary and not given.requires_grad

@@ -1,0 +1,1 @@
+"""The probe's front for scenarios: `Trial`, and the session that runs a training function."""

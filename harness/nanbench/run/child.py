@@ -1,0 +1,53 @@
+"""What a trial's process does."""
+
+import traceback
+from pathlib import Path
+
+from nanbench.errors import Skip
+from nanbench.probe.detect.catalogue import DETECTORS
+from nanbench.probe.trial.messages import Report, Setup
+from nanbench.probe.trial.session import Session
+from nanbench.registry import Source
+from nanbench.run.job import Aborted, Job, Outcome
+
+
+def execute(source: Source, job: Job, scratch: Path) -> Outcome:
+    try:
+        return _execute(source, job, scratch)
+    except Skip as skip:
+        return Aborted("skipped", str(skip))
+    except Exception as error:
+        return Aborted("error", f"{type(error).__name__}: {error}", traceback.format_exc())
+
+
+def _execute(source: Source, job: Job, scratch: Path) -> Report:
+    scenario = source.load()
+    config = scenario.config_for(job.variant, job.settings)
+    if job.random_policy and scenario.random_score:
+        return Report(score=float(source.function(scenario.random_score)(config)))
+    if job.device == "cuda":
+        _require_cuda()
+    setup = Setup(
+        seed=job.seed,
+        device=job.device,
+        budget=config.budget,
+        aftermath=scenario.aftermath,
+        hazard_alarm=scenario.hazard.alarm_level if scenario.hazard else None,
+        detectors=frozenset([*DETECTORS, *scenario.detectors]),
+        user_root=source.location,
+        scratch=scratch,
+        watched=job.watched,
+        audit_devices=job.audit_devices,
+        plan=job.plan,
+    )
+    train = source.function(scenario.train)
+    session = Session(setup)
+    session.run(lambda trial: train(config, trial), job.seed)
+    return session.report
+
+
+def _require_cuda() -> None:
+    import torch
+
+    if not torch.cuda.is_available():
+        raise RuntimeError("this trial is to run on CUDA, and its process sees no GPU")

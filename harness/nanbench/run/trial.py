@@ -1,0 +1,65 @@
+"""One trial from start to record: the run, then any replays that trace its failure."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from nanbench.probe.data.observation import ReplayPlan
+from nanbench.probe.data.outcome import judge
+from nanbench.probe.trial.messages import Report
+from nanbench.replay import ReplayFailed, Run, find_origin
+from nanbench.results.records import Environment, ScenarioRecord, TrialRecord
+from nanbench.run.job import Aborted, Job, Outcome
+from nanbench.run.launcher import Launcher
+from nanbench.run.plan import Experiment
+from nanbench.run.recording import record_of
+from nanbench.terms import BASELINE
+
+_MARGIN = 2
+_TRACING_SLOWDOWN = 4
+
+
+Task = tuple[Experiment, Job]
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A trial's record, or the score of a scenario's random policy."""
+
+    scenario: str
+    machine: Environment
+    trial: TrialRecord | None = None
+    random_score: float | None = None
+
+
+def perform(scenario: ScenarioRecord, job: Job, launcher: Launcher, machine: Environment) -> Finished:
+    if job.random_policy:
+        outcome = launcher.run(job)
+        return Finished(scenario.name, machine, random_score=outcome.score if isinstance(outcome, Report) else None)
+    trial = conduct(scenario, job, launcher.run)
+    return Finished(scenario.name, machine, trial.model_copy(update={"machine": machine.id}))
+
+
+def conduct(scenario: ScenarioRecord, job: Job, run: Callable[[Job], Outcome]) -> TrialRecord:
+    """Run a trial with `run`, and trace its failure if it is a baseline."""
+    return finish_trial(scenario, job, run(job), run, wants_origin=job.variant == BASELINE)
+
+
+def finish_trial(
+    scenario: ScenarioRecord, job: Job, first: Outcome, run: Callable[[Job], Outcome], wants_origin: bool
+) -> TrialRecord:
+    """Make the record of a trial's first run. A normaliser is always replayed, because only that settles it."""
+    if not isinstance(first, Report):
+        return record_of(scenario, job, first)
+
+    def run_again(plan: ReplayPlan) -> Run:
+        second = run(replace(job, plan=plan, timeout=_TRACING_SLOWDOWN * job.timeout))
+        if isinstance(second, Aborted):
+            raise ReplayFailed(second.reason)
+        return second.observations
+
+    outcome = judge(first.observations, scenario.budget, first.updates)
+    if outcome.harm and (outcome.harm.kind == "normaliser" or (wants_origin and outcome.kind == "failed")):
+        search = find_origin(first.observations, run_again, _MARGIN, check_anomaly=wants_origin)
+        settled = replace(first, observations=list(search.first_run))
+        return record_of(scenario, job, settled, search if wants_origin else None)
+    return record_of(scenario, job, first)

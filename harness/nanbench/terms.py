@@ -1,0 +1,15 @@
+"""The terms that scenarios, records and reports share."""
+
+from typing import Literal, NamedTuple
+
+Role = Literal["baseline", "fix", "workaround", "control"]
+Remedy = Literal["clip", "lower_lr", "skip"]
+Fault = Literal[
+    "exponential", "logarithm", "root", "division", "variance", "overflow", "low_precision", "mask", "domain", "data"
+]
+BASELINE = "baseline"
+
+
+class Finding(NamedTuple):
+    holds: bool
+    evidence: str
