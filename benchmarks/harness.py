@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.measuring import NANBENCH, Row, timed
-from nanbench.probe.trial.messages import Report
+from nanbench.probe.trial.messages import TrialReport
 from nanbench.run.backend import LocalBackend
 from nanbench.run.launcher import Launcher
 from nanbench.run.plan import Experiment, Request, plan
@@ -40,7 +40,7 @@ def _start_up(experiment: Experiment) -> tuple[float, float]:
         for _ in range(6):
             began = time.perf_counter()
             report = launcher.run(replace(experiment.job(), settings={"budget": 1}))
-            assert isinstance(report, Report)
+            assert isinstance(report, TrialReport)
             costs.append(time.perf_counter() - began - report.seconds)
     return costs[0], statistics.median(costs[1:])
 

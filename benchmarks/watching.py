@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from benchmarks.measuring import Row, on_one_core, paired, ratio
-from nanbench.probe.trial.messages import Report
+from nanbench.probe.trial.messages import TrialReport
 from nanbench.run.job import Job
 from nanbench.run.launcher import Launcher
 from nanbench.run.plan import Request, plan
@@ -26,8 +26,8 @@ def measure() -> Iterator[Row]:
         yield experiment.plugin.name, variant, pairs[0][0].updates, cost, "yes" if same else "NO"
 
 
-def _run(launcher: Launcher, job: Job) -> Report:
+def _run(launcher: Launcher, job: Job) -> TrialReport:
     outcome = launcher.run(job)
-    if not isinstance(outcome, Report):
+    if not isinstance(outcome, TrialReport):
         raise RuntimeError(outcome.reason)
     return outcome

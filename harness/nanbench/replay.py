@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from nanbench.probe.data.observation import Observation, Replay, ReplayPlan
-from nanbench.probe.data.origin import Origin, Step
+from nanbench.probe.data.origin import Origin, PathStep
 from nanbench.probe.data.outcome import first_detections, first_harm
 
 _WIDENING = 32
@@ -137,7 +137,7 @@ def traced_origin(run: Run) -> Origin | None:
         return origin
     source = min(sent, key=lambda export: export.clock)
     where = origin.file, origin.line, origin.code, origin.phase
-    arrival = Step("from another process", *where, origin.update, origin.value, inferred=True)
+    arrival = PathStep("from another process", *where, origin.update, origin.value, inferred=True)
     return replace(source, path=[*source.path, arrival, *origin.path])
 
 

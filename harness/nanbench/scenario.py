@@ -153,18 +153,18 @@ class Scenario:
             problems.append("learned_score must be finite")
         if self.illustrates not in (None, *get_args(Fault)):
             problems.append(f"illustrates must be one of {', '.join(get_args(Fault))}")
-        seen = {BASELINE}
+        taken = {BASELINE}
         for variant in self.variants:
-            problems += [f"variant {variant.name!r} {fault}" for fault in _faults(variant, fields, seen)]
-            seen.add(canonical(variant.name))
+            problems += [f"variant {variant.name!r} {fault}" for fault in _faults(variant, fields, taken)]
+            taken.add(canonical(variant.name))
         return problems
 
 
-def _faults(variant: Variant, fields: Mapping[str, Any], seen: set[str]) -> Sequence[str]:
+def _faults(variant: Variant, fields: Mapping[str, Any], taken: set[str]) -> Sequence[str]:
     unknown = sorted(set(variant.changes) - set(fields))
     checks = (
         (not _VARIANT_NAME.fullmatch(variant.name), "must be named with letters, digits, '_', '.' and '-'"),
-        (canonical(variant.name) in seen, "repeats a name"),
+        (canonical(variant.name) in taken, "repeats a name"),
         (variant.role not in get_args(Role)[1:], "needs the role fix, workaround or control"),
         (variant.remedy not in (None, *get_args(Remedy)), "names a remedy other than clip, lower_lr or skip"),
         (not variant.changes, "changes nothing"),

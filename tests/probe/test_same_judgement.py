@@ -11,7 +11,7 @@ import pytest
 import nanbench
 from nanbench.run.launcher import Launcher
 from nanbench.run.plan import Request, plan
-from nanbench.run.trial import conduct
+from nanbench.run.trial import run_trial
 from support import nanbench as command
 from support import strict_json
 
@@ -37,7 +37,7 @@ JUDGEMENTS = {
 def trial_of():
     (experiment,), _ = plan(Request(["loops"], scenario_paths=[SCENARIOS]))
     with Launcher(experiment.plugin.source) as launcher:
-        yield lambda variant="baseline", **settings: conduct(
+        yield lambda variant="baseline", **settings: run_trial(
             experiment.record, replace(experiment.job(variant), settings=settings), launcher.run
         )
 

@@ -262,7 +262,7 @@ def test_readings_that_stay_on_a_device_are_fetched_once_per_update(monkeypatch)
 @pytest.mark.parametrize("size", [3, 20_000])
 def test_the_largest_finite_values_are_not_mistaken_for_infinite_ones(dtype, size):
     tensors = [torch.full((size,), torch.finfo(dtype).max, dtype=dtype), torch.ones(2, 2).t()]
-    for read in (norms.read, norms.Gauge().read):
+    for read in (norms.read, norms.RepeatedReader().read):
         assert not Check(read(tensors)).is_bad()
         for bad in (math.inf, -math.inf, math.nan):
             spoiled = tensors[0].clone()

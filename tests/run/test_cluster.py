@@ -10,7 +10,7 @@ import pytest
 from nanbench import InputError, load_results
 from nanbench.registry import Source
 from nanbench.run import packing
-from nanbench.run.cluster_worker import perform_on_worker
+from nanbench.run.cluster_worker import run_task_on_worker
 from nanbench.run.launcher import Launcher
 from nanbench.run.plan import Request, plan
 from support import PLUGINS, nanbench
@@ -49,7 +49,7 @@ def test_an_entry_points_whole_package_is_shipped(tmp_path):
     shutil.copytree(PLUGINS / "toy", package / "toy")
     (package / "__init__.py").write_text("from lab import shared")
     (package / "shared.py").touch()
-    packed = packing.Parcel.of(Source("toy", "entry point", "lab.toy", package / "toy"))
+    packed = packing.PackedPlugin.of(Source("toy", "entry point", "lab.toy", package / "toy"))
     shutil.rmtree(package)
     (experiment,), _ = plan(Request(["toy"], scenario_paths=[PLUGINS]))
     with Launcher(packed) as launcher:
@@ -59,12 +59,12 @@ def test_an_entry_points_whole_package_is_shipped(tmp_path):
 def test_an_oversized_plugin_is_refused(monkeypatch):
     monkeypatch.setattr(packing, "LARGEST", 100)
     with pytest.raises(InputError, match="larger than"):
-        packing.Parcel.of(Source("toy", "path", "nanbench_scenarios.toy", PLUGINS / "toy"))
+        packing.PackedPlugin.of(Source("toy", "path", "nanbench_scenarios.toy", PLUGINS / "toy"))
 
 
 def test_a_worker_with_other_libraries_does_not_run_the_trial():
     (experiment,), _ = plan(Request(["ppo_logstd"]))
     planned = experiment.record.model_copy(update={"libraries": {**experiment.record.libraries, "torch": "1.0"}})
-    trial = perform_on_worker(planned, experiment.job(), None).trial
+    trial = run_task_on_worker(planned, experiment.job(), None).trial
     assert trial.status == "error"
     assert trial.reason.endswith("not 1.0")

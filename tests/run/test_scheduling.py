@@ -11,7 +11,7 @@ def test_each_gpu_gets_at_most_its_share_of_trials(monkeypatch):
     """With pretend GPUs and trials: only the scheduling is real."""
     busy, peaks, lock = Counter(), Counter(), threading.Lock()
 
-    def perform(scenario, job, launcher, machine):
+    def run_task(scenario, job, launcher, machine):
         with lock:
             busy[job.gpu] += 1
             peaks[job.gpu] = max(peaks[job.gpu], busy[job.gpu])
@@ -21,7 +21,7 @@ def test_each_gpu_gets_at_most_its_share_of_trials(monkeypatch):
         return backend.Finished(scenario.name, machine)
 
     monkeypatch.setattr(backend, "gpu_ids", lambda: ["3", "5"])
-    monkeypatch.setattr(backend, "perform", perform)
+    monkeypatch.setattr(backend, "run_task", run_task)
     (experiment,), _ = plan(Request(["toy"], scenario_paths=[PLUGINS]))
     tasks = [(experiment, job) for job in experiment.jobs(["cpu", "cuda"], range(8))]
     assert len(list(backend.LocalBackend(jobs=16, trials_per_gpu=2).run(tasks))) == 48

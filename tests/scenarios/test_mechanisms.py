@@ -11,7 +11,7 @@ import pytest
 from nanbench import load_results
 from nanbench.run.launcher import Launcher
 from nanbench.run.plan import Request, plan
-from nanbench.run.trial import conduct
+from nanbench.run.trial import run_trial
 from support import NANBENCH
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
@@ -29,7 +29,7 @@ def trial_of(device):
     def run(scenario, variant="baseline", seed=0, **settings):
         (experiment,), _ = plan(Request([scenario], assignments=[f"{k}={v}" for k, v in settings.items()]))
         launchers.add(launcher := launcher_for(experiment.plugin.source))
-        trial = conduct(experiment.record, experiment.job(variant, device, seed), launcher.run)
+        trial = run_trial(experiment.record, experiment.job(variant, device, seed), launcher.run)
         assert trial.usable, f"{trial.reason}\n{trial.exception and trial.exception.traceback}"
         return trial
 

@@ -5,7 +5,10 @@ A file becomes a tree of inert nodes (`formats`, `pickles`, `rebuild`), the tree
 """
 
 from nanbench.checkpoints.inspection import inspect_checkpoint
-from nanbench.checkpoints.judge.findings import Checkpoint, Finding, Kind
+from nanbench.checkpoints.judge.findings import Checkpoint, CheckpointFinding, Kind
 from nanbench.checkpoints.survey import Survey, survey_paths
+
+Finding = CheckpointFinding
+"""Its released name, which `nanbench.Finding` also has."""
 
 __all__ = ["Checkpoint", "Finding", "Kind", "Survey", "inspect_checkpoint", "survey_paths"]

@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from nanbench.checkpoints.judge.findings import Checkpoint, Finding, Kind
+from nanbench.checkpoints.judge.findings import Checkpoint, CheckpointFinding, Kind
 from nanbench.checkpoints.judge.optimizers import name_optimizer_state
-from nanbench.checkpoints.judge.purposes import role_of
+from nanbench.checkpoints.judge.purposes import purpose_of
 from nanbench.checkpoints.judge.rules import judge
 from nanbench.checkpoints.judge.scan import summarise_all
 from nanbench.checkpoints.read.contents import Contents, spell
@@ -57,12 +57,12 @@ def _inspect(path: Path, trust: bool, workspace: Workspace) -> Checkpoint:
     floats = [entry for entry in contents.entries if entry.array.dtype.floating]
     summaries = summarise_all((entry.array for entry in floats), workspace.scanning)
     findings = [finding for pair in zip(floats, summaries, strict=True) if (finding := judge(*pair))]
-    findings += [Finding(Kind.UNREAD, spell(keys), reason) for keys, reason in contents.unread]
-    findings += [Finding(Kind.NOTE, spell(keys), note) for keys, note in contents.notes]
+    findings += [CheckpointFinding(Kind.UNREAD, spell(keys), reason) for keys, reason in contents.unread]
+    findings += [CheckpointFinding(Kind.NOTE, spell(keys), note) for keys, note in contents.notes]
     findings.sort(key=lambda finding: list(Kind).index(finding.kind))
 
     tensors = [entry.array for entry in contents.entries if not entry.array.is_plain]
-    holds_model = any(role_of(entry).is_in_model for entry in floats)
+    holds_model = any(purpose_of(entry).is_in_model for entry in floats)
     if not tensors and not holds_model:
         raise _no_tensors(format_name, contents, trust)
     values = sum(array.count for array in tensors)

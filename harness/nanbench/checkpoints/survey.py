@@ -88,7 +88,7 @@ def _survey_folder(folder: Path, trust: bool, result: Survey) -> None:
     if not found:
         raise Refused("no checkpoints in this folder")
     for timeline in timelines(folder, list(found)):
-        in_order = (found[path] for moment in timeline.moments for path in moment.paths)
+        in_order = (found[path] for save_point in timeline.save_points for path in save_point.paths)
         result.checkpoints += [checkpoint for checkpoint in in_order if checkpoint]
         result.runs.append(_run(timeline, found))
 
@@ -104,16 +104,16 @@ def _should_have_opened(path: Path, error: InputError) -> bool:
 
 def _run(timeline: Timeline, found: dict[Path, Checkpoint | None]) -> Run:
     last_good = last_clean = first_poisoned = unplaced = None
-    for moment in timeline.moments:
-        saved = [checkpoint for path in moment.paths if (checkpoint := found[path])]
+    for save_point in timeline.save_points:
+        saved = [checkpoint for path in save_point.paths if (checkpoint := found[path])]
         poisoned = [checkpoint for checkpoint in saved if checkpoint.poisoned]
         models = [checkpoint for checkpoint in saved if checkpoint.holds_model]
-        if poisoned and moment.is_placed:
-            first_poisoned = first_poisoned or moment.folder or poisoned[0].path
+        if poisoned and save_point.is_placed:
+            first_poisoned = first_poisoned or save_point.folder or poisoned[0].path
         elif poisoned:
-            unplaced = unplaced or moment.folder or poisoned[0].path
-        elif models and len(saved) == len(moment.paths):
-            last_good = moment.folder or max(models, key=lambda checkpoint: checkpoint.values).path
+            unplaced = unplaced or save_point.folder or poisoned[0].path
+        elif models and len(saved) == len(save_point.paths):
+            last_good = save_point.folder or max(models, key=lambda checkpoint: checkpoint.values).path
             if all(checkpoint.verdict == "clean" for checkpoint in saved):
                 last_clean = last_good
     return Run(timeline.folder, timeline.order, last_good, last_clean, first_poisoned or unplaced)

@@ -9,24 +9,24 @@ from typing import Any
 
 from nanbench.diagnose import remedies
 from nanbench.diagnose.investigation import Options
-from nanbench.diagnose.script_run import Execution
+from nanbench.diagnose.script_run import ScriptRun
 from nanbench.probe.data.observation import Observation
 from nanbench.probe.data.origin import Origin
 from nanbench.probe.data.outcome import Outcome, judge
 from nanbench.registry import Registry
 from nanbench.replay import Search
 from nanbench.report.wording import plural
-from nanbench.results.diagnosis import Diagnosis, HarmRecord, Health, Reading, RemedyRecord, UpdateRecord
+from nanbench.results.diagnosis import Diagnosis, HarmRecord, Health, RemedyRecord, StoredNumber, UpdateRecord
 from nanbench.results.records import ErrorRecord
 
 
-def conclude(options: Options, runs: list[Execution], search: Search | None) -> Diagnosis:
+def conclude(options: Options, runs: list[ScriptRun], search: Search | None) -> Diagnosis:
     first = runs[0]
     observations = search.first_run if search else first.observations
     outcome = judge(observations)
     harm, crash = outcome.harm, outcome.crash
-    busiest = max(observations, key=lambda seen: seen.own_updates, default=Observation())
-    shown = next((seen for seen in observations if harm and seen.harm is harm), busiest)
+    busiest = max(observations, key=lambda observation: observation.own_updates, default=Observation())
+    shown = next((observation for observation in observations if harm and observation.harm is harm), busiest)
     verdict, summary = _verdict(outcome, runs)
     failure: dict[str, Any] = {}
     if harm and search and verdict == "failed":
@@ -44,23 +44,25 @@ def conclude(options: Options, runs: list[Execution], search: Search | None) -> 
         notes=list(dict.fromkeys(_notes(outcome, first, search))),
         detections={name: at.update for name, at in sorted(shown.detections.items(), key=lambda item: item[1].order)},
         recent_updates=[
-            UpdateRecord(update=row.update, **{k: _reading(v) for k, v in vars(row).items() if k != "update"})
+            UpdateRecord(update=row.update, **{k: _stored_number(v) for k, v in vars(row).items() if k != "update"})
             for row in shown.recent
         ],
         gradient_norms=shown.curves["gradient_norm"].points if "gradient_norm" in shown.curves else [],
         updates=outcome.updates,
-        scaler_skips=sum(seen.scaler_skips for seen in observations),
+        scaler_skips=sum(observation.scaler_skips for observation in observations),
         command=list(options.command),
         seed=options.seed,
         runs=len(runs),
         replay=search.result if search and search.result != "failed" and len(runs) > 1 else None,
         exit_code=first.exit_code,
         interrupted=runs[-1].was_interrupted,
-        libraries=next((letter.versions for letter in first.letters if letter.seen.process == shown.process), {}),
+        libraries=next(
+            (report.versions for report in first.reports if report.observation.process == shown.process), {}
+        ),
     )
 
 
-def _verdict(outcome: Outcome, runs: list[Execution]) -> tuple[Health, str]:
+def _verdict(outcome: Outcome, runs: list[ScriptRun]) -> tuple[Health, str]:
     first, harm, crash, updates = runs[0], outcome.harm, outcome.crash, outcome.updates
     so_far = f"No non-finite value did harm in {plural(updates, 'update')}."
     if outcome.is_harmed:
@@ -75,7 +77,7 @@ def _verdict(outcome: Outcome, runs: list[Execution]) -> tuple[Health, str]:
     if code := first.exit_code:
         how = f"was killed by {signal.strsignal(-code)} (signal {-code})" if code < 0 else f"exited with code {code}"
         return "inconclusive", f"The script {how}. {so_far}"
-    if not first.letters:
+    if not first.reports:
         return "inconclusive", "Nothing was watched. The command must start Python 3.10 or later, without -I, -E or -S."
     if outcome.gap:
         return "inconclusive", outcome.gap
@@ -99,11 +101,11 @@ def _why_no_origin(search: Search) -> str:
     )
 
 
-def _notes(outcome: Outcome, first: Execution, search: Search | None) -> Iterator[str]:
+def _notes(outcome: Outcome, first: ScriptRun, search: Search | None) -> Iterator[str]:
     observations, harm, crash = first.observations, outcome.harm, outcome.crash
-    scaler_skips = sum(seen.scaler_skips for seen in observations)
-    own_skips = sum(seen.skipped_updates for seen in observations) - scaler_skips
-    in_a_row = max((seen.skips_in_a_row for seen in observations), default=0)
+    scaler_skips = sum(observation.scaler_skips for observation in observations)
+    own_skips = sum(observation.skipped_updates for observation in observations) - scaler_skips
+    in_a_row = max((observation.skips_in_a_row for observation in observations), default=0)
     if scaler_skips:
         yield f"GradScaler skipped {plural(scaler_skips, 'step')} with non-finite gradients."
     if own_skips > 0:
@@ -114,12 +116,13 @@ def _notes(outcome: Outcome, first: Execution, search: Search | None) -> Iterato
         yield f"The script later died of {crash.type}, which does not name a non-finite value."
     if first.exit_code is None:
         yield "The first run was stopped after the harm."
-    for seen in observations:
-        if not harm and "numpy_warning" in seen.messages:
-            yield f"numpy warned, to no effect on training: {seen.messages['numpy_warning']}."
-        if not harm and "loss" in seen.detections and not seen.bad_gradient_updates:
-            yield f"The loss was not finite at update {seen.detections['loss'].update:,}, though its gradients were."
-        yield from seen.notes
+    for observation in observations:
+        if not harm and "numpy_warning" in observation.messages:
+            yield f"numpy warned, to no effect on training: {observation.messages['numpy_warning']}."
+        if not harm and "loss" in observation.detections and not observation.bad_gradient_updates:
+            update = observation.detections["loss"].update
+            yield f"The loss was not finite at update {update:,}, though its gradients were."
+        yield from observation.notes
     if search and search.origin and search.note:
         yield search.note
 
@@ -131,7 +134,7 @@ def _remedy(origin: Origin) -> RemedyRecord:
     return RemedyRecord(fault=fault, advice=remedies.advice(fault), scenarios=scenarios)
 
 
-def _reading(number: float | None) -> Reading:
+def _stored_number(number: float | None) -> StoredNumber:
     if number is None or math.isfinite(number):
         return number
     return "nan" if math.isnan(number) else "inf" if number > 0 else "-inf"

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from nanbench.diagnose.script_run import Execution, execute
+from nanbench.diagnose.script_run import ScriptRun, run_script
 from nanbench.diagnose.standard_input import StandardInput
 from nanbench.probe.data.observation import Replay, ReplayPlan
 from nanbench.probe.data.outcome import first_harm
-from nanbench.probe.script.shared_folder import DIVERGED, HARMED, Mailbox, Orders
+from nanbench.probe.script.shared_folder import DIVERGED, HARMED, RunPlan, SharedFolder
 from nanbench.replay import ReplayFailed, Run, Search, find_origin, read_origin
 
 REPLAY_LOG = "replay.log"
@@ -38,7 +38,7 @@ class Investigation:
         self._options, self._scratch, self._folder, self._announce = options, scratch, folder, announce
         self._input = StandardInput(scratch)
         self._harmed_at: float | None = None
-        self.runs: list[Execution] = []
+        self.runs: list[ScriptRun] = []
         self.while_waiting: Callable[[], object] = lambda: None
 
     def run(self) -> Search | None:
@@ -48,9 +48,11 @@ class Investigation:
             self._announce(
                 "Watching. If it goes non-finite, it is run again to trace the value (not with --single-pass)."
             )
-        orders = Orders(options.seed, otherwise=Replay(traced_from - 1) if traced_from else None)
+        run_plan = RunPlan(options.seed, otherwise=Replay(traced_from - 1) if traced_from else None)
         with self._input.first(keep=not traced_from) as stdin:
-            self.runs.append(first := execute(options.command, orders, self._scratch, self._first_run_is_done, stdin))
+            self.runs.append(
+                first := run_script(options.command, run_plan, self._scratch, self._first_run_is_done, stdin)
+            )
         observations, harm = first.observations, first_harm(first.observations)
         if harm is None:
             return None
@@ -61,9 +63,9 @@ class Investigation:
         self._announce(f"{harm}." if harm.is_confirmed else f"{harm.tensors[0]} became non-finite and stayed so.")
         return find_origin(observations, self._run_again, _MARGIN)
 
-    def _first_run_is_done(self, mailbox: Mailbox, seconds: float) -> bool:
+    def _first_run_is_done(self, shared: SharedFolder, seconds: float) -> bool:
         self.while_waiting()
-        if self._harmed_at is None and mailbox.has_flag(HARMED):
+        if self._harmed_at is None and shared.has_flag(HARMED):
             self._harmed_at = seconds
         overdue = self._harmed_at is not None and seconds > self._harmed_at + GRACE_SECONDS
         if overdue and not self._options.keep_going:
@@ -76,27 +78,27 @@ class Investigation:
     def _run_again(self, plan: ReplayPlan) -> Run:
         first, log_file = self.runs[0], self._folder / REPLAY_LOG
         self._announce(f"Running it again, tracing from update {plan.traced_from:,}. Its output goes to {log_file}")
-        seeds = {letter.seen.process: letter.seeds for letter in first.letters}
+        seeds = {report.observation.process: report.seeds for report in first.reports}
         others = Replay(follows_learner=any(replay.trace_from for replay in plan.replays.values()))
-        orders = Orders(self._options.seed, plan, others, seeds)
+        run_plan = RunPlan(self._options.seed, plan, others, seeds)
         flagged_at: float | None = None
         linger = _SECONDS_FOR_OTHER_PROCESSES if len(plan.replays) > 1 else 0.0
-        most_updates = 2 * max(seen.own_updates for seen in first.observations) + 100
+        most_updates = 2 * max(observation.own_updates for observation in first.observations) + 100
         next_count = 0.0
 
-        def is_done(mailbox: Mailbox, seconds: float) -> bool:
+        def is_done(shared: SharedFolder, seconds: float) -> bool:
             nonlocal flagged_at, next_count
-            if flagged_at is None and (mailbox.has_flag(HARMED) or mailbox.has_flag(DIVERGED)):
+            if flagged_at is None and (shared.has_flag(HARMED) or shared.has_flag(DIVERGED)):
                 flagged_at = seconds
             if seconds > next_count:  # a run that does not fail this time may never end
                 next_count = seconds + 1
-                if any(letter.seen.own_updates > most_updates for letter in mailbox.letters()):
+                if any(report.observation.own_updates > most_updates for report in shared.reports()):
                     return True
             return flagged_at is not None and seconds >= flagged_at + linger
 
-        typed = [answer for letter in first.letters for answer in letter.typed]
+        typed = [answer for report in first.reports for answer in report.typed]
         with self._input.again(typed) as stdin, log_file.open("wb") as log:
-            self.runs.append(second := execute(self._options.command, orders, self._scratch, is_done, stdin, log))
+            self.runs.append(second := run_script(self._options.command, run_plan, self._scratch, is_done, stdin, log))
         if second.was_interrupted:
             raise ReplayFailed("The second run was interrupted.")
         return second.observations

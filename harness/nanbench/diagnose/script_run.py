@@ -20,15 +20,15 @@ import nanbench
 from nanbench.errors import InputError
 from nanbench.probe.data.observation import Observation
 from nanbench.probe.script import process_names, startup
-from nanbench.probe.script.shared_folder import Letter, Mailbox, Orders
+from nanbench.probe.script.shared_folder import ProcessReport, RunPlan, SharedFolder
 
 _POLL_SECONDS = 0.05
 _SECONDS_TO_END = 5.0
 
 
 @dataclass(frozen=True)
-class Execution:
-    letters: list[Letter]
+class ScriptRun:
+    reports: list[ProcessReport]
     exit_code: int | None
     """None when nanbench stopped it."""
     was_interrupted: bool
@@ -36,27 +36,27 @@ class Execution:
 
     @property
     def observations(self) -> list[Observation]:
-        return [letter.seen for letter in self.letters]
+        return [report.observation for report in self.reports]
 
 
-def execute(
+def run_script(
     command: Sequence[str],
-    orders: Orders,
+    run_plan: RunPlan,
     scratch: Path,
-    should_stop: Callable[[Mailbox, float], bool],
+    should_stop: Callable[[SharedFolder, float], bool],
     stdin: int | None,
     log: IO[bytes] | None = None,
-) -> Execution:
+) -> ScriptRun:
     """`should_stop` is asked now and then, with the seconds so far. With no `log`, output is left alone."""
-    mailbox = Mailbox(Path(tempfile.mkdtemp(dir=scratch)))
-    mailbox.give(orders)
-    shutil.copy(startup.__file__, mailbox.folder / "sitecustomize.py")
+    shared = SharedFolder(Path(tempfile.mkdtemp(dir=scratch)))
+    shared.write_plan(run_plan)
+    shutil.copy(startup.__file__, shared.folder / "sitecustomize.py")
     # At a terminal, Ctrl-C reaches the whole foreground group. Elsewhere the script gets a group that we signal.
     shares_terminal, began = _is_in_foreground(), time.monotonic()
     try:
         process = subprocess.Popen(
             command,
-            env=_environment(mailbox, orders.seed),
+            env=_environment(shared, run_plan.seed),
             stdin=stdin,
             stdout=log,
             stderr=log,
@@ -67,22 +67,22 @@ def execute(
     exit_code = None
     with _forwarding_signals(process, shares_terminal) as received:
         try:
-            while exit_code is None and not should_stop(mailbox, time.monotonic() - began):
+            while exit_code is None and not should_stop(shared, time.monotonic() - began):
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     exit_code = process.wait(_POLL_SECONDS)
-            letters = mailbox.letters()
+            reports = shared.reports()
         finally:
             if exit_code is None:
-                _stop(process, gently=not orders.replay)
-    return Execution(letters, exit_code, bool(received), time.monotonic() - began)
+                _stop(process, gently=not run_plan.replay)
+    return ScriptRun(reports, exit_code, bool(received), time.monotonic() - began)
 
 
-def _environment(mailbox: Mailbox, seed: int) -> dict[str, str]:
+def _environment(shared: SharedFolder, seed: int) -> dict[str, str]:
     environment = {"PYTHONHASHSEED": str(seed % 2**32), **os.environ, process_names.VARIABLE: "main"}
     if environment["PYTHONHASHSEED"] in ("", "random"):
         environment["PYTHONHASHSEED"] = str(seed % 2**32)
     environment["NANBENCH_PACKAGE"] = nanbench.__file__
-    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(mailbox.folder), os.environ.get("PYTHONPATH")]))
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(shared.folder), os.environ.get("PYTHONPATH")]))
     return environment
 
 

@@ -10,7 +10,7 @@ from nanbench.results.records import Count, ErrorRecord, Record
 from nanbench.terms import Fault
 
 Health = Literal["failed", "healthy", "inconclusive"]
-Reading = float | Literal["nan", "inf", "-inf"] | None
+StoredNumber = float | Literal["nan", "inf", "-inf"] | None
 
 
 class HarmRecord(Record):
@@ -22,9 +22,9 @@ class HarmRecord(Record):
 
 class UpdateRecord(Record):
     update: Count
-    loss: Reading
-    gradient_norm: Reading
-    weight_norm: Reading
+    loss: StoredNumber
+    gradient_norm: StoredNumber
+    weight_norm: StoredNumber
 
 
 class RemedyRecord(Record):

@@ -5,26 +5,26 @@ from pathlib import Path
 
 from nanbench.errors import Skip
 from nanbench.probe.detect.catalogue import DETECTORS
-from nanbench.probe.trial.messages import Report, Setup
+from nanbench.probe.trial.messages import Setup, TrialReport
 from nanbench.probe.trial.session import Session
 from nanbench.registry import Source
-from nanbench.run.job import Aborted, Job, Outcome
+from nanbench.run.job import Aborted, Job, JobResult
 
 
-def execute(source: Source, job: Job, scratch: Path) -> Outcome:
+def run_in_child(source: Source, job: Job, scratch: Path) -> JobResult:
     try:
-        return _execute(source, job, scratch)
+        return _train(source, job, scratch)
     except Skip as skip:
         return Aborted("skipped", str(skip))
     except Exception as error:
         return Aborted("error", f"{type(error).__name__}: {error}", traceback.format_exc())
 
 
-def _execute(source: Source, job: Job, scratch: Path) -> Report:
+def _train(source: Source, job: Job, scratch: Path) -> TrialReport:
     scenario = source.load()
     config = scenario.config_for(job.variant, job.settings)
     if job.random_policy and scenario.random_score:
-        return Report(score=float(source.function(scenario.random_score)(config)))
+        return TrialReport(score=float(source.function(scenario.random_score)(config)))
     if job.device == "cuda":
         _require_cuda()
     setup = Setup(

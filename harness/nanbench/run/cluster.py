@@ -12,8 +12,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from nanbench.errors import InputError
-from nanbench.run.cluster_worker import ServerDied, abandoned, perform_on_worker
-from nanbench.run.packing import Parcel
+from nanbench.run.cluster_worker import ServerDied, abandoned, run_task_on_worker
+from nanbench.run.packing import PackedPlugin
 from nanbench.run.trial import Finished, Task
 
 RETRIES = 3
@@ -25,7 +25,7 @@ _HELLO = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0"
 @contextmanager
 def connect(address: str, jobs: int | None, trials_per_gpu: int) -> Iterator[RayBackend]:
     if address != "auto":
-        _knock(address)
+        _check_address(address)
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     import ray
 
@@ -39,7 +39,7 @@ def connect(address: str, jobs: int | None, trials_per_gpu: int) -> Iterator[Ray
         ray.shutdown()
 
 
-def _knock(address: str) -> None:
+def _check_address(address: str) -> None:
     """Ray itself retries for minutes."""
     try:
         parts = urlsplit(address if "://" in address else f"ray://{address}")
@@ -68,9 +68,11 @@ class RayBackend:
     def run(self, tasks: Sequence[Task]) -> Generator[Finished]:
         ray = self._ray
         # max_calls=0 keeps a worker, and so its preloaded server, after a GPU task. The worker never uses CUDA.
-        remote = ray.remote(max_retries=RETRIES, retry_exceptions=[ServerDied], max_calls=0)(perform_on_worker)
+        remote = ray.remote(max_retries=RETRIES, retry_exceptions=[ServerDied], max_calls=0)(run_task_on_worker)
         sources = {experiment.plugin.name: experiment.plugin.source for experiment, _ in tasks}
-        parcels = {name: ray.put(Parcel.of(source)) for name, source in sources.items() if source.kind != "built-in"}
+        packed_plugins = {
+            name: ray.put(PackedPlugin.of(source)) for name, source in sources.items() if source.kind != "built-in"
+        }
         largest_node = max([1, *(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"])])
         waiting = list(reversed(tasks))
         running: dict[Any, Task] = {}
@@ -83,7 +85,7 @@ class RayBackend:
                         num_cpus=min(experiment.plugin.scenario.processes, largest_node),
                         num_gpus=1 / self._trials_per_gpu if job.device == "cuda" else 0,
                     )
-                    running[needs.remote(experiment.record, job, parcels.get(experiment.plugin.name))] = task
+                    running[needs.remote(experiment.record, job, packed_plugins.get(experiment.plugin.name))] = task
                 for done in ray.wait(list(running), timeout=1.0)[0]:
                     experiment, job = running.pop(done)
                     try:

@@ -10,9 +10,9 @@ from nanbench.results.records import ScenarioRecord
 from nanbench.run.environment import describe_environment, library_versions
 from nanbench.run.job import Aborted, Job
 from nanbench.run.launcher import SERVER_DIED, Launcher
-from nanbench.run.packing import Parcel
+from nanbench.run.packing import PackedPlugin
 from nanbench.run.recording import record_of
-from nanbench.run.trial import Finished, perform
+from nanbench.run.trial import Finished, run_task
 
 # Ray reuses a worker for task after task, and the latest scenario's imports with it.
 _launchers: dict[tuple[str, str], Launcher] = {}
@@ -22,13 +22,13 @@ class ServerDied(Exception):
     """The node is probably going down, so the trial should run again elsewhere."""
 
 
-def perform_on_worker(scenario: ScenarioRecord, job: Job, parcel: Parcel | None) -> Finished:
-    source = parcel or Registry().get(scenario.name).source
+def run_task_on_worker(scenario: ScenarioRecord, job: Job, packed: PackedPlugin | None) -> Finished:
+    source = packed or Registry().get(scenario.name).source
     here = library_versions(_libraries(scenario))
     mismatches = [
         f"{k} {here[k]}, not {v}" for k, v in scenario.libraries.items() if _release(k, here[k]) != _release(k, v)
     ]
-    if not isinstance(source, Parcel) and source.digest() != scenario.source_digest:
+    if not isinstance(source, PackedPlugin) and source.digest() != scenario.source_digest:
         mismatches.append(f"another version of {scenario.name}")
     if mismatches:
         return abandoned(scenario, job, f"the worker has {'; '.join(mismatches)}")
@@ -39,7 +39,7 @@ def perform_on_worker(scenario: ScenarioRecord, job: Job, parcel: Parcel | None)
         _launchers[key] = Launcher(source)
     if job.device == "cuda":
         job = replace(job, gpu=os.environ.get("CUDA_VISIBLE_DEVICES"))
-    finished = perform(scenario, job, _launchers[key], describe_environment(_libraries(scenario)))
+    finished = run_task(scenario, job, _launchers[key], describe_environment(_libraries(scenario)))
     trial = finished.trial
     if trial and SERVER_DIED in f"{trial.reason} {trial.replay and trial.replay.note}":
         raise ServerDied(SERVER_DIED)

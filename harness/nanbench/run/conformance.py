@@ -9,14 +9,14 @@ from functools import cached_property
 from pathlib import Path
 
 from nanbench.names import canonical
-from nanbench.probe.trial.messages import Report
+from nanbench.probe.trial.messages import TrialReport
 from nanbench.registry import Broken, Registry
 from nanbench.report.wording import trial_outcome
 from nanbench.results.findings import FAULT_PREFIX, examine
 from nanbench.results.records import TrialRecord
 from nanbench.results.verdicts import Study
 from nanbench.run.environment import available_cores, gpu_ids
-from nanbench.run.job import Job, Outcome
+from nanbench.run.job import Job, JobResult
 from nanbench.run.launcher import Launcher
 from nanbench.run.plan import Experiment, Request, plan
 from nanbench.run.trial import finish_trial
@@ -47,13 +47,13 @@ def check(name: str, folders: Sequence[Path] = (), seeds: int = 3, jobs: int | N
 class _Run:
     experiment: Experiment
     job: Job
-    future: Future[Outcome]
-    submit: Callable[[Job], Future[Outcome]]
+    future: Future[JobResult]
+    submit: Callable[[Job], Future[JobResult]]
 
     @property
-    def report(self) -> Report:
-        outcome = self.future.result()
-        return outcome if isinstance(outcome, Report) else Report()
+    def report(self) -> TrialReport:
+        result = self.future.result()
+        return result if isinstance(result, TrialReport) else TrialReport()
 
     @cached_property
     def record(self) -> TrialRecord:
@@ -63,7 +63,7 @@ class _Run:
 
 
 class _Checks:
-    def __init__(self, experiment: Experiment, submit: Callable[[Job], Future[Outcome]], seeds: int) -> None:
+    def __init__(self, experiment: Experiment, submit: Callable[[Job], Future[JobResult]], seeds: int) -> None:
         self._experiment, self._submit = experiment, submit
         self._baselines = [self._start(experiment.job(seed=seed)) for seed in range(seeds)]
         self._repeat = self._start(experiment.job())
@@ -100,11 +100,11 @@ class _Checks:
         if scenario.hazard and all(trial.hazard_peak is None for trial in records):
             faults.append("it declares a hazard and never calls trial.hazard()")
         if scenario.random_score:
-            outcome = self._submit(replace(self._experiment.job(), random_policy=True)).result()
-            if not isinstance(outcome, Report):
-                faults.append(f"random_score: {outcome.reason}")
-            elif outcome.score is None or not outcome.score < scenario.learned_score:
-                faults.append(f"a random policy scores {outcome.score}, which would count as having learned")
+            result = self._submit(replace(self._experiment.job(), random_policy=True)).result()
+            if not isinstance(result, TrialReport):
+                faults.append(f"random_score: {result.reason}")
+            elif result.score is None or not result.score < scenario.learned_score:
+                faults.append(f"a random policy scores {result.score}, which would count as having learned")
         if finite.record.usable and all(trial.score is None for trial in [*records, finite.record]):
             whole = self._start(self._experiment.job(finite.job.variant))
             if whole.record.score is None:

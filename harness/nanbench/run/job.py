@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from nanbench.probe.data.observation import ReplayPlan
-from nanbench.probe.trial.messages import Report
+from nanbench.probe.trial.messages import TrialReport
 from nanbench.results.records import Device
 
 
@@ -34,4 +34,4 @@ class Aborted:
     log: str = ""
 
 
-Outcome = Report | Aborted
+JobResult = TrialReport | Aborted

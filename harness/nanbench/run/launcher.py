@@ -12,8 +12,8 @@ from concurrent.futures import Future
 from multiprocessing import Pipe
 
 from nanbench.registry import Source
-from nanbench.run.job import Aborted, Job, Outcome
-from nanbench.run.packing import Parcel
+from nanbench.run.job import Aborted, Job, JobResult
+from nanbench.run.packing import PackedPlugin
 from nanbench.run.server import kill_group
 
 SERVER_DIED = "the process that starts trials died"
@@ -27,7 +27,7 @@ class Closed(Exception):
 class Launcher:
     """Runs one scenario's jobs, from any number of threads. A server that dies is replaced."""
 
-    def __init__(self, source: Source | Parcel) -> None:
+    def __init__(self, source: Source | PackedPlugin) -> None:
         self._source = source
         self._lock = threading.Lock()
         self._server: _Server | None = None
@@ -39,17 +39,17 @@ class Launcher:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def run(self, job: Job) -> Outcome:
+    def run(self, job: Job) -> JobResult:
         with self._lock:
             if self._closed:
                 raise Closed
             if self._server is None or self._server.is_dead:
                 self._server = _Server(self._source)
             answer = self._server.submit(job)
-        outcome = answer.result()
-        if self._closed and isinstance(outcome, Aborted):
+        result = answer.result()
+        if self._closed and isinstance(result, Aborted):
             raise Closed
-        return outcome
+        return result
 
     def close(self) -> None:
         with self._lock:
@@ -59,7 +59,7 @@ class Launcher:
 
 
 class _Server:
-    def __init__(self, source: Source | Parcel) -> None:
+    def __init__(self, source: Source | PackedPlugin) -> None:
         self._connection, theirs = Pipe()
         # In a process group of its own, Ctrl-C and a kill of our group leave it alive to clean up.
         self._process = subprocess.Popen(
@@ -74,15 +74,15 @@ class _Server:
         theirs.close()
         self._connection.send(source)
         self._tickets = itertools.count()
-        self._answers: dict[int, Future[Outcome]] = {}
+        self._answers: dict[int, Future[JobResult]] = {}
         self._pids: dict[int, int] = {}
         self._lock = threading.Lock()
         self.is_dead = False
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
 
-    def submit(self, job: Job) -> Future[Outcome]:
-        answer: Future[Outcome] = Future()
+    def submit(self, job: Job) -> Future[JobResult]:
+        answer: Future[JobResult] = Future()
         with self._lock:
             if self.is_dead:
                 answer.set_result(Aborted("error", SERVER_DIED))

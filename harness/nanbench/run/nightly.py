@@ -11,11 +11,11 @@ from nanbench.results.comparison import Comparison
 from nanbench.results.store import load_results
 from nanbench.run.backend import Backend
 from nanbench.run.plan import Request
-from nanbench.run.reproduce import Listener, reproduce
+from nanbench.run.reproduce import ProgressListener, reproduce
 
 
 def nightly(
-    request: Request, reference: Path, backend: Backend, listener: Listener, out: Path | None
+    request: Request, reference: Path, backend: Backend, listener: ProgressListener, out: Path | None
 ) -> tuple[Comparison, Path, int]:
     """Returns the comparison, the output folder and the exit code."""
     if request.device != "cpu" and not backend.gpu_count():

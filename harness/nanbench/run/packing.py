@@ -14,13 +14,13 @@ LARGEST = 100 * 2**20
 
 
 @dataclass(frozen=True)
-class Parcel:
+class PackedPlugin:
     source: Source
     """With its location relative to the parcel."""
     files: dict[str, bytes]
 
     @classmethod
-    def of(cls, source: Source) -> Parcel:
+    def of(cls, source: Source) -> PackedPlugin:
         # An entry point may lean on the rest of its package.
         depth = source.module.count(".") if source.kind == "entry point" else 0
         top = source.location.parents[depth - 1] if depth else source.location

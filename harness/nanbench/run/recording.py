@@ -4,20 +4,20 @@ import math
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from nanbench.probe.data import outcome as judging
 from nanbench.probe.data.observation import Curve, Moment
+from nanbench.probe.data.outcome import POISON_DETECTORS, Outcome, first_detections, judge
 from nanbench.probe.detect.catalogue import ANOMALY_DETECTOR, DETECTORS
-from nanbench.probe.trial.messages import Report
+from nanbench.probe.trial.messages import TrialReport
 from nanbench.replay import Run, Search
 from nanbench.results.records import ErrorRecord, ReplayRecord, ScenarioRecord, Status, TimeToNan, TrialRecord
-from nanbench.run.job import Aborted, Job, Outcome
+from nanbench.run.job import Aborted, Job, JobResult
 from nanbench.terms import BASELINE
 
-_NAN_DETECTORS = ("gradients", *judging.POISON_DETECTORS)
+_NAN_DETECTORS = ("gradients", *POISON_DETECTORS)
 _LARGEST_FLOAT32 = 3.4028235e38
 
 
-def record_of(scenario: ScenarioRecord, job: Job, outcome: Outcome, search: Search | None = None) -> TrialRecord:
+def record_of(scenario: ScenarioRecord, job: Job, result: JobResult, search: Search | None = None) -> TrialRecord:
     """Make a trial's record from its first run, and from the search for its origin if there was one."""
     key: dict[str, Any] = {
         "scenario": scenario.name,
@@ -25,63 +25,72 @@ def record_of(scenario: ScenarioRecord, job: Job, outcome: Outcome, search: Sear
         "device": job.device,
         "seed": job.seed,
     }
-    if isinstance(outcome, Aborted):
-        log = ErrorRecord(type="output", message=outcome.reason, traceback=outcome.log) if outcome.log else None
-        return TrialRecord(**key, status=outcome.status, reason=outcome.reason, exception=log)
-    observations = outcome.observations
-    judged = judging.judge(observations, scenario.budget, outcome.updates)
-    fired, crash = _within_budget(judged, scenario.budget), judged.crash
-    status, reason = _status(judged)
+    if isinstance(result, Aborted):
+        log = ErrorRecord(type="output", message=result.reason, traceback=result.log) if result.log else None
+        return TrialRecord(**key, status=result.status, reason=result.reason, exception=log)
+    observations = result.observations
+    outcome = judge(observations, scenario.budget, result.updates)
+    fired, crash = _within_budget(outcome, scenario.budget), outcome.crash
+    status, reason = _status(outcome)
     variant = next(variant for variant in scenario.variants if variant.name == job.variant)
-    peak = max((seen.hazard_peak for seen in observations if seen.hazard_peak is not None), default=None)
+    peak = max(
+        (observation.hazard_peak for observation in observations if observation.hazard_peak is not None), default=None
+    )
     limit = scenario.hazard.limit if scenario.hazard and not variant.hazard_is_harmless else math.inf
-    firsts = {name: seen for seen in observations for name, at in seen.detections.items() if fired.get(name) is at}
+    firsts = {
+        name: observation
+        for observation in observations
+        for name, at in observation.detections.items()
+        if fired.get(name) is at
+    }
     pattern = firsts["gradients"].gradient_pattern if "gradients" in firsts else {}
     record = TrialRecord(
         **key,
         status=status,
         reason=reason,
-        score=outcome.score,
-        time_to_nan=_time_to_nan(outcome, judged, fired) if status in ("failed", "contained") else None,
+        score=result.score,
+        time_to_nan=_time_to_nan(result, outcome, fired) if status in ("failed", "contained") else None,
         detections={name: moment.update for name, moment in fired.items()}
         | {name: None for name in scenario.detectors if name not in fired},
         exception=ErrorRecord(type=crash.type, message=crash.message, traceback=crash.traceback) if crash else None,
-        messages={name: seen.messages[name] for name, seen in firsts.items() if name in seen.messages},
-        updates=outcome.updates,
-        env_steps=sum(seen.env_steps for seen in observations),
-        seconds=round(outcome.seconds, 3),
-        bad_gradient_updates=sum(seen.bad_gradient_updates for seen in observations),
+        messages={
+            name: observation.messages[name] for name, observation in firsts.items() if name in observation.messages
+        },
+        updates=result.updates,
+        env_steps=sum(observation.env_steps for observation in observations),
+        seconds=round(result.seconds, 3),
+        bad_gradient_updates=sum(observation.bad_gradient_updates for observation in observations),
         gradient_pattern={name: _norm(norm) for name, norm in pattern.items()},
         hazard_peak=None if peak is None else _short(max(-_LARGEST_FLOAT32, min(peak, _LARGEST_FLOAT32))),
         passed_hazard_limit=peak is not None and peak > limit,
-        curves=_curves(outcome),
-        facts=outcome.facts,
-        weights_digest=outcome.weights_digest,
+        curves=_curves(result),
+        facts=result.facts,
+        weights_digest=result.weights_digest,
     )
     return (
         record.model_copy(update=_traced(record, search)) if status == "failed" and job.variant == BASELINE else record
     )
 
 
-def _within_budget(judged: judging.Outcome, budget: int) -> dict[str, Moment]:
+def _within_budget(outcome: Outcome, budget: int) -> dict[str, Moment]:
     """Returns the detections to record. Past the budget, those are the scenario's own and a failure's aftermath."""
-    keeps_all = judged.kind == "failed"
+    keeps_all = outcome.kind == "failed"
     return {
-        name: at for name, at in judged.detections.items() if keeps_all or at.update <= budget or name not in DETECTORS
+        name: at for name, at in outcome.detections.items() if keeps_all or at.update <= budget or name not in DETECTORS
     }
 
 
-def _status(judged: judging.Outcome) -> tuple[Status, str | None]:
+def _status(outcome: Outcome) -> tuple[Status, str | None]:
     """Returns the status, and the reason for an unusable one. Hidden harm is `contained`, which makes a fix a mask."""
-    if judged.kind == "failed":
+    if outcome.kind == "failed":
         return "failed", None
-    if judged.crash:
-        return "error", " ".join(f"{judged.crash.type}: {judged.crash.message}".split())
-    if judged.harm and judged.kind == "suspect":
-        return "error", f"{judged.harm.tensors[0]} became non-finite, and no replay could tell if it is a normaliser"
-    if judged.gap:
-        return "error", judged.gap
-    return "survived" if judged.kind == "clean" else "contained", None
+    if outcome.crash:
+        return "error", " ".join(f"{outcome.crash.type}: {outcome.crash.message}".split())
+    if outcome.harm and outcome.kind == "suspect":
+        return "error", f"{outcome.harm.tensors[0]} became non-finite, and no replay could tell if it is a normaliser"
+    if outcome.gap:
+        return "error", outcome.gap
+    return "survived" if outcome.kind == "clean" else "contained", None
 
 
 def _traced(record: TrialRecord, search: Search | None) -> dict[str, Any]:
@@ -103,31 +112,34 @@ def _traced(record: TrialRecord, search: Search | None) -> dict[str, Any]:
 
 def _anomaly_detection(record: TrialRecord, replay: Run) -> dict[str, Any]:
     """Place detect_anomaly among the first run's detections, where the replay saw it fire."""
-    replayed = judging.first_detections(replay)
+    replayed = first_detections(replay)
     if ANOMALY_DETECTOR not in replayed:
         return {"detections": record.detections | {ANOMALY_DETECTOR: None}}
     order = list(replayed)
     earlier = [name for name in record.detections if name in order[: order.index(ANOMALY_DETECTOR)]]
     detections = {name: record.detections[name] for name in earlier}
     detections[ANOMALY_DETECTOR] = replayed[ANOMALY_DETECTOR].update
-    seen = next(s for s in replay if s.detections.get(ANOMALY_DETECTOR) is replayed[ANOMALY_DETECTOR])
-    messages = record.messages | {ANOMALY_DETECTOR: seen.messages[ANOMALY_DETECTOR]}
+    observation = next(s for s in replay if s.detections.get(ANOMALY_DETECTOR) is replayed[ANOMALY_DETECTOR])
+    messages = record.messages | {ANOMALY_DETECTOR: observation.messages[ANOMALY_DETECTOR]}
     return {"detections": detections | record.detections, "messages": messages}
 
 
-def _time_to_nan(report: Report, judged: judging.Outcome, fired: dict[str, Moment]) -> TimeToNan:
+def _time_to_nan(report: TrialReport, outcome: Outcome, fired: dict[str, Moment]) -> TimeToNan:
     moment = next((at for name, at in fired.items() if name in _NAN_DETECTORS), None)
-    if judged.harm and judged.harm.kind == "normaliser":
-        moment = judged.harm.moment
+    if outcome.harm and outcome.harm.kind == "normaliser":
+        moment = outcome.harm.moment
     if moment is None:
-        steps = sum(seen.env_steps for seen in report.observations)
+        steps = sum(observation.env_steps for observation in report.observations)
         return TimeToNan(updates=report.updates + 1, env_steps=steps, seconds=round(report.seconds, 3))
     return TimeToNan(updates=moment.update, env_steps=moment.env_steps, seconds=round(moment.seconds, 3))
 
 
-def _curves(report: Report) -> dict[str, list[tuple[int, float]]]:
-    names = dict.fromkeys(name for seen in report.observations for name in seen.curves)
-    return {name: _merged(seen.curves[name] for seen in report.observations if name in seen.curves) for name in names}
+def _curves(report: TrialReport) -> dict[str, list[tuple[int, float]]]:
+    names = dict.fromkeys(name for observation in report.observations for name in observation.curves)
+    return {
+        name: _merged(observation.curves[name] for observation in report.observations if name in observation.curves)
+        for name in names
+    }
 
 
 def _merged(curves: Iterable[Curve]) -> list[tuple[int, float]]:

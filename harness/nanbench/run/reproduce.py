@@ -22,7 +22,7 @@ from nanbench.run.plan import Experiment, Request, choose_devices, default_folde
 from nanbench.run.trial import Task
 
 
-class Listener(Protocol):
+class ProgressListener(Protocol):
     def on_start(self, folder: Path, to_run: int, reused: int, broken: Sequence[Broken]) -> None: ...
     def on_trial(self, trial: TrialRecord) -> None: ...
 
@@ -44,7 +44,7 @@ class Reproduction:
         return 0 if ran and all(arm.trials for arm in ran) else 3
 
 
-def reproduce(request: Request, backend: Backend, listener: Listener, out: Path | None = None) -> Reproduction:
+def reproduce(request: Request, backend: Backend, listener: ProgressListener, out: Path | None = None) -> Reproduction:
     experiments, broken = plan(request)
     devices = choose_devices(request.device, backend.gpu_count(), backend.where)
     folder = out or default_folder(request, experiments)

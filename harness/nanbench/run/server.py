@@ -23,8 +23,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from nanbench.registry import Source
-from nanbench.run.job import Aborted, Job, Outcome
-from nanbench.run.packing import Parcel
+from nanbench.run.job import Aborted, Job, JobResult
+from nanbench.run.packing import PackedPlugin
 
 _POLL_SECONDS = 0.01
 _LOG_TAIL = 2000
@@ -59,7 +59,7 @@ def serve(connection: Connection) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     try:
         _confine(home)
-        if isinstance(source, Parcel):
+        if isinstance(source, PackedPlugin):
             source = source.unpack(home / "code")
         _preload(source)
         connection.send(None)
@@ -69,9 +69,9 @@ def serve(connection: Connection) -> None:
                 children.append(_start(source, ticket, job, home / str(ticket), connection))
                 connection.send((ticket, children[-1].pid))
             for child in list(children):
-                if outcome := _collect(child):
+                if result := _collect(child):
                     children.remove(child)
-                    connection.send((child.ticket, outcome))
+                    connection.send((child.ticket, result))
     except (EOFError, ConnectionError):
         pass
     finally:
@@ -133,9 +133,9 @@ def _run_job(source: Source, job: Job, scratch: Path) -> NoReturn:
         tempfile.tempdir = None
         if job.device == "cpu" or job.gpu is not None:
             os.environ["CUDA_VISIBLE_DEVICES"] = job.gpu or ""
-        from nanbench.run.child import execute
+        from nanbench.run.child import run_in_child
 
-        (scratch / ".outcome").write_bytes(pickle.dumps(execute(source, job, scratch)))
+        (scratch / ".outcome").write_bytes(pickle.dumps(run_in_child(source, job, scratch)))
         code = 0
     except BaseException:
         traceback.print_exc()
@@ -143,23 +143,23 @@ def _run_job(source: Source, job: Job, scratch: Path) -> NoReturn:
         os._exit(code)
 
 
-def _collect(child: _Child) -> Outcome | None:
+def _collect(child: _Child) -> JobResult | None:
     pid, status = os.waitpid(child.pid, os.WNOHANG)
     if not pid and time.monotonic() < child.deadline:
         return None
     kill_group(child.pid)
-    outcome: Outcome
+    result: JobResult
     code = os.waitstatus_to_exitcode(status)
     if not pid:
         os.waitpid(child.pid, 0)
-        outcome = Aborted("timeout", f"still running after {child.timeout:g} s", _log_tail(child))
+        result = Aborted("timeout", f"still running after {child.timeout:g} s", _log_tail(child))
     elif code == 0 and (child.scratch / ".outcome").exists():
-        outcome = pickle.loads((child.scratch / ".outcome").read_bytes())
+        result = pickle.loads((child.scratch / ".outcome").read_bytes())
     else:
         how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
-        outcome = Aborted("error", f"the trial's process {how}", _log_tail(child))
+        result = Aborted("error", f"the trial's process {how}", _log_tail(child))
     shutil.rmtree(child.scratch, ignore_errors=True)
-    return outcome
+    return result
 
 
 def _log_tail(child: _Child) -> str:

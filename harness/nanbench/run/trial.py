@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 from nanbench.probe.data.observation import ReplayPlan
 from nanbench.probe.data.outcome import judge
-from nanbench.probe.trial.messages import Report
+from nanbench.probe.trial.messages import TrialReport
 from nanbench.replay import ReplayFailed, Run, find_origin
 from nanbench.results.records import Environment, ScenarioRecord, TrialRecord
-from nanbench.run.job import Aborted, Job, Outcome
+from nanbench.run.job import Aborted, Job, JobResult
 from nanbench.run.launcher import Launcher
 from nanbench.run.plan import Experiment
 from nanbench.run.recording import record_of
@@ -31,24 +31,24 @@ class Finished:
     random_score: float | None = None
 
 
-def perform(scenario: ScenarioRecord, job: Job, launcher: Launcher, machine: Environment) -> Finished:
+def run_task(scenario: ScenarioRecord, job: Job, launcher: Launcher, machine: Environment) -> Finished:
     if job.random_policy:
-        outcome = launcher.run(job)
-        return Finished(scenario.name, machine, random_score=outcome.score if isinstance(outcome, Report) else None)
-    trial = conduct(scenario, job, launcher.run)
+        result = launcher.run(job)
+        return Finished(scenario.name, machine, random_score=result.score if isinstance(result, TrialReport) else None)
+    trial = run_trial(scenario, job, launcher.run)
     return Finished(scenario.name, machine, trial.model_copy(update={"machine": machine.id}))
 
 
-def conduct(scenario: ScenarioRecord, job: Job, run: Callable[[Job], Outcome]) -> TrialRecord:
+def run_trial(scenario: ScenarioRecord, job: Job, run: Callable[[Job], JobResult]) -> TrialRecord:
     """Run a trial with `run`, and trace its failure if it is a baseline."""
     return finish_trial(scenario, job, run(job), run, wants_origin=job.variant == BASELINE)
 
 
 def finish_trial(
-    scenario: ScenarioRecord, job: Job, first: Outcome, run: Callable[[Job], Outcome], wants_origin: bool
+    scenario: ScenarioRecord, job: Job, first: JobResult, run: Callable[[Job], JobResult], wants_origin: bool
 ) -> TrialRecord:
     """Make the record of a trial's first run. A normaliser is always replayed, because only that settles it."""
-    if not isinstance(first, Report):
+    if not isinstance(first, TrialReport):
         return record_of(scenario, job, first)
 
     def run_again(plan: ReplayPlan) -> Run:

@@ -16,7 +16,7 @@ class Kind(StrEnum):
 
 
 @dataclass(frozen=True)
-class Finding:
+class CheckpointFinding:
     kind: Kind
     name: str
     detail: str
@@ -41,7 +41,7 @@ class Checkpoint:
     values: int
     holds_model: bool
     """False for a file of nothing but data, such as a replay buffer."""
-    findings: tuple[Finding, ...]
+    findings: tuple[CheckpointFinding, ...]
 
     @property
     def poisoned(self) -> bool:

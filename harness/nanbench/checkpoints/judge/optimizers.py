@@ -7,7 +7,7 @@ So the shapes of the state, in order, are looked for among the shapes of each mo
 from collections import defaultdict
 from collections.abc import Sequence
 
-from nanbench.checkpoints.read.contents import Contents, Entry, Slot, words
+from nanbench.checkpoints.read.contents import Contents, Entry, ParameterState, words
 
 _MOST_COMPARISONS = 5_000_000
 _BUFFERS = ("running_mean", "running_var")
@@ -17,7 +17,7 @@ _Model = tuple[frozenset[str], list[Entry]]
 
 
 def name_optimizer_state(contents: Contents) -> None:
-    """Fills in `Slot.parameter`, and marks the tensors that an optimizer is known to train."""
+    """Fills in `ParameterState.parameter`, and marks the tensors that an optimizer is known to train."""
     names = {entry.array: entry.name_in_group for entry in reversed(contents.entries) if entry.declared}
     groups = [(optimizer, slots) for optimizer in contents.optimizers for slots in optimizer.groups]
     if not groups or len(groups) * len(contents.entries) > _MOST_COMPARISONS:
@@ -49,7 +49,7 @@ def _models(contents: Contents) -> list[_Model]:
     return models
 
 
-def _name_by_shape(slots: list[Slot], optimizer_words: frozenset[str], models: list[_Model]) -> None:
+def _name_by_shape(slots: list[ParameterState], optimizer_words: frozenset[str], models: list[_Model]) -> None:
     matches = []
     for model_words, entries in models:
         if len(entries) < len(slots):
@@ -70,7 +70,7 @@ def _name_by_shape(slots: list[Slot], optimizer_words: frozenset[str], models: l
                 candidates[0].declared = "parameter"
 
 
-def _align(slots: Sequence[Slot], entries: Sequence[Entry]) -> list[Entry] | None:
+def _align(slots: Sequence[ParameterState], entries: Sequence[Entry]) -> list[Entry] | None:
     """The first entries, in order, that have the slots' shapes."""
     remaining = iter(entries)
     aligned = []

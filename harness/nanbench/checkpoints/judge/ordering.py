@@ -16,11 +16,11 @@ _NOT_A_STEP = re.compile(
 _ANY_NUMBER = re.compile(r"(\d{1,18}(?:e\d{1,2}(?![a-z\d])|(?:\.\d{1,6})?[km](?![a-z\d]))?)")
 _THE_END = re.compile(r"final|last|latest")
 
-Step = tuple[float, ...]
+StepNumber = tuple[float, ...]
 
 
 @dataclass(frozen=True)
-class Moment:
+class SavePoint:
     """What was saved at one point in training: one file or several."""
 
     paths: tuple[Path, ...]
@@ -34,10 +34,10 @@ class Moment:
 class Timeline:
     folder: Path
     order: str
-    moments: tuple[Moment, ...]
+    save_points: tuple[SavePoint, ...]
 
 
-def step_in(name: str) -> Step | None:
+def step_in(name: str) -> StepNumber | None:
     """A number labelled as a step if there is one, and otherwise every number that may be one."""
     text = _NOT_A_STEP.sub("_", name.lower())
     found = next((match.groups() for pattern in _LABELLED if (match := pattern.search(text))), None)
@@ -61,18 +61,18 @@ def timelines(root: Path, paths: list[Path]) -> list[Timeline]:
 def _timeline(folder: Path, carriers: dict[Path, Path]) -> Timeline:
     steps = {path: step_in(carrier.name) for path, carrier in carriers.items()}
     by_step = len(set(steps.values()) - {None}) > 1
-    moments: dict[tuple[int, Step, str], list[Path]] = defaultdict(list)
+    save_points: dict[tuple[int, StepNumber, str], list[Path]] = defaultdict(list)
     for path, carrier in carriers.items():
         if by_step and (step := steps[path]):
-            moments[1, step, ""].append(path)
+            save_points[1, step, ""].append(path)
         else:
             # Among numbered checkpoints, final.pt comes last, and best.pt could be from any time.
             rank = 2 if by_step and _THE_END.search(carrier.name.lower()) else 0
-            moments[rank, (_modified(carrier),), carrier.name].append(path)
+            save_points[rank, (_modified(carrier),), carrier.name].append(path)
     ordered = []
-    for (rank, *_), paths in sorted(moments.items()):
+    for (rank, *_), paths in sorted(save_points.items()):
         holders = {carriers[path] for path in paths} - set(paths)
-        ordered.append(Moment(tuple(paths), holders.pop() if len(holders) == 1 else None, rank > 0 or not by_step))
+        ordered.append(SavePoint(tuple(paths), holders.pop() if len(holders) == 1 else None, rank > 0 or not by_step))
     return Timeline(folder, "step number" if by_step else "modification time", tuple(ordered))
 
 

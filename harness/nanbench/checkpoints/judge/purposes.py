@@ -6,7 +6,7 @@ from enum import Enum, auto
 from nanbench.checkpoints.read.contents import Entry, words
 
 
-class Role(Enum):
+class Purpose(Enum):
     WEIGHT = auto()
     OPTIMIZER = auto()
     SECOND_MOMENT = auto()
@@ -19,7 +19,7 @@ class Role(Enum):
 
     @property
     def is_in_model(self) -> bool:
-        return self not in (Role.DATA, Role.SETTING, Role.IGNORED)
+        return self not in (Purpose.DATA, Purpose.SETTING, Purpose.IGNORED)
 
 
 def _any_of(text: str) -> frozenset[str]:
@@ -48,38 +48,38 @@ _MODEL = _any_of(
 )
 
 
-def role_of(entry: Entry) -> Role:
+def purpose_of(entry: Entry) -> Purpose:
     leaf, array = entry.leaf, entry.array
     if leaf in _SECOND_MOMENTS or (entry.slot and leaf in _SECOND_MOMENTS_IN_A_SLOT):
-        return Role.SECOND_MOMENT
+        return Purpose.SECOND_MOMENT
     if entry.slot or leaf in _FIRST_MOMENTS:
-        return Role.OPTIMIZER
+        return Purpose.OPTIMIZER
     if entry.declared == "parameter":
-        return Role.WEIGHT
+        return Purpose.WEIGHT
     path_words, leaf_words = words(entry.path), set(words((leaf,)))
     in_model = entry.group.is_model and not array.is_plain
     is_layer_tensor = bool(_LAYER_TENSOR.fullmatch(leaf))
     if in_model and entry.declared != "buffer" and (is_layer_tensor or _LEARNED_SCALAR.fullmatch(leaf)):
         # Transformers keep a causal mask under the name `bias`. A layer's bias has one dimension.
-        return Role.TENSOR if leaf == "bias" and len(array.shape) > 1 else Role.WEIGHT
+        return Purpose.TENSOR if leaf == "bias" and len(array.shape) > 1 else Purpose.WEIGHT
     if not in_model and "metrics_logger" in entry.path:  # RLlib writes NaN for "not measured yet"
-        return Role.IGNORED
+        return Purpose.IGNORED
     if not in_model and _SETTINGS.intersection(words(entry.path[:-1])):
-        return Role.SETTING
+        return Purpose.SETTING
     is_record = entry.group.in_replay_buffer or _RECORDS.intersection(path_words)
     if "replay" in path_words or (is_record and not in_model):
-        return Role.DATA
+        return Purpose.DATA
     if _STATISTICS & leaf_words and _NORMALISERS.intersection(path_words) and not _is_metric(path_words):
-        return Role.NORMALISER
+        return Purpose.NORMALISER
     if in_model:
-        return Role.DATA if array.count == 1 and _DATA & leaf_words else Role.TENSOR
+        return Purpose.DATA if array.count == 1 and _DATA & leaf_words else Purpose.TENSOR
     if _LEARNED_SCALAR.fullmatch(leaf) or (is_layer_tensor and array.shape):
-        return Role.WEIGHT
+        return Purpose.WEIGHT
     if array.is_plain and not (array.shape and leaf in ("weights", "params", "parameters")):
-        return Role.DATA
+        return Purpose.DATA
     # The last telling word decides: policy_loss is data, reward_model is not.
     telling = next((word for word in reversed(path_words) if word in _DATA or word in _MODEL), None)
-    return Role.DATA if telling in _DATA else Role.TENSOR
+    return Purpose.DATA if telling in _DATA else Purpose.TENSOR
 
 
 def _is_metric(path_words: list[str]) -> bool:

@@ -2,8 +2,8 @@
 
 import re
 
-from nanbench.checkpoints.judge.findings import Finding, Kind
-from nanbench.checkpoints.judge.purposes import Role, role_of
+from nanbench.checkpoints.judge.findings import CheckpointFinding, Kind
+from nanbench.checkpoints.judge.purposes import Purpose, purpose_of
 from nanbench.checkpoints.judge.scan import MASK_FILL, Summary
 from nanbench.checkpoints.read.contents import Entry, spell, words
 
@@ -21,15 +21,15 @@ _BOUNDS = frozenset({"low", "high", "min", "max", "bound", "bounds", "limit", "l
 _COUNTERS = frozenset({"step", "steps", "count", "counter", "num", "n", "timestep", "timesteps", "seed"})
 _SQUARES = frozenset({"var", "variance", "sq"})
 _WHAT = {
-    Role.WEIGHT: "weight",
-    Role.OPTIMIZER: "optimizer state",
-    Role.SECOND_MOMENT: "optimizer state",
-    Role.NORMALISER: "normaliser statistics",
-    Role.TENSOR: "tensor",
+    Purpose.WEIGHT: "weight",
+    Purpose.OPTIMIZER: "optimizer state",
+    Purpose.SECOND_MOMENT: "optimizer state",
+    Purpose.NORMALISER: "normaliser statistics",
+    Purpose.TENSOR: "tensor",
 }
 
 
-def judge(entry: Entry, summary: Summary) -> Finding | None:
+def judge(entry: Entry, summary: Summary) -> CheckpointFinding | None:
     if not summary.non_finite and (summary.largest or 0) < LARGE_LOG_STD:
         return None
     verdict = _verdict(entry, summary)
@@ -38,32 +38,32 @@ def judge(entry: Entry, summary: Summary) -> Finding | None:
     kind, detail = verdict
     parameter = entry.slot.parameter if entry.slot else None
     counts = (summary.nan, summary.posinf, summary.neginf)
-    return Finding(kind, spell(entry.path), detail, parameter, *counts, summary.largest)
+    return CheckpointFinding(kind, spell(entry.path), detail, parameter, *counts, summary.largest)
 
 
 def _verdict(entry: Entry, summary: Summary) -> tuple[Kind, str] | None:
-    role, leaf_words = role_of(entry), set(words((entry.leaf,)))
+    purpose, leaf_words = purpose_of(entry), set(words((entry.leaf,)))
     counts, largest = _describe(summary), summary.largest or 0
-    if role is Role.IGNORED:
+    if purpose is Purpose.IGNORED:
         return None
-    if role is Role.SETTING:  # unbounded spaces and disabled clipping
+    if purpose is Purpose.SETTING:  # unbounded spaces and disabled clipping
         return (Kind.NOTE, f"{counts}; a setting, not a weight") if summary.nan else None
-    if role is Role.DATA:
+    if purpose is Purpose.DATA:
         return (Kind.NOTE, f"{counts}; data or a metric, not a weight") if summary.non_finite else None
-    if role is Role.TENSOR and not summary.nan:
+    if purpose is Purpose.TENSOR and not summary.nan:
         if _is_mask(entry, summary, leaf_words):
             return Kind.NOTE, f"{counts or f'filled with {summary.lowest:.3g}'}; taken to be a mask"
         if leaf_words & _BOUNDS and (summary.non_finite or largest >= LARGE_VALUE):
             return Kind.NOTE, f"{counts or f'reaches {largest:.3g}'}; taken to be a bound"
-    if role is Role.SECOND_MOMENT and not summary.nan and not summary.neginf:
+    if purpose is Purpose.SECOND_MOMENT and not summary.nan and not summary.neginf:
         if summary.posinf:
             return Kind.FROZEN, f"{counts}; those weights can never move again"
         if largest >= FROZEN_SECOND_MOMENT:
             return Kind.FROZEN, f"reaches {largest:.3g}; ordinary gradients no longer move those weights"
     if summary.non_finite:
-        return Kind.POISONED, f"{counts} ({_WHAT[role]})"
-    if largest >= _large(entry, role, leaf_words) and (role is Role.WEIGHT or not leaf_words & _COUNTERS):
-        return Kind.LARGE, f"magnitude reaches {largest:.3g} ({_WHAT[role]})"
+        return Kind.POISONED, f"{counts} ({_WHAT[purpose]})"
+    if largest >= _large(entry, purpose, leaf_words) and (purpose is Purpose.WEIGHT or not leaf_words & _COUNTERS):
+        return Kind.LARGE, f"magnitude reaches {largest:.3g} ({_WHAT[purpose]})"
     return None
 
 
@@ -76,10 +76,10 @@ def _is_mask(entry: Entry, summary: Summary, leaf_words: set[str]) -> bool:
     return has_pattern or has_name or (entry.declared == "buffer" and summary.neginf > 0)
 
 
-def _large(entry: Entry, role: Role, leaf_words: set[str]) -> float:
-    if role is Role.WEIGHT:
+def _large(entry: Entry, purpose: Purpose, leaf_words: set[str]) -> float:
+    if purpose is Purpose.WEIGHT:
         return LARGE_LOG_STD if _LOG_STD.fullmatch(entry.leaf) else LARGE_WEIGHT
-    return LARGE_SQUARE if role is Role.SECOND_MOMENT or leaf_words & _SQUARES else LARGE_VALUE
+    return LARGE_SQUARE if purpose is Purpose.SECOND_MOMENT or leaf_words & _SQUARES else LARGE_VALUE
 
 
 def _describe(summary: Summary) -> str:

@@ -12,7 +12,7 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 
 @dataclass(eq=False)
-class Slot:
+class ParameterState:
     """An optimizer's state for one parameter."""
 
     shape: tuple[int, ...] | None = None
@@ -23,7 +23,7 @@ class Slot:
 @dataclass(eq=False)
 class Optimizer:
     path: Keys
-    groups: list[list[Slot]]
+    groups: list[list[ParameterState]]
 
 
 @dataclass(eq=False, slots=True)
@@ -42,7 +42,7 @@ class Entry:
     array: Array
     group: Group
     declared: Literal["parameter", "buffer"] | None = None
-    slot: Slot | None = None
+    slot: ParameterState | None = None
 
     @property
     def leaf(self) -> str:

@@ -51,7 +51,7 @@ class Operand:
 
 
 @dataclass
-class Step:
+class PathStep:
     """One stop on the way from the origin to the harm."""
 
     op: str
@@ -86,7 +86,7 @@ class Origin:
     mask: Excerpt | None = None
     """Where the deliberate infinity that this operation turned into NaN was written."""
     stack: list[str] = field(default_factory=list)
-    path: list[Step] = field(default_factory=list)
+    path: list[PathStep] = field(default_factory=list)
 
     @property
     def code(self) -> str:

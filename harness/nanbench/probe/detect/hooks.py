@@ -16,7 +16,7 @@ from nanbench.probe.introspect.frames import stack_of
 from nanbench.probe.introspect.patching import intercept
 
 
-class Listener(Protocol):
+class TorchListener(Protocol):
     def adopt(self, optimizer: Optimizer) -> object: ...
     def before_backward(self, losses: list[torch.Tensor]) -> None: ...
     def after_backward(self) -> None: ...
@@ -29,7 +29,7 @@ class Listener(Protocol):
 class TorchHooks:
     """Tells `listener` of each backward() and each step exactly once, however the calls are nested."""
 
-    def __init__(self, listener: Listener) -> None:
+    def __init__(self, listener: TorchListener) -> None:
         self.listener = listener
         self._step_frame: FrameType | None = None
         self._steps = 0

@@ -38,7 +38,7 @@ _UPDATES_TO_SEE_A_DIVISION = 64
 
 
 @dataclass
-class _Slot:
+class _History:
     """A variable, and what has been seen in it."""
 
     variable: Variable
@@ -82,7 +82,7 @@ class _Slot:
 
     def _is_made_afresh(self, label: Label) -> bool:
         """Such as a UCB score, which divides by counts of 0 by design, or the std of a batch of one."""
-        is_division = label.birth.stop.op.rpartition(".")[2].removesuffix("_") in ("div", "divide", "reciprocal")
+        is_division = label.birth.operation.op.rpartition(".")[2].removesuffix("_") in ("div", "divide", "reciprocal")
         return not self.is_carried_over and (label.value == "nan" or (is_division and not self.is_named_a_spread))
 
 
@@ -107,7 +107,7 @@ class _Pace:
 class NormaliserDetector(Detector):
     def __init__(self, ledger: Ledger, tracer: Tracer, checks: CheckQueue) -> None:
         super().__init__(ledger, tracer, checks)
-        self._slots: dict[str, _Slot] = {}
+        self._histories: dict[str, _History] = {}
         self._searches, self._readings = _Pace(growth=8.0), _Pace(growth=1.3)
 
     def after_update(self) -> None:
@@ -117,52 +117,56 @@ class NormaliserDetector(Detector):
         frames = {frame.f_code: frame for frame in stack_of(sys._getframe()) if self._is_searched(frame)}
         first = self.ledger.replay.harm if self.ledger.replay and is_traced else None
         expected = set(first.tensors if first and first.kind == "normaliser" else ())
-        if self._searches.is_due(update) or expected - self._slots.keys():
+        if self._searches.is_due(update) or expected - self._histories.keys():
             with self._searches.turn(update):
                 self._search(frames)
         with self._readings.turn(update):
             self._read(frames)
         if first and expected:
-            slots = [slot for name, slot in self._slots.items() if name in expected and slot.spoiled]
-            if update > first.own_update + _UPDATES_TO_SEE_A_DIVISION or any(slot.is_confirmed for slot in slots):
-                self._declare(slots)
+            histories = [history for name, history in self._histories.items() if name in expected and history.spoiled]
+            if update > first.own_update + _UPDATES_TO_SEE_A_DIVISION or any(
+                history.is_confirmed for history in histories
+            ):
+                self._declare(histories)
 
     def at_end(self, unused: Sequence[object], is_early: bool | None) -> None:
         if not self.ledger.is_harmed:
             self._read({})
-            self._declare([slot for slot in self._slots.values() if slot.is_suspect])
+            self._declare([history for history in self._histories.values() if history.is_suspect])
 
-    def _declare(self, suspects: list[_Slot]) -> None:
-        confirmed = [slot for slot in suspects if slot.is_confirmed]
-        slot = min(confirmed or suspects, key=lambda slot: slot.spoiled.order if slot.spoiled else (), default=None)
-        if slot and slot.spoiled:
-            origin = describe(slot.label, self.tracer.frames) if slot.label and confirmed else None
+    def _declare(self, suspects: list[_History]) -> None:
+        confirmed = [history for history in suspects if history.is_confirmed]
+        history = min(
+            confirmed or suspects, key=lambda history: history.spoiled.order if history.spoiled else (), default=None
+        )
+        if history and history.spoiled:
+            origin = describe(history.label, self.tracer.frames) if history.label and confirmed else None
             names = [each.variable.name for each in confirmed or suspects]
             start = min(each.last_finite or 0 for each in suspects)
             self.ledger.declare(
-                Harm("normaliser", slot.spoiled, slot.spoiled_at, start, names, origin, bool(confirmed))
+                Harm("normaliser", history.spoiled, history.spoiled_at, start, names, origin, bool(confirmed))
             )
 
     def _read(self, frames: dict[CodeType, FrameType]) -> None:
         update = self.ledger.observation.own_updates
         local_tables = {code: frame.f_locals for code, frame in frames.items()}
-        for slot in self._slots.values():
-            value = slot.variable.read(local_tables)
+        for history in self._histories.values():
+            value = history.variable.read(local_tables)
             if value is None:
                 continue
-            if not slot.is_bad(value):
-                slot.recovers |= slot.spoiled is not None
-                slot.spoiled = None
-                if not slot.is_named_a_spread or leaf_is_finite(value):
-                    slot.last_finite = update
+            if not history.is_bad(value):
+                history.recovers |= history.spoiled is not None
+                history.spoiled = None
+                if not history.is_named_a_spread or leaf_is_finite(value):
+                    history.last_finite = update
                 continue
-            slot.readings += 1
-            if slot.spoiled is None:
-                slot.spoiled, slot.spoiled_at = self.ledger.moment(self.ledger.progress.updates), update
-            if self.tracer.is_on and not slot.is_carried_over and slot.traced_at != update:
-                label = self.tracer.label_of_state(value, slot.variable.holders, sys._getframe())
-                slot.is_carried_over = bool(label and slot.label and label.birth is slot.label.birth)
-                slot.label, slot.traced_at = slot.label or label, update
+            history.readings += 1
+            if history.spoiled is None:
+                history.spoiled, history.spoiled_at = self.ledger.moment(self.ledger.progress.updates), update
+            if self.tracer.is_on and not history.is_carried_over and history.traced_at != update:
+                label = self.tracer.label_of_state(value, history.variable.holders, sys._getframe())
+                history.is_carried_over = bool(label and history.label and label.birth is history.label.birth)
+                history.label, history.traced_at = history.label or label, update
 
     def _is_searched(self, frame: FrameType) -> bool:
         return self.tracer.frames.owner(frame.f_code.co_filename) is Owner.USER
@@ -170,8 +174,8 @@ class NormaliserDetector(Detector):
     def _search(self, frames: dict[CodeType, FrameType]) -> None:
         found = {}
         for variable in reachable_numbers(frames):
-            slot = found[variable.name] = self._slots.get(variable.name) or _Slot(variable)
-            slot.variable = variable
+            history = found[variable.name] = self._histories.get(variable.name) or _History(variable)
+            history.variable = variable
             holder = self.tracer.frames.owner_of_class(type(variable.holders[-1])) if variable.holders else None
-            slot.in_library = holder in (Owner.LIBRARY, Owner.TORCH)
-        self._slots = {name: slot for name, slot in self._slots.items() if slot.spoiled} | found
+            history.in_library = holder in (Owner.LIBRARY, Owner.TORCH)
+        self._histories = {name: history for name, history in self._histories.items() if history.spoiled} | found

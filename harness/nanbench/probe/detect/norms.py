@@ -36,7 +36,7 @@ def read(tensors: Sequence[torch.Tensor]) -> Reading:
     return _exact_norms(tensors)
 
 
-class Gauge:
+class RepeatedReader:
     """Reads the same long-lived tensors again and again, reusing flat views of them."""
 
     def __init__(self) -> None:

@@ -34,7 +34,7 @@ class WatchedOptimizer:
         """The raw gradients that its next step will use."""
         self.signature: list[tuple[Any, int]] = []
         """Tells whether a backward pass has touched its gradients."""
-        self.weights, self.moments = norms.Gauge(), norms.Gauge()
+        self.weights, self.moments = norms.RepeatedReader(), norms.RepeatedReader()
 
     @property
     def optimizer(self) -> Any:

@@ -65,12 +65,12 @@ class HandWrittenOptimizer:
         """The weights' norm just after the latest backward(), if its gradients were not finite."""
 
     def follow(self, losses: Sequence[torch.Tensor]) -> None:
-        found, seen = [], set()
+        found, visited = [], set()
         pending: list[Any] = [loss.grad_fn for loss in losses]
         while pending:
             node = pending.pop()
-            if node is not None and node not in seen:
-                seen.add(node)
+            if node is not None and node not in visited:
+                visited.add(node)
                 if hasattr(node, "variable"):
                     found.append(node.variable)
                 pending.extend(following for following, _ in node.next_functions)

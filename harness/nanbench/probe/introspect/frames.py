@@ -54,7 +54,7 @@ class Site(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Place:
+class Location:
     """Where an operation ran."""
 
     user: Site | None
@@ -120,32 +120,32 @@ class Frames:
         shown = (each for each in stack_of(frame) if self.owner(each.f_code.co_filename) is not Owner.PLUMBING)
         return [Site(each.f_code.co_filename, each.f_lineno, each.f_code.co_name) for each in shown]
 
-    def locate(self, frame: FrameType | None, inner: Sequence[Site] = ()) -> Place:
+    def locate(self, frame: FrameType | None, inner: Sequence[Site] = ()) -> Location:
         """Returns where the frame is. `inner` holds calls below Python's innermost one, such as TorchScript's."""
-        return self.place([*inner, *self.sites(frame)])
+        return self.location([*inner, *self.sites(frame)])
 
-    def place(self, sites: Sequence[Site]) -> Place:
+    def location(self, sites: Sequence[Site]) -> Location:
         library = callee = None
         for site in sites:
             owner = self.owner(site.file)
             if owner is Owner.USER:
-                return Place(site, library, callee, tuple(sites[:_STACK_DEPTH]))
+                return Location(site, library, callee, tuple(sites[:_STACK_DEPTH]))
             if owner is not Owner.PLUMBING:
                 library = library or site
                 callee = site.function if owner is Owner.LIBRARY else callee
-        return Place(None, library, callee, tuple(sites[:_STACK_DEPTH]))
+        return Location(None, library, callee, tuple(sites[:_STACK_DEPTH]))
 
     def note_backward(self, frame: FrameType) -> None:
         """A user's line under which a library runs backward() is one that starts a training loop."""
-        place = self.locate(frame)
-        if place.user and place.callee not in (None, "backward", "manual_backward"):
-            self._loop_starts.add(place.user)
+        location = self.locate(frame)
+        if location.user and location.callee not in (None, "backward", "manual_backward"):
+            self._loop_starts.add(location.user)
 
-    def responsible(self, place: Place) -> Site:
+    def responsible(self, location: Location) -> Site:
         """The user's line, unless all it does is start a library's training loop."""
-        starts_loop = place.user in self._loop_starts or place.callee in _LOOP_STARTERS
-        site = place.library if starts_loop or place.user is None else place.user
-        return site or place.user or Site("<unknown>", 0, "")
+        starts_loop = location.user in self._loop_starts or location.callee in _LOOP_STARTERS
+        site = location.library if starts_loop or location.user is None else location.user
+        return site or location.user or Site("<unknown>", 0, "")
 
     def display(self, filename: str) -> str:
         """The name to store for a file: without this machine's folders, where they can be left out."""

@@ -19,40 +19,40 @@ from nanbench.probe.data.observation import Replay
 from nanbench.probe.detect.ledger import Ledger
 from nanbench.probe.introspect.patching import intercept
 from nanbench.probe.script.imports import ImportWatch
-from nanbench.probe.script.process_names import Lineage
-from nanbench.probe.script.seeding import Entropy
-from nanbench.probe.script.shared_folder import DIVERGED, HARMED, TRACING, Letter, Mailbox
+from nanbench.probe.script.process_names import ProcessNames
+from nanbench.probe.script.seeding import Seeding
+from nanbench.probe.script.shared_folder import DIVERGED, HARMED, TRACING, ProcessReport, SharedFolder
 
 if TYPE_CHECKING:
     from nanbench.probe.core import Probe
 
 # A process may be killed at any time, so it reports as it goes.
-_SECONDS_BETWEEN_LETTERS = 1.0
+_SECONDS_BETWEEN_REPORTS = 1.0
 _SECONDS_TO_BE_STOPPED = 20.0
 
 
 def attach(folder: str) -> None:
     with contextlib.suppress(FileNotFoundError):  # this process outlived the diagnosis
-        Agent(Mailbox(Path(folder))).install()
+        Agent(SharedFolder(Path(folder))).install()
 
 
 class Agent:
-    def __init__(self, mailbox: Mailbox) -> None:
-        self._mailbox, self._orders = mailbox, mailbox.orders()
-        self._lineage = Lineage(mailbox.claim)
+    def __init__(self, shared: SharedFolder) -> None:
+        self._shared, self._run_plan = shared, shared.read_plan()
+        self._names = ProcessNames(shared.claim)
         self._patches = ExitStack()
-        self._entropy = Entropy(self._orders.seed, self._patches)
+        self._seeding = Seeding(self._run_plan.seed, self._patches)
         self._probe: Probe | None = None
         self._begin()
 
     def install(self) -> None:
         imports = ImportWatch()
-        self._lineage.install(imports, self._patches, self._begin)
-        self._entropy.install(imports)
+        self._names.install(imports, self._patches, self._begin)
+        self._seeding.install(imports)
         imports.when_imported("numpy", self._on_numpy)
         imports.when_imported("torch", self._on_torch)
         imports.when_imported("multiprocessing.process", self._on_multiprocessing)
-        if self._orders.replay:
+        if self._run_plan.replay:
             imports.when_imported("multiprocessing.connection", self._on_connections)
         intercept(self._patches, sys, "exit", self._exit)
         intercept(self._patches, builtins, "input", self._input)
@@ -60,14 +60,14 @@ class Agent:
 
     def _begin(self) -> None:
         """At the start of the process, and again in a forked child."""
-        name = self._lineage.name
-        self._entropy.begin(name, self._orders.seeds.get(name, {}))
-        plan = self._orders.replay
-        self._ledger = Ledger(name, (plan.replays if plan else {}).get(name, self._orders.otherwise))
+        name = self._names.name
+        self._seeding.begin(name, self._run_plan.seeds.get(name, {}))
+        plan = self._run_plan.replay
+        self._ledger = Ledger(name, (plan.replays if plan else {}).get(name, self._run_plan.otherwise))
         self._ledger.on_harm.append(lambda _: self._finish_early(HARMED))
         versions = {"python": platform.python_version()}
-        self._letter = Letter(self._ledger.observation, self._entropy.chosen, versions=versions)
-        self._next_letter, self._is_closed = 0.0, False
+        self._report = ProcessReport(self._ledger.observation, self._seeding.chosen, versions=versions)
+        self._next_report, self._is_closed = 0.0, False
         if self._probe:
             self._probe.restart(self._ledger)
 
@@ -78,7 +78,7 @@ class Agent:
 
         self._probe = Probe(self._ledger, forgiving=True)
         self._probe.on_update.append(self._on_update)
-        self._probe.on_export.append(self._post)
+        self._probe.on_export.append(self._write_report)
         self._probe.watch_numpy()
 
     def _on_torch(self, torch: Any) -> None:
@@ -108,24 +108,24 @@ class Agent:
     def _trace_with_the_learner(self) -> None:
         """An environment's process takes no updates to count, so it starts tracing when a learner has."""
         replay = self._ledger.replay
-        if self._probe and replay and replay.follows_learner and self._mailbox.has_flag(TRACING):
+        if self._probe and replay and replay.follows_learner and self._shared.has_flag(TRACING):
             self._ledger.replay = Replay()
             self._probe.trace_if_due()
 
     # Events.
 
     def _on_update(self) -> None:
-        if self._probe and (plan := self._orders.replay):
-            if self._letter.seen.diverged_at and plan.is_exact:
+        if self._probe and (plan := self._run_plan.replay):
+            if self._report.observation.diverged_at and plan.is_exact:
                 self._finish_early(DIVERGED)
-            if self._probe.tracer.is_on and not self._mailbox.has_flag(TRACING):
-                self._mailbox.raise_flag(TRACING)
-        if time.monotonic() >= self._next_letter:
-            self._post()
+            if self._probe.tracer.is_on and not self._shared.has_flag(TRACING):
+                self._shared.raise_flag(TRACING)
+        if time.monotonic() >= self._next_report:
+            self._write_report()
 
     def _finish_early(self, flag: str) -> None:
-        self._post(flag)
-        if self._orders.replay:
+        self._write_report(flag)
+        if self._run_plan.replay:
             # Go no further, where the script might save what it has just poisoned.
             time.sleep(_SECONDS_TO_BE_STOPPED)
             os._exit(1)
@@ -148,8 +148,8 @@ class Agent:
         exit_(*args)
 
     def _input(self, ask: Callable[..., str], *args: Any) -> str:
-        self._letter.typed.append(ask(*args))
-        return self._letter.typed[-1]
+        self._report.typed.append(ask(*args))
+        return self._report.typed[-1]
 
     def _at_exit(self) -> None:
         self._close(getattr(sys, "last_value", None))
@@ -163,17 +163,23 @@ class Agent:
                 from nanbench.probe.introspect.crash_text import describe_crash
 
                 self._ledger.record_crash(describe_crash(error, numerical=False))
-            self._post()
+            self._write_report()
 
-    def _post(self, flag: str | None = None) -> None:
-        letter, seen = self._letter, self._letter.seen
-        self._next_letter = time.monotonic() + _SECONDS_BETWEEN_LETTERS
+    def _write_report(self, flag: str | None = None) -> None:
+        report, observation = self._report, self._report.observation
+        self._next_report = time.monotonic() + _SECONDS_BETWEEN_REPORTS
         # A data loader can fork thousands of processes with nothing to say.
-        has_news = seen.own_updates or seen.detections or seen.crash or seen.exported or seen.is_blind
-        if has_news or any(letter.seeds.values()) or "." not in seen.process:
+        has_news = (
+            observation.own_updates
+            or observation.detections
+            or observation.crash
+            or observation.exported
+            or observation.is_blind
+        )
+        if has_news or any(report.seeds.values()) or "." not in observation.process:
             for name in ("torch", "numpy"):
-                letter.versions[name] = str(getattr(sys.modules.get(name), "__version__", "not loaded"))
+                report.versions[name] = str(getattr(sys.modules.get(name), "__version__", "not loaded"))
             with contextlib.suppress(OSError):  # this process outlived the diagnosis
-                self._mailbox.post(letter)
+                self._shared.write_report(report)
                 if flag:
-                    self._mailbox.raise_flag(flag)
+                    self._shared.raise_flag(flag)

@@ -16,7 +16,7 @@ VARIABLE = "NANBENCH_PROCESS"
 _LONGEST_NAME = 120
 
 
-class Lineage:
+class ProcessNames:
     def __init__(self, claim: Callable[[str], str]) -> None:
         self.name = claim(os.environ.get(VARIABLE, "main")[-_LONGEST_NAME:])
         self._children: Counter[str] = Counter()

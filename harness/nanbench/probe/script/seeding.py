@@ -21,7 +21,7 @@ from nanbench.probe.script.imports import ImportWatch
 _MOST_RECORDED = 4096
 
 
-class Entropy:
+class Seeding:
     def __init__(self, seed: int, undo: ExitStack) -> None:
         self._seed, self._undo = seed, undo
         self._process = ""

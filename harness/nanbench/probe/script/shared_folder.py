@@ -12,7 +12,7 @@ from nanbench.probe.data.observation import Observation, Replay, ReplayPlan
 
 
 @dataclass
-class Orders:
+class RunPlan:
     seed: int
     replay: ReplayPlan | None = None
     otherwise: Replay | None = None
@@ -22,26 +22,26 @@ class Orders:
 
 
 @dataclass
-class Letter:
+class ProcessReport:
     """All that one process has to say so far."""
 
-    seen: Observation
+    observation: Observation
     seeds: dict[str, list[int]] = field(default_factory=dict)
     typed: list[str] = field(default_factory=list)
     """Answers to input()."""
     versions: dict[str, str] = field(default_factory=dict)
 
 
-class Mailbox:
+class SharedFolder:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
-    def give(self, orders: Orders) -> None:
-        self._write("orders", orders)
+    def write_plan(self, run_plan: RunPlan) -> None:
+        self._write("plan", run_plan)
 
-    def orders(self) -> Orders:
-        orders: Orders = pickle.loads((self.folder / "orders").read_bytes())
-        return orders
+    def read_plan(self) -> RunPlan:
+        run_plan: RunPlan = pickle.loads((self.folder / "plan").read_bytes())
+        return run_plan
 
     def claim(self, name: str) -> str:
         """A name of its own for a process that was started in a way that did not give it one."""
@@ -54,11 +54,11 @@ class Mailbox:
             return unique
         raise AssertionError
 
-    def post(self, letter: Letter) -> None:
-        self._write(f"{letter.seen.process}.letter", letter)
+    def write_report(self, report: ProcessReport) -> None:
+        self._write(f"{report.observation.process}.report", report)
 
-    def letters(self) -> list[Letter]:
-        files = sorted(self.folder.glob("*.letter"), key=lambda file: (len(file.name), file.name))
+    def reports(self) -> list[ProcessReport]:
+        files = sorted(self.folder.glob("*.report"), key=lambda file: (len(file.name), file.name))
         return [pickle.loads(file.read_bytes()) for file in files]
 
     def raise_flag(self, flag: str) -> None:

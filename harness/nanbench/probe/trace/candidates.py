@@ -11,39 +11,45 @@ from typing import NamedTuple
 
 from nanbench.probe.trace.labels import Label
 
-_MOST_OFFERS = 64
+_MOST_CANDIDATES = 64
 
 
-class Offer(NamedTuple):
+class Candidate(NamedTuple):
     label: Label
     shape: tuple[int, ...] | None
     """None for an object that was given the value and may have kept it."""
 
 
-class Offers:
+class Candidates:
     """Keeps one offer per source, so that a statement that runs a whole training loop stays small."""
 
     def __init__(self) -> None:
-        self._offers: dict[object, Offer] = {}
+        self._candidates: dict[object, Candidate] = {}
 
-    def add(self, offer: Offer) -> None:
-        stop = offer.label.birth.stop
-        key = (stop.op, stop.place.user, stop.place.library, offer.label.value, offer.shape)
-        if key not in self._offers and len(self._offers) >= _MOST_OFFERS:
-            del self._offers[next(iter(self._offers))]
-        self._offers.setdefault(key, offer)
+    def add(self, candidate: Candidate) -> None:
+        operation = candidate.label.birth.operation
+        key = (
+            operation.op,
+            operation.location.user,
+            operation.location.library,
+            candidate.label.value,
+            candidate.shape,
+        )
+        if key not in self._candidates and len(self._candidates) >= _MOST_CANDIDATES:
+            del self._candidates[next(iter(self._candidates))]
+        self._candidates.setdefault(key, candidate)
 
-    def all(self) -> list[Offer]:
-        return list(self._offers.values())
+    def all(self) -> list[Candidate]:
+        return list(self._candidates.values())
 
 
-def best_match(offers: Iterable[Offer], value: str, shape: tuple[int, ...]) -> Label | None:
+def best_match(candidates: Iterable[Candidate], value: str, shape: tuple[int, ...]) -> Label | None:
     """An infinity can become NaN, but NaN never becomes an infinity."""
-    possible = [offer for offer in offers if value == "nan" or offer.label.value != "nan"]
+    possible = [candidate for candidate in candidates if value == "nan" or candidate.label.value != "nan"]
 
-    def distance(offer: Offer) -> tuple[object, ...]:
-        unlike = offer.shape is None or not _alike(offer.shape, shape)
-        return offer.shape is None, unlike, *offer.label.rank
+    def distance(candidate: Candidate) -> tuple[object, ...]:
+        unlike = candidate.shape is None or not _alike(candidate.shape, shape)
+        return candidate.shape is None, unlike, *candidate.label.rank
 
     return min(possible, key=distance).label if possible else None
 

@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from nanbench.probe.introspect.frames import Frames, Owner, Place, is_environment, phase_of, receiver_of, stack_of
+from nanbench.probe.introspect.frames import Frames, Location, Owner, is_environment, phase_of, receiver_of, stack_of
 from nanbench.probe.introspect.statements import MISSING, Statement, attribute, attributes, peek, statement_at
 from nanbench.probe.introspect.values import is_tensor, leaf_is_finite, leaves, worst
-from nanbench.probe.trace.candidates import Offer, Offers, best_match
-from nanbench.probe.trace.labels import Birth, Label, Stop, most_to_blame
+from nanbench.probe.trace.candidates import Candidate, Candidates, best_match
+from nanbench.probe.trace.labels import Birth, Label, Operation, most_to_blame
 from nanbench.probe.trace.numpy_births import describe_result, from_warning, operands
 from nanbench.probe.trace.tags import Tags
 
@@ -35,11 +35,11 @@ class _Running:
 
     statement: Statement | None = None
     inputs: list[Any] = field(default_factory=list)
-    offers: Offers = field(default_factory=Offers)
+    candidates: Candidates = field(default_factory=Candidates)
     warnings: list[Birth] = field(default_factory=list)
 
 
-class PythonFlow:
+class PythonTracer:
     def __init__(
         self,
         frames: Frames,
@@ -52,7 +52,7 @@ class PythonFlow:
         self._tags = Tags()
         self._running: dict[FrameType, _Running] = {}
         self._awaited: dict[FrameType, Birth] = {}
-        self._outermost = Offers()
+        self._outermost = Candidates()
         self.tensor_label: Callable[[Any], Label | None] = lambda tensor: None
 
     def install(self, undo: ExitStack) -> None:
@@ -74,36 +74,36 @@ class PythonFlow:
     # Questions from the tracer.
 
     def label_of(self, value: object) -> Label | None:
-        return most_to_blame(offer.label for offer in self._labelled([value]))
+        return most_to_blame(candidate.label for candidate in self._labelled([value]))
 
     def label_at(self, address: int) -> Label | None:
         return self._tags.at(address)
 
     def source_of(
-        self, frame: FrameType, value: str, shape: tuple[int, ...], stop: Stop, visible_only: bool = False
+        self, frame: FrameType, value: str, shape: tuple[int, ...], operation: Operation, visible_only: bool = False
     ) -> Label | None:
         """The label for a value that appears under `frame`, judged by what the running statement holds."""
-        called_library = stop.place.callee is not None
+        called_library = operation.location.callee is not None
         for depth, (current, running) in enumerate(self._enclosing(frame)):
-            offers = [*self._labelled(running.inputs, tensors=not visible_only), *running.offers.all()]
+            candidates = [*self._labelled(running.inputs, tensors=not visible_only), *running.candidates.all()]
             if visible_only:
-                offers = [offer for offer in offers if offer.shape == ()]
-            offers += [Offer(Label.of(birth), shape) for birth in self._new_births(running, offers)]
-            label = best_match(offers, value, shape)
+                candidates = [candidate for candidate in candidates if candidate.shape == ()]
+            candidates += [Candidate(Label.of(birth), shape) for birth in self._new_births(running, candidates)]
+            label = best_match(candidates, value, shape)
             if label:
-                return label.through(stop, value, inferred=depth > 0 or called_library)
+                return label.through(operation, value, inferred=depth > 0 or called_library)
             if visible_only or not self._has_untraced(running) or not self._called_by_library(current):
                 return None
         label = best_match(self._outermost.all(), value, shape)
-        return label.through(stop, value, inferred=True) if label else None
+        return label.through(operation, value, inferred=True) if label else None
 
     def kept_by_library(
         self, frame: FrameType, value: str, shape: tuple[int, ...], holders: Iterable[object]
     ) -> Label | None:
-        offers = self._labelled(list(holders))
-        if offers or any(map(self._is_opaque, holders)):
-            offers += [offer for _, running in self._enclosing(frame) for offer in running.offers.all()]
-        return best_match(offers, value, shape)
+        candidates = self._labelled(list(holders))
+        if candidates or any(map(self._is_opaque, holders)):
+            candidates += [candidate for _, running in self._enclosing(frame) for candidate in running.candidates.all()]
+        return best_match(candidates, value, shape)
 
     def held_by_library(self, frame: FrameType, value: str) -> Label | None:
         """For a number that a library passes to torch: the user's own, if one of its variables still holds that."""
@@ -126,13 +126,13 @@ class PythonFlow:
         """A labelled tensor has been turned into an array, a list or a number."""
         for leaf in self._bad_leaves(result):
             self._tags.set(leaf, label)
-        self._offers_for(frame).add(Offer(label, np.shape(result)))
+        self._candidates_for(frame).add(Candidate(label, np.shape(result)))
 
     def on_warning(self, message: str, frame: FrameType) -> None:
         caller = next((f for f in stack_of(frame) if self._owner(f) is not Owner.PLUMBING), None)
         if caller is None:
             return
-        birth = from_warning(message, self._stop(caller, "numpy"))
+        birth = from_warning(message, self._operation(caller, "numpy"))
         running = self._running.get(caller)
         if running and running.statement:
             birth.inputs = operands(running.statement, running.inputs)
@@ -181,17 +181,17 @@ class PythonFlow:
                 if self._tags.get(leaf) is None and (birth.value != "nan" or worst(leaf) == "nan"):
                     label = self._earlier_cause(frame, birth) or describe_result(birth, leaf)
                     self._tags.set(leaf, label)
-                    self._offers_for(frame.f_back).add(Offer(label, np.shape(leaf)))
+                    self._candidates_for(frame.f_back).add(Candidate(label, np.shape(leaf)))
         return self._on_awaited_event
 
     def _earlier_cause(self, frame: FrameType, birth: Birth) -> Label | None:
         """An invalid operation is often only the first casualty of an infinity made before it."""
         if birth.value != "nan":
             return None
-        offers = [*self._labelled(list(frame.f_locals.values())), *self._offers_for(frame).all()]
-        infinite = [o.label for o in offers if o.label.value != "nan" and not o.label.birth.is_mask]
+        candidates = [*self._labelled(list(frame.f_locals.values())), *self._candidates_for(frame).all()]
+        infinite = [o.label for o in candidates if o.label.value != "nan" and not o.label.birth.is_mask]
         earlier = most_to_blame(infinite)
-        return earlier.through(birth.stop, "nan", inferred=True) if earlier else None
+        return earlier.through(birth.operation, "nan", inferred=True) if earlier else None
 
     def _begin(self, frame: FrameType) -> None:
         statement = statement_at(frame)
@@ -206,8 +206,8 @@ class PythonFlow:
         statement = running.statement
         if statement is None:
             return
-        for offer in running.offers.all() if statement.divisors else ():  # handed back by a call or a property
-            offer.label.birth.used_as_divisor = True
+        for candidate in running.candidates.all() if statement.divisors else ():  # handed back by a call or a property
+            candidate.label.birth.used_as_divisor = True
         written = [(node, peek(node, frame)) for node in statement.writes]
         receivers = [peek(node, frame) for node in statement.receivers]
         grown = [r[-1] for r in receivers if type(r) in (list, deque) and r and statement.calls & _GROWS]
@@ -217,33 +217,33 @@ class PythonFlow:
                 label = self._explain(frame, running, statement, leaf)
                 if label:
                     self._tags.set(leaf, label)
-        if self._tags or running.offers.all():
+        if self._tags or running.candidates.all():
             self._pass_to_libraries(running, statement, [*receivers, *(value for _, value in written)])
 
     def _explain(self, frame: FrameType, running: _Running, statement: Statement, leaf: Any) -> Label | None:
         value = worst(leaf)
-        stop = self._stop(frame, "python", statement.line)
-        traced = self.source_of(frame, value, np.shape(leaf), stop)
+        operation = self._operation(frame, "python", statement.line)
+        traced = self.source_of(frame, value, np.shape(leaf), operation)
         if traced and traced.birth in running.warnings:
             return describe_result(traced.birth, leaf)
         if traced and not (traced.birth.is_mask and value == "nan"):
             return traced
         if statement.has_constant and not traced:
             # An infinity in an observation or a reward is a fault, not a mask.
-            is_mask = value != "nan" and (stop.phase != "env" or (value == "-inf" and np.ndim(leaf) > 0))
-            return describe_result(Birth(stop._replace(op="constant"), "constant", value, is_mask), leaf)
+            is_mask = value != "nan" and (operation.phase != "env" or (value == "-inf" and np.ndim(leaf) > 0))
+            return describe_result(Birth(operation._replace(op="constant"), "constant", value, is_mask), leaf)
         visible = any(True for _ in leaves(running.inputs, _RESULT_ITEMS))
         opaque = any(self._is_opaque(item) for item in running.inputs)
         if traced or (statement.arithmetic and visible and not opaque and not self._has_untraced(running)):
             library = "python" if type(leaf) is float else "numpy"
-            birth = Birth(stop._replace(op=f"{library}.{statement.arithmetic or 'call'}"), "computed", value)
+            birth = Birth(operation._replace(op=f"{library}.{statement.arithmetic or 'call'}"), "computed", value)
             birth.inputs, birth.mask = operands(statement, running.inputs), traced.birth if traced else None
             return describe_result(birth, leaf)
         return None
 
-    def _new_births(self, running: _Running, offers: list[Offer]) -> list[Birth]:
+    def _new_births(self, running: _Running, candidates: list[Candidate]) -> list[Birth]:
         """The statement's warnings, less any that only reacted to a value that was bad already."""
-        infinite = any(o.label.value != "nan" and not o.label.birth.is_mask and o.shape is not None for o in offers)
+        infinite = any(o.label.value != "nan" and not o.label.birth.is_mask and o.shape is not None for o in candidates)
         births = []
         for birth in running.warnings:
             if birth.value != "nan":
@@ -258,8 +258,8 @@ class PythonFlow:
         sends = bool(statement.calls & _SENDS)
         if not opaque and not sends:
             return
-        offers = [*self._labelled(running.inputs, _RESULT_ITEMS, tensors=sends), *running.offers.all()]
-        label = most_to_blame(offer.label for offer in offers)
+        candidates = [*self._labelled(running.inputs, _RESULT_ITEMS, tensors=sends), *running.candidates.all()]
+        label = most_to_blame(candidate.label for candidate in candidates)
         if label:
             for holder in opaque:
                 self._tags.set(holder, label)
@@ -271,15 +271,15 @@ class PythonFlow:
         if from_env and type(returned) is tuple and returned and type(returned[-1]) is dict:
             returned = returned[:-1]  # nothing trains on `info`
         if frame.f_code.co_name in _DATASET_METHODS:  # this may be a data loader's worker
-            for offer in self._labelled([returned], _RESULT_ITEMS):
-                self._on_export(offer.label)
+            for candidate in self._labelled([returned], _RESULT_ITEMS):
+                self._on_export(candidate.label)
         for leaf in self._bad_leaves(returned):
             label = self._tags.get(leaf)
             if label is None and from_env and self._called_by_library(frame):
-                label = describe_result(Birth(self._stop(frame, "input"), "entered", worst(leaf)), leaf)
+                label = describe_result(Birth(self._operation(frame, "input"), "entered", worst(leaf)), leaf)
                 self._tags.set(leaf, label)
             if label:
-                self._offers_for(frame.f_back).add(Offer(label, np.shape(leaf)))
+                self._candidates_for(frame.f_back).add(Candidate(label, np.shape(leaf)))
                 if from_env:
                     self._on_export(label)
 
@@ -288,23 +288,23 @@ class PythonFlow:
     def _enclosing(self, frame: FrameType | None) -> Iterator[tuple[FrameType, _Running]]:
         return ((f, self._running[f]) for f in stack_of(frame) if f in self._running)
 
-    def _offers_for(self, frame: FrameType | None) -> Offers:
-        return next((running.offers for _, running in self._enclosing(frame)), self._outermost)
+    def _candidates_for(self, frame: FrameType | None) -> Candidates:
+        return next((running.candidates for _, running in self._enclosing(frame)), self._outermost)
 
     def _called_by_library(self, frame: FrameType) -> bool:
         return any(self._owner(outer) is Owner.LIBRARY for outer in stack_of(frame.f_back))
 
-    def _labelled(self, values: list[Any], limit: int = 100_000, tensors: bool = True) -> list[Offer]:
-        offers = []
+    def _labelled(self, values: list[Any], limit: int = 100_000, tensors: bool = True) -> list[Candidate]:
+        candidates = []
         for leaf in leaves(values, limit, self._fields):
             if is_tensor(leaf):
                 label = self.tensor_label(leaf) if tensors else None
             else:
                 label = None if leaf_is_finite(leaf) else self._tags.get(leaf)
             if label:
-                offers.append(Offer(label, tuple(getattr(leaf, "shape", ()))))
+                candidates.append(Candidate(label, tuple(getattr(leaf, "shape", ()))))
         holders = [self._tags.get(value) for value in values if self._is_opaque(value)]
-        return offers + [Offer(label, None) for label in holders if label]
+        return candidates + [Candidate(label, None) for label in holders if label]
 
     def _has_untraced(self, running: _Running, infinite_only: bool = False) -> bool:
         untraced = (leaf for leaf in self._bad_leaves(running.inputs, 100_000) if self._tags.get(leaf) is None)
@@ -317,12 +317,12 @@ class PythonFlow:
             return False
         return any(self._frames.owner_of_class(base) is Owner.LIBRARY for base in kind.__mro__)
 
-    def _stop(self, frame: FrameType, op: str, line: int | None = None) -> Stop:
-        place = self._frames.locate(frame)
-        if line and place.user:  # the frame has moved on from the statement that just ended
-            user = place.user._replace(line=line)
-            place = Place(user, None, None, (user, *place.stack[1:]))
-        return Stop(op, place, phase_of(frame, "data"), self._current_update())
+    def _operation(self, frame: FrameType, op: str, line: int | None = None) -> Operation:
+        location = self._frames.locate(frame)
+        if line and location.user:  # the frame has moved on from the statement that just ended
+            user = location.user._replace(line=line)
+            location = Location(user, None, None, (user, *location.stack[1:]))
+        return Operation(op, location, phase_of(frame, "data"), self._current_update())
 
     def _bad_leaves(self, value: object, limit: int = _RESULT_ITEMS) -> list[Any]:
         return [leaf for leaf in leaves(value, limit, self._fields) if not is_tensor(leaf) and not leaf_is_finite(leaf)]

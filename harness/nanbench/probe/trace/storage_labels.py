@@ -10,7 +10,7 @@ import torch
 from nanbench.probe.trace.labels import Label
 
 
-class Palette:
+class LabelTable:
     """Numbers labels from 1, so that tensors can hold them. 0 stands for no label."""
 
     def __init__(self) -> None:
@@ -29,7 +29,7 @@ class Palette:
             self._codes[label] = len(self._labels)
         return self._codes[label]
 
-    def adopt(self, codes: torch.Tensor, source: Palette) -> torch.Tensor:
+    def adopt(self, codes: torch.Tensor, source: LabelTable) -> torch.Tensor:
         """Renumber `codes` from another palette into this one."""
         table = torch.zeros(len(source) + 1, dtype=torch.int32, device=codes.device)
         for code in codes_in(codes):
@@ -43,48 +43,48 @@ def codes_in(codes: torch.Tensor) -> list[int]:
 
 
 @dataclass
-class _Shadow:
+class _Labels:
     codes: torch.Tensor
-    palette: Palette
+    label_table: LabelTable
     element_size: int
     tidy_at: int = 64
 
 
-class Shadows:
+class StorageLabels:
     """A label counts only while its element is not finite, so finite writes cost nothing here."""
 
     def __init__(self) -> None:
-        self._shadows: WeakKeyDictionary[torch.UntypedStorage, _Shadow] = WeakKeyDictionary()
+        self._storage_labels: WeakKeyDictionary[torch.UntypedStorage, _Labels] = WeakKeyDictionary()
 
     def __contains__(self, tensor: torch.Tensor) -> bool:
         return self._find(tensor) is not None
 
-    def read(self, tensor: torch.Tensor, nonfinite: torch.Tensor, palette: Palette) -> torch.Tensor:
-        shadow = self._find(tensor)
-        if shadow is None:
+    def read(self, tensor: torch.Tensor, nonfinite: torch.Tensor, label_table: LabelTable) -> torch.Tensor:
+        stored = self._find(tensor)
+        if stored is None:
             return torch.zeros_like(nonfinite, dtype=torch.int32)
-        return palette.adopt(_window(shadow, tensor) * nonfinite, shadow.palette)
+        return label_table.adopt(_window(stored, tensor) * nonfinite, stored.label_table)
 
-    def write(self, tensor: torch.Tensor, codes: torch.Tensor, palette: Palette) -> None:
-        shadow = self._find(tensor)
-        if shadow is None:
+    def write(self, tensor: torch.Tensor, codes: torch.Tensor, label_table: LabelTable) -> None:
+        stored = self._find(tensor)
+        if stored is None:
             blank = torch.zeros(_capacity(tensor), dtype=torch.int32, device=tensor.device)
-            shadow = _Shadow(blank, Palette(), tensor.element_size())
-            self._shadows[tensor.untyped_storage()] = shadow
-        window, adopted = _window(shadow, tensor), shadow.palette.adopt(codes, palette)
+            stored = _Labels(blank, LabelTable(), tensor.element_size())
+            self._storage_labels[tensor.untyped_storage()] = stored
+        window, adopted = _window(stored, tensor), stored.label_table.adopt(codes, label_table)
         for dim, (size, stride) in enumerate(zip(tensor.shape, tensor.stride(), strict=True)):
             if size > 1 and stride == 0:  # an expanded tensor holds each element once
                 window, adopted = window.narrow(dim, 0, 1), adopted.narrow(dim, 0, 1)
         window.copy_(adopted)
-        if len(shadow.palette) > shadow.tidy_at:
-            in_use = Palette()
-            shadow.codes, shadow.palette = in_use.adopt(shadow.codes, shadow.palette), in_use
-            shadow.tidy_at = 2 * len(in_use) + 64
+        if len(stored.label_table) > stored.tidy_at:
+            in_use = LabelTable()
+            stored.codes, stored.label_table = in_use.adopt(stored.codes, stored.label_table), in_use
+            stored.tidy_at = 2 * len(in_use) + 64
 
-    def _find(self, tensor: torch.Tensor) -> _Shadow | None:
-        shadow = self._shadows.get(tensor.untyped_storage())
-        if shadow and shadow.element_size == tensor.element_size() and len(shadow.codes) == _capacity(tensor):
-            return shadow
+    def _find(self, tensor: torch.Tensor) -> _Labels | None:
+        stored = self._storage_labels.get(tensor.untyped_storage())
+        if stored and stored.element_size == tensor.element_size() and len(stored.codes) == _capacity(tensor):
+            return stored
         return None
 
 
@@ -92,5 +92,5 @@ def _capacity(tensor: torch.Tensor) -> int:
     return tensor.untyped_storage().nbytes() // tensor.element_size()
 
 
-def _window(shadow: _Shadow, tensor: torch.Tensor) -> torch.Tensor:
-    return shadow.codes.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+def _window(stored: _Labels, tensor: torch.Tensor) -> torch.Tensor:
+    return stored.codes.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())

@@ -12,16 +12,16 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from nanbench.probe.data.origin import Cause, Phase
-from nanbench.probe.introspect.frames import Place
+from nanbench.probe.introspect.frames import Location
 from nanbench.probe.introspect.patching import intercept
 from nanbench.probe.introspect.values import is_plain_float_tensor, leaf_is_finite
 from nanbench.probe.trace.births import birth_in, by_value, operands
-from nanbench.probe.trace.labels import Birth, Label, Stop, most_to_blame
+from nanbench.probe.trace.labels import Birth, Label, Operation, most_to_blame
 from nanbench.probe.trace.locator import Locator
 from nanbench.probe.trace.operators import Operator, Rule, operator
 from nanbench.probe.trace.propagation import Call, Input, float_tensors, inherited_codes, outputs_of
-from nanbench.probe.trace.python_tracer import PythonFlow
-from nanbench.probe.trace.storage_labels import Palette, Shadows, codes_in
+from nanbench.probe.trace.python_tracer import PythonTracer
+from nanbench.probe.trace.storage_labels import LabelTable, StorageLabels, codes_in
 from nanbench.probe.trace.torchscript import unoptimise
 
 _DATA_FAMILIES = frozenset({"_to_copy", "copy", "index_put", "_index_put_impl"})
@@ -29,14 +29,14 @@ _DATA_FAMILIES = frozenset({"_to_copy", "copy", "index_put", "_index_put_impl"})
 _SETTINGS = frozenset({"ord", "p", "min", "max", "threshold", "nan", "posinf", "neginf", "out"})
 
 
-class TensorFlow(TorchDispatchMode):
-    def __init__(self, locator: Locator, python: PythonFlow, on_fault: Callable[[Exception], None]) -> None:
+class TorchTracer(TorchDispatchMode):
+    def __init__(self, locator: Locator, python: PythonTracer, on_fault: Callable[[Exception], None]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._locator, self._python, self._on_fault = locator, python, on_fault
-        self._shadows = Shadows()
+        self._storage_labels = StorageLabels()
         self._paused = False
         self._reciprocal: tuple[torch.Tensor, torch.Tensor] | None = None
-        self._scalars: dict[tuple[Place, str], Label] = {}
+        self._scalars: dict[tuple[Location, str], Label] = {}
         self._in_loss: list[Label] = []
         self.refused: Label | None = None
         """The label among the inputs of the latest operator call, if that call raised."""
@@ -66,13 +66,13 @@ class TensorFlow(TorchDispatchMode):
         with self.paused():
             if not is_plain_float_tensor(tensor) or leaf_is_finite(tensor):
                 return []
-            palette = Palette()
-            return [palette[code] for code in codes_in(self._codes(tensor, tensor, palette))]
+            label_table = LabelTable()
+            return [label_table[code] for code in codes_in(self._codes(tensor, tensor, label_table))]
 
-    def _forward_failure(self, stop: Stop) -> Label | None:
+    def _forward_failure(self, operation: Operation) -> Label | None:
         """An operation that spoiled the loss is the origin, though its derivative then fails afresh."""
-        same = (label for label in self._in_loss if label.birth.stop[:2] == (stop.op, stop.place))
-        return next(same, None) if stop.phase == "backward" else None
+        same = (label for label in self._in_loss if label.birth.operation[:2] == (operation.op, operation.location))
+        return next(same, None) if operation.phase == "backward" else None
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -111,14 +111,14 @@ class TensorFlow(TorchDispatchMode):
         if all(map(leaf_is_finite, outputs)):
             return
         if op.rule is Rule.ENTRY:
-            self._codes(outputs[0], outputs[0], Palette(), entering=True)
+            self._codes(outputs[0], outputs[0], LabelTable(), entering=True)
             return
         if op.rule is not Rule.FILL:
             call.inputs = list(self._inputs(call, before, reciprocal))
-        stop, detail = self._locator.stop(op.name, self._phase(call, outputs))
+        operation, detail = self._locator.operation(op.name, self._phase(call, outputs))
         for index, (output, codes) in enumerate(zip(outputs, inherited_codes(call, outputs), strict=True)):
             if not leaf_is_finite(output):
-                self._label_output(call, index, output, codes, stop, detail)
+                self._label_output(call, index, output, codes, operation, detail)
 
     def _inputs(
         self,
@@ -136,15 +136,15 @@ class TensorFlow(TorchDispatchMode):
                     item.values = before.get(id(given), given)
                     if reciprocal and given is reciprocal[0] and call.op.name == "mul":
                         # `number / tensor` runs as reciprocal then mul, which would hide an infinite divisor.
-                        item.codes = self._codes_if_any(reciprocal[1], reciprocal[1], call.palette)
+                        item.codes = self._codes_if_any(reciprocal[1], reciprocal[1], call.label_table)
                     if item.codes is None:
-                        item.codes = self._codes_if_any(given, item.values, call.palette)
+                        item.codes = self._codes_if_any(given, item.values, call.label_table)
                     yield item
                 elif name not in _SETTINGS and self._is_operand(call.op, name, given):
                     item.values = float(given)
                     if not math.isfinite(given):
                         label = self._scalar_label(call.op, given)
-                        item.codes = torch.tensor(call.palette.code(label), dtype=torch.int32)
+                        item.codes = torch.tensor(call.label_table.code(label), dtype=torch.int32)
                     yield item
 
     @staticmethod
@@ -154,23 +154,23 @@ class TensorFlow(TorchDispatchMode):
         return isinstance(given, float)
 
     def _label_output(
-        self, call: Call, index: int, output: torch.Tensor, codes: torch.Tensor, stop: Stop, detail: str
+        self, call: Call, index: int, output: torch.Tensor, codes: torch.Tensor, operation: Operation, detail: str
     ) -> None:
-        palette, result = call.palette, torch.zeros_like(codes)
+        label_table, result = call.label_table, torch.zeros_like(codes)
         for code in [0, *codes_in(codes)]:
             for value, where in by_value(output, codes == code):
-                source = palette[code] if code else None
+                source = label_table[code] if code else None
                 if source is None or source.birth.is_mask:
-                    source = self._forward_failure(stop) or source
+                    source = self._forward_failure(operation) or source
                 if source is None and call.op.rule is Rule.FILL and not call.op.is_uninitialised:
                     number = float(output.flatten()[0])
                     source = self._fill_label(call, number)
                 if source is None or (source.birth.is_mask and value == "nan"):
-                    label = Label.of(self._birth(call, index, output, where, value, stop, detail, source))
+                    label = Label.of(self._birth(call, index, output, where, value, operation, detail, source))
                 else:
-                    label = source.through(stop, value)
-                result.masked_fill_(where, palette.code(label))
-        self._shadows.write(output, result, palette)
+                    label = source.through(operation, value)
+                result.masked_fill_(where, label_table.code(label))
+        self._storage_labels.write(output, result, label_table)
 
     def _birth(
         self,
@@ -179,12 +179,12 @@ class TensorFlow(TorchDispatchMode):
         output: torch.Tensor,
         where: torch.Tensor,
         value: str,
-        stop: Stop,
+        operation: Operation,
         detail: str,
         mask: Label | None,
     ) -> Birth:
         cause: Cause = "found" if self._locator.forward_is_unknown() else "computed"
-        birth = birth_in(stop, "constant" if call.op.is_uninitialised else cause, value, output, where)
+        birth = birth_in(operation, "constant" if call.op.is_uninitialised else cause, value, output, where)
         by_element = call.op.rule is Rule.POINTWISE or call.op.family in ("_to_copy", "copy")
         birth.inputs = operands(call.inputs_of(index), output, birth.element if by_element else None)
         birth.detail = "uninitialised memory" if call.op.is_uninitialised else detail
@@ -201,65 +201,65 @@ class TensorFlow(TorchDispatchMode):
     def _scalar_label(self, op: Operator, number: float) -> Label:
         """Autograd saves a Python number as it is, so in backward it has the label that it had in forward."""
         value = str(float(number))
-        stop, _ = self._locator.stop(op.name, "data")
-        if stop.phase != "backward" or (stop.place, value) not in self._scalars:
-            self._scalars[stop.place, value] = self._explain_scalar(op, value, stop)
-        return self._scalars[stop.place, value]
+        operation, _ = self._locator.operation(op.name, "data")
+        if operation.phase != "backward" or (operation.location, value) not in self._scalars:
+            self._scalars[operation.location, value] = self._explain_scalar(op, value, operation)
+        return self._scalars[operation.location, value]
 
-    def _explain_scalar(self, op: Operator, value: str, stop: Stop) -> Label:
+    def _explain_scalar(self, op: Operator, value: str, operation: Operation) -> Label:
         frame = sys._getframe()
         # An infinity may be a named mask, but nobody passes NaN as an argument without spelling it.
         unexplained_nan = value == "nan" and not self._python.writes_constant(frame)
-        if traced := self._python.source_of(frame, value, (), stop, visible_only=not unexplained_nan):
+        if traced := self._python.source_of(frame, value, (), operation, visible_only=not unexplained_nan):
             return traced
         if traced := self._python.held_by_library(frame, value):
-            return traced.through(stop, value, inferred=True)
+            return traced.through(operation, value, inferred=True)
         if unexplained_nan or (self._python.reads_untraced_value(frame) and op.rule is Rule.POINTWISE):
-            return Label.of(Birth(stop._replace(op="input"), "entered", value))
-        return Label.of(Birth(stop, "constant", value, is_mask=value != "nan"))
+            return Label.of(Birth(operation._replace(op="input"), "entered", value))
+        return Label.of(Birth(operation, "constant", value, is_mask=value != "nan"))
 
-    def _codes_if_any(self, tensor: torch.Tensor, values: Any, palette: Palette) -> torch.Tensor | None:
-        return None if leaf_is_finite(values) else self._codes(tensor, values, palette)
+    def _codes_if_any(self, tensor: torch.Tensor, values: Any, label_table: LabelTable) -> torch.Tensor | None:
+        return None if leaf_is_finite(values) else self._codes(tensor, values, label_table)
 
     def _codes(
-        self, tensor: torch.Tensor, values: torch.Tensor, palette: Palette, entering: bool = False
+        self, tensor: torch.Tensor, values: torch.Tensor, label_table: LabelTable, entering: bool = False
     ) -> torch.Tensor:
         """The labels of `tensor` while it held `values`, with a new one for any element that has none."""
         nonfinite = ~values.isfinite()
-        codes = self._shadows.read(tensor, nonfinite, palette)
+        codes = self._storage_labels.read(tensor, nonfinite, label_table)
         unlabelled = nonfinite & (codes == 0)
         if unlabelled.any():
             for value, where in by_value(values, unlabelled):
                 label = self._outsider(tensor, value, where, entering)
-                codes = codes.masked_fill(where, palette.code(label))
-            self._shadows.write(tensor, codes, palette)
+                codes = codes.masked_fill(where, label_table.code(label))
+            self._storage_labels.write(tensor, codes, label_table)
         return codes
 
     def _outsider(self, tensor: torch.Tensor, value: str, where: torch.Tensor, entering: bool) -> Label:
-        stop, _ = self._locator.stop("input", "data")
-        stop = stop._replace(phase="env" if stop.phase == "env" else "data")
+        operation, _ = self._locator.operation("input", "data")
+        operation = operation._replace(phase="env" if operation.phase == "env" else "data")
         frame = sys._getframe()
         traced = self._python.label_at(tensor.data_ptr())
         if traced:
-            return traced.through(stop, value)
+            return traced.through(operation, value)
         if not entering:
-            return Label.of(birth_in(stop, "found", value, tensor, where))
-        traced = self._python.source_of(frame, value, tuple(tensor.shape), stop)
+            return Label.of(birth_in(operation, "found", value, tensor, where))
+        traced = self._python.source_of(frame, value, tuple(tensor.shape), operation)
         if traced:
             return traced
         written = self._python.writes_constant(frame)
-        birth = birth_in(stop, "constant" if written else "entered", value, tensor, where)
+        birth = birth_in(operation, "constant" if written else "entered", value, tensor, where)
         birth.is_mask = written and value != "nan"
         return Label.of(birth)
 
     def _note_divisor(self, divisor: object) -> None:
         for tensor in float_tensors(divisor):
-            if tensor in self._shadows and (label := self.label_of(tensor)):
+            if tensor in self._storage_labels and (label := self.label_of(tensor)):
                 label.birth.used_as_divisor = True
 
     def _export(self, original: Callable[..., Any], tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
         result = original(tensor, *args, **kwargs)
-        if not self._paused and is_plain_float_tensor(tensor) and tensor in self._shadows:
+        if not self._paused and is_plain_float_tensor(tensor) and tensor in self._storage_labels:
             label = self.label_of(tensor)
             if label:
                 self._python.receive(sys._getframe(), label, result)

@@ -71,11 +71,11 @@ class DeviceAudit(TorchFunctionMode):
         """The scenario's line that is making a tensor, unless a library is in charge of placing it."""
         stack = list(stack_of(sys._getframe()))
         owners = [self._frames.owner(frame.f_code.co_filename) for frame in stack]
-        place = self._frames.locate(stack[0])
+        location = self._frames.locate(stack[0])
         building = any(frame.f_code.co_name == "__init__" for frame in stack[: _first_user(owners) + 1])
-        if place.callee or (building and Owner.LIBRARY in owners):
+        if location.callee or (building and Owner.LIBRARY in owners):
             return None
-        return place.user if place.library is None or building else None
+        return location.user if location.library is None or building else None
 
     def _mark(self, result: object, site: Site | None) -> None:
         for tensor in _tensors(result) if site else ():

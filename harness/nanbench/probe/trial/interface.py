@@ -14,7 +14,7 @@ import torch.multiprocessing
 
 from nanbench.probe.core import Probe
 from nanbench.probe.introspect.patching import intercept
-from nanbench.probe.trial.messages import Report, Setup
+from nanbench.probe.trial.messages import Setup, TrialReport
 
 Env = TypeVar("Env")
 Result = TypeVar("Result")
@@ -35,7 +35,7 @@ class Trial:
     numpy's and torch's global generators are already seeded. Each process of a trial has a `Trial` of its own.
     """
 
-    def __init__(self, setup: Setup, probe: Probe, report: Report, run_workers: RunWorkers) -> None:
+    def __init__(self, setup: Setup, probe: Probe, report: TrialReport, run_workers: RunWorkers) -> None:
         self._setup, self._probe, self._report, self._run_workers = setup, probe, report, run_workers
         self._ledger = probe.ledger
 

@@ -26,7 +26,7 @@ class Setup:
 
 
 @dataclass
-class Report:
+class TrialReport:
     observations: list[Observation] = field(default_factory=list)
     updates: int = 0
     seconds: float = 0.0
@@ -38,7 +38,7 @@ class Report:
     device_was_read: bool = False
     device_faults: list[str] = field(default_factory=list)
 
-    def absorb(self, worker: Report) -> None:
+    def absorb(self, worker: TrialReport) -> None:
         self.observations += worker.observations
         self.cpu_seconds += worker.cpu_seconds
         self.score = self.score if worker.score is None else worker.score

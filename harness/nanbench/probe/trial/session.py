@@ -28,7 +28,7 @@ from nanbench.probe.introspect.frames import Frames
 from nanbench.probe.introspect.patching import intercept
 from nanbench.probe.trial.device_audit import DeviceAudit
 from nanbench.probe.trial.interface import Trial, process_context
-from nanbench.probe.trial.messages import Report, Setup
+from nanbench.probe.trial.messages import Setup, TrialReport
 
 # After one worker crashes, the others may be waiting for it.
 _GRACE_SECONDS = 3.0
@@ -52,7 +52,7 @@ class Session:
         # A process that takes no updates has none to count, so it is traced from its start.
         replay = setup.plan.replays.get(process, Replay()) if setup.plan else None
         self._probe = Probe(Ledger(process, replay, self._progress, started), Frames([setup.user_root]))
-        self.report = Report(observations=[self._probe.ledger.observation])
+        self.report = TrialReport(observations=[self._probe.ledger.observation])
         self._workers_started = 0
         self._optimizers: list[torch.optim.Optimizer] = []
 
