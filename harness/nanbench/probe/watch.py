@@ -13,7 +13,8 @@ from nanbench.probe.core import Probe
 from nanbench.probe.data.observation import Harm, Observation, Replay
 from nanbench.probe.data.outcome import judge
 from nanbench.probe.detect.ledger import Ledger
-from nanbench.probe.detect.parameters import parameters_of
+from nanbench.probe.introspect import torch_private
+from nanbench.probe.introspect.parameters import parameters_of
 
 
 @contextmanager
@@ -73,7 +74,7 @@ class _Guard:
             now is was and (now.dtype, now.device, now.shape) == (copy.dtype, copy.device, copy.shape)
             for now, was, copy in zip(tensors, self._tensors, self._copies, strict=True)
         ):
-            torch._foreach_copy_(self._copies, tensors)
+            torch_private.foreach_copy(self._copies, tensors)
         else:
             self._tensors, self._copies = tensors, [tensor.detach().clone() for tensor in tensors]
         self._stepping = optimizer
@@ -84,7 +85,7 @@ class _Guard:
     def _refuse(self, harm: Harm) -> None:
         if self._stepping is not None:
             with torch.no_grad():
-                torch._foreach_copy_(self._tensors, self._copies)
+                torch_private.foreach_copy(self._tensors, self._copies)
             for key in [key for key, state in self._stepping.state.items() if isinstance(state, dict)]:
                 del self._stepping.state[key]
             self._stepping.state.update(self._state)

@@ -22,6 +22,7 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import NoReturn
 
+from nanbench.probe.introspect import torch_private
 from nanbench.registry import Source
 from nanbench.run.job import Aborted, Job, JobResult
 from nanbench.run.packing import PackedPlugin
@@ -101,8 +102,9 @@ def _confine(home: Path) -> None:
 def _preload(source: Source) -> None:
     # A job that needs a broken import meets the same error, and reports it.
     with contextlib.suppress(Exception, SystemExit):
-        importlib.import_module("nanbench.run.child")
-        importlib.import_module("torch._dynamo")  # the first optimizer would
+        from nanbench.run import child  # noqa: F401
+
+        importlib.import_module(torch_private.PATHS["dynamo"])  # the first optimizer would
         source.function(source.load().train)
     gc.collect()
     gc.freeze()  # keeps the children's collections, and heap searches, off the shared pages

@@ -24,6 +24,14 @@ _PHASES = {
 }
 
 
+DIVISIONS = frozenset({"div", "divide", "true_divide", "floor_divide", "reciprocal", "addcdiv", "remainder", "fmod"})
+
+
+def family_of(op: str) -> str:
+    """Returns an operation's name without its library, and without torch's in-place and foreach marks."""
+    return op.rpartition(".")[2].removeprefix("_foreach_").removesuffix("_")
+
+
 @dataclass
 class Excerpt:
     file: str

@@ -10,7 +10,7 @@ import torch
 
 from nanbench.probe.detect.catalogue import ANOMALY_DETECTOR
 from nanbench.probe.detect.detector import Detector
-from nanbench.probe.detect.parameters import parameters_of
+from nanbench.probe.introspect.parameters import parameters_of
 
 
 class AnomalyDetector(Detector):

@@ -7,7 +7,7 @@ import math
 from nanbench.probe.detect.checks import Check
 from nanbench.probe.detect.detector import Detector
 from nanbench.probe.detect.optimizers import WatchedOptimizer
-from nanbench.probe.detect.parameters import names_of
+from nanbench.probe.introspect.parameters import names_of
 
 
 class GradientDetector(Detector):

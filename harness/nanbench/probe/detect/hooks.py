@@ -12,6 +12,7 @@ import torch
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
+from nanbench.probe.introspect import torch_private
 from nanbench.probe.introspect.frames import stack_of
 from nanbench.probe.introspect.patching import intercept
 
@@ -84,7 +85,7 @@ class TorchHooks:
         # Hooks fire again when one optimizer's step calls another's.
         if self._step_frame is not None and any(outer is self._step_frame for outer in stack_of(frame)):
             return
-        found_inf = getattr(optimizer, "found_inf", None)
+        found_inf = getattr(optimizer, torch_private.SCALER_FLAG, None)
         if found_inf is not None and bool(found_inf):  # a fused step, which GradScaler turns into a no-op
             return
         self.listener.before_step(optimizer)

@@ -10,7 +10,8 @@ import math
 from collections.abc import Sequence
 
 import torch
-from torch._utils import _flatten_dense_tensors
+
+from nanbench.probe.introspect import torch_private
 
 Reading = list[float] | torch.Tensor
 """Norms whose hypot is the total norm. There is one for each tensor whenever any is not finite."""
@@ -62,10 +63,10 @@ class RepeatedReader:
 
 def _as_vectors(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     if max(map(torch.Tensor.numel, tensors)) < _SMALL:
-        return [_flatten_dense_tensors(tensors)]
+        return [torch_private.flatten_dense_tensors(tensors)]
     small = [tensor for tensor in tensors if tensor.numel() < _SMALL]
     large = [tensor.reshape(-1) for tensor in tensors if tensor.numel() >= _SMALL]
-    return [_flatten_dense_tensors(small), *large] if small else large
+    return [torch_private.flatten_dense_tensors(small), *large] if small else large
 
 
 def _quick_norm(vectors: Sequence[torch.Tensor]) -> float:

@@ -9,7 +9,7 @@ from nanbench.probe.detect import norms
 from nanbench.probe.detect.checks import Check
 from nanbench.probe.detect.detector import Detector
 from nanbench.probe.detect.optimizers import WatchedOptimizer, traced_check
-from nanbench.probe.detect.parameters import state_names, state_of
+from nanbench.probe.introspect.parameters import state_names, state_of
 
 
 class StateDetector(Detector):

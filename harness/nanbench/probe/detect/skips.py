@@ -15,9 +15,9 @@ from nanbench.probe.detect.checks import Check, CheckQueue
 from nanbench.probe.detect.detector import Detector
 from nanbench.probe.detect.ledger import Ledger
 from nanbench.probe.detect.optimizers import StepState, WatchedOptimizer
-from nanbench.probe.detect.parameters import names_of
 from nanbench.probe.introspect.frames import Owner, Site
 from nanbench.probe.introspect.loops import runs_to_its_end
+from nanbench.probe.introspect.parameters import names_of
 from nanbench.probe.trace.tracer import Tracer
 
 # More halvings than GradScaler needs to find its scale.

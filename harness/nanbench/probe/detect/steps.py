@@ -15,7 +15,8 @@ from nanbench.probe.detect.checks import Check, CheckQueue
 from nanbench.probe.detect.detector import Detector
 from nanbench.probe.detect.ledger import Ledger
 from nanbench.probe.detect.optimizers import StepState, WatchedOptimizer, traced_check
-from nanbench.probe.detect.parameters import HandWrittenOptimizer, parameters_of
+from nanbench.probe.introspect import torch_private
+from nanbench.probe.introspect.parameters import HandWrittenOptimizer, parameters_of
 from nanbench.probe.trace.tracer import Tracer
 
 # Gradients can accumulate for long with no step, and the queue must not grow with them.
@@ -220,7 +221,7 @@ def _signature(optimizer: Any) -> list[tuple[Any, int]]:
     """Returns the identity and version of its first and last gradient."""
     parameters = parameters_of(optimizer)
     ends = (next((p.grad for p in ps if p.grad is not None), None) for ps in (parameters, parameters[::-1]))
-    return [(ref(gradient), gradient._version) for gradient in ends if gradient is not None]
+    return [(ref(gradient), torch_private.version_of(gradient)) for gradient in ends if gradient is not None]
 
 
 def _are_cleared(optimizer: Any) -> bool:

@@ -12,7 +12,7 @@ from nanbench.probe.detect import norms
 from nanbench.probe.detect.checks import Check
 from nanbench.probe.detect.detector import Detector
 from nanbench.probe.detect.optimizers import WatchedOptimizer, traced_check
-from nanbench.probe.detect.parameters import names_of, parameters_of
+from nanbench.probe.introspect.parameters import names_of, parameters_of
 
 
 class WeightDetector(Detector):

@@ -14,6 +14,7 @@ from types import FrameType
 from typing import NamedTuple
 
 from nanbench.probe.data.origin import Excerpt, Phase
+from nanbench.probe.introspect import torch_private
 
 _OWN_PACKAGE = Path(__file__).resolve().parents[2]
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
@@ -180,7 +181,7 @@ def phase_of(frame: FrameType | None, otherwise: Phase) -> Phase:
             return "optimizer"
         if code.co_name in _ENV_METHODS and is_environment(receiver_of(current)):
             return "env"
-        if code.co_name == "_call_impl" and file.endswith("/torch/nn/modules/module.py"):
+        if code.co_name == torch_private.MODULE_CALL and file.endswith("/torch/nn/modules/module.py"):
             phase = "forward"
     return phase
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nanbench.probe.introspect import torch_private
 from nanbench.probe.introspect.statements import attributes
 from nanbench.probe.introspect.values import is_plain_float_tensor, is_tensor
 
@@ -57,7 +58,7 @@ def reachable_numbers(frames: Mapping[CodeType, FrameType]) -> Iterator[Variable
             if type(key) is str and _is_number(value):
                 yield Variable(prefix + key, table, key, holders)
             elif isinstance(key, (str, int)) and not str(key).startswith("__"):
-                name = prefix if key in ("_modules", "_buffers") else f"{prefix}{key}."
+                name = prefix if key in (torch_private.SUBMODULES, torch_private.BUFFERS) else f"{prefix}{key}."
                 pending.extend(_tables_in(name, value, holders))
 
 

@@ -15,6 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from nanbench.probe.introspect import torch_private
+
 _CONSTANT_NAMES = frozenset({"inf", "infinity", "nan", "ninf", "pinf"})
 _ARITHMETIC_CALLS = frozenset(
     """exp expm1 log log2 log10 log1p sqrt power square divide true_divide reciprocal arccos arcsin arctanh
@@ -201,7 +203,7 @@ def attribute(holder: object, name: str) -> Any:
     if name in own:
         return own[name]
     if not issubclass(type(holder), ModuleType):
-        for registry in ("_buffers", "_parameters", "_modules"):  # where torch modules keep attributes
+        for registry in (torch_private.BUFFERS, torch_private.PARAMETERS, torch_private.SUBMODULES):
             if name in own.get(registry, ()) and type(own[registry]) is dict:
                 return own[registry][name]
     for base in type(holder).__mro__:

@@ -9,9 +9,9 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from nanbench.probe.data.origin import Cause, Phase
+from nanbench.probe.introspect import torch_private
 from nanbench.probe.introspect.frames import Location
 from nanbench.probe.introspect.patching import intercept
 from nanbench.probe.introspect.values import is_plain_float_tensor, leaf_is_finite
@@ -29,9 +29,9 @@ _DATA_FAMILIES = frozenset({"_to_copy", "copy", "index_put", "_index_put_impl"})
 _SETTINGS = frozenset({"ord", "p", "min", "max", "threshold", "nan", "posinf", "neginf", "out"})
 
 
-class TorchTracer(TorchDispatchMode):
+class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
     def __init__(self, locator: Locator, python: PythonTracer, on_fault: Callable[[Exception], None]) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._locator, self._python, self._on_fault = locator, python, on_fault
         self._storage_labels = StorageLabels()
         self._paused = False

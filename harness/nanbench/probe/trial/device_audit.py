@@ -11,15 +11,14 @@ from weakref import WeakKeyDictionary
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.overrides import TorchFunctionMode
-from torch.utils._device import _device_constructors
-from torch.utils._pytree import tree_leaves
 
-from nanbench.probe.detect.parameters import parameters_of
+from nanbench.probe.introspect import torch_private
 from nanbench.probe.introspect.frames import Frames, Owner, Site, stack_of
+from nanbench.probe.introspect.parameters import parameters_of
 from nanbench.probe.introspect.patching import intercept
 
 # Operations for which CUDA accepts CPU tensors beside its own.
-_MIXES_DEVICES = frozenset({"__getitem__", "copy_", "_has_compatible_shallow_copy_type", "__set__"})
+_MIXES_DEVICES = frozenset({"__getitem__", "copy_", torch_private.DEVICE_COMPARISON, "__set__"})
 
 
 class DeviceAudit(TorchFunctionMode):
@@ -46,7 +45,7 @@ class DeviceAudit(TorchFunctionMode):
         if kwargs.get("device") is not None or (name == "to" and _names_a_device(args[1:])):
             for tensor in _tensors(result):
                 self._strays.pop(tensor.untyped_storage(), None)
-        elif func in _device_constructors() and not inputs:
+        elif func in torch_private.device_constructors() and not inputs:
             self._mark(result, self._maker())
         elif self._strays and name not in _MIXES_DEVICES:
             sites = [self._strays.get(tensor.untyped_storage()) for tensor in inputs if tensor.dim() > 0]
@@ -92,7 +91,7 @@ def _first_user(owners: list[Owner]) -> int:
 
 
 def _tensors(value: object) -> list[torch.Tensor]:
-    return [t for t in tree_leaves(value) if isinstance(t, torch.Tensor) and t.layout is torch.strided]
+    return [t for t in torch_private.tree_leaves(value) if isinstance(t, torch.Tensor) and t.layout is torch.strided]
 
 
 def _names_a_device(arguments: tuple[Any, ...]) -> bool:

@@ -23,8 +23,8 @@ from nanbench.probe.data.observation import Replay
 from nanbench.probe.data.outcome import POISON_DETECTORS
 from nanbench.probe.data.progress import Progress
 from nanbench.probe.detect.ledger import Ledger
-from nanbench.probe.detect.parameters import parameters_of
 from nanbench.probe.introspect.frames import Frames
+from nanbench.probe.introspect.parameters import parameters_of
 from nanbench.probe.introspect.patching import intercept
 from nanbench.probe.trial.device_audit import DeviceAudit
 from nanbench.probe.trial.interface import Trial, process_context

@@ -1,0 +1,64 @@
+"""Every private name of torch's that nanbench relies on, so that an upgrade breaks this file and no other.
+
+Importing it does not import torch. Each name in `PATHS` is looked up when it is first used, so one that has gone
+stops only the part that needs it. tests/probe/test_torch_private.py has a test for each thing here.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import pkgutil
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Any
+
+PATHS = {
+    "TorchDispatchMode": "torch.utils._python_dispatch:TorchDispatchMode",
+    "ScriptFunction": "torch._C:ScriptFunction",
+    "current_autograd_node": "torch._C:_current_autograd_node",
+    "device_constructors": "torch.utils._device:_device_constructors",
+    "dynamo": "torch._dynamo",
+    "flatten_dense_tensors": "torch._utils:_flatten_dense_tensors",
+    "foreach_copy": "torch:_foreach_copy_",
+    "gather_traceback": "torch._C._profiler:gather_traceback",
+    "next_sequence_number": "torch._C._autograd:_get_sequence_nr",
+    "symbolize_tracebacks": "torch._C._profiler:symbolize_tracebacks",
+    "tree_leaves": "torch.utils._pytree:tree_leaves",
+}
+
+MODULE_CALL = "_call_impl"
+"""The function under which a module's forward() runs."""
+BACKWARD_CALL = "_engine_run_backward"
+"""The last Python function before autograd's engine."""
+BUFFERS, PARAMETERS, SUBMODULES = "_buffers", "_parameters", "_modules"
+"""The attributes in which a module keeps these."""
+DEVICE_COMPARISON = "_has_compatible_shallow_copy_type"
+"""What `Module.to` calls on a tensor and its moved copy."""
+SCALER_FLAG = "found_inf"
+"""The attribute by which GradScaler tells a fused optimizer to do nothing."""
+
+version_of: Callable[[Any], int] = attrgetter("_version")
+"""Counts the in-place changes to a tensor."""
+schema_of: Callable[[Any], Any] = attrgetter("_schema")
+"""Gives an ATen operator's name and arguments."""
+
+
+def sequence_number_of(node: Any) -> int:
+    """Returns an autograd node's place in the order in which nodes were made."""
+    return int(node._sequence_nr())
+
+
+def forget_optimised_plans(compiled: Any) -> None:
+    """Make a TorchScript function or module plan its execution again at its next call."""
+    with contextlib.suppress(AttributeError, RuntimeError):  # it may never have run
+        module = getattr(compiled, "_c", None)
+        functions = [compiled] if module is None else map(module._get_method, module._method_names())
+        for function in functions:
+            function._debug_flush_compilation_cache()
+
+
+def __getattr__(name: str) -> Any:
+    if name not in PATHS:
+        raise AttributeError(name)
+    globals()[name] = found = pkgutil.resolve_name(PATHS[name])
+    return found

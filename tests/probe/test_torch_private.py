@@ -1,0 +1,100 @@
+"""One test for each private name of torch's that we use, so that a failure after an upgrade names what changed."""
+
+import ast
+import traceback
+
+import pytest
+import torch
+
+from nanbench.probe.introspect import torch_private
+from support import ROOT
+
+pytestmark = pytest.mark.xdist_group("torch")
+
+
+@pytest.mark.parametrize("name", torch_private.PATHS, ids=torch_private.PATHS.values())
+def test_torch_still_has(name):
+    assert getattr(torch_private, name) is not None
+
+
+def functions_running():
+    return [entry.name for entry in traceback.extract_stack()]
+
+
+def test_a_modules_forward_runs_under_call_impl():
+    module = type("Module", (torch.nn.Module,), {"forward": lambda self: functions_running()})()
+    assert torch_private.MODULE_CALL in module()
+
+
+def test_backward_runs_under_engine_run_backward():
+    running, loss = [], torch.ones((), requires_grad=True) * 2
+    loss.register_hook(lambda _: running.extend(functions_running()))
+    loss.backward()
+    assert torch_private.BACKWARD_CALL in running
+
+
+@pytest.mark.parametrize(
+    ("registry", "member"),
+    [(torch_private.BUFFERS, "running_var"), (torch_private.PARAMETERS, "weight"), (torch_private.SUBMODULES, "inner")],
+)
+def test_a_module_keeps_its_members_in(registry, member):
+    module = torch.nn.BatchNorm1d(1)
+    module.inner = torch.nn.ReLU()
+    assert member in vars(module)[registry]
+
+
+def test_has_compatible_shallow_copy_type_exists():
+    assert callable(getattr(torch, torch_private.DEVICE_COMPARISON))
+
+
+def test_grad_scaler_sets_found_inf_on_a_fused_optimizer():
+    weight, flags = torch.ones(2, requires_grad=True), []
+    optimizer, scaler = torch.optim.SGD([weight], fused=True), torch.amp.GradScaler("cpu")
+    optimizer.register_step_pre_hook(lambda *_: flags.append(bool(getattr(optimizer, torch_private.SCALER_FLAG))))
+    scaler.scale((weight / 0).sum()).backward()
+    scaler.step(optimizer)
+    assert flags == [True]
+
+
+def test_version_counts_changes_in_place():
+    tensor = torch.ones(2)
+    assert torch_private.version_of(tensor) < torch_private.version_of(tensor.add_(1))
+
+
+def test_schema_names_an_operator_and_its_arguments():
+    schema = torch_private.schema_of(torch.ops.aten.div.Tensor)
+    assert (schema.name, [argument.name for argument in schema.arguments]) == ("aten::div", ["self", "other"])
+
+
+def test_sequence_nr_of_a_node_is_the_last_that_was_given_out():
+    node = (torch.ones(2, requires_grad=True) * 2).grad_fn
+    assert torch_private.sequence_number_of(node) == torch_private.next_sequence_number() - 1
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.parametrize("is_module", [False, True])
+def test_debug_flush_compilation_cache_drops_a_torchscript_plan(is_module):
+    compiled = torch.jit.script(torch.nn.Softsign() if is_module else torch.nn.functional.softsign)
+    for _ in range(3):
+        compiled(torch.ones(2))
+    compiled.get_debug_state()
+    torch_private.forget_optimised_plans(compiled)
+    with pytest.raises(RuntimeError):  # there is no plan to describe
+        compiled.get_debug_state()
+
+
+def private_names(tree):
+    """Private names that are imported from torch, or read from anything but the code's own object."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom | ast.Import):
+            paths = (f"{getattr(node, 'module', None) or ''}.{alias.name}".strip(".") for alias in node.names)
+            yield from (path for path in paths if path.startswith("torch") and "._" in path)
+        elif isinstance(node, ast.Attribute) and node.attr.startswith("_") and not node.attr.startswith("__"):
+            yield from [] if ast.unparse(node.value) == "self" else [node.attr]
+
+
+def test_no_other_file_uses_a_private_name():
+    not_torchs = {"_getframe", "_replace", "_exit", "_inst"}
+    files = [file for part in ("probe", "run") for file in (ROOT / "harness/nanbench" / part).rglob("*.py")]
+    used = {file.name: set(private_names(ast.parse(file.read_text()))) - not_torchs for file in files}
+    assert [name for name, private in used.items() if private] == ["torch_private.py"]

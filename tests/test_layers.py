@@ -1,0 +1,86 @@
+"""Which parts of the harness may import which. docs/architecture.md describes the layers."""
+
+import ast
+import graphlib
+import importlib
+import pkgutil
+import subprocess
+import sys
+
+import pytest
+
+from nanbench.probe.detect.catalogue import CATALOGUE
+from nanbench.probe.detect.detector import Detector
+from support import ROOT
+
+HARNESS = ROOT / "harness"
+FILES = {
+    ".".join(file.relative_to(HARNESS).with_suffix("").parts).removesuffix(".__init__"): file
+    for file in (HARNESS / "nanbench").rglob("*.py")
+}
+# Each may import itself and those before it. The three fronts do not import one another.
+PROBE_LAYERS = ["data", "introspect", "trace", "detect", "core"]
+FRONTS = ["script", "trial", "watch"]
+
+
+def imported_by(module):
+    """The harness's modules that this one imports anywhere: at its top, in a function, or for type checking."""
+    named = set()
+    for node in ast.walk(ast.parse(FILES[module].read_text())):
+        if isinstance(node, ast.Import):
+            named |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            named |= {path if (path := f"{node.module}.{alias.name}") in FILES else node.module for alias in node.names}
+    return named & FILES.keys() - {"nanbench"}
+
+
+def parts_used_by(package, within):
+    modules = [module for module in FILES if f"{module}.".startswith(f"{package}.")]
+    assert modules
+    used = {name for module in modules for name in imported_by(module) if name.startswith(f"{within}.")}
+    return {name.removeprefix(f"{within}.").partition(".")[0] for name in used}
+
+
+def test_there_is_no_import_circle():
+    order = graphlib.TopologicalSorter({module: imported_by(module) for module in FILES}).static_order()
+    assert set(order) == FILES.keys()
+
+
+@pytest.mark.parametrize("part", [*PROBE_LAYERS, *FRONTS])
+def test_each_part_of_the_probe_imports_only_the_layers_below_it(part):
+    below = PROBE_LAYERS[: PROBE_LAYERS.index(part)] if part in PROBE_LAYERS else PROBE_LAYERS
+    assert parts_used_by(f"nanbench.probe.{part}", "nanbench.probe") <= {part, *below}
+
+
+def test_every_file_of_the_probe_is_in_a_layer():
+    assert {name.split(".")[2] for name in FILES if name.startswith("nanbench.probe.")} == {*PROBE_LAYERS, *FRONTS}
+
+
+def test_the_ledger_knows_only_data_and_the_fronts_know_no_detector():
+    assert parts_used_by("nanbench.probe.detect.ledger", "nanbench.probe") == {"data"}
+    for front in FRONTS:
+        assert parts_used_by(f"nanbench.probe.{front}", "nanbench.probe.detect") <= {"ledger"}
+
+
+def test_reading_a_checkpoint_does_not_depend_on_judging_it():
+    assert parts_used_by("nanbench.checkpoints.read", "nanbench.checkpoints") == {"read"}
+
+
+def test_every_detector_is_in_the_catalogue():
+    for name in FILES:
+        if name.startswith("nanbench.probe.detect."):
+            importlib.import_module(name)
+    listed = {pkgutil.resolve_name(f"nanbench.probe.detect.{entry.implementation}") for entry in CATALOGUE}
+    assert listed == set(Detector.__subclasses__())
+
+
+@pytest.mark.parametrize(
+    ("code", "unwanted"),
+    [
+        ("import nanbench.probe.script.agent, nanbench.probe.data.outcome", {"numpy", "torch"}),
+        ("from nanbench.probe.core import *; Probe(Ledger()).watch_numpy()", {"torch"}),
+    ],
+)
+def test_the_probe_loads_no_library_before_the_script_does(code, unwanted):
+    command = [sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"]
+    assert unwanted & set(subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()) == set()
