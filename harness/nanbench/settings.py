@@ -1,26 +1,17 @@
 """`--set KEY=VALUE`: reading a value as the type that the config declares."""
 
+import contextlib
 import dataclasses
 import json
-import math
 import types
 import typing
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 from nanbench.errors import InputError
-from nanbench.names import resolve
+from nanbench.names import canonical, resolve
 
-_BOOLEANS = {
-    "true": True,
-    "yes": True,
-    "on": True,
-    "1": True,
-    "false": False,
-    "no": False,
-    "off": False,
-    "0": False,
-}
+_DESCRIPTIONS = {int: "a whole number", float: "a finite number", bool: "true or false", type(None): "none"}
 
 
 def parse_settings(config: Any, assignments: Iterable[str]) -> dict[str, Any]:
@@ -35,9 +26,9 @@ def parse_settings(config: Any, assignments: Iterable[str]) -> dict[str, Any]:
             settings[key] = _parse(text.strip(), kinds[key])
         except ValueError as error:
             raise InputError(f"--set {key}: {text[:80]!r} is not {error}") from None
-    if settings.get("budget", 1) < 1:
+    if (settings.get("budget", 1) or 0) < 1:
         raise InputError("--set budget: the budget must be at least 1 update")
-    if settings.get("lr", 0) < 0:
+    if isinstance(lr := settings.get("lr"), int | float) and lr < 0:
         raise InputError("--set lr: a learning rate cannot be negative")
     try:
         dataclasses.replace(config, **settings)
@@ -64,53 +55,43 @@ def _field_types(config: Any) -> dict[str, Any]:
 
 
 def _parse(text: str, kind: Any) -> Any:
-    """Raises ValueError with a description of what was expected."""
+    """Returns the first reading of the text that the type accepts. Raises ValueError with what was expected."""
+    from pydantic import ConfigDict, PydanticUserError, TypeAdapter  # `nanbench list` does without
+
+    with contextlib.suppress(PydanticUserError):  # a type that pydantic does not know
+        adapter = TypeAdapter(kind, config=ConfigDict(allow_inf_nan=False))
+        for reading in _readings(text, kind):
+            with contextlib.suppress(ValueError):
+                return adapter.validate_python(reading)
+    raise ValueError(_describe(kind))
+
+
+def _readings(text: str, kind: Any) -> Iterator[Any]:
+    """Yield what the text may mean as that type, in the spellings that pydantic does not take by itself."""
     origin, options = typing.get_origin(kind), typing.get_args(kind)
     if origin in (typing.Union, types.UnionType):
-        expected = []
         for option in sorted(options, key=lambda option: option is not type(None)):
-            try:
-                return _parse(text, option)
-            except ValueError as error:
-                expected.append(str(error))
-        raise ValueError(" or ".join(expected))
-    if origin is Literal:
-        try:
-            choices = {spell(option): option for option in options}
-            return choices[resolve(text, choices, "choice")]
-        except InputError:
-            raise ValueError(f"one of {', '.join(choices)}") from None
-    if origin is tuple:
+            with contextlib.suppress(ValueError):
+                yield _parse(text, option)
+    elif origin is Literal:
+        yield from (option for option in options if canonical(spell(option)) == canonical(text))
+    elif origin is tuple:
         parts = [part.strip() for part in text.strip("()[]").split(",") if part.strip()]
-        if options[-1] is ...:
-            return tuple(_parse(part, options[0]) for part in parts)
-        if len(parts) != len(options):
-            raise ValueError(f"a list of {len(options)} values")
-        return tuple(map(_parse, parts, options))
-    return _parse_scalar(text, kind)
+        yield list(map(_parse, parts, options[:1] * len(parts) if options[-1] is ... else [*options, str]))
+    elif kind in (str, *_DESCRIPTIONS):
+        yield None if kind is type(None) and text.lower() in ("none", "null") else text
+        with contextlib.suppress(ValueError):
+            yield from [float(text)] if kind is int else []  # 1e3
 
 
-def _parse_scalar(text: str, kind: Any) -> Any:
-    if kind is str:
-        return text
-    if kind is type(None):
-        if text.lower() not in ("none", "null"):
-            raise ValueError("none")
-        return None
-    if kind is bool:
-        if text.lower() not in _BOOLEANS:
-            raise ValueError("true or false")
-        return _BOOLEANS[text.lower()]
-    if kind not in (int, float):
-        raise ValueError("of a type that --set can read")
-    try:
-        number = float(text)
-    except ValueError:
-        number = math.nan
-    if kind is float:
-        if not math.isfinite(number):
-            raise ValueError("a finite number")
-        return number
-    if not number.is_integer():
-        raise ValueError("a whole number")
-    return int(text) if text.lstrip("+-").isdecimal() else int(number)
+def _describe(kind: Any) -> str:
+    origin, options = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (typing.Union, types.UnionType):
+        return " or ".join(map(_describe, options))
+    if origin is Literal:
+        return f"one of {', '.join(map(spell, options))}"
+    return (
+        f"a list of {len(options)} values"
+        if origin is tuple
+        else _DESCRIPTIONS.get(kind, "of a type that --set can read")
+    )

@@ -118,7 +118,7 @@ def test_a_zero_stays_on_a_log_chart():
     ("birth", "operands", "line"),
     [
         (
-            {"op": "sqrt", "phase": "backward", "detail": "div in SqrtBackward0"},
+            {"op": "sqrt", "phase": "backward", "derivative_op": "div"},
             [("self", [4], "1"), ("other", [4], "0")],
             "in its derivative, numerator = 1; divisor = 0",
         ),

@@ -11,7 +11,7 @@ def test_each_gpu_gets_at_most_its_share_of_trials(monkeypatch):
     """With pretend GPUs and trials: only the scheduling is real."""
     busy, peaks, lock = Counter(), Counter(), threading.Lock()
 
-    def run_task(scenario, job, launcher, machine):
+    def run_task(scenario, job, run, machine):
         with lock:
             busy[job.gpu] += 1
             peaks[job.gpu] = max(peaks[job.gpu], busy[job.gpu])

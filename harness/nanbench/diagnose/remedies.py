@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from nanbench.probe.data.origin import Origin
+from nanbench.probe.data.origin import DIVISIONS, Origin, family_of
 from nanbench.terms import Fault
 
 _OPERATIONS: dict[Fault, str] = {
     "exponential": "exp expm1 exp2 cosh sinh",
     "logarithm": "log log2 log10 log1p xlogy xlog1py logit kl_div binary_cross_entropy",
     "root": "sqrt rsqrt cdist _cdist_forward",
-    "division": "div divide true_divide floor_divide reciprocal addcdiv remainder fmod",
+    "division": " ".join(DIVISIONS),
     "variance": "std var std_mean var_mean mean corrcoef average",
     "mask": "_softmax _log_softmax _safe_softmax logsumexp",
     "domain": "acos asin atanh acosh arccos arcsin arctanh arccosh atan2 tan lgamma digamma erfinv linalg_cholesky_ex",
@@ -47,7 +47,7 @@ _UNKNOWN = (
 
 
 def fault_of(origin: Origin) -> Fault | None:
-    op = origin.op.rpartition(".")[2].removeprefix("_foreach_").removesuffix("_")
+    op = family_of(origin.op)
     named = next((fault for fault, names in _OPERATIONS.items() if op in names.split()), None)
     in_file = origin.library.file if origin.library else ""
     if origin.cause in ("entered", "constant"):

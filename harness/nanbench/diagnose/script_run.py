@@ -24,6 +24,8 @@ from nanbench.probe.script.shared_folder import ProcessReport, RunPlan, SharedFo
 
 _POLL_SECONDS = 0.05
 _SECONDS_TO_END = 5.0
+# Short, because where nothing reaps orphans, a killed process never seems to end.
+_SECONDS_TO_DIE = 0.5
 
 
 @dataclass(frozen=True)
@@ -125,14 +127,5 @@ def _stop(process: subprocess.Popen[bytes], gently: bool) -> None:
         for member in family:
             with contextlib.suppress(psutil.Error):
                 member.send_signal(number)
-        deadline = time.monotonic() + _SECONDS_TO_END
-        while (family := list(filter(_is_alive, family))) and time.monotonic() < deadline:
-            time.sleep(0.01)
+        _, family = psutil.wait_procs(family, _SECONDS_TO_END if number == signal.SIGTERM else _SECONDS_TO_DIE)
     process.wait()
-
-
-def _is_alive(member: psutil.Process) -> bool:
-    try:
-        return member.is_running() and member.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return False

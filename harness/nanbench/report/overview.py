@@ -44,7 +44,7 @@ def _symptoms(trial: TrialRecord) -> Iterator[str]:
     messages = {name: text for name, text in trial.messages.items() if name != ANOMALY_DETECTOR}
     for name, message in messages.items():
         if name == "numpy_warning":
-            yield f"RuntimeWarning: {message.rpartition(' (')[0] or message}"
+            yield f"RuntimeWarning: {trial.numpy_warning}"
         else:
             yield _without_shapes(message.partition("\n")[0]).rstrip(": ")
     if not messages.keys() & {"crash", "numpy_warning"}:

@@ -7,7 +7,7 @@ import statistics
 from collections import Counter
 from collections.abc import Sequence
 
-from nanbench.probe.data.origin import Operand, Origin
+from nanbench.probe.data.origin import Operand, Origin, family_of
 from nanbench.results.detections import first_to_fire
 from nanbench.results.records import TrialRecord, Verdict
 from nanbench.results.verdicts import FEWEST_TRIALS, Arm, Study
@@ -84,9 +84,7 @@ def operand_name(origin: Origin, operand: Operand) -> str:
     if origin.op.startswith(("numpy.", "python.")):
         return operand.name
     names = {"self": "input", "other": "other input"}
-    # In backward, the inputs are those of the derivative's operator, with which `detail` begins.
-    operator = origin.detail.partition(" ")[0] if origin.phase == "backward" and origin.detail else origin.op
-    if operator.removesuffix("_") == "div":
+    if family_of(origin.derivative_op or origin.op) == "div":
         names = {"self": "numerator", "other": "divisor"}
     return names.get(operand.name, operand.name)
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 from nanbench.probe.data.observation import HarmKind
-from nanbench.probe.data.origin import Origin
-from nanbench.results.records import Count, ErrorRecord, Record
+from nanbench.results.records import Count, ErrorRecord, Record, StoredOrigin
 from nanbench.terms import Fault
 
 Health = Literal["failed", "healthy", "inconclusive"]
@@ -37,7 +36,7 @@ class Diagnosis(Record):
     format: Literal[1] = 1
     verdict: Health
     summary: str
-    origin: Origin | None = None
+    origin: StoredOrigin | None = None
     why_no_origin: str = ""
     harm: HarmRecord | None = None
     remedy: RemedyRecord | None = None

@@ -8,8 +8,6 @@ from nanbench.results.records import ClaimRecord, ExhibitRecord, Findings
 from nanbench.results.verdicts import Study
 from nanbench.scenario import Claim, Scenario
 
-FAULT_PREFIX = "The scenario's own code failed here"
-
 
 def examine(scenario: Scenario, study: Study) -> Findings:
     evidence = Evidence(study)
@@ -24,8 +22,9 @@ def _test(claim: Claim, evidence: Evidence) -> ClaimRecord:
     try:
         holds, text = claim.test(evidence)
     except Exception as error:
-        reason = str(error) if isinstance(error, NotTestable) else _fault(error)
-        return ClaimRecord(statement=claim.statement, result="not_testable", evidence=reason)
+        is_broken = not isinstance(error, NotTestable)
+        reason = _fault(error) if is_broken else str(error)
+        return ClaimRecord(statement=claim.statement, result="not_testable", evidence=reason, is_broken=is_broken)
     return ClaimRecord(statement=claim.statement, result="confirmed" if holds else "refuted", evidence=str(text))
 
 
@@ -39,7 +38,9 @@ def _exhibits(scenario: Scenario, evidence: Evidence) -> Iterator[ExhibitRecord]
             continue
         except Exception as error:
             rows, caption = [], _fault(error)
-        yield ExhibitRecord(title=exhibit.title, caption=caption, columns=list(exhibit.columns), rows=rows)
+        yield ExhibitRecord(
+            title=exhibit.title, caption=caption, columns=list(exhibit.columns), rows=rows, is_broken=not rows
+        )
 
 
 def _cell(value: object) -> str:
@@ -47,4 +48,4 @@ def _cell(value: object) -> str:
 
 
 def _fault(error: Exception) -> str:
-    return f"{FAULT_PREFIX}: {type(error).__name__}: {error}"
+    return f"The scenario's own code failed here: {type(error).__name__}: {error}"

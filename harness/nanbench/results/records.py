@@ -5,9 +5,10 @@ from __future__ import annotations
 import hashlib
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, model_validator
 
 from nanbench.probe.data.origin import Origin
+from nanbench.results import older
 from nanbench.terms import BASELINE, Remedy, Role
 
 FORMAT = 1
@@ -15,6 +16,7 @@ Status = Literal["failed", "contained", "survived", "error", "timeout", "skipped
 Verdict = Literal["inconclusive", "delays", "no_effect", "masks", "cures", "stalls"]
 Device = Literal["cpu", "cuda"]
 Count = Annotated[int, Field(ge=0, le=2**63 - 1)]
+StoredOrigin = Annotated[Origin, AfterValidator(older.with_derivative_op)]
 TrialKey = tuple[str, str, str, int]
 
 
@@ -64,12 +66,14 @@ class TrialRecord(Record):
     time_to_nan: TimeToNan | None = None
     detections: dict[str, Count | None] = {}
     """Detectors that fired come first, in the order that they did. One that was not run is absent."""
-    origin: Origin | None = None
+    origin: StoredOrigin | None = None
     replay: ReplayRecord | None = None
     reason: str | None = None
     """Why an unusable trial is one."""
     exception: ErrorRecord | None = None
     messages: dict[str, str] = {}
+    numpy_warning: str = ""
+    """numpy's first warning in its own words. The one in `messages` also names the line."""
     updates: Count = 0
     env_steps: Count = 0
     seconds: float = 0.0
@@ -81,6 +85,8 @@ class TrialRecord(Record):
     facts: dict[str, JsonValue] = {}
     weights_digest: str | None = None
     machine: str = ""
+
+    _fill_in = model_validator(mode="before")(older.with_numpy_warning)
 
     @model_validator(mode="after")
     def _failures_have_a_time(self) -> TrialRecord:
@@ -126,6 +132,8 @@ class ClaimRecord(Record):
     statement: str
     result: Literal["confirmed", "refuted", "not_testable"]
     evidence: str
+    is_broken: bool = False
+    """Its test raised an error, which `evidence` gives."""
 
 
 class ExhibitRecord(Record):
@@ -133,6 +141,8 @@ class ExhibitRecord(Record):
     caption: str
     columns: list[str]
     rows: list[list[str]]
+    is_broken: bool = False
+    """Making its rows raised an error, which `caption` gives."""
 
 
 class Findings(Record):

@@ -60,9 +60,11 @@ def p_higher_rate(hits: int, trials: int, reference_hits: int, reference_trials:
 
 
 def _estimated_p_greater(pooled: np.ndarray, size: int) -> float:
-    generator = np.random.default_rng(0)
-    observed, at_least = pooled[:size].sum(), 0
-    for _ in range(0, _RESAMPLES, 1111):
-        shuffled = generator.permuted(np.tile(pooled, (1111, 1)), axis=1)
-        at_least += int((shuffled[:, :size].sum(axis=1) >= observed).sum())
-    return (at_least + 1) / (math.ceil(_RESAMPLES / 1111) * 1111 + 1)
+    def total(sample: np.ndarray, _: np.ndarray, axis: int) -> np.ndarray:
+        return np.asarray(sample.sum(axis=axis))
+
+    samples = pooled[:size], pooled[size:]
+    test = scipy.stats.permutation_test(
+        samples, total, n_resamples=_RESAMPLES, batch=1000, alternative="greater", random_state=0
+    )
+    return float(test.pvalue)

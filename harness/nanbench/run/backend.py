@@ -61,7 +61,7 @@ class LocalBackend:
                         experiment, job = task
                         job = replace(job, gpu=free_gpus.pop(0)) if job.device == "cuda" else job
                         launcher = launchers[experiment.plugin.name]
-                        running[pool.submit(run_task, experiment.record, job, launcher, machine)] = job.gpu
+                        running[pool.submit(run_task, experiment.record, job, launcher.run, machine)] = job.gpu
                     for future in wait(running, return_when=FIRST_COMPLETED).done:
                         if (gpu := running.pop(future)) is not None:
                             free_gpus.append(gpu)

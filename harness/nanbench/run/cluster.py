@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import logging
 import os
-import socket
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection, HTTPException
 from textwrap import shorten
 from typing import Any
 from urllib.parse import urlsplit
@@ -18,8 +18,6 @@ from nanbench.run.trial import Finished, Task
 
 RETRIES = 3
 _CONNECT_SECONDS = 3.0
-# An HTTP/2 preface and an empty SETTINGS frame, which any gRPC server answers with one of its own.
-_HELLO = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0"
 
 
 @contextmanager
@@ -27,6 +25,7 @@ def connect(address: str, jobs: int | None, trials_per_gpu: int) -> Iterator[Ray
     if address != "auto":
         _check_address(address)
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    os.environ.setdefault("RAY_NUM_REDIS_GET_RETRIES", "2")  # something listens there, so it is not just starting
     import ray
 
     try:
@@ -40,7 +39,7 @@ def connect(address: str, jobs: int | None, trials_per_gpu: int) -> Iterator[Ray
 
 
 def _check_address(address: str) -> None:
-    """Ray itself retries for minutes."""
+    """Refuse at once an address that Ray itself would go on trying for minutes."""
     try:
         parts = urlsplit(address if "://" in address else f"ray://{address}")
         if parts.scheme != "ray" or not parts.hostname or not parts.port:
@@ -48,13 +47,20 @@ def _check_address(address: str) -> None:
     except ValueError:
         raise InputError(f"--ray needs HOST:PORT, ray://HOST:PORT or auto, not {address[:80]!r}") from None
     try:
-        with socket.create_connection((parts.hostname, parts.port), _CONNECT_SECONDS) as connection:
-            if os.environ.get("RAY_USE_TLS", "0").lower() not in ("1", "true"):
-                connection.sendall(_HELLO)
-                if connection.recv(9)[3:4] != b"\4":
-                    raise OSError("something other than Ray answered")
-    except (OSError, UnicodeError) as error:
+        with closing(HTTPConnection(parts.hostname, parts.port, timeout=_CONNECT_SECONDS)) as connection:
+            connection.connect()
+            # A ray:// address may be a proxy that also serves pages.
+            if "://" not in address and _answers_http(connection):
+                raise OSError("a web server answered, which may be Ray's dashboard")
+    except (OSError, UnicodeError, HTTPException) as error:
         raise InputError(f"no Ray cluster at {address}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _answers_http(connection: HTTPConnection) -> bool:
+    with suppress(HTTPException, OSError):
+        connection.request("HEAD", "/")
+        return bool(connection.getresponse().status)
+    return False
 
 
 class RayBackend:

@@ -8,8 +8,8 @@ from dataclasses import replace
 from nanbench.registry import Registry
 from nanbench.results.records import ScenarioRecord
 from nanbench.run.environment import describe_environment, library_versions
-from nanbench.run.job import Aborted, Job
-from nanbench.run.launcher import SERVER_DIED, Launcher
+from nanbench.run.job import Aborted, Job, JobResult
+from nanbench.run.launcher import Launcher
 from nanbench.run.packing import PackedPlugin
 from nanbench.run.recording import record_of
 from nanbench.run.trial import Finished, run_task
@@ -39,11 +39,14 @@ def run_task_on_worker(scenario: ScenarioRecord, job: Job, packed: PackedPlugin 
         _launchers[key] = Launcher(source)
     if job.device == "cuda":
         job = replace(job, gpu=os.environ.get("CUDA_VISIBLE_DEVICES"))
-    finished = run_task(scenario, job, _launchers[key], describe_environment(_libraries(scenario)))
-    trial = finished.trial
-    if trial and SERVER_DIED in f"{trial.reason} {trial.replay and trial.replay.note}":
-        raise ServerDied(SERVER_DIED)
-    return finished
+
+    def run(job: Job) -> JobResult:
+        result = _launchers[key].run(job)
+        if isinstance(result, Aborted) and result.server_died:
+            raise ServerDied(result.reason)
+        return result
+
+    return run_task(scenario, job, run, describe_environment(_libraries(scenario)))
 
 
 def abandoned(scenario: ScenarioRecord, job: Job, reason: str) -> Finished:

@@ -12,7 +12,7 @@ from nanbench.names import canonical
 from nanbench.probe.trial.messages import TrialReport
 from nanbench.registry import Broken, Registry
 from nanbench.report.wording import trial_outcome
-from nanbench.results.findings import FAULT_PREFIX, examine
+from nanbench.results.findings import examine
 from nanbench.results.records import TrialRecord
 from nanbench.results.verdicts import Study
 from nanbench.run.environment import available_cores, gpu_ids
@@ -110,8 +110,8 @@ class _Checks:
             if whole.record.score is None:
                 faults.append("it never calls trial.score(), so nothing can count as a cure")
         findings = examine(scenario, Study(self._experiment.record, "cpu", records))
-        texts = [*(claim.evidence for claim in findings.claims), *(exhibit.caption for exhibit in findings.exhibits)]
-        faults += [text for text in texts if text.startswith(FAULT_PREFIX)]
+        faults += [claim.evidence for claim in findings.claims if claim.is_broken]
+        faults += [exhibit.caption for exhibit in findings.exhibits if exhibit.is_broken]
         detail = "; ".join(dict.fromkeys(faults)) or "it trains and scores, and its claims run"
         return Result("the contract is met", not faults, detail)
 

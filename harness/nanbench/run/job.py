@@ -32,6 +32,8 @@ class Aborted:
     status: Literal["error", "timeout", "skipped"]
     reason: str
     log: str = ""
+    server_died: bool = False
+    """The process that starts trials died under it, which says nothing about the trial."""
 
 
 JobResult = TrialReport | Aborted

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import Future
+from dataclasses import replace
 from multiprocessing import Pipe
 
 from nanbench.registry import Source
@@ -16,7 +17,7 @@ from nanbench.run.job import Aborted, Job, JobResult
 from nanbench.run.packing import PackedPlugin
 from nanbench.run.server import kill_group
 
-SERVER_DIED = "the process that starts trials died"
+_DIED = Aborted("error", "the process that starts trials died", server_died=True)
 _IMPORT_SECONDS = 300
 
 
@@ -85,7 +86,7 @@ class _Server:
         answer: Future[JobResult] = Future()
         with self._lock:
             if self.is_dead:
-                answer.set_result(Aborted("error", SERVER_DIED))
+                answer.set_result(_DIED)
                 return answer
             ticket = next(self._tickets)
             self._answers[ticket] = answer
@@ -100,13 +101,13 @@ class _Server:
         self._reader.join()
 
     def _read(self) -> None:
-        reason = f"{SERVER_DIED} while importing the scenario"
+        ending = replace(_DIED, reason=f"{_DIED.reason} while importing the scenario")
         with contextlib.suppress(EOFError, OSError):
             if not self._connection.poll(_IMPORT_SECONDS):
-                reason = f"importing the scenario took more than {_IMPORT_SECONDS} s"
+                ending = Aborted("error", f"importing the scenario took more than {_IMPORT_SECONDS} s")
                 self._process.kill()
             self._connection.recv()
-            reason = SERVER_DIED
+            ending = _DIED
             while True:
                 ticket, message = self._connection.recv()
                 if isinstance(message, int):
@@ -120,5 +121,5 @@ class _Server:
         for pid in self._pids.values():
             kill_group(pid)
         for answer in self._answers.values():
-            answer.set_result(Aborted("error", reason))
+            answer.set_result(ending)
         self._connection.close()

@@ -56,6 +56,7 @@ def record_of(scenario: ScenarioRecord, job: Job, result: JobResult, search: Sea
         messages={
             name: observation.messages[name] for name, observation in firsts.items() if name in observation.messages
         },
+        numpy_warning=firsts["numpy_warning"].numpy_warning if "numpy_warning" in firsts else "",
         updates=result.updates,
         env_steps=sum(observation.env_steps for observation in observations),
         seconds=round(result.seconds, 3),

@@ -9,7 +9,6 @@ from nanbench.probe.trial.messages import TrialReport
 from nanbench.replay import ReplayFailed, Run, find_origin
 from nanbench.results.records import Environment, ScenarioRecord, TrialRecord
 from nanbench.run.job import Aborted, Job, JobResult
-from nanbench.run.launcher import Launcher
 from nanbench.run.plan import Experiment
 from nanbench.run.recording import record_of
 from nanbench.terms import BASELINE
@@ -31,11 +30,12 @@ class Finished:
     random_score: float | None = None
 
 
-def run_task(scenario: ScenarioRecord, job: Job, launcher: Launcher, machine: Environment) -> Finished:
+def run_task(scenario: ScenarioRecord, job: Job, run: Callable[[Job], JobResult], machine: Environment) -> Finished:
+    """Do one task of either backend, starting each of its processes with `run`."""
     if job.random_policy:
-        result = launcher.run(job)
+        result = run(job)
         return Finished(scenario.name, machine, random_score=result.score if isinstance(result, TrialReport) else None)
-    trial = run_trial(scenario, job, launcher.run)
+    trial = run_trial(scenario, job, run)
     return Finished(scenario.name, machine, trial.model_copy(update={"machine": machine.id}))
 
 

@@ -125,6 +125,8 @@ class Observation:
     """Traced values that left this process, or may have."""
     notes: list[str] = field(default_factory=list)
     is_blind: bool = False
+    numpy_warning: str = ""
+    """numpy's first warning, in its own words."""
 
     def went_blind(self, fault: Exception) -> None:
         self.is_blind = True

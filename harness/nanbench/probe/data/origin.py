@@ -95,6 +95,8 @@ class Origin:
     """Where the deliberate infinity that this operation turned into NaN was written."""
     stack: list[str] = field(default_factory=list)
     path: list[PathStep] = field(default_factory=list)
+    derivative_op: str = ""
+    """For a value born in backward, the operator within `op`'s derivative that made it and took `inputs`."""
 
     @property
     def code(self) -> str:

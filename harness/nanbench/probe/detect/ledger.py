@@ -147,6 +147,9 @@ class Ledger:
         self.observation.hazard_peak = value if peak is None else max(peak, value)
         self.plot("hazard", value, self.progress.updates + 1)
 
+    def record_numpy_warning(self, message: str) -> None:
+        self.observation.numpy_warning = message
+
     def record_gradient_pattern(self, norms: dict[str, float]) -> None:
         self.observation.gradient_pattern = norms
 

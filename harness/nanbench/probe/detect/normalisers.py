@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 
 from nanbench.probe.data.observation import Harm, Moment
+from nanbench.probe.data.origin import DIVISIONS, family_of
 from nanbench.probe.detect.checks import CheckQueue
 from nanbench.probe.detect.detector import Detector
 from nanbench.probe.detect.ledger import Ledger
@@ -82,7 +83,7 @@ class _History:
 
     def _is_made_afresh(self, label: Label) -> bool:
         """Such as a UCB score, which divides by counts of 0 by design, or the std of a batch of one."""
-        is_division = label.birth.operation.op.rpartition(".")[2].removesuffix("_") in ("div", "divide", "reciprocal")
+        is_division = family_of(label.birth.operation.op) in DIVISIONS
         return not self.is_carried_over and (label.value == "nan" or (is_division and not self.is_named_a_spread))
 
 

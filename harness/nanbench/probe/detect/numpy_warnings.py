@@ -12,4 +12,5 @@ class NumpyWarningDetector(Detector):
         if not self.ledger.has_fired("numpy_warning"):
             frames = self.tracer.frames
             site = frames.responsible(frames.locate(frame))
+            self.ledger.record_numpy_warning(message)
             self.ledger.fire("numpy_warning", f"{message} ({frames.display(site.file)}:{site.line})")

@@ -188,6 +188,7 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
         by_element = call.op.rule is Rule.POINTWISE or call.op.family in ("_to_copy", "copy")
         birth.inputs = operands(call.inputs_of(index), output, birth.element if by_element else None)
         birth.detail = "uninitialised memory" if call.op.is_uninitialised else detail
+        birth.derivative_op = call.op.name if operation.phase == "backward" else ""
         birth.mask = mask.birth if mask else None
         birth.is_mask = value == "-inf" and call.op.family == "log" and _is_indicator(call)
         return birth
