@@ -11,11 +11,16 @@ from filelock import FileLock, Timeout
 from nanbench.errors import InputError
 
 
+def escaped(text: str) -> str:
+    """Returns the text with each byte that was not UTF-8, as in a file name, written out as a backslash escape."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def write_atomically(path: Path, text: str) -> None:
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("w", encoding="utf-8", errors="replace", newline="") as file:
+        with partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
             file.write(text)
             file.flush()
             os.fsync(file.fileno())

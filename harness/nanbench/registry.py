@@ -40,13 +40,8 @@ class Source:
         return sorted(path for path in found if not _is_clutter(path.relative_to(self.location)))
 
     def digest(self) -> str:
-        """Of everything that can change a trial, which prose cannot."""
-        digest = hashlib.sha256()
-        for path in self.files():
-            if path.suffix != ".md":
-                digest.update(path.relative_to(self.location).as_posix().encode() + b"\0")
-                digest.update(hashlib.sha256(path.read_bytes()).digest())
-        return digest.hexdigest()[:16]
+        """Returns a digest of every file that can change a trial, which prose cannot."""
+        return digest_of(self.location, [path for path in self.files() if path.suffix != ".md"])
 
     def load(self) -> Scenario:
         if self.module.startswith(f"{NAMESPACE}."):
@@ -124,6 +119,8 @@ class Registry:
             first = next((s for s in self._sources.values() if canonical(s.name) == canonical(source.name)), None)
             if canonical(source.name) == "all":
                 self._unusable.append(Broken(source.name, source.kind, "the name 'all' is reserved"))
+            elif not source.name.isprintable():
+                self._unusable.append(Broken(source.name, source.kind, "its name is not printable UTF-8 text"))
             elif first is None:
                 self._sources[source.name] = source
             elif first.location != source.location:
@@ -142,6 +139,14 @@ class Registry:
             file = Path(spec.origin).resolve()
             location = file.parent if file.name == "__init__.py" else file
             yield Source(entry.name, "entry point", entry.module, location, entry.attr or "SCENARIO")
+
+
+def digest_of(root: Path, files: Iterable[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in files:
+        digest.update(os.fsencode(path.relative_to(root).as_posix()) + b"\0")
+        digest.update(hashlib.sha256(path.read_bytes()).digest())
+    return digest.hexdigest()[:16]
 
 
 def _scenario_folders(parent: Path) -> list[Path]:

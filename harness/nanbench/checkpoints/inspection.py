@@ -5,7 +5,7 @@ from pathlib import Path
 
 from nanbench.checkpoints.judge.findings import Checkpoint, CheckpointFinding, Kind
 from nanbench.checkpoints.judge.optimizers import name_optimizer_state
-from nanbench.checkpoints.judge.purposes import purpose_of
+from nanbench.checkpoints.judge.purposes import Purpose, purpose_of
 from nanbench.checkpoints.judge.rules import judge
 from nanbench.checkpoints.judge.scan import summarise_all
 from nanbench.checkpoints.read.contents import Contents, spell
@@ -44,7 +44,7 @@ def inspect_checkpoint(path: str | os.PathLike[str], trust: bool = False) -> Che
 
 def _inspect(path: Path, trust: bool, workspace: Workspace) -> Checkpoint:
     if not path.is_dir():
-        format_name, parts = read_file(workspace.open(path), workspace)
+        format_name, parts = read_file(path, workspace)
     elif is_rllib_checkpoint(path):
         format_name, parts = "RLlib", read_rllib(path, workspace)
     else:
@@ -62,11 +62,13 @@ def _inspect(path: Path, trust: bool, workspace: Workspace) -> Checkpoint:
     findings.sort(key=lambda finding: list(Kind).index(finding.kind))
 
     tensors = [entry.array for entry in contents.entries if not entry.array.is_plain]
-    holds_model = any(purpose_of(entry).is_in_model for entry in floats)
+    purposes = {purpose_of(entry) for entry in floats}
+    holds_model = any(purpose.is_in_model for purpose in purposes)
     if not tensors and not holds_model:
         raise _no_tensors(format_name, contents, trust)
     values = sum(array.count for array in tensors)
-    return Checkpoint(path, format_name, len(tensors), values, holds_model, tuple(findings))
+    names_weights = any(purpose.is_in_model for purpose in purposes - {Purpose.TENSOR})
+    return Checkpoint(path, format_name, len(tensors), values, holds_model, tuple(findings), names_weights)
 
 
 def _contents_of(part: Part, trust: bool, workspace: Workspace) -> Contents:

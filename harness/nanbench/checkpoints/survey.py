@@ -7,6 +7,7 @@ from pathlib import Path
 from nanbench.checkpoints.inspection import NotACheckpoint, inspect_checkpoint
 from nanbench.checkpoints.judge.findings import Checkpoint
 from nanbench.checkpoints.judge.ordering import Timeline, timelines
+from nanbench.checkpoints.read.formats import NUMPY, PICKLE
 from nanbench.checkpoints.read.limits import Refused
 from nanbench.checkpoints.read.listing import files_under
 from nanbench.checkpoints.read.rllib_files import is_rllib_checkpoint
@@ -72,6 +73,7 @@ def survey_paths(paths: Iterable[Path], trust: bool = False) -> Survey:
 
 def _survey_folder(folder: Path, trust: bool, result: Survey) -> None:
     found: dict[Path, Checkpoint | None] = {}
+    unfamiliar: dict[Path, Checkpoint | None] = {}
     for path in files_under(folder, is_whole=is_rllib_checkpoint):
         try:
             checkpoint = inspect_checkpoint(path, trust)
@@ -81,10 +83,16 @@ def _survey_folder(folder: Path, trust: bool, result: Survey) -> None:
                 result.unreadable.append(Unreadable(path, str(error), was_named=False))
                 continue
         else:
-            if checkpoint.holds_model or checkpoint.format != "pickle":
+            if checkpoint.format == NUMPY and not checkpoint.names_weights:
+                unfamiliar[path] = checkpoint
+                continue
+            if checkpoint.holds_model or checkpoint.format != PICKLE:
                 found[path] = checkpoint
                 continue
         result.passed_over.append(path)
+    # Beside checkpoints, numpy files are mostly logs, such as Stable-Baselines3's evaluations.npz.
+    result.passed_over += unfamiliar if found else ()
+    found = found or unfamiliar
     if not found:
         raise Refused("no checkpoints in this folder")
     for timeline in timelines(folder, list(found)):
@@ -98,7 +106,7 @@ def _should_have_opened(path: Path, error: InputError) -> bool:
     if name.endswith(_CHECKPOINT_SUFFIXES):
         return True
     if not isinstance(error, NotACheckpoint):
-        return path.exists() and not name.endswith(".npz")
+        return path.exists() and not name.endswith((".npz", ".npy"))
     return name.endswith(_MAY_BE_CUT_SHORT) and path.is_file() and path.stat().st_size == 0
 
 
@@ -112,7 +120,7 @@ def _run(timeline: Timeline, found: dict[Path, Checkpoint | None]) -> Run:
             first_poisoned = first_poisoned or save_point.folder or poisoned[0].path
         elif poisoned:
             unplaced = unplaced or save_point.folder or poisoned[0].path
-        elif models and len(saved) == len(save_point.paths):
+        elif models and sum(checkpoint.verdict != "partly read" for checkpoint in saved) == len(save_point.paths):
             last_good = save_point.folder or max(models, key=lambda checkpoint: checkpoint.values).path
             if all(checkpoint.verdict == "clean" for checkpoint in saved):
                 last_clean = last_good

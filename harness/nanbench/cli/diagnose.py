@@ -1,3 +1,4 @@
+import contextlib
 import secrets
 from pathlib import Path
 
@@ -35,13 +36,15 @@ def command(
 
     seed = secrets.randbits(32) if seed is None else seed
     chosen = Options(script, seed, trace_from or (1 if single_pass else None), keep_going)
-    diagnosis, folder = diagnose(chosen, out, lambda message: say(f"nanbench: {message}", err=True))
 
-    from nanbench.report.diagnosis import answers
+    def announce(message: str) -> None:
+        with contextlib.suppress(OSError):  # a closed pipe must not end the script's training
+            say(f"nanbench: {message}", err=True)
+
+    diagnosis, folder = diagnose(chosen, out, announce)
+
+    from nanbench.cli.summary import show_diagnosis
 
     # On standard error, so that the script's own output can be piped as usual.
-    say(f"\nnanbench: {diagnosis.verdict}", err=True)
-    for label, sentence in answers(diagnosis):
-        say(f"{label}: {sentence}", err=True)
-    say(f"Report: {(folder / 'index.html').absolute()}", err=True)
+    show_diagnosis(diagnosis, folder, err=True)
     return INTERRUPTED if diagnosis.interrupted else _EXIT_CODES[diagnosis.verdict]

@@ -15,8 +15,8 @@ from nanbench.cli.terminal import say
 def command(paths: tuple[Path, ...], trust: bool, wants_json: bool) -> int:
     """Find NaN, infinity and extreme values in checkpoints.
 
-    Reads torch.save files, safetensors, TorchScript archives, Stable-Baselines3 zips and RLlib checkpoint
-    folders. For a folder of checkpoints, names the last good one.
+    Reads torch.save files, safetensors, TorchScript archives, Stable-Baselines3 zips, RLlib checkpoint
+    folders, and .npy and .npz files. For a folder of checkpoints, names the last good one.
 
     Exits with 1 for non-finite weights or optimizer state, and with 2 for a file that cannot be read.
     """

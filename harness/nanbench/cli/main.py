@@ -16,6 +16,8 @@ from nanbench.names import resolve
 BAD_INPUT = 2
 COULD_NOT_FINISH = 3
 INTERRUPTED = 130
+CLOSED_PIPE = 141
+"""What a shell reports for any command whose reader has gone, as `head` does."""
 # Each is `command` in the module of its name. It returns its exit code.
 _COMMANDS = ("reproduce", "list", "report", "compare", "nightly", "new", "check", "diagnose", "inspect")
 
@@ -52,6 +54,10 @@ def run(arguments: Sequence[str]) -> int:
     except click.Abort:
         click.echo("nanbench: interrupted", err=True)
         return INTERRUPTED
+    except SystemExit as stop:  # click and rich exit with 1 on a closed pipe, which would read as a finding
+        if isinstance(stop.__context__, BrokenPipeError):
+            return CLOSED_PIPE
+        raise
     except Exception:
         traceback.print_exc()
         return COULD_NOT_FINISH  # Python's own exit code, 1, would read as a finding

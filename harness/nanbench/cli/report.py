@@ -10,11 +10,15 @@ from nanbench.cli import options
 @click.option("--out", type=options.PATH, metavar="DIR", help="Where to write. Needed to merge several runs.")
 @click.option("--csv", type=options.PATH, metavar="FILE", help="Also export the trials, one to a row.")
 def command(folders: tuple[Path, ...], out: Path | None, csv: Path | None) -> int:
-    """Render a run again, or merge runs from several machines."""
-    from nanbench.cli.summary import show_location, show_results
+    """Render a run or a diagnosis again, or merge runs from several machines."""
+    from nanbench.cli.summary import show_diagnosis, show_location, show_results
     from nanbench.cli.terminal import say
-    from nanbench.report.publish import publish
+    from nanbench.report.publish import publish, publish_diagnosis
+    from nanbench.results.store import find_diagnosis
 
+    if len(folders) == 1 and not csv and (file := find_diagnosis(folders[0])):
+        show_diagnosis(*publish_diagnosis(file, out))
+        return 0
     results, folder, notes = publish(folders, out, csv)
     for note in notes:
         say(note, err=True)

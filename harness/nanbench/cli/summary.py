@@ -1,10 +1,12 @@
-"""A run's results, in the terminal."""
+"""Results and diagnoses, in the terminal."""
 
 from pathlib import Path
 
 from nanbench.cli.terminal import say, show_table
 from nanbench.report import wording
+from nanbench.report.diagnosis import answers
 from nanbench.results.comparison import Comparison
+from nanbench.results.diagnosis import Diagnosis
 from nanbench.results.records import Results
 from nanbench.results.verdicts import FEWEST_TRIALS, studies
 
@@ -35,5 +37,12 @@ def show_comparison(comparison: Comparison) -> None:
         say(f"No change beyond what seeds explain, in {compared}.")
 
 
-def show_location(folder: Path) -> None:
-    say(f"Report: {(folder / 'index.html').absolute()}")
+def show_diagnosis(diagnosis: Diagnosis, folder: Path, err: bool = False) -> None:
+    say(f"\nnanbench: {diagnosis.verdict}", err)
+    for label, sentence in answers(diagnosis):
+        say(f"{label}: {sentence}", err)
+    show_location(folder, err)
+
+
+def show_location(folder: Path, err: bool = False) -> None:
+    say(f"Report: {(folder / 'index.html').absolute()}", err)

@@ -12,7 +12,7 @@ from nanbench.diagnose.investigation import Options
 from nanbench.diagnose.script_run import ScriptRun
 from nanbench.probe.data.observation import Observation
 from nanbench.probe.data.origin import Origin
-from nanbench.probe.data.outcome import Outcome, judge
+from nanbench.probe.data.outcome import Outcome, first_detections, judge
 from nanbench.registry import Registry
 from nanbench.replay import Search
 from nanbench.report.wording import plural
@@ -28,6 +28,7 @@ def conclude(options: Options, runs: list[ScriptRun], search: Search | None) -> 
     busiest = max(observations, key=lambda observation: observation.own_updates, default=Observation())
     shown = next((observation for observation in observations if harm and observation.harm is harm), busiest)
     verdict, summary = _verdict(outcome, runs)
+    detections = {name: at.update for name, at in first_detections([shown]).items()}
     failure: dict[str, Any] = {}
     if harm and search and verdict == "failed":
         failure = {
@@ -42,7 +43,8 @@ def conclude(options: Options, runs: list[ScriptRun], search: Search | None) -> 
         why_no_origin=_why_no_origin(search) if harm and search and not search.origin else "",
         exception=ErrorRecord(type=crash.type, message=crash.message, traceback=crash.traceback) if crash else None,
         notes=list(dict.fromkeys(_notes(outcome, first, search))),
-        detections={name: at.update for name, at in sorted(shown.detections.items(), key=lambda item: item[1].order)},
+        detections=detections,
+        detection_order=list(detections),
         recent_updates=[
             UpdateRecord(update=row.update, **{k: _stored_number(v) for k, v in vars(row).items() if k != "update"})
             for row in shown.recent
@@ -51,6 +53,7 @@ def conclude(options: Options, runs: list[ScriptRun], search: Search | None) -> 
         updates=outcome.updates,
         scaler_skips=sum(observation.scaler_skips for observation in observations),
         command=list(options.command),
+        options=options.flags,
         seed=options.seed,
         runs=len(runs),
         replay=search.result if search and search.result != "failed" and len(runs) > 1 else None,

@@ -30,6 +30,12 @@ class Options:
     """Run only once, tracing from this update."""
     keep_going: bool = False
 
+    @property
+    def flags(self) -> list[str]:
+        """The options, other than the seed, as they are typed."""
+        tracing = {None: [], 1: ["--single-pass"]}.get(self.trace_from, ["--trace-from", str(self.trace_from)])
+        return [*tracing, "--keep-going"] if self.keep_going else tracing
+
 
 class Investigation:
     """Starts the user's command as often as a diagnosis needs, and keeps each run in `runs`."""

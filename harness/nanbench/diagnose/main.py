@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from nanbench.diagnose.investigation import REPLAY_LOG, Investigation, Options
 from nanbench.errors import InputError
-from nanbench.files import claimed, write_atomically
+from nanbench.files import claimed
 
 if TYPE_CHECKING:
     from nanbench.results.diagnosis import Diagnosis
@@ -36,9 +36,10 @@ def diagnose(options: Options, out: Path | None, announce: Callable[[str], None]
 
         from nanbench.diagnose.conclusion import conclude
         from nanbench.report.diagnosis import write_diagnosis_report
+        from nanbench.results.store import save_diagnosis
 
         diagnosis = conclude(options, investigation.runs, search)
-        write_atomically(folder / _DIAGNOSIS, diagnosis.model_dump_json(indent=1))
+        save_diagnosis(folder, diagnosis)
         write_diagnosis_report(diagnosis, folder)
     return diagnosis, folder
 

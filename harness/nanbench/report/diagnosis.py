@@ -9,6 +9,7 @@ from nanbench.report import wording
 from nanbench.report.charts import Chart, Panel
 from nanbench.report.html import render
 from nanbench.results.diagnosis import Diagnosis
+from nanbench.results.records import firing_order
 
 
 def answers(diagnosis: Diagnosis) -> list[tuple[str, str]]:
@@ -26,13 +27,16 @@ def answers(diagnosis: Diagnosis) -> list[tuple[str, str]]:
 
 
 def write_diagnosis_report(diagnosis: Diagnosis, folder: Path) -> None:
-    repeat = shlex.join(["nanbench", "diagnose", "--seed", str(diagnosis.seed), "--", *diagnosis.command])
+    options = ["--seed", str(diagnosis.seed), *diagnosis.options]
+    repeat = shlex.join(["nanbench", "diagnose", *options, "--", *diagnosis.command])
+    order = firing_order(diagnosis.detections, diagnosis.detection_order)
     page = render(
         "diagnosis.html",
         diagnosis=diagnosis,
         answers=answers(diagnosis),
         command=shlex.join(diagnosis.command),
         repeat=repeat,
+        detections=[(name, diagnosis.detections[name]) for name in order],
         charts=list(_charts(diagnosis)) if diagnosis.harm else [],
     )
     write_atomically(folder / "index.html", page)

@@ -1,12 +1,14 @@
-"""`nanbench report`: rendering saved runs."""
+"""`nanbench report`: rendering saved runs and diagnoses."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from nanbench.errors import InputError
 from nanbench.files import claimed, write_atomically
+from nanbench.report.diagnosis import write_diagnosis_report
 from nanbench.report.page import REPORT_FILE, write_report
 from nanbench.results import store
+from nanbench.results.diagnosis import Diagnosis
 from nanbench.results.merge import merge
 from nanbench.results.records import Results
 from nanbench.results.verdicts import with_verdicts
@@ -32,6 +34,20 @@ def publish(sources: Sequence[Path], out: Path | None, csv: Path | None = None) 
 
         write_atomically(csv, as_csv(results))
     return results, folder, notes
+
+
+def publish_diagnosis(file: Path, out: Path | None) -> tuple[Diagnosis, Path]:
+    """Render a diagnosis again, beside it or with a copy of it in `out`. Returns it and its report's folder."""
+    diagnosis, folder = store.load_diagnosis(file), out or file.parent
+    with claimed(folder):
+        own = store.find_diagnosis(folder)
+        if (folder / store.RESULTS_FILE).exists() or (own and store.load_diagnosis(own) != diagnosis):
+            raise InputError(f"{folder} holds other results. Choose another --out")
+        if own is None:
+            store.refuse_foreign_files(folder)
+            store.save_diagnosis(folder, diagnosis)
+        write_diagnosis_report(diagnosis, folder)
+    return diagnosis, folder
 
 
 def _refuse_to_lose_trials(folder: Path, results: Results) -> None:

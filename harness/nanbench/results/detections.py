@@ -3,6 +3,8 @@
 import statistics
 from dataclasses import dataclass
 
+from nanbench.results.older import usual_order
+from nanbench.results.records import firing_order
 from nanbench.results.verdicts import Study
 
 
@@ -35,7 +37,8 @@ def detector_results(study: Study) -> list[DetectorResult]:
     failures = study.baseline.failed
     cured = [trial for arm in study.cures for trial in arm.trials]
     results = []
-    for name in dict.fromkeys(name for trial in failures for name in trial.detections):
+    orders = {trial.seed: firing_order(trial.detections, trial.detection_order) for trial in failures}
+    for name in usual_order(name for trial in failures for name in trial.detections):
         fired = [(trial, update) for trial in failures if (update := trial.detections.get(name)) is not None]
         results.append(
             DetectorResult(
@@ -45,7 +48,7 @@ def detector_results(study: Study) -> list[DetectorResult]:
                 false_alarms=sum(trial.detections.get(name) is not None for trial in cured),
                 cured_runs=sum(name in trial.detections for trial in cured),
                 message=next((t.messages[name] for t in failures if name in t.messages), "").partition("\n")[0],
-                place=statistics.mean([list(trial.detections).index(name) for trial, _ in fired] or [0]),
+                place=statistics.mean([orders[trial.seed].index(name) for trial, _ in fired] or [0]),
             )
         )
     return sorted(results, key=lambda result: (not result.offsets, result.median_offset or 0, result.place))

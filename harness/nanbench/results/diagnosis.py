@@ -43,12 +43,15 @@ class Diagnosis(Record):
     exception: ErrorRecord | None = None
     notes: list[str] = []
     detections: dict[str, Count] = {}
-    """Of the process that was harmed, in the order that they fired."""
+    """Of the process that was harmed."""
+    detection_order: list[str] = []
     recent_updates: list[UpdateRecord] = []
     gradient_norms: list[tuple[Count, float]] = []
     updates: Count = 0
     scaler_skips: Count = 0
     command: list[str]
+    options: list[str] = []
+    """Those given to `diagnose` that change how the command is run, other than the seed."""
     seed: Count
     runs: Count = 1
     replay: Literal["matched", "diverged", "untraceable"] | None = None

@@ -1,9 +1,20 @@
-"""Filling in fields that version 0.1.0 did not write, from the text in which it kept the same facts."""
+"""Filling in fields that version 0.1.0 did not write."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from nanbench.probe.data.origin import Origin
+
+_BEFORE_THE_LOSS = ("hazard", "env_io", "numpy_warning", "policy_output")
+_FROM_THE_LOSS = ("loss", "detect_anomaly", "gradients", "weights", "optimizer_state", "crash")
+
+
+def usual_order(detectors: Iterable[str]) -> list[str]:
+    """Sort detectors by when they see an update. This stands in for the order of keys, which tools change."""
+    names = set(detectors)
+    own = sorted(names.difference(_BEFORE_THE_LOSS, _FROM_THE_LOSS))
+    return [name for name in (*_BEFORE_THE_LOSS, *own, *_FROM_THE_LOSS) if name in names]
 
 
 def with_numpy_warning(trial: Any) -> Any:

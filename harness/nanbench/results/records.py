@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import hashlib
-from typing import Annotated, Literal
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, GetCoreSchemaHandler, JsonValue, model_validator
+from pydantic_core import to_json
 
+from nanbench.files import escaped
 from nanbench.probe.data.origin import Origin
 from nanbench.results import older
 from nanbench.terms import BASELINE, Remedy, Role
@@ -21,7 +24,46 @@ TrialKey = tuple[str, str, str, int]
 
 
 class Record(BaseModel):
+    """The base of everything that is stored. Validation stops at the first bad item of any list or dict."""
+
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> Any:
+        # An error for each of many bad items would take a thousand times the memory that their file does.
+        schema = handler(source)
+        pending: list[Any] = [schema]
+        visited = set()
+        while pending:
+            node = pending.pop()
+            if isinstance(node, dict) and id(node) not in visited:
+                visited.add(id(node))
+                if node.get("type") in ("list", "dict"):
+                    node["fail_fast"] = True
+                elif node.get("type") == "definition-ref":
+                    pending.append(handler.resolve_ref_schema(node))
+                pending += node.values()
+            elif isinstance(node, list):
+                pending += node
+        return schema
+
+    def as_json(self, indent: int | None = None) -> str:
+        return to_json(_escaped_throughout(self.model_dump()), indent=indent, inf_nan_mode="null").decode()
+
+
+def _escaped_throughout(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {escaped(key): _escaped_throughout(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_escaped_throughout, value))
+    return escaped(value) if isinstance(value, str) else value
+
+
+def firing_order(detections: Mapping[str, int | None], recorded: Sequence[str]) -> list[str]:
+    """Returns the detectors that fired, in the order that they did, whatever the order of the mapping's keys."""
+    fired = {name: update for name, update in detections.items() if update is not None}
+    order = recorded or older.usual_order(fired)
+    return sorted(fired, key=lambda name: (fired[name], order.index(name) if name in order else len(order), name))
 
 
 class Environment(Record):
@@ -34,7 +76,7 @@ class Environment(Record):
 
     @property
     def id(self) -> str:
-        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:8]
+        return hashlib.sha256(self.as_json().encode()).hexdigest()[:8]
 
 
 class TimeToNan(Record):
@@ -66,6 +108,8 @@ class TrialRecord(Record):
     time_to_nan: TimeToNan | None = None
     detections: dict[str, Count | None] = {}
     """Detectors that fired come first, in the order that they did. One that was not run is absent."""
+    detection_order: list[str] = []
+    """The same order, for JSON tools that do not keep that of an object's keys. Version 0.1.0 did not write it."""
     origin: StoredOrigin | None = None
     replay: ReplayRecord | None = None
     reason: str | None = None
@@ -108,7 +152,7 @@ class TrialRecord(Record):
 
     def fired_before(self, first: str, second: str) -> bool:
         """Whether `first` fired, and sooner than `second` did if that fired at all."""
-        fired = [name for name, update in self.detections.items() if update is not None]
+        fired = self.detection_order or [name for name, update in self.detections.items() if update is not None]
         return first in fired and second not in fired[: fired.index(first)]
 
 

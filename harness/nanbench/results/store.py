@@ -1,4 +1,7 @@
-"""A results folder: `results.json`, and `trials/` for those that ended since it was last written."""
+"""Reading and writing the files of a run or a diagnosis.
+
+A run's folder holds `results.json`, and `trials/` for those that ended since that was last written.
+"""
 
 from __future__ import annotations
 
@@ -14,9 +17,11 @@ from pydantic import BaseModel, ValidationError
 
 from nanbench.errors import InputError
 from nanbench.files import write_atomically
+from nanbench.results.diagnosis import Diagnosis
 from nanbench.results.records import FORMAT, Environment, Record, Results, TrialRecord
 
 RESULTS_FILE = "results.json"
+DIAGNOSIS_FILE = "diagnosis.json"
 LARGEST_FILE = 512 * 2**20
 _JOURNAL = "trials"
 Model = TypeVar("Model", bound=BaseModel)
@@ -32,6 +37,8 @@ def load_results(folder: str | os.PathLike[str]) -> Results:
     """Read a results folder, or its results.json, with the trials of an interrupted run included."""
     path = Path(folder)
     file = path if path.is_file() else path / RESULTS_FILE
+    if find_diagnosis(path):
+        raise InputError(f"{path} is a diagnosis, which has no trials. `nanbench report` can render it, by itself")
     if not file.is_file():
         raise InputError(f"{path} holds no {RESULTS_FILE}" if path.is_dir() else f"{path} does not exist")
     results = _read(file, Results)
@@ -45,14 +52,29 @@ def load_results(folder: str | os.PathLike[str]) -> Results:
         return Results.model_validate(merged)
 
 
+def find_diagnosis(path: Path) -> Path | None:
+    """Returns the diagnosis file that this path is or holds, if it is not a run's."""
+    if path.is_file():
+        return path if path.name == DIAGNOSIS_FILE or _is_diagnosis(path) else None
+    return path / DIAGNOSIS_FILE if (path / DIAGNOSIS_FILE).is_file() and not (path / RESULTS_FILE).exists() else None
+
+
+def load_diagnosis(file: Path) -> Diagnosis:
+    return _read(file, Diagnosis)
+
+
+def save_diagnosis(folder: Path, diagnosis: Diagnosis) -> None:
+    write_atomically(folder / DIAGNOSIS_FILE, diagnosis.as_json(indent=1))
+
+
 def save_trial(folder: Path, trial: TrialRecord, machine: Environment) -> None:
     name = hashlib.sha256(repr(trial.key).encode()).hexdigest()[:16]
-    write_atomically(folder / _JOURNAL / f"{name}.json", _JournalEntry(machine=machine, trial=trial).model_dump_json())
+    write_atomically(folder / _JOURNAL / f"{name}.json", _JournalEntry(machine=machine, trial=trial).as_json())
 
 
 def save_results(folder: Path, results: Results) -> None:
     """`results` must hold the journal's trials, as it does when it came from `load_results`."""
-    write_atomically(folder / RESULTS_FILE, results.model_dump_json())
+    write_atomically(folder / RESULTS_FILE, results.as_json())
     for entry in _journal(folder):
         entry.unlink()
     with contextlib.suppress(OSError):
@@ -61,7 +83,7 @@ def save_results(folder: Path, results: Results) -> None:
 
 def refuse_foreign_files(folder: Path) -> None:
     """For a folder with no results.json: it must hold nothing that a run would overwrite or read."""
-    for name in ("index.html", "diagnosis.json", _JOURNAL):
+    for name in ("index.html", DIAGNOSIS_FILE, _JOURNAL):
         if (folder / name).exists():
             raise InputError(f"{folder} already holds {name}, which is not part of a run. Choose another --out")
 
@@ -70,7 +92,17 @@ def _journal(folder: Path) -> list[Path]:
     return sorted((folder / _JOURNAL).glob("?" * 16 + ".json"))
 
 
+def _is_diagnosis(file: Path) -> bool:
+    """Tell a renamed diagnosis by its content. A run's file can be large, so it is not read twice for this."""
+    return file.name != RESULTS_FILE and "verdict" in _read_json(file)
+
+
 def _read(file: Path, model: type[Model]) -> Model:
+    with _as_input_error(file):
+        return model.model_validate(_read_json(file))
+
+
+def _read_json(file: Path) -> Any:
     with _as_input_error(file):
         if file.stat().st_size > LARGEST_FILE:
             raise InputError(f"{file} is larger than the limit of {LARGEST_FILE // 2**20} MB")
@@ -80,7 +112,7 @@ def _read(file: Path, model: type[Model]) -> Model:
             raise InputError(f"{file} is not a nanbench results file: it has no format number")
         if version > FORMAT:
             raise InputError(f"{file} has format {version}, and this nanbench reads up to {FORMAT}. Upgrade nanbench")
-        return model.model_validate(data)
+        return data
 
 
 def _refuse_constant(name: str) -> None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from nanbench.results.older import usual_order
 from nanbench.results.store import load_results
 from nanbench.results.verdicts import with_verdicts
 
@@ -52,7 +53,8 @@ def trial_table(results: Results) -> pd.DataFrame:
         {**_row(trial), "verdict": verdicts.get((trial.scenario, trial.variant, trial.device))}
         for trial in results.trials
     ]
-    types = _COLUMNS | {f"detected_{name}": "Int64" for trial in results.trials for name in trial.detections}
+    detectors = usual_order(name for trial in results.trials for name in trial.detections)
+    types = _COLUMNS | {f"detected_{name}": "Int64" for name in detectors}
     return pd.DataFrame({name: pd.Series([row.get(name) for row in rows], dtype=kind) for name, kind in types.items()})
 
 

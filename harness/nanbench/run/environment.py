@@ -10,8 +10,13 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+import nanbench
+from nanbench.registry import digest_of
 from nanbench.results.records import Environment
 
+OWN_SOURCE = "nanbench-source"
+"""Listed as a library whose version is a digest, because nanbench's code can change while its version does not."""
+_RUNS_TRIALS = ("adapters/*.py", "probe/**/*.py", "run/*.py", "replay.py", "scenario.py")
 _LIBRARIES = ("nanbench", "torch", "numpy", "gymnasium")
 _LIST_GPUS = (
     "import json, torch;"
@@ -27,7 +32,13 @@ def library_versions(extra: Iterable[str] = ()) -> dict[str, str]:
             versions[name] = importlib.metadata.version(name)
         except importlib.metadata.PackageNotFoundError:
             versions[name] = "absent"
-    return versions
+    return versions | {OWN_SOURCE: _own_digest()}
+
+
+@functools.cache
+def _own_digest() -> str:
+    package = Path(nanbench.__file__).parent
+    return digest_of(package, [path for pattern in _RUNS_TRIALS for path in sorted(package.glob(pattern))])
 
 
 def available_cores() -> int:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from nanbench.errors import InputError
+from nanbench.files import escaped
 from nanbench.names import canonical, resolve
 from nanbench.probe.detect.catalogue import DETECTORS
 from nanbench.registry import Broken, Plugin, Registry
@@ -54,11 +55,13 @@ class Request:
             "--device",
             self.device,
         ]
+        if self.timeout:
+            words += ["--timeout", spell(self.timeout).removesuffix(".0")]
         for assignment in self.assignments:
             words += ["--set", assignment]
         for folder in self.scenario_paths:
             words += ["--scenario-path", str(folder)]
-        return shlex.join(words)
+        return escaped(shlex.join(words))
 
 
 @dataclass(frozen=True)
@@ -135,7 +138,7 @@ def _describe(plugin: Plugin, settings: dict[str, Any]) -> ScenarioRecord:
         title=scenario.title,
         symptom=scenario.symptom,
         source_digest=plugin.source.digest(),
-        config={key: spell(value) for key, value in dataclasses.asdict(config).items()},
+        config={key: escaped(spell(value)) for key, value in dataclasses.asdict(config).items()},
         budget=config.budget,
         variants=[
             VariantRecord(

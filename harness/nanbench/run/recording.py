@@ -68,9 +68,10 @@ def record_of(scenario: ScenarioRecord, job: Job, result: JobResult, search: Sea
         facts=result.facts,
         weights_digest=result.weights_digest,
     )
-    return (
-        record.model_copy(update=_traced(record, search)) if status == "failed" and job.variant == BASELINE else record
-    )
+    if status == "failed" and job.variant == BASELINE:
+        record = record.model_copy(update=_traced(record, search))
+    order = [name for name, update in record.detections.items() if update is not None]
+    return record.model_copy(update={"detection_order": order})
 
 
 def _within_budget(outcome: Outcome, budget: int) -> dict[str, Moment]:

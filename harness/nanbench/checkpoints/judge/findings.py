@@ -42,6 +42,8 @@ class Checkpoint:
     holds_model: bool
     """False for a file of nothing but data, such as a replay buffer."""
     findings: tuple[CheckpointFinding, ...]
+    names_weights: bool = True
+    """Whether any array is known to be a weight, optimizer state or a normaliser, and not merely taken for one."""
 
     @property
     def poisoned(self) -> bool:

@@ -37,6 +37,7 @@ _NORMALISERS = _any_of(
 _STATISTICS = _any_of("mean var variance std sq")
 _SETTINGS = _any_of("config cfg args hparams hyperparameters hyper spec space spaces scheduler")
 _RECORDS = _any_of("replay rollout metrics history logs logger")
+_BOOKKEEPING = _any_of("callback callbacks loops progress stopping stopper checkpointer tracker meter meters")
 _DATA = _any_of(
     "buffer memory storage batch transitions trajectory trajectories episode episodes obs observation "
     "observations actions rewards reward returns return advantages dones priorities loss losses score scores "
@@ -75,6 +76,9 @@ def purpose_of(entry: Entry) -> Purpose:
         return Purpose.DATA if array.count == 1 and _DATA & leaf_words else Purpose.TENSOR
     if _LEARNED_SCALAR.fullmatch(leaf) or (is_layer_tensor and array.shape):
         return Purpose.WEIGHT
+    # A callback's best score starts at infinity. The weights that one averages are larger, or have a model's names.
+    if array.count == 1 and _BOOKKEEPING.intersection(words(entry.path[:-1])):
+        return Purpose.DATA
     if array.is_plain and not (array.shape and leaf in ("weights", "params", "parameters")):
         return Purpose.DATA
     # The last telling word decides: policy_loss is data, reward_model is not.

@@ -1,9 +1,11 @@
 """Telling formats apart by their content."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from nanbench.checkpoints.read.archives import ZIP_MAGIC, Archive
 from nanbench.checkpoints.read.limits import Foreign, Refused
+from nanbench.checkpoints.read.numpy_files import NPY_MAGIC, read_npy
 from nanbench.checkpoints.read.pickles import read_pickle
 from nanbench.checkpoints.read.safetensors_files import is_safetensors, read_safetensors
 from nanbench.checkpoints.read.torch_files import LEGACY_MAGIC, read_legacy, read_record
@@ -12,6 +14,7 @@ from nanbench.checkpoints.read.workspace import Region, Workspace
 
 TORCH = "torch.save"
 PICKLE = "pickle"
+NUMPY = "numpy"
 
 
 @dataclass(frozen=True)
@@ -28,8 +31,11 @@ def looks_readable(head: bytes) -> bool:
     return head.startswith(ZIP_MAGIC) or is_safetensors(head) or _is_pickle(head)
 
 
-def read_file(region: Region, workspace: Workspace) -> tuple[str, list[Part]]:
-    """The format's name and the file's parts."""
+def read_file(path: Path, workspace: Workspace) -> tuple[str, list[Part]]:
+    """Returns the format's name and the file's parts."""
+    region = workspace.open(path)
+    if region.head(len(NPY_MAGIC)) == NPY_MAGIC:
+        return _read_arrays(region, {path.name: region}, workspace)
     if not region.head(4).startswith(ZIP_MAGIC):
         part = read_part("", region, workspace)
         return part.format, [part]
@@ -37,9 +43,12 @@ def read_file(region: Region, workspace: Workspace) -> tuple[str, list[Part]]:
     if part_of_torch := _read_torch_zip("", region, archive, workspace):
         return part_of_torch.format, [part_of_torch]
     # macOS adds a "._" twin of every file that it zips.
-    names = [name for name in archive.names if name.endswith(".pth") and "/._" not in f"/{name}"]
+    members = [name for name in archive.names if "/._" not in f"/{name}"]
+    names = [name for name in members if name.endswith(".pth")]
+    if not names and (arrays := [name for name in members if name.endswith(".npy")]):
+        return _read_arrays(region, {name: archive.member(name) for name in arrays}, workspace)
     if not names:
-        raise Foreign("a zip file, but not one written by torch or Stable-Baselines3")
+        raise Foreign("a zip file, but not one written by torch, numpy or Stable-Baselines3")
     parts = []
     for name in names:
         try:
@@ -65,7 +74,13 @@ def read_part(name: str, region: Region, workspace: Workspace) -> Part:
         raise Foreign("the file is empty")
     if head.startswith(b"version https://git-lfs"):
         raise Foreign("a Git LFS pointer, not the checkpoint itself: run `git lfs pull`")
-    raise Foreign("not a torch.save, safetensors, TorchScript, Stable-Baselines3 or RLlib checkpoint")
+    raise Foreign("not a torch.save, safetensors, TorchScript, Stable-Baselines3, RLlib or numpy checkpoint")
+
+
+def _read_arrays(region: Region, files: dict[str, Region], workspace: Workspace) -> tuple[str, list[Part]]:
+    """Each array is named after its .npy file, which is all that says what it is for."""
+    root = Node(pairs=[(name.removesuffix(".npy"), read_npy(file, workspace)) for name, file in files.items()])
+    return NUMPY, [Part("", NUMPY, region, root)]
 
 
 def _is_pickle(head: bytes) -> bool:

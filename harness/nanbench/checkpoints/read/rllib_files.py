@@ -1,18 +1,16 @@
 """RLlib's checkpoint folders, of both API stacks: a state file for each component."""
 
 import base64
-import io
 import re
 import zlib
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from nanbench.checkpoints.read.dtypes import BY_NUMPY_CODE
 from nanbench.checkpoints.read.formats import Part, read_part
 from nanbench.checkpoints.read.limits import Refused
 from nanbench.checkpoints.read.listing import files_under
+from nanbench.checkpoints.read.numpy_files import NPY_MAGIC, read_npy
 from nanbench.checkpoints.read.tree import Array, Node, Unread, dense
 from nanbench.checkpoints.read.workspace import Region, Workspace
 
@@ -53,19 +51,10 @@ def unpack_array(text: str | bytes, workspace: Workspace) -> Array | None:
     """Observation filters keep their statistics as base64 of a compressed .npy file. None for other text."""
     try:
         raw = zlib.decompressobj().decompress(base64.b64decode(text), _LARGEST_PACKED_ARRAY)
+        array = read_npy(workspace.spill([raw]), workspace) if raw.startswith(NPY_MAGIC) else None
     except (ValueError, zlib.error):
         return None
-    region = workspace.spill([raw])
-    stream = io.BytesIO(raw)
-    try:
-        np.lib.format.read_magic(stream)
-        shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
-    except Exception:  # the header goes through literal_eval and tokenize, which fail in many ways
-        return None
-    if dtype.str[1:] not in BY_NUMPY_CODE:
-        return None
-    data = region.part(stream.tell(), region.size - stream.tell())
-    return dense(data, BY_NUMPY_CODE[dtype.str[1:]], shape, dtype.str[0] == ">")
+    return array if isinstance(array, Array) else None
 
 
 def _read_msgpack(region: Region, workspace: Workspace) -> object:
