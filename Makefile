@@ -10,12 +10,12 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 INSTALLED := $(VENV)/.installed
 COMMON := $(if $(PROFILE),--profile $(PROFILE)) $(if $(SEEDS),--seeds $(SEEDS)) $(if $(OUT),--out "$(OUT)") $(ARGS)
 
-.PHONY: help install reproduce nightly test lint format bench
+.PHONY: help install reproduce nightly test test-quick lint format bench
 
 help:
 	@echo "make reproduce SCENARIO=ppo_logstd|all [DEVICE=all|cpu|cuda] [SEEDS=5] [PROFILE=quick|full] [OUT=DIR] [ARGS=...]"
 	@echo "make nightly [DEVICE=cpu] [STACK=latest] [OUT=DIR]    run everything and compare with reports/reference"
-	@echo "make install | test | lint | format | bench"
+	@echo "make install | test | test-quick | lint | format | bench"
 
 install: $(INSTALLED)
 
@@ -41,6 +41,9 @@ nightly: install
 
 test: install
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadgroup $(ARGS)
+
+test-quick: install
+	$(BIN)/python -m pytest --quiet -m "not slow and not cuda" $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

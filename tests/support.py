@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 
+from nanbench.probe.data.observation import Harm, Moment
 from nanbench.probe.data.origin import Excerpt, Origin
 from nanbench.results.records import Environment, Results, ScenarioRecord, TimeToNan, TrialRecord, VariantRecord
 from nanbench.results.store import save_results
@@ -24,6 +25,30 @@ def nanbench(*arguments, env=None, **options):
     options.setdefault("stdin", None if "input" in options else subprocess.DEVNULL)
     command = [*NANBENCH, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, env={**os.environ, **(env or {})}, **options)
+
+
+# No optimizer, because making one takes torch seconds of imports.
+TRAIN = """
+import torch
+
+def train(bad_step, weights=None, steps=100):
+    weights = torch.ones(2, requires_grad=True) if weights is None else weights
+    for step in range(steps):
+        loss = (weights * torch.rand(2) * float(step != bad_step)).sqrt().sum()
+        loss.backward()
+        weights.data += 0.01 * weights.grad
+        weights.grad = None
+    return weights
+"""
+FAULTY_LINE = 7
+
+
+def diagnose(folder, source, *options, arguments=(), python=sys.executable, **run_options):
+    (folder / "train.py").write_text(TRAIN + source)
+    done = nanbench(
+        "diagnose", "--out", "out", *options, "--", python, "train.py", *arguments, cwd=folder, **run_options
+    )
+    return done, strict_json(folder / "out" / "diagnosis.json")
 
 
 def strict_json(path):
@@ -46,6 +71,14 @@ def is_running(process):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def moment(update):
+    return Moment(update, env_steps=0, seconds=0.0, clock=float(update))
+
+
+def harm_at(update, kind="gradients", **fields):
+    return Harm(kind, moment(update), update, update - 1, ["weight"], **fields)
 
 
 def origin(op="exp", line=7, code="std = log_std.exp()"):

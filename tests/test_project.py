@@ -61,6 +61,7 @@ def test_every_public_name_loads():
     assert all(getattr(nanbench, name).__name__ == name for name in dir(nanbench))
 
 
+@pytest.mark.slow
 def test_a_wheel_works_from_any_folder(tmp_path):
     source = tmp_path / "source"
     for folder in ("harness", "scenarios"):

@@ -88,3 +88,10 @@ def test_no_good_checkpoint_and_no_checkpoint(write, tmp_path):
     assert "no checkpoints" in survey_paths([tmp_path]).unreadable[0].error
     write({"1.pt": BAD})
     assert survey_paths([tmp_path]).runs[0].last_good is None
+
+
+def test_the_last_good_checkpoint_was_read_whole(tmp_path):
+    torch.save({"weight": torch.ones(2)}, tmp_path / "step_1.pt")
+    torch.save({"weight": torch.ones(2), "critic": b"?" * 300}, tmp_path / "step_2.pt")
+    survey = survey_paths([tmp_path])
+    assert (survey.checkpoints[-1].verdict, survey.runs[0].last_good.name) == ("partly read", "step_1.pt")

@@ -124,3 +124,16 @@ def test_where_the_name_of_optimizer_state_comes_from(model, optimizer, saved):
 def test_a_nan_learning_rate_is_poison(optimizer, saved, kinds):
     optimizer.param_groups[0]["lr"] = nan
     assert kinds(saved(optimizer.state_dict())) == {"param_groups[0].lr": "poisoned"}
+
+
+def test_a_trainers_bookkeeping_is_not_the_model_but_weights_that_a_callback_keeps_are(tmp_path):
+    def verdict(averaged):
+        callbacks = {
+            "ModelCheckpoint{'monitor': None}": {"kth_value": torch.tensor(torch.inf), "best_k_models": {}},
+            "EarlyStopping": {"previous": torch.tensor(torch.nan)},
+            "EMA": {"shadow": [torch.full((2,), averaged)]},
+        }
+        torch.save({"state_dict": torch.nn.Linear(2, 1).state_dict(), "callbacks": callbacks}, tmp_path / "last.ckpt")
+        return inspect_checkpoint(tmp_path / "last.ckpt").verdict
+
+    assert (verdict(1.0), verdict(torch.nan)) == ("clean", "poisoned")

@@ -11,6 +11,8 @@ import pytest
 from nanbench.checkpoints import inspect_checkpoint, survey_paths
 from nanbench.errors import InputError
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):

@@ -11,31 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from support import NANBENCH, nanbench, strict_json, wait_for
+from support import FAULTY_LINE, NANBENCH, TRAIN, diagnose, nanbench, strict_json, wait_for
 
+pytestmark = pytest.mark.slow
 WORKLOAD = Path(__file__).parent / "workloads" / "ppo.py"
-# No optimizer, because making one takes torch seconds of imports.
-TRAIN = """
-import torch
-
-def train(bad_step, weights=None, steps=100):
-    weights = torch.ones(2, requires_grad=True) if weights is None else weights
-    for step in range(steps):
-        loss = (weights * torch.rand(2) * float(step != bad_step)).sqrt().sum()
-        loss.backward()
-        weights.data += 0.01 * weights.grad
-        weights.grad = None
-    return weights
-"""
-FAULTY_LINE = 7
-
-
-def diagnose(folder, source, *options, arguments=(), python=sys.executable, **run_options):
-    (folder / "train.py").write_text(TRAIN + source)
-    done = nanbench(
-        "diagnose", "--out", "out", *options, "--", python, "train.py", *arguments, cwd=folder, **run_options
-    )
-    return done, strict_json(folder / "out" / "diagnosis.json")
 
 
 def test_the_functions_that_are_wrapped_still_pickle(tmp_path):
@@ -131,6 +110,20 @@ def test_a_fault_in_the_detectors_leaves_the_script_running_and_is_not_called_he
     done, diagnosis = diagnose(tmp_path, source)
     assert (done.stdout, diagnosis["verdict"]) == ("end\n", "inconclusive")
     assert "Watching stopped after 99 updates" in done.stderr
+
+
+def test_names_and_messages_that_are_not_utf8_are_stored_escaped(tmp_path):
+    script = tmp_path / os.fsdecode(b"caf\xe9.py")
+    script.write_text(TRAIN + "train(5)\nraise ValueError(__file__)")
+    done = nanbench("diagnose", "--out", "out", "--", sys.executable, script, cwd=tmp_path, errors="replace")
+    diagnosis, shown = strict_json(tmp_path / "out" / "diagnosis.json"), f"{tmp_path}/caf\\udce9.py"
+    assert (done.returncode, diagnosis["origin"]["file"], diagnosis["exception"]["message"]) == (1, shown, shown)
+    assert shown in (tmp_path / "out" / "index.html").read_text()
+
+
+def test_the_command_that_repeats_a_diagnosis_keeps_its_options(tmp_path):
+    diagnose(tmp_path, "train(-1)", "--trace-from", "90", "--keep-going", "--seed", "3")
+    assert "diagnose --seed 3 --trace-from 90 --keep-going -- " in (tmp_path / "out" / "index.html").read_text()
 
 
 def test_a_python_that_cannot_be_watched_is_not_called_healthy(tmp_path):

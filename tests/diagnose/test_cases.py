@@ -11,6 +11,7 @@ import pytest
 
 from support import nanbench, strict_json
 
+pytestmark = pytest.mark.slow
 CASES = sorted((Path(__file__).parent / "cases").glob("*.py"))
 
 

@@ -15,7 +15,7 @@ from nanbench.run.trial import run_trial
 from support import nanbench as command
 from support import strict_json
 
-pytestmark = pytest.mark.xdist_group("same judgement")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("same judgement")]
 SCENARIOS = Path(__file__).parent / "scenarios"
 SCRIPT = SCENARIOS / "loops" / "training.py"
 # Habit: the trial's status, the diagnosis's verdict, and its kind of harm.
@@ -25,6 +25,8 @@ JUDGEMENTS = {
     "idle_infinity": ("survived", "healthy", None),
     "poisoned": ("failed", "failed", "gradients"),
     "refused": ("failed", "failed", "crash"),
+    "thread_dies": ("failed", "failed", "crash"),
+    "other_error": ("error", "inconclusive", None),
     "stops": ("failed", "failed", "stopped"),
     "normaliser": ("failed", "failed", "normaliser"),
     "skips_once": ("contained", "healthy", None),

@@ -4,6 +4,7 @@ import copy
 import linecache
 import math
 import sys
+import threading
 from dataclasses import dataclass
 
 import numpy as np
@@ -89,6 +90,7 @@ def test_other_errors_pass_through_and_every_hook_is_removed(net):
         return (
             torch.autograd.backward,
             torch.Tensor.item,
+            threading.excepthook,
             np.geterr(),
             sys.gettrace(),
             torch._C._len_torch_dispatch_stack(),
@@ -199,6 +201,46 @@ def test_a_number_is_followed_into_the_optimizer(net):
         optimizer.param_groups[0]["lr"] = float(np.sqrt(np.float64(-1)))
         step(net, optimizer, torch.sum)
     assert raised.value.harm.origin.op == "numpy.sqrt"
+
+
+@pytest.mark.parametrize("kind", [torch.optim.Adam, torch.optim.LBFGS])
+def test_a_forward_pass_that_the_optimizer_calls_back_for_is_still_the_forward_pass(net, kind):
+    optimizer = kind(net.parameters())
+
+    def loss_and_gradients():
+        (loss := (net(torch.ones(3)) * 0).log().sum()).backward()
+        return loss
+
+    with pytest.raises(nanbench.NonFiniteError) as raised, nanbench.watch(trace=True):
+        optimizer.step(loss_and_gradients)
+    assert (raised.value.harm.origin.op, raised.value.harm.origin.phase) == ("log", "forward")
+
+
+@pytest.mark.filterwarnings("ignore:divide by zero")
+def test_the_log_of_zero_is_minus_infinity_whatever_the_statement_does_with_it(net):
+    with pytest.raises(nanbench.NonFiniteError) as raised, nanbench.watch(trace=True):
+        surprise = -np.log(np.zeros(2))
+        step(net, torch.optim.SGD(net.parameters()), lambda out: (out * torch.tensor(surprise)).sum())
+    assert (raised.value.harm.origin.op, raised.value.harm.origin.value) == ("numpy.log", "-inf")
+
+
+@pytest.mark.parametrize(
+    ("habit", "harm", "skips"), [("steps", "gradients", 0), ("skips", None, 1), ("accumulates", "gradients", 0)]
+)
+def test_a_hand_written_update_is_skipped_only_if_the_weights_stayed(habit, harm, skips):
+    weights = torch.ones(2, requires_grad=True)
+    probe = Probe(Ledger())
+    seen = probe.ledger.observation
+    with probe.undo:
+        probe.watch_torch(search_heap=False)  # other tests leave optimizers about
+        for index in range(6):
+            (weights * (math.nan if index == 2 else 1)).sum().backward()
+            if habit == "accumulates" and index % 2 == 0:
+                continue
+            if habit != "skips" or weights.grad.isfinite().all():
+                weights.data -= 0.1 * weights.grad
+            weights.grad = None
+    assert (seen.harm and seen.harm.kind, seen.skipped_updates) == (harm, skips)
 
 
 def test_a_gradient_hook_that_rewrites_nan_is_harm(net):

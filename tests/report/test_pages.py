@@ -15,7 +15,7 @@ from nanbench.results.records import ClaimRecord, ErrorRecord, ExhibitRecord, Fi
 from nanbench.results.verdicts import studies
 from support import ROOT, origin, results, trials
 
-pytestmark = pytest.mark.xdist_group("browser")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("browser")]
 REFERENCE = ROOT / "reports" / "reference"
 HOSTILE = '"><script>window.ran=1</script><img src=x onerror=window.ran=1>{{7*7}} $\\x$ | [a](b) `c` \x1b'
 

@@ -148,3 +148,31 @@ def test_any_text_gives_a_value_that_reads_back_or_an_input_error(key, text):
         assert key in str(error)
     else:
         assert parse_settings(Config(), [f"{key}={spell(parsed[key])}"]) == parsed
+
+
+@dataclass(frozen=True)
+class Optionals:
+    lr: float | None = 0.1
+    label: str | None = "a"
+    steps: int = 1
+    pair: tuple[int, float] = (1, 1.0)
+
+
+@pytest.mark.parametrize(
+    ("assignment", "value"),
+    [
+        ("lr=none", None),
+        ("lr=NULL", None),
+        ("label=None", None),
+        ("label=b", "b"),
+        ("steps=1e3", 1000),
+        ("pair=(1, 2)", (1, 2.0)),
+    ],
+)
+def test_a_setting_is_read_as_people_type_it(assignment, value):
+    assert list(parse_settings(Optionals(), [assignment]).values()) == [value]
+
+
+def test_the_command_that_repeats_a_run_has_its_timeout():
+    assert " --timeout 8" in Request(["ppo_logstd"], timeout=8.0).command()
+    assert "--timeout" not in Request(["ppo_logstd"]).command()

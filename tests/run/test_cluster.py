@@ -15,6 +15,7 @@ from nanbench.run.launcher import Launcher
 from nanbench.run.plan import Request, plan
 from support import PLUGINS, nanbench
 
+pytestmark = pytest.mark.slow
 RUN = ("reproduce", "toy", "--device", "cpu", "--seeds", "4", "--set", "pause=0.7")
 
 

@@ -8,6 +8,8 @@ from nanbench import Scenario, Variant, load_results
 from nanbench.registry import Registry
 from support import PLUGINS, ROOT, nanbench
 
+pytestmark = pytest.mark.slow
+
 
 def write(folder, name, source):
     (folder / name).mkdir(parents=True)

@@ -4,14 +4,15 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 
 import psutil
 import pytest
 
 from nanbench import load_results
-from support import NANBENCH, PLUGINS, is_running, nanbench, strict_json, wait_for
+from support import NANBENCH, PLUGINS, ROOT, is_running, nanbench, strict_json, wait_for
 
-pytestmark = pytest.mark.xdist_group("reproduce")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("reproduce")]
 TOY = ("reproduce", "toy", "--scenario-path", PLUGINS, "--device", "cpu")
 ALL_VARIANTS = ("--profile", "full", "--seeds", 4, "--timeout", 8, "--jobs", 4)
 
@@ -173,3 +174,17 @@ def test_nightly_compares_with_a_reference(run, tmp_path):
         text = (tmp_path / "changed" / name).read_text()
         assert "the baseline stopped failing" in text
         assert "bounded false" in text
+
+
+def test_an_edit_to_the_probe_or_an_adapter_starts_afresh_and_one_to_the_report_does_not(tmp_path):
+    copy = shutil.copytree(ROOT / "harness" / "nanbench", tmp_path / "nanbench")
+    code = "from nanbench.run.plan import *; print(default_folder(r := Request(['ppo_logstd']), plan(r)[0]))"
+
+    def folder_after_editing(file):
+        with (copy / file).open("a") as source:
+            source.write("# an edit\n")
+        return subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, check=True).stdout
+
+    files = ("report/page.py", "report/wording.py", "probe/detect/loss.py", "adapters/rllib.py")
+    first, *later = map(folder_after_editing, files)
+    assert (later[0] == first, len(set(later))) == (True, 3)

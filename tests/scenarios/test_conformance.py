@@ -6,6 +6,7 @@ from nanbench import load_results
 from nanbench.registry import Registry
 from support import ROOT, nanbench
 
+pytestmark = pytest.mark.slow
 BUILT_IN = [plugin.name for plugin in Registry().everything()[0] if plugin.source.kind == "built-in"]
 
 

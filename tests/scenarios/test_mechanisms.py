@@ -14,6 +14,7 @@ from nanbench.run.plan import Request, plan
 from nanbench.run.trial import run_trial
 from support import NANBENCH
 
+pytestmark = pytest.mark.slow
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
 

@@ -54,8 +54,8 @@ def run(arguments: Sequence[str]) -> int:
     except click.Abort:
         click.echo("nanbench: interrupted", err=True)
         return INTERRUPTED
-    except SystemExit as stop:  # click and rich exit with 1 on a closed pipe, which would read as a finding
-        if isinstance(stop.__context__, BrokenPipeError):
+    except SystemExit as stop:
+        if stop.code == 1:  # how click and rich answer a closed pipe, though it would read as a finding
             return CLOSED_PIPE
         raise
     except Exception:

@@ -1,18 +1,18 @@
-"""From what the runs showed to a verdict."""
+"""Turning what a script's runs showed into its diagnosis."""
 
 from __future__ import annotations
 
 import math
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from nanbench.diagnose import remedies
 from nanbench.diagnose.investigation import Options
 from nanbench.diagnose.script_run import ScriptRun
-from nanbench.probe.data.observation import Observation
+from nanbench.probe.data.observation import Crash, Observation
 from nanbench.probe.data.origin import Origin
-from nanbench.probe.data.outcome import Outcome, first_detections, judge
+from nanbench.probe.data.outcome import Outcome, count_steps, first_detections, judge
 from nanbench.registry import Registry
 from nanbench.replay import Search
 from nanbench.report.wording import plural
@@ -24,15 +24,16 @@ def conclude(options: Options, runs: list[ScriptRun], search: Search | None) -> 
     first = runs[0]
     observations = search.first_run if search else first.observations
     outcome = judge(observations)
-    harm, crash = outcome.harm, outcome.crash
-    busiest = max(observations, key=lambda observation: observation.own_updates, default=Observation())
-    shown = next((observation for observation in observations if harm and observation.harm is harm), busiest)
-    verdict, summary = _verdict(outcome, runs)
+    shown = _most_telling(observations, outcome, search)
+    verdict, summary = _verdict(outcome, shown, runs)
     detections = {name: at.update for name, at in first_detections([shown]).items()}
     failure: dict[str, Any] = {}
-    if harm and search and verdict == "failed":
+    if shown.harm and search and verdict == "failed":
+        harm = shown.harm
         failure = {
-            "harm": HarmRecord(kind=harm.kind, update=harm.moment.update, process=shown.process, tensors=harm.tensors),
+            "harm": HarmRecord(
+                kind=harm.kind, update=harm.moment.update, process=shown.process, rank=shown.rank, tensors=harm.tensors
+            ),
             "origin": search.origin,
             "remedy": _remedy(search.origin) if search.origin else None,
         }
@@ -40,9 +41,9 @@ def conclude(options: Options, runs: list[ScriptRun], search: Search | None) -> 
         verdict=verdict,
         summary=summary,
         **failure,
-        why_no_origin=_why_no_origin(search) if harm and search and not search.origin else "",
-        exception=ErrorRecord(type=crash.type, message=crash.message, traceback=crash.traceback) if crash else None,
-        notes=list(dict.fromkeys(_notes(outcome, first, search))),
+        why_no_origin=_why_no_origin(search) if outcome.harm and search and not search.origin else "",
+        exception=ErrorRecord.of(outcome.crash) if outcome.crash else None,
+        notes=list(dict.fromkeys(_notes(outcome, verdict, first, search))),
         detections=detections,
         detection_order=list(detections),
         recent_updates=[
@@ -51,7 +52,7 @@ def conclude(options: Options, runs: list[ScriptRun], search: Search | None) -> 
         ],
         gradient_norms=shown.curves["gradient_norm"].points if "gradient_norm" in shown.curves else [],
         updates=outcome.updates,
-        scaler_skips=sum(observation.scaler_skips for observation in observations),
+        scaler_skips=count_steps(observations, lambda each: each.scaler_skips),
         command=list(options.command),
         options=options.flags,
         seed=options.seed,
@@ -59,37 +60,65 @@ def conclude(options: Options, runs: list[ScriptRun], search: Search | None) -> 
         replay=search.result if search and search.result != "failed" and len(runs) > 1 else None,
         exit_code=first.exit_code,
         interrupted=runs[-1].was_interrupted,
-        libraries=next(
-            (report.versions for report in first.reports if report.observation.process == shown.process), {}
-        ),
+        libraries=next((r.versions for r in first.reports if r.observation.process == shown.process), {}),
     )
 
 
-def _verdict(outcome: Outcome, runs: list[ScriptRun]) -> tuple[Health, str]:
-    first, harm, crash, updates = runs[0], outcome.harm, outcome.crash, outcome.updates
-    so_far = f"No non-finite value did harm in {plural(updates, 'update')}."
+def _most_telling(observations: Sequence[Observation], outcome: Outcome, search: Search | None) -> Observation:
+    """Returns the process to describe: the one that was harmed first, or else the one that trained most."""
+    harmed = next((each for each in observations if outcome.harm and each.harm is outcome.harm), None)
+    if harmed is None or harmed.harm is None:
+        return max(observations, key=lambda each: each.own_updates, default=Observation())
+    if harmed.rank is None:
+        return harmed
+    # Ranks share their gradients and so are harmed together. The one to name is where the value came from.
+    update = harmed.harm.moment.update
+    ranks = [each for each in observations if each.rank is not None and each.harm and each.harm.moment.update == update]
+    traced = search.traced_run if search and search.origin else ()
+    sources = {each.process for each in traced if search and each.harm and each.harm.origin is search.origin}
+    return max(ranks, key=lambda each: (each.process in sources, _loss_was_bad(each, update), each is harmed))
+
+
+def _loss_was_bad(observation: Observation, by_update: int) -> bool:
+    return "loss" in observation.detections and observation.detections["loss"].update <= by_update
+
+
+def _verdict(outcome: Outcome, shown: Observation, runs: list[ScriptRun]) -> tuple[Health, str]:
     if outcome.is_harmed:
-        return "failed", f"{harm}."
-    if harm:
-        return "inconclusive", f"{harm.tensors[0]} became non-finite and stayed so. It may be a normaliser."
-    if runs[-1].was_interrupted:
-        return "inconclusive", f"The run was interrupted. {so_far}"
-    if crash:
-        error = f"{crash.type}: {crash.message.partition(chr(10))[0]}".rstrip(".: ")
-        return "inconclusive", f"The script died of something other than a non-finite value: {error}. {so_far}"
-    if code := first.exit_code:
-        how = f"was killed by {signal.strsignal(-code)} (signal {-code})" if code < 0 else f"exited with code {code}"
-        return "inconclusive", f"The script {how}. {so_far}"
-    if not first.reports:
-        return "inconclusive", "Nothing was watched. The command must start Python 3.10 or later, without -I, -E or -S."
-    if outcome.gap:
-        return "inconclusive", outcome.gap
-    if not updates:
-        return (
-            "inconclusive",
-            "The script ended without a torch backward() or optimizer step, so there was nothing to judge.",
-        )
+        return "failed", f"{shown.harm}{'' if shown.rank is None else f', on rank {shown.rank}'}."
+    if outcome.harm:
+        return "inconclusive", f"{outcome.harm.tensors[0]} became non-finite and stayed so. It may be a normaliser."
+    is_blind = any(observation.is_blind for observation in runs[0].observations)
+    so_far = (
+        ""
+        if is_blind or not outcome.updates
+        else f"No non-finite value did harm in {plural(outcome.updates, 'update')}."
+    )
+    if doubt := _doubt(outcome, runs):
+        return "inconclusive", f"{doubt} {so_far}".strip()
     return "healthy", so_far
+
+
+def _doubt(outcome: Outcome, runs: list[ScriptRun]) -> str | None:
+    """Say why a run in which no harm was seen cannot be called healthy, if it cannot."""
+    first = runs[0]
+    if runs[-1].was_interrupted:
+        return "The run was interrupted."
+    if crash := outcome.crash:
+        who = f"The script's thread {crash.thread}" if crash.thread else "The script"
+        return f"{who} died of something other than a non-finite value: {_first_line(crash)}."
+    if code := first.exit_code:
+        how = f"was killed by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
+        return f"The script {how}."
+    if left := next((each for each in first.leftovers if each.may_train), None):
+        return f"The command ended while its {left.description} was still running, so that was not watched to its end."
+    if not first.reports:
+        return "Nothing was watched: no Python reported. It must be 3.10 or later, and run without -I, -E or -S."
+    if outcome.gap:
+        return outcome.gap
+    if not outcome.updates:
+        return "No torch backward() or optimizer step was seen to finish, so there was nothing to judge."
+    return None
 
 
 def _why_no_origin(search: Search) -> str:
@@ -98,36 +127,40 @@ def _why_no_origin(search: Search) -> str:
     crash = judge(search.traced_run).crash
     why = "It may have resumed from the first run's checkpoint, or depend on the clock, threads or the GPU's kernels"
     if crash and not crash.numerical:
-        why = f"It raised {crash.type}: {crash.message.partition(chr(10))[0]}"
-    return (
-        f"The second run diverged from the first: {search.note}. {why}. Try --single-pass, which traces the only run."
-    )
+        why = f"It raised {_first_line(crash)}"
+    advice = "Try --single-pass, which traces the only run."
+    return f"The second run diverged from the first: {search.note}. {why}. {advice}"
 
 
-def _notes(outcome: Outcome, first: ScriptRun, search: Search | None) -> Iterator[str]:
-    observations, harm, crash = first.observations, outcome.harm, outcome.crash
-    scaler_skips = sum(observation.scaler_skips for observation in observations)
-    own_skips = sum(observation.skipped_updates for observation in observations) - scaler_skips
+def _notes(outcome: Outcome, verdict: Health, first: ScriptRun, search: Search | None) -> Iterator[str]:
+    observations, crash = first.observations, outcome.crash
     in_a_row = max((observation.skips_in_a_row for observation in observations), default=0)
-    if scaler_skips:
-        yield f"GradScaler skipped {plural(scaler_skips, 'step')} with non-finite gradients."
-    if own_skips > 0:
-        yield f"The script itself skipped {plural(own_skips, 'update')} with non-finite gradients."
+    if skips := count_steps(observations, lambda each: each.scaler_skips):
+        yield f"GradScaler skipped {plural(skips, 'step')} with non-finite gradients."
+    if skips := count_steps(observations, lambda each: max(0, each.skipped_updates - each.scaler_skips)):
+        yield f"The script itself skipped {plural(skips, 'update')} with non-finite gradients."
     if in_a_row >= 10:
-        yield f"The last {in_a_row:,} updates were all skipped."
-    if harm and harm.is_confirmed and crash and not crash.numerical:
-        yield f"The script later died of {crash.type}, which does not name a non-finite value."
+        yield f"An optimizer's last {in_a_row:,} updates were all skipped."
+    if outcome.is_harmed and crash and not crash.numerical:
+        yield f"The script also died of {_first_line(crash)}."
     if first.exit_code is None:
         yield "The first run was stopped after the harm."
+    for left in first.leftovers:
+        if verdict != "inconclusive":
+            yield f"The command ended while its {left.description} was still running."
     for observation in observations:
-        if not harm and "numpy_warning" in observation.messages:
-            yield f"numpy warned, to no effect on training: {observation.messages['numpy_warning']}."
-        if not harm and "loss" in observation.detections and not observation.bad_gradient_updates:
-            update = observation.detections["loss"].update
-            yield f"The loss was not finite at update {update:,}, though its gradients were."
+        detections = observation.detections
+        if not outcome.harm and "numpy_warning" in observation.messages:
+            yield f"numpy warned, with no harm seen to follow: {observation.messages['numpy_warning']}."
+        if verdict == "healthy" and "loss" in detections and "gradients" not in detections:
+            yield f"The loss was not finite at update {detections['loss'].update:,}, but every gradient seen was."
         yield from observation.notes
     if search and search.origin and search.note:
         yield search.note
+
+
+def _first_line(crash: Crash) -> str:
+    return f"{crash.type}: {crash.message}".partition("\n")[0].rstrip(".: ")
 
 
 def _remedy(origin: Origin) -> RemedyRecord:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from nanbench.diagnose.script_run import ScriptRun, run_script
 from nanbench.diagnose.standard_input import StandardInput
+from nanbench.errors import InputError
 from nanbench.probe.data.observation import Replay, ReplayPlan
 from nanbench.probe.data.outcome import first_harm
 from nanbench.probe.script.shared_folder import DIVERGED, HARMED, RunPlan, SharedFolder
@@ -66,6 +67,8 @@ class Investigation:
             return read_origin(observations, observations, traced_from, is_whole=traced_from == 1)
         if first.was_interrupted:
             return Search("failed", 0, observations, note="The run was interrupted, so it was not repeated.")
+        if any(left.has_trained for left in first.leftovers):
+            return Search("failed", 0, observations, note="The run is still going on, so it was not repeated.")
         self._announce(f"{harm}." if harm.is_confirmed else f"{harm.tensors[0]} became non-finite and stayed so.")
         return find_origin(observations, self._run_again, _MARGIN)
 
@@ -103,8 +106,12 @@ class Investigation:
             return flagged_at is not None and seconds >= flagged_at + linger
 
         typed = [answer for report in first.reports for answer in report.typed]
-        with self._input.again(typed) as stdin, log_file.open("wb") as log:
-            self.runs.append(second := run_script(self._options.command, run_plan, self._scratch, is_done, stdin, log))
+        try:
+            with self._input.again(typed) as stdin, log_file.open("wb") as log:
+                second = run_script(self._options.command, run_plan, self._scratch, is_done, stdin, log)
+        except (InputError, OSError) as error:  # what the first run showed must not be lost with it
+            raise ReplayFailed(f"The second run could not be started: {error}.") from None
+        self.runs.append(second)
         if second.was_interrupted:
             raise ReplayFailed("The second run was interrupted.")
         return second.observations

@@ -14,18 +14,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-import psutil
-
 import nanbench
+from nanbench.diagnose.processes import Leftover, leftovers, stop
 from nanbench.errors import InputError
 from nanbench.probe.data.observation import Observation
 from nanbench.probe.script import process_names, startup
 from nanbench.probe.script.shared_folder import ProcessReport, RunPlan, SharedFolder
 
 _POLL_SECONDS = 0.05
-_SECONDS_TO_END = 5.0
-# Short, because where nothing reaps orphans, a killed process never seems to end.
-_SECONDS_TO_DIE = 0.5
+SECONDS_FOR_LEFTOVERS = 10.0
+"""How long processes that outlive the command are waited for. Some never end, so there has to be a limit."""
+# In memory where possible: on some disks, writing to a mapped file when they are full kills the writer.
+_SHARED_MEMORY = "/dev/shm"
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,8 @@ class ScriptRun:
     exit_code: int | None
     """None when nanbench stopped it."""
     was_interrupted: bool
-    seconds: float
+    leftovers: list[Leftover]
+    """Its processes that were still running when nanbench stopped waiting."""
 
     @property
     def observations(self) -> list[Observation]:
@@ -43,40 +44,61 @@ class ScriptRun:
 
 def run_script(
     command: Sequence[str],
-    run_plan: RunPlan,
+    plan: RunPlan,
     scratch: Path,
     should_stop: Callable[[SharedFolder, float], bool],
     stdin: int | None,
     log: IO[bytes] | None = None,
 ) -> ScriptRun:
-    """`should_stop` is asked now and then, with the seconds so far. With no `log`, output is left alone."""
-    shared = SharedFolder(Path(tempfile.mkdtemp(dir=scratch)))
-    shared.write_plan(run_plan)
-    shutil.copy(startup.__file__, shared.folder / "sitecustomize.py")
+    """Run the command until it ends or `should_stop`, which is asked now and then with the seconds so far.
+
+    With no `log`, its output is left alone. Raises InputError if it cannot be started.
+    """
     # At a terminal, Ctrl-C reaches the whole foreground group. Elsewhere the script gets a group that we signal.
     shares_terminal, began = _is_in_foreground(), time.monotonic()
-    try:
-        process = subprocess.Popen(
-            command,
-            env=_environment(shared, run_plan.seed),
-            stdin=stdin,
-            stdout=log,
-            stderr=log,
-            process_group=None if shares_terminal else 0,
-        )
-    except OSError as error:
-        raise InputError(f"cannot run {command[0]!r}: {error.strerror}") from None
-    exit_code = None
-    with _forwarding_signals(process, shares_terminal) as received:
+    with contextlib.ExitStack() as cleanup:
+        shared = _prepare(plan, scratch, cleanup)
+        try:
+            process = subprocess.Popen(
+                command,
+                env=_environment(shared, plan.seed),
+                stdin=stdin,
+                stdout=log,
+                stderr=log,
+                process_group=None if shares_terminal else 0,
+            )
+        except OSError as error:
+            raise InputError(f"cannot run {command[0]!r}: {error.strerror}") from None
+        received = cleanup.enter_context(_forwarding_signals(process, shares_terminal))
+        exit_code, left = None, []
         try:
             while exit_code is None and not should_stop(shared, time.monotonic() - began):
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     exit_code = process.wait(_POLL_SECONDS)
-            reports = shared.reports()
+            deadline = time.monotonic() + SECONDS_FOR_LEFTOVERS
+            while exit_code is not None:
+                left = leftovers(shared)
+                is_awaited = any(each.may_train for each in left) and not received and time.monotonic() < deadline
+                if not is_awaited or should_stop(shared, time.monotonic() - began):
+                    break
+                time.sleep(_POLL_SECONDS)
+            return ScriptRun(shared.reports(), exit_code, bool(received), left)
         finally:
-            if exit_code is None:
-                _stop(process, gently=not run_plan.replay)
-    return ScriptRun(reports, exit_code, bool(received), time.monotonic() - began)
+            if exit_code is None or plan.replay:
+                stop(process, [each for each in left if each.has_trained], gently=not plan.replay)
+
+
+def _prepare(plan: RunPlan, scratch: Path, cleanup: contextlib.ExitStack) -> SharedFolder:
+    try:
+        shared = SharedFolder(Path(tempfile.mkdtemp(dir=scratch)))
+        memory = _SHARED_MEMORY if os.access(_SHARED_MEMORY, os.W_OK) else scratch
+        statuses = tempfile.TemporaryDirectory(prefix="nanbench-", dir=memory, ignore_cleanup_errors=True)
+        shared.statuses.symlink_to(cleanup.enter_context(statuses))
+        shared.write_plan(plan)
+        shutil.copy(startup.__file__, shared.folder / "sitecustomize.py")
+    except OSError as error:
+        raise InputError(f"cannot write to the temporary folder {scratch.parent}: {error.strerror}") from None
+    return shared
 
 
 def _environment(shared: SharedFolder, seed: int) -> dict[str, str]:
@@ -115,17 +137,3 @@ def _forwarding_signals(process: subprocess.Popen[bytes], shares_terminal: bool)
     finally:
         for number, handler in earlier.items():
             signal.signal(number, handler)
-
-
-def _stop(process: subprocess.Popen[bytes], gently: bool) -> None:
-    """End the command and everything that it started. A replay gets no chance to save anything on its way out."""
-    family = []
-    with contextlib.suppress(psutil.Error):
-        root = psutil.Process(process.pid)
-        family = [root, *root.children(recursive=True)]
-    for number in (signal.SIGTERM, signal.SIGKILL) if gently else (signal.SIGKILL,):
-        for member in family:
-            with contextlib.suppress(psutil.Error):
-                member.send_signal(number)
-        _, family = psutil.wait_procs(family, _SECONDS_TO_END if number == signal.SIGTERM else _SECONDS_TO_DIE)
-    process.wait()

@@ -8,9 +8,10 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from types import FrameType
 from typing import TYPE_CHECKING, Any, TypeVar, cast
+from weakref import WeakSet
 
 from nanbench.probe.data.origin import Origin
-from nanbench.probe.detect import numpy_events
+from nanbench.probe.detect import numpy_events, thread_events
 from nanbench.probe.detect.catalogue import CATALOGUE
 from nanbench.probe.detect.checks import CheckQueue
 from nanbench.probe.detect.detector import Detector
@@ -41,8 +42,8 @@ class Probe:
         self.undo = ExitStack()
         """Removes every hook and patch."""
         self.on_update: list[Callable[[], None]] = []
-        self.on_export: list[Callable[[], None]] = []
-        """Called when a traced value may have left this process."""
+        self.on_news: list[Callable[[], None]] = []
+        """Called for what must be reported at once: a crash, or a traced value that may have left this process."""
         self.counted: Any = None
         """The optimizer whose steps are updates. With None, every step is one."""
         self._forgiving = forgiving
@@ -54,12 +55,17 @@ class Probe:
         self.tracer = Tracer(self.frames, lambda: ledger.progress.updates + 1, self._export, ledger.note)
         self.steps: StepTracker | None = None
         self._checks = CheckQueue()
+        self._trainers: WeakSet[threading.Thread] = WeakSet()
+        """The threads that have taken updates, other than the main one."""
         self._detectors: list[Detector] = []
         ledger.on_harm.insert(0, lambda _: self.tracer.stop())
         self._add_detectors("numpy")
 
     def watch_numpy(self) -> None:
-        numpy_events.listen(self.undo, self._shielded(self).on_numpy_warning)
+        """Hook into all that needs no torch: numpy's warnings, and the exceptions of threads."""
+        shielded = self._shielded(self)
+        numpy_events.listen(self.undo, shielded.on_numpy_warning)
+        thread_events.listen(self.undo, shielded.on_thread_death, shielded.on_failed_task)
         self.trace_if_due()
 
     def watch_torch(self, search_heap: bool = True) -> StepTracker:
@@ -111,9 +117,9 @@ class Probe:
             for detector in self._detectors:
                 detector.on_hazard(value, alarm)
 
-    def consider_exit(self, stop: SystemExit) -> None:
-        """Count an exit as a crash if it is the script's own answer to a non-finite value."""
-        self._shielded(self).on_exit(stop)
+    def consider(self, stop: BaseException) -> None:
+        """Count something that is usually no failure, such as an exit, as a crash if a non-finite value caused it."""
+        self._shielded(self).on_possible_error(stop)
 
     # Events. They are called through `_shielded`.
 
@@ -123,18 +129,29 @@ class Probe:
                 detector.on_numpy_warning(message, frame)
         self.tracer.on_warning(message, frame)
 
-    def on_exit(self, stop: SystemExit) -> None:
-        if crashes.describe(stop, self.frames).numerical:
-            self.on_error(stop)
+    def on_thread_death(self, error: BaseException) -> None:
+        (self.on_possible_error if isinstance(error, SystemExit) else self.on_error)(error)
+
+    def on_failed_task(self, error: BaseException) -> None:
+        """An executor's tasks fail routinely, so only one on a thread that trains is sure to matter."""
+        (self.on_thread_death if threading.current_thread() in self._trainers else self.on_possible_error)(error)
+
+    def on_possible_error(self, error: BaseException) -> None:
+        with self.tracer.paused():
+            is_numerical = crashes.describe(error, self.frames).numerical
+        if is_numerical:
+            self.on_error(error)
 
     def on_error(self, error: BaseException) -> None:
-        if self.steps:
+        thread = threading.current_thread()
+        if self.steps and (thread is threading.main_thread() or thread in self._trainers):
             self.steps.flush()
         with self.tracer.paused():
             self._checks.settle()
             for detector in self._detectors:
                 detector.on_error(error)
         self.ledger.stamp()
+        self._tell_news()
 
     def account_for_the_end(self, error: BaseException | None, is_early: bool | None) -> None:
         if error:
@@ -146,13 +163,17 @@ class Probe:
             for detector in self._detectors:
                 detector.at_end(unused, is_early)
         self.ledger.stamp()
+        self.ledger.close([t.name for t in self._trainers if t.is_alive() and t is not threading.current_thread()])
 
     def _finish_update(self, optimizers: list[Any]) -> None:
         if not any(map(self.counts, optimizers)):
             return
         with self.tracer.paused():
             self._checks.settle()
-        self.ledger.finish_update(in_a_thread=threading.current_thread() is not threading.main_thread())
+        thread = threading.current_thread()
+        if in_a_thread := thread is not threading.main_thread():
+            self._trainers.add(thread)
+        self.ledger.finish_update(in_a_thread)
         self.trace_if_due()
         with self.tracer.paused():
             for detector in self._detectors:
@@ -162,8 +183,11 @@ class Probe:
 
     def _export(self, origin: Origin) -> None:
         if self.ledger.record_export(origin):
-            for listener in self.on_export:
-                listener()
+            self._tell_news()
+
+    def _tell_news(self) -> None:
+        for listener in self.on_news:
+            listener()
 
     def _add_detectors(self, library: str) -> None:
         for entry in CATALOGUE:

@@ -15,6 +15,8 @@ from nanbench.results.records import firing_order
 def answers(diagnosis: Diagnosis) -> list[tuple[str, str]]:
     """The short form, which the terminal shows too."""
     found = [("What happened", diagnosis.summary)]
+    if (error := diagnosis.exception) and error.reason:
+        found.append((f"The {error.type}", error.reason))
     if origin := diagnosis.origin:
         found += [("Where", f"{origin}."), ("The line", origin.code), ("Inputs", wording.inputs(origin))]
     elif diagnosis.why_no_origin:

@@ -16,6 +16,7 @@ class HarmRecord(Record):
     kind: HarmKind
     update: Count
     process: str
+    rank: Count | None = None
     tensors: list[str]
 
 

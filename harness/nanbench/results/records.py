@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, GetCoreSchema
 from pydantic_core import to_json
 
 from nanbench.files import escaped
+from nanbench.probe.data.observation import Crash
 from nanbench.probe.data.origin import Origin
 from nanbench.results import older
 from nanbench.terms import BASELINE, Remedy, Role
@@ -96,6 +97,12 @@ class ErrorRecord(Record):
     type: str
     message: str
     traceback: str = ""
+    reason: str = ""
+    """Why a non-finite value is, or is not, taken to have caused it."""
+
+    @classmethod
+    def of(cls, crash: Crash) -> ErrorRecord:
+        return cls(type=crash.type, message=crash.message, traceback=crash.traceback, reason=crash.reason)
 
 
 class TrialRecord(Record):

@@ -52,7 +52,7 @@ def record_of(scenario: ScenarioRecord, job: Job, result: JobResult, search: Sea
         time_to_nan=_time_to_nan(result, outcome, fired) if status in ("failed", "contained") else None,
         detections={name: moment.update for name, moment in fired.items()}
         | {name: None for name in scenario.detectors if name not in fired},
-        exception=ErrorRecord(type=crash.type, message=crash.message, traceback=crash.traceback) if crash else None,
+        exception=ErrorRecord.of(crash) if crash else None,
         messages={
             name: observation.messages[name] for name, observation in firsts.items() if name in observation.messages
         },

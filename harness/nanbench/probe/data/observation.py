@@ -63,6 +63,10 @@ class Crash:
     message: str
     traceback: str
     numerical: bool
+    reason: str = ""
+    """Why a non-finite value is, or is not, taken to have caused it."""
+    thread: str | None = None
+    """The thread that it ended, unless that is the main one."""
     clock: float = field(default_factory=time.time)
 
 
@@ -127,6 +131,12 @@ class Observation:
     is_blind: bool = False
     numpy_warning: str = ""
     """numpy's first warning, in its own words."""
+    rank: int | None = None
+    """In torch.distributed, if it trained as part of a process group."""
+    is_closed: bool = False
+    """Whether it was watched to its end. A process that is killed leaves its observation open."""
+    running_threads: list[str] = field(default_factory=list)
+    """Threads that had trained and were still running at that end."""
 
     def went_blind(self, fault: Exception) -> None:
         self.is_blind = True

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -45,7 +46,7 @@ class Outcome:
 
 def judge(observations: Sequence[Observation], budget: int | None = None, updates: int | None = None) -> Outcome:
     """Judge a run. A trial has a `budget` of updates, and its own count of the `updates` that it took."""
-    updates = count_updates(observations) if updates is None else updates
+    updates = count_steps(observations, lambda each: each.own_updates) if updates is None else updates
     detections = first_detections(observations)
     # A framework finishes its iteration, but what begins past the budget is outside the experiment.
     is_poisoned = any(name in POISON_DETECTORS and at.update <= (budget or math.inf) for name, at in detections.items())
@@ -84,8 +85,12 @@ def first_detections(observations: Sequence[Observation]) -> dict[str, Moment]:
     return firsts
 
 
-def count_updates(observations: Sequence[Observation]) -> int:
-    return sum(observation.own_updates for observation in observations)
+def count_steps(observations: Sequence[Observation], count_of: Callable[[Observation], int]) -> int:
+    """Add up a count of optimizer steps over a run. The ranks of a process group take each step together."""
+    by_rank: Counter[int | None] = Counter()
+    for observation in observations:
+        by_rank[observation.rank] += count_of(observation)
+    return by_rank.pop(None, 0) + max(by_rank.values(), default=0)
 
 
 def _first_crash(observations: Sequence[Observation]) -> Crash | None:
@@ -114,6 +119,12 @@ def _gave_up(
 def _gap(observations: Sequence[Observation], budget: int | None, updates: int) -> str | None:
     if budget is not None and updates < budget:
         return f"train() returned after {updates} of {budget} updates, while trial.running was true"
-    if any(observation.is_blind for observation in observations):
-        return "The script could not be watched to its end."
+    for observation in observations:
+        who = "The script" if observation.process == "main" else f"The script's process {observation.process}"
+        if observation.is_blind:
+            return f"{who} could not be watched to its end."
+        if observation.own_updates and not observation.is_closed:
+            return f"{who} trained, but was not seen to end. It may have been killed."
+        if observation.running_threads and budget is None:  # a trial is over when its budget is spent
+            return f"{who} ended while the thread {observation.running_threads[0]}, which trains, was still running."
     return None

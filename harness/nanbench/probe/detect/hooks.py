@@ -27,6 +27,11 @@ class TorchListener(Protocol):
     def on_scaler_skip(self, optimizer: Optimizer) -> None: ...
 
 
+def distributed_rank() -> int | None:
+    is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+    return torch.distributed.get_rank() if is_distributed else None
+
+
 class TorchHooks:
     """Tells `listener` of each backward() and each step exactly once, however the calls are nested."""
 

@@ -90,7 +90,7 @@ class Ledger:
         if gradient_norm is not None:
             observation.bad_gradient_updates += not math.isfinite(gradient_norm)
             self.plot("gradient_norm", gradient_norm, update)
-        observation.trains_in_a_thread = in_a_thread
+        observation.trains_in_a_thread, observation.is_closed = in_a_thread, False
         self.stamp(update)
         observation.own_updates += 1
 
@@ -169,6 +169,12 @@ class Ledger:
 
     def note(self, sentence: str) -> None:
         self.observation.notes.append(sentence)
+
+    def record_rank(self, rank: int) -> None:
+        self.observation.rank = rank
+
+    def close(self, running_threads: list[str]) -> None:
+        self.observation.is_closed, self.observation.running_threads = True, running_threads
 
     def go_blind(self, fault: Exception) -> None:
         """Record that a fault of nanbench's own ended the watching."""

@@ -83,6 +83,7 @@ class SkipDetector(Detector):
                     self._stop(watched.gradients)
                 else:
                     self.on_skip(watched)
+                    watched.gradients, watched.state = None, StepState.SKIPPED
         starts = [streak.start for streak in self._streaks if streak.start and streak.is_endless]
         if starts and not self.ledger.is_harmed:
             self.ledger.declare(min(starts, key=lambda harm: harm.moment.order))

@@ -13,6 +13,7 @@ import torch
 from nanbench.probe.detect import norms
 from nanbench.probe.detect.checks import Check, CheckQueue
 from nanbench.probe.detect.detector import Detector
+from nanbench.probe.detect.hooks import distributed_rank
 from nanbench.probe.detect.ledger import Ledger
 from nanbench.probe.detect.optimizers import StepState, WatchedOptimizer, traced_check
 from nanbench.probe.introspect import torch_private
@@ -64,6 +65,8 @@ class StepTracker:
 
     def before_backward(self, losses: list[torch.Tensor]) -> None:
         self._account_for_last_backward()
+        if not self._ledger.observation.own_updates and (rank := distributed_rank()) is not None:
+            self._ledger.record_rank(rank)
         if not self._watched:
             self._hand_written = HandWrittenOptimizer()
             self.adopt(self._hand_written)

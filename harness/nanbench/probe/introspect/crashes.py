@@ -1,30 +1,89 @@
-"""Whether an exception was caused by a non-finite value, and where to look for that value."""
+"""Deciding whether a non-finite value caused an exception, and where to look for that value.
+
+A word in a message is never enough, because messages print spaces, masks and paths that hold "inf" or "nan".
+"""
 
 from __future__ import annotations
 
 import ast
 import re
 import traceback
-from collections.abc import Iterator
-from types import FrameType
+from collections.abc import Iterable, Iterator
+from types import FrameType, ModuleType
 from typing import Any
 
 from nanbench.probe.data.observation import Crash
 from nanbench.probe.introspect.crash_text import describe_crash
-from nanbench.probe.introspect.frames import Frames
-from nanbench.probe.introspect.statements import attributes, peek, references, statement_at
-from nanbench.probe.introspect.values import nonfinite_leaves
+from nanbench.probe.introspect.frames import Frames, Owner
+from nanbench.probe.introspect.statements import (
+    Statement,
+    attributes,
+    called_name,
+    evaluate,
+    peek,
+    references,
+    statement_at,
+    statement_in,
+)
+from nanbench.probe.introspect.values import is_tensor, leaves, nonfinite_leaves, worst
 
+_ABOUT_SOMETHING_ELSE = (LookupError, OSError, ImportError, NameError, AttributeError, TypeError, SyntaxError)
+_ONLY_FOR_NON_FINITE = {
+    "Python": r"cannot convert float (NaN|infinity) to integer|Total of weights must be finite"
+    r"|Out of range float values are not JSON compliant",
+    "torch": r"Function '\w+' returned nan values|The total norm of order .* is non-finite"
+    r"|but found invalid values:[\s\S]*\bnan\b|input matrix contained non-finite values"
+    r"|input tensor should not contain infs or NaNs|histc: range of \[.*\] is not finite",
+    "numpy or scipy": r"[Pp]robabilities contain NaN|[Aa]rray must not contain infs or NaNs"
+    r"|(autodetected|supplied) range of \[.*\] is not finite",
+    "scikit-learn": r"Input (\w+ )?contains (NaN|infinity)",
+    "Stable-Baselines3": r"found (nan|inf) in [^\n]*\nOriginated from",
+}
+_NON_FINITE_OR_NEGATIVE = re.compile(r"contains either `inf`, `nan` or element < 0")
+_SAMPLER = re.compile("multinomial")
+_REFUSES_A_VALUE = re.compile(
+    r">= ?0|between 0 and 1|invalid values|invalid multinomial|probabilit|p_in|without overflow|exceeds valid bounds"
+)
 _NAMES_THE_VALUE = re.compile(
     r"(?<![\w./-])-?(nans?|infs?|infinity|infinite|non-?finite|not finite)\b(?![./-]\w)", re.I
 )
-_REFUSES_A_VALUE = re.compile(r">= ?0|between 0 and 1|invalid values|invalid multinomial|probabilit|p_in")
-_CHECKS_FINITENESS = re.compile(r"\bis_?(nan|inf|finite)\b")
-_ABOUT_SOMETHING_ELSE = (LookupError, OSError, ImportError, NameError, AttributeError, TypeError, SyntaxError)
+_PRINTED_OR_QUOTED = re.compile(r"""(\w\(|\[)[^)\]]*[)\]]|(?<!\w)(['"`]).*?\2""")
+_FINITENESS_CHECK = re.compile(r"\b(is|has|contains)_?(nan|inf|finite)\b")
+_ABOUT_SIZE_OR_TYPE = re.compile(r"\b(len|isinstance|type|shape|ndim|size|is)\b")
+_TRACEBACK_ENTRY = re.compile(r'File "(.+)", line (\d+)')
+# The helper that raises may be a few calls below the line that has the value.
+_FRAMES_READ = 4
+
+Running = tuple[FrameType, Statement]
+
+
+def describe(error: BaseException, frames: Frames) -> Crash:
+    """Describe the first numerical exception in the chain that led to this one, or else this one."""
+    for cause in chain_of(error):
+        is_numerical, reason = classify(cause, frames)
+        if is_numerical:
+            return describe_crash(cause, True, reason, frames.display)
+    return describe_crash(error, False, classify(error, frames)[1], frames.display)
+
+
+def classify(error: BaseException, frames: Frames) -> tuple[bool, str]:
+    """Returns whether a non-finite value caused the exception, and the reason for thinking so, as a sentence."""
+    message = str(error)
+    if isinstance(error, FloatingPointError):
+        if message.startswith("underflow"):
+            return False, "An underflow gives 0, which is finite."
+        return True, "It is a FloatingPointError, which is raised for overflow and for invalid arithmetic."
+    if isinstance(error, (*_ABOUT_SOMETHING_ELSE, KeyboardInterrupt)):
+        return False, f"{type(error).__name__} is not a kind of error that the value of a number causes."
+    if evidence := next(_evidence(message, _running(error, frames)[:_FRAMES_READ]), None):
+        return True, evidence
+    if word := _NAMES_THE_VALUE.search(message):
+        return False, f'Its message holds "{word[0]}", but no such value was found to have caused it.'
+    return False, "No check for non-finite values raised it, and none was found to have caused it."
 
 
 def chain_of(error: BaseException) -> list[BaseException]:
-    """The exception and those that led to it, the first cause first."""
+    """Returns the exception and those that led to it, the first cause first."""
     chain: list[BaseException] = []
     current: BaseException | None = error
     while current is not None and current not in chain:
@@ -33,51 +92,116 @@ def chain_of(error: BaseException) -> list[BaseException]:
     return chain[::-1]
 
 
-def describe(error: BaseException, frames: Frames) -> Crash:
-    chain = chain_of(error)
-    numerical = [cause for cause in chain if _is_numerical(cause)]
-    return describe_crash(numerical[0] if numerical else error, bool(numerical), frames.display)
-
-
 def suspects(error: BaseException) -> Iterator[list[Any]]:
-    """Groups of values that may have caused the exception, the likeliest first."""
+    """Yield groups of values that may have caused the exception, the likeliest first."""
     stack = list(traceback.walk_tb(error.__traceback__))[::-1]
     for frame, line in stack:
-        named = _named_at(frame, line)
+        statement = statement_at(frame, line)
+        named = [peek(node, frame) for node in _references(statement)] if statement else []
         yield named
         if frame.f_code.co_name != "<module>":
             yield list(frame.f_locals.values())
         yield [list(attributes(value).values()) for value in named]
+    if stack and _NAMES_THE_VALUE.search(str(error)):
+        yield list(_values_at_hand(stack[0][0]).values())
 
 
-def _named_at(frame: FrameType, line: int) -> list[Any]:
-    statement = statement_at(frame, line)
-    if statement is None:
-        return []
-    guarded = [reference for guard in statement.guards for reference in references(guard)]
-    return [peek(node, frame) for node in (*statement.reads, *guarded)]
+def _evidence(message: str, running: list[Running]) -> Iterator[str]:
+    """Yield each sign that a non-finite value caused the error. `running` begins with the line that raised it."""
+    speaks_of_it = _NAMES_THE_VALUE.search(_PRINTED_OR_QUOTED.sub(" ", message))
+    for frame, statement in running:
+        is_guarded = _has_finiteness_guard(statement) and (statement.stops or speaks_of_it)
+        if is_guarded and not _are_finite(_arguments(statement.guards, _FINITENESS_CHECK, frame)):
+            check = next(text for text in map(ast.unparse, statement.guards) if _FINITENESS_CHECK.search(text))
+            yield f"It came from a check for non-finite values: {check[:120]}."
+    for library, pattern in _ONLY_FOR_NON_FINITE.items():
+        if re.search(pattern, message):
+            yield f"It is a message that {library} gives only for a non-finite value."
+    # An exception from another process brings its traceback as text.
+    for file, line in _TRACEBACK_ENTRY.findall(message)[-1:]:
+        if (remote := statement_in(file, int(line))) and remote.stops and _has_finiteness_guard(remote):
+            yield "It came from a check for non-finite values in another process."
+    is_from_sampling = bool(_NON_FINITE_OR_NEGATIVE.search(message))
+    if running and (speaks_of_it or is_from_sampling or _REFUSES_A_VALUE.search(message)):
+        yield from _values_named(running)
+    if is_from_sampling and not (running and _samples_from_finite_values(*running[0])):
+        yield "torch gives this message for NaN, infinite or negative probabilities, which could not be read."
+    if running and speaks_of_it and not is_from_sampling:
+        for name, leaf in _values_at_hand(running[0][0]).items():
+            yield f"Its message is about a non-finite value, and {_holds(name, leaf)}."
+    if running:
+        yield from _values_checked(*running[0])
 
 
-def _is_numerical(error: BaseException) -> bool:
-    if isinstance(error, (*_ABOUT_SOMETHING_ELSE, KeyboardInterrupt)):
-        return False
-    message = str(error)
-    if isinstance(error, FloatingPointError):
-        return not message.startswith("underflow")
-    if _NAMES_THE_VALUE.search(message):
-        return True
-    stack = list(traceback.walk_tb(error.__traceback__))
-    # The last frame may be a wrapper, of torch's or of ours.
-    if any(is_finiteness_guard(frame, line) for frame, line in stack[-3:]):
-        return True
-    return bool(_REFUSES_A_VALUE.search(message)) and any(
-        nonfinite_leaves(_named_at(frame, line)) for frame, line in stack[-8:]
-    )
+def _values_named(running: list[Running]) -> Iterator[str]:
+    for depth, (frame, statement) in enumerate(running):
+        for node in _references(statement):
+            for leaf in nonfinite_leaves(peek(node, frame)):
+                # Further out, an infinity is as likely to be a mask that has nothing to do with it.
+                if depth == 0 or worst(leaf) == "nan":
+                    yield f"Its message is about a bad value, and {_holds(ast.unparse(node), leaf)}."
 
 
-def is_finiteness_guard(frame: FrameType, line: int) -> bool:
-    """Whether this line stops the run because a check such as isfinite() failed."""
-    statement = statement_at(frame, line)
-    if statement is None or not statement.stops:
-        return False
-    return any(_CHECKS_FINITENESS.search(ast.unparse(guard)) for guard in statement.guards)
+def _values_at_hand(frame: FrameType) -> dict[str, Any]:
+    """Returns the frame's variables that hold NaN or are like an infinite loss. Other infinities may be masks."""
+    return {
+        name: leaf
+        for name, value in list(frame.f_locals.items())
+        for leaf in nonfinite_leaves(value)
+        if name.lower() != "nan" and (worst(leaf) == "nan" or (is_tensor(leaf) and leaf.numel() == 1))
+    }
+
+
+def _values_checked(frame: FrameType, statement: Statement) -> Iterator[str]:
+    """Look for NaN under a check of range, which it fails as it fails every comparison."""
+    for guard in statement.guards if statement.stops else ():
+        for node in () if _ABOUT_SIZE_OR_TYPE.search(ast.unparse(guard)) else references(guard):
+            value = evaluate(node, frame)
+            if any(leaf is value and worst(leaf) == "nan" for leaf in nonfinite_leaves(value)):
+                yield f"It came from a check of a value, and {_holds(ast.unparse(node), value)}."
+
+
+def _samples_from_finite_values(frame: FrameType, statement: Statement) -> bool:
+    """Whether the line gives multinomial() a finite tensor, or reads nothing but the finite numbers that it spells."""
+    arguments = _arguments(statement.expressions, _SAMPLER, frame)
+    reads_data = any(not isinstance(peek(node, frame), (ModuleType, int)) for node in statement.reads)
+    return _are_finite(arguments) or (bool(arguments) and not reads_data and not statement.has_constant)
+
+
+def _running(error: BaseException, frames: Frames) -> list[Running]:
+    """Returns the statements that were running, innermost first, without the wrappers of torch or of nanbench."""
+    stack = [(frame, statement_at(frame, line)) for frame, line in traceback.walk_tb(error.__traceback__)]
+    return [
+        (frame, statement)
+        for frame, statement in reversed(stack)
+        if statement and (statement.stops or frames.owner(frame.f_code.co_filename) is not Owner.PLUMBING)
+        if statement.expressions  # a bare `raise` only passes an error on
+    ]
+
+
+def _references(statement: Statement) -> list[ast.expr]:
+    return [*statement.reads, *(node for guard in statement.guards for node in references(guard))]
+
+
+def _has_finiteness_guard(statement: Statement) -> bool:
+    return any(_FINITENESS_CHECK.search(ast.unparse(guard)) for guard in statement.guards)
+
+
+def _arguments(expressions: Iterable[ast.expr], function: re.Pattern[str], frame: FrameType) -> list[Any]:
+    """Returns what each call of that function works on: its first argument, or the object whose method it is."""
+    found = []
+    for call in (node for expression in expressions for node in ast.walk(expression)):
+        if isinstance(call, ast.Call) and function.fullmatch(called_name(call)):
+            owner = evaluate(call.func.value, frame) if isinstance(call.func, ast.Attribute) else None
+            takes_argument = call.args and (owner is None or isinstance(owner, ModuleType))
+            found.append(evaluate(call.args[0], frame) if takes_argument else owner)
+    return found
+
+
+def _are_finite(values: list[Any]) -> bool:
+    """Whether these are all known to be finite. One that could not be read, or holds no float, is not."""
+    return bool(values) and all(list(leaves(value)) and not nonfinite_leaves(value) for value in values)
+
+
+def _holds(name: str, leaf: Any) -> str:
+    return f"{name[:80]} holds {worst(leaf).replace('nan', 'NaN')}"

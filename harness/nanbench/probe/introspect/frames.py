@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from nanbench.probe.data.origin import Excerpt, Phase
 from nanbench.probe.introspect import torch_private
+from nanbench.probe.introspect.statements import statement_at
 
 _OWN_PACKAGE = Path(__file__).resolve().parents[2]
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
@@ -172,18 +173,27 @@ class Frames:
 
 
 def phase_of(frame: FrameType | None, otherwise: Phase) -> Phase:
-    """The phase that the call stack shows, outside backward()."""
-    phase = otherwise
+    """Returns the phase that the call stack shows, outside backward()."""
+    phase, is_in_closure = otherwise, False
     for current in stack_of(frame):
         code = current.f_code
         file = code.co_filename.replace("\\", "/")
-        if "/torch/optim/" in file or file.endswith("/torch/nn/utils/clip_grad.py"):
+        # An optimizer may call back for the whole forward pass, as it does under Lightning and L-BFGS.
+        is_in_closure = is_in_closure or (current is not frame and _calls_closure(current))
+        if ("/torch/optim/" in file and not is_in_closure) or file.endswith("/torch/nn/utils/clip_grad.py"):
             return "optimizer"
         if code.co_name in _ENV_METHODS and is_environment(receiver_of(current)):
             return "env"
         if code.co_name == torch_private.MODULE_CALL and file.endswith("/torch/nn/modules/module.py"):
             phase = "forward"
     return phase
+
+
+def _calls_closure(frame: FrameType) -> bool:
+    code = frame.f_code
+    name = code.co_varnames[1] if code.co_name == "step" and code.co_argcount > 1 else "closure"
+    statement = statement_at(frame) if name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars) else None
+    return statement is not None and name in statement.calls
 
 
 def is_environment(candidate: object) -> bool:

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator, Sequence
 
 from nanbench.probe.introspect.frames import Site
-from nanbench.probe.introspect.statements import called_name, syntax_tree
+from nanbench.probe.introspect.statements import EXITS, called_name, syntax_tree
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _LOOPS = (ast.For, ast.While)
@@ -18,7 +18,7 @@ def runs_to_its_end(stack: Sequence[Site]) -> bool:
     loops = [block for block in blocks if isinstance(block, _LOOPS)]
     # A helper that raises or exits ends its caller's loop, and so can anything at all under a `try`.
     can_raise = any(isinstance(block, ast.Try) and block.handlers for block in blocks) or any(
-        isinstance(node, ast.Raise) or (isinstance(node, ast.Call) and called_name(node).endswith("exit"))
+        isinstance(node, ast.Raise) or (isinstance(node, ast.Call) and called_name(node) in EXITS)
         for block in blocks
         if isinstance(block, _FUNCTIONS) or block in loops
         for node in ast.walk(block)

@@ -24,12 +24,16 @@ _ARITHMETIC_CALLS = frozenset(
 )
 _INDEX_ARITHMETIC = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mod: operator.mod}
 _OPERATOR_NAMES = {ast.Div: "divide", ast.Mult: "multiply", ast.Pow: "power", ast.Sub: "subtract"}
+EXITS = frozenset({"exit", "_exit", "quit"})
 MISSING: Any = object()
 
 
 @dataclass(frozen=True, eq=False)
 class Statement:
+    """One statement, without any block under it."""
+
     line: int
+    expressions: tuple[ast.expr, ...]
     reads: tuple[ast.expr, ...]
     writes: tuple[ast.expr, ...]
     receivers: tuple[ast.expr, ...]
@@ -47,7 +51,11 @@ class Statement:
 
 
 def statement_at(frame: FrameType, line: int | None = None) -> Statement | None:
-    return _statements(frame.f_code.co_filename).get(line or frame.f_lineno)
+    return statement_in(frame.f_code.co_filename, line or frame.f_lineno)
+
+
+def statement_in(filename: str, line: int) -> Statement | None:
+    return _statements(filename).get(line)
 
 
 def syntax_tree(filename: str) -> ast.Module:
@@ -108,13 +116,14 @@ def _summarise(node: ast.stmt, header: list[ast.expr], guards: tuple[ast.expr, .
     risky = [_OPERATOR_NAMES[type(o.op)] for o in operations if type(o.op) in _OPERATOR_NAMES]
     return Statement(
         line=node.lineno,
+        expressions=tuple(header),
         reads=tuple(reads),
         writes=(*writes, *outs),
         receivers=tuple(call.func.value for call in calls if isinstance(call.func, ast.Attribute)),
         divisors=tuple(divisors),
         guards=guards,
         calls=names,
-        stops=isinstance(node, (ast.Raise, ast.Assert)) or "exit" in names,
+        stops=isinstance(node, (ast.Raise, ast.Assert)) or bool(names & EXITS),
         has_constant=any(map(_is_constant, nodes)),
         arithmetic=next(iter([*sorted(names & _ARITHMETIC_CALLS), *risky]), None),
     )
@@ -158,10 +167,10 @@ def _is_constant(node: ast.AST) -> bool:
 
 def peek(node: ast.expr, frame: FrameType) -> Any:
     """The value of a reference, or of the nearest object holding it that can be reached without running code."""
-    value = _evaluate(node, frame)
+    value = evaluate(node, frame)
     while value is MISSING and isinstance(node, (ast.Attribute, ast.Subscript)):
         node = node.value
-        value = _evaluate(node, frame)
+        value = evaluate(node, frame)
     return value
 
 
@@ -174,25 +183,26 @@ def attributes(holder: object) -> dict[str, Any]:
     return found if type(found) is dict else {}
 
 
-def _evaluate(node: ast.expr | None, frame: FrameType) -> Any:
+def evaluate(node: ast.expr | None, frame: FrameType) -> Any:
+    """Returns the value of an expression, or MISSING if that would take running any code."""
     if node is None or isinstance(node, ast.Constant):
         return getattr(node, "value", None)
     if isinstance(node, ast.Name):
         value = frame.f_locals.get(node.id, MISSING)
         return frame.f_globals.get(node.id, MISSING) if value is MISSING else value
     if isinstance(node, ast.Attribute):
-        return attribute(_evaluate(node.value, frame), node.attr)
+        return attribute(evaluate(node.value, frame), node.attr)
     if isinstance(node, ast.Subscript):
-        return _item(_evaluate(node.value, frame), _evaluate(node.slice, frame))
+        return _item(evaluate(node.value, frame), evaluate(node.slice, frame))
     if isinstance(node, ast.Tuple):
-        return tuple(_evaluate(part, frame) for part in node.elts)
+        return tuple(evaluate(part, frame) for part in node.elts)
     if isinstance(node, ast.Slice):
-        return slice(*(_evaluate(part, frame) for part in (node.lower, node.upper, node.step)))
+        return slice(*(evaluate(part, frame) for part in (node.lower, node.upper, node.step)))
     if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
-        number = _evaluate(node.operand, frame)
+        number = evaluate(node.operand, frame)
         return -number if type(number) is int else MISSING
     if isinstance(node, ast.BinOp) and type(node.op) in _INDEX_ARITHMETIC:
-        left, right = _evaluate(node.left, frame), _evaluate(node.right, frame)
+        left, right = evaluate(node.left, frame), evaluate(node.right, frame)
         if type(left) is int and type(right) is int and right != 0:
             return _INDEX_ARITHMETIC[type(node.op)](left, right)
     return MISSING

@@ -1,0 +1,107 @@
+"""Where a replay starts tracing, when it widens, and when it counts as the same run."""
+
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nanbench.probe.data.observation import Observation
+from nanbench.probe.data.outcome import judge
+from nanbench.replay import ReplayFailed, divergence, find_origin, read_origin, traced_origin, windows
+from support import harm_at, moment, origin
+
+
+def failed(update, kind="gradients", cause=None, process="main", rollout_start=None, is_confirmed=True, **fields):
+    found = replace(origin(), cause=cause, clock=update) if cause else None
+    harm = harm_at(update, kind, origin=found, is_confirmed=is_confirmed)
+    harm.rollout_start = update - 1 if rollout_start is None else rollout_start
+    return Observation(process, update + 10, harm=harm, is_closed=True, **fields)
+
+
+@given(st.integers(1, 10**7), st.integers(0, 10**4), st.integers(1, 64))
+def test_windows_begin_before_the_rollout_and_the_margin_and_widen_to_the_start(update, rollout, margin):
+    rollout_start = max(0, update - 1 - rollout)
+    plans = list(windows([failed(update, rollout_start=rollout_start)], margin))
+    starts = [plan.replays["main"].trace_from for plan in plans]
+    assert starts[0] == max(0, min(rollout_start, update - 1 - margin))
+    assert (starts == sorted(set(starts), reverse=True), starts[-1], len(starts) <= 6) == (True, 0, True)
+    assert [plan.traced_from for plan in plans] == [start + 1 for start in starts]
+
+
+def test_only_learners_get_a_plan_and_several_of_them_may_race():
+    environment, other = Observation("main.1"), Observation("main.2", own_updates=50)
+    alone, together = (next(windows([failed(100), environment, *more], margin=2)) for more in ([], [other]))
+    assert (list(alone.replays), alone.is_exact) == (["main"], True)
+    assert (together.replays["main.2"].trace_from, together.is_exact) == (48, False)
+
+
+@pytest.mark.parametrize(
+    ("replay", "exactly", "alike"),
+    [
+        (failed(100), None, None),
+        (failed(100, diverged_at=7), "weights differed from the first run's at update 7", None),
+        (failed(90), "failed at update 90", None),
+        (failed(100, "crash"), "(crash)", "(crash)"),
+        (Observation(), "did not fail", "did not fail"),
+    ],
+)
+def test_divergence_says_how_the_runs_differ(replay, exactly, alike):
+    for exact, said in ((True, exactly), (False, alike)):
+        how = divergence([failed(100)], [replay], exact)
+        assert said in how if said else how is None
+
+
+def search(first, answer):
+    """Returns the search, and where each of its replays began tracing."""
+    starts = []
+    return find_origin([first], lambda plan: starts.append(plan.traced_from) or [answer(plan)], margin=2), starts
+
+
+def test_the_window_widens_until_the_birth_is_inside_it():
+    found, starts = search(
+        failed(5000), lambda plan: failed(5000, cause="computed" if plan.traced_from < 4000 else "found")
+    )
+    assert (found.result, found.origin.cause, starts) == ("matched", "computed", [4998, 4936, 2952])
+
+
+@pytest.mark.parametrize(
+    ("first", "starts"),
+    [
+        (failed(50), [48, 1]),
+        (failed(50, env_steps=9, detections={"env_io": moment(50)}), [48]),
+        (failed(50, env_steps=9, detections={"env_io": moment(3)}), [48, 1]),
+    ],
+)
+def test_a_value_from_outside_is_believed_only_if_it_cannot_be_older_than_the_trace(first, starts):
+    found, tried = search(first, lambda _: failed(50, cause="entered"))
+    assert (found.origin.cause, tried) == ("entered", starts)
+
+
+def test_a_replay_that_diverges_or_cannot_run_ends_the_search_with_no_origin():
+    def refuse(_):
+        raise ReplayFailed("no room")
+
+    results = [search(failed(50), answer) for answer in (lambda _: failed(49, cause="computed"), refuse)]
+    assert [(found.result, found.origin, len(starts)) for found, starts in results] == [
+        ("diverged", None, 1),
+        ("failed", None, 1),
+    ]
+
+
+@pytest.mark.parametrize(("is_confirmed", "kind"), [(True, "failed"), (False, "clean")])
+def test_one_replay_settles_a_suspected_normaliser(is_confirmed, kind):
+    suspect = failed(500, "normaliser", rollout_start=400, is_confirmed=False)
+    found, starts = search(suspect, lambda _: failed(450, "normaliser", is_confirmed=is_confirmed))
+    assert (judge(found.first_run).kind, starts) == (kind, [401])
+
+
+def test_a_suspect_that_is_older_than_the_trace_is_not_cleared():
+    run = [failed(20, "normaliser", is_confirmed=False)]
+    assert judge(read_origin(run, run, traced_from=50, is_whole=False).first_run).kind == "suspect"
+
+
+def test_a_value_is_followed_back_into_the_process_that_sent_it():
+    sender = Observation("main.1", exported=[replace(origin("log", line=3), clock=1)])
+    found = traced_origin([failed(50, cause="entered"), sender])
+    assert (found.op, found.line, [step.op for step in found.path]) == ("log", 3, ["from another process"])

@@ -1,0 +1,94 @@
+"""Reading the user's source, and looking at its values without running any of it."""
+
+import ast
+import sys
+import textwrap
+
+import numpy as np
+import pytest
+
+from nanbench.probe.introspect.frames import Site
+from nanbench.probe.introspect.loops import runs_to_its_end
+from nanbench.probe.introspect.statements import MISSING, evaluate, peek, statement_in
+
+
+@pytest.fixture
+def written(tmp_path):
+    """Writes source, and returns its file and the line that ends in `# here`."""
+
+    def write(source):
+        lines = textwrap.dedent(source).splitlines()
+        (tmp_path / "script.py").write_text("\n".join(lines))
+        return str(tmp_path / "script.py"), next(n for n, line in enumerate(lines, 1) if line.endswith("# here"))
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("y = a.b[i] / np.sqrt(c)  # here", {"reads": ["a.b[i]", "np", "c"], "writes": ["y"], "divisors": ["np", "c"]}),
+        ("total /= count  # here", {"reads": ["count", "total"], "divisors": ["count"], "arithmetic": "divide"}),
+        ("np.exp(x, out=y)  # here", {"writes": ["y"], "arithmetic": "exp"}),
+        ("memory.append(\n    item,  # here\n)", {"line": 1, "receivers": ["memory"], "reads": ["memory", "item"]}),
+        ("for row in rows:  # here\n    x = 1 / row", {"reads": ["rows"], "writes": ["row"], "arithmetic": None}),
+        ("x = float('-inf')  # here", {"has_constant": True, "reads": []}),
+        ("x = info.inference  # here", {"has_constant": False}),
+        ("if bad(x):\n    raise Stop  # here", {"guards": ["bad(x)"], "stops": True}),
+        ("if a:\n    if b:\n        sys.exit()  # here", {"guards": ["b"], "stops": True}),
+        ("assert x > 0  # here", {"guards": ["x > 0"], "stops": True}),
+    ],
+)
+def test_a_statement_is_summarised(written, source, expected):
+    fields = vars(statement_in(*written(source)))
+    shown = {key: list(map(ast.unparse, value)) if isinstance(value, tuple) else value for key, value in fields.items()}
+    assert {key: shown[key] for key in expected} == expected
+
+
+def test_a_file_that_does_not_parse_has_no_statements(written):
+    assert statement_in(*written("def (  # here")) is None
+
+
+class Touchy:
+    def __init__(self):
+        self.rows = {"a": [1.5, 2.5]}
+
+    @property
+    def computed(self):
+        raise AssertionError("user code was run")
+
+    def __getitem__(self, key):
+        raise AssertionError("user code was run")
+
+
+def test_values_are_read_without_running_user_code():
+    touchy, index, array = Touchy(), 3, np.arange(4.0)
+    frame = sys._getframe()
+
+    def node(text):
+        return ast.parse(text, mode="eval").body
+
+    assert evaluate(node("touchy.rows['a'][index - 2]"), frame) == touchy.rows["a"][index - 2]
+    assert evaluate(node("array[-1]"), frame).base is array
+    for text in ("touchy.computed", "touchy[0]", "touchy.computed.deeper[1]"):
+        assert (evaluate(node(text), frame), peek(node(text), frame)) == (MISSING, touchy)
+    assert evaluate(node("array[[0, 1]]"), frame) is MISSING
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("for b in data:\n    go()  # here\n    if bad: continue", True),
+        ("for e in epochs:\n    for s in steps:\n        if done: break\n    go()  # here", True),
+        ("def f():\n    for b in data:\n        go()  # here\n    return 1", True),
+        ("for b in data:\n    go()  # here\n    if bad: break", False),
+        ("for e in epochs:\n    for b in data:\n        go()  # here\n    if bad: break", False),
+        ("def f():\n    for b in data:\n        go()  # here\n        for p in ps:\n            if bad: return", False),
+        ("for b in data:\n    go()  # here\n    if bad: sys.exit()", False),
+        ("try:\n    for b in data:\n        go()  # here\nexcept Diverged: pass", False),
+        ("while going:\n    go()  # here", False),
+        ("for x in xs:\n    def f():\n        go()  # here", False),
+    ],
+)
+def test_whether_a_loop_must_have_run_to_its_end(written, source, expected):
+    assert runs_to_its_end([Site(*written(source), "f")]) is expected
