@@ -43,7 +43,7 @@ test: install
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadgroup $(ARGS)
 
 test-quick: install
-	$(BIN)/python -m pytest --quiet -m "not slow and not cuda" $(ARGS)
+	$(BIN)/python -m pytest --quiet --numprocesses 2 --dist loadgroup -m "not slow and not cuda" $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -33,6 +33,7 @@ def imports(folder):
         (["report", "run", "--csv", "trials.csv"], {"torch", "ray", "nanbench_scenarios"}),
     ],
 )
+@pytest.mark.slow
 def test_commands_import_only_what_they_need(tmp_path, arguments, unwanted):
     saved(tmp_path / "run", results(trials("baseline", [5, 6, 7])))
     code = f"import sys; from nanbench.cli.main import run; assert run({arguments}) == 0; print(*sys.modules)"

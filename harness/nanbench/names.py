@@ -11,7 +11,7 @@ def canonical(name: str) -> str:
 
 
 def resolve(typed: str, known: Iterable[str], what: str, advice: str = "") -> str:
-    """The known name that `typed` spells, in any letter case and with hyphens or underscores."""
+    """Returns the known name that `typed` spells, in any letter case and with hyphens or underscores."""
     by_canonical = {canonical(name): name for name in known}
     if canonical(typed) in by_canonical:
         return by_canonical[canonical(typed)]

@@ -78,7 +78,7 @@ class Broken:
 
 
 class Registry:
-    """Imports a scenario only when it is asked for, so that a broken one troubles nobody else."""
+    """Finds scenarios by name. It imports one only when asked for it, so that a broken one troubles nobody else."""
 
     def __init__(self, folders: Sequence[Path] = ()) -> None:
         self._sources: dict[str, Source] = {}

@@ -122,7 +122,10 @@ class Scenario:
         return [Variant(BASELINE, "baseline", "The failing configuration", quick=True), *self.variants]
 
     def quick_variants(self, with_remedies: bool = False) -> list[Variant]:
-        """`with_remedies` adds one variant for each folk remedy that the quick ones lack."""
+        """Returns the variants of the quick profile.
+
+        `with_remedies` adds one variant for each folk remedy that the quick ones lack.
+        """
         chosen = [variant for variant in self.variants if variant.quick] or list(self.variants)
         for variant in self.variants if with_remedies else ():
             if variant.remedy not in (None, *(other.remedy for other in chosen)):

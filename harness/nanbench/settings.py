@@ -38,7 +38,7 @@ def parse_settings(config: Any, assignments: Iterable[str]) -> dict[str, Any]:
 
 
 def spell(value: Any) -> str:
-    """A config value as `--set` would take it."""
+    """Returns a config value as `--set` would take it."""
     if isinstance(value, tuple | list):
         return ",".join(map(spell, value))
     if isinstance(value, float):

@@ -60,6 +60,7 @@ def test_names_cannot_control_the_terminal_or_forge_a_line(saved, capsys):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("layout", ["zip", "legacy", "numpy", "safetensors"])
+@pytest.mark.slow
 def test_memory_stays_below_the_largest_tensor(layout, tmp_path):
     tensors = {name: torch.zeros(2**23) for name in "abc"}
     tensors["c"][-1] = nan

@@ -27,7 +27,9 @@ def holds(loaded, stored):
     return loaded == stored
 
 
-@pytest.mark.parametrize("folder", [REFERENCE, *STORED], ids=lambda folder: folder.name)
+@pytest.mark.parametrize(
+    "folder", [pytest.param(REFERENCE, marks=pytest.mark.slow), *STORED], ids=lambda folder: folder.name
+)
 def test_results_open_with_nothing_lost_and_render(folder):
     results = load_results(folder)
     assert holds(results.model_dump(mode="json"), json.loads((folder / "results.json").read_text()))

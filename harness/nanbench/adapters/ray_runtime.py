@@ -14,7 +14,10 @@ _OBJECT_STORE_BYTES = 200 * 2**20
 
 @contextmanager
 def no_cluster() -> Iterator[None]:
-    """Building an Algorithm calls `ray.put`, which would start a cluster. Only remote runners read the result."""
+    """Keep RLlib from starting a cluster.
+
+    Building an Algorithm calls `ray.put`, which would start a cluster. Only remote runners read the result.
+    """
     with (
         mock.patch.object(ray, "put", lambda value: value),
         # The new stack would also ask the cluster which GPU to use. A trial sees only its own.
@@ -25,7 +28,7 @@ def no_cluster() -> Iterator[None]:
 
 @contextmanager
 def loopback_cluster(cpus: int, gpus: int, scratch: Path) -> Iterator[None]:
-    """A private cluster that talks to nothing else. The trial's server has set the variables that Ray needs."""
+    """Run a private cluster that talks to nothing else. The trial's server has set the variables that Ray needs."""
     # Without this file in the home folder, Ray asks cloud metadata services where it is running.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")
     with mock.patch.dict(os.environ, HOME=str(scratch)):

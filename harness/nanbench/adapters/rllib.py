@@ -34,7 +34,7 @@ class PolicyCall:
 
 
 def ppo_config(new_stack: bool, policy_class: type | None = None) -> Any:
-    """A PPOConfig for torch with no remote env runners. `policy_class` replaces the old stack's policy."""
+    """Returns a PPOConfig for torch with no remote env runners. `policy_class` replaces the old stack's policy."""
     algorithm = PPO
     if policy_class:
         algorithm = type("PPO", (PPO,), {"get_default_policy_class": classmethod(lambda *_: policy_class)})
@@ -95,7 +95,7 @@ def train_ppo(
 
 
 def _require_device(models: Mapping[str, torch.nn.Module], device: torch.device) -> None:
-    """RLlib falls back to the CPU without a word."""
+    """Raise if a model is not on the trial's device, because RLlib falls back to the CPU without a word."""
     for name, model in models.items():
         placed = next(model.parameters()).device
         if placed.type != device.type:
@@ -104,6 +104,8 @@ def _require_device(models: Mapping[str, torch.nn.Module], device: torch.device)
 
 @dataclass
 class _Stack:
+    """Attaches a trial to a built algorithm. There is a subclass for each of RLlib's two API stacks."""
+
     algorithm: Any
     trial: Trial
     undo: ExitStack

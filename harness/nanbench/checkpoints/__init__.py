@@ -1,7 +1,7 @@
 """Finding NaN and infinity in saved checkpoints, without running code from them.
 
-A file becomes a tree of inert nodes (`formats`, `pickles`, `rebuild`), the tree a list of named arrays
-(`walk`), each array a summary (`scan`), and each summary at most one finding (`roles`, `judge`).
+In `read`, a file becomes a tree of inert nodes (`formats`, `pickles`, `rebuild`) and then a list of named
+arrays (`walk`). In `judge`, each array becomes a summary (`scan`) and at most one finding (`purposes`, `rules`).
 """
 
 from nanbench.checkpoints.inspection import inspect_checkpoint

@@ -33,7 +33,7 @@ def as_lines(survey: Survey) -> Iterator[str]:
 
 
 def one_line(text: str) -> str:
-    """A name from a file must not be able to forge a line of the report."""
+    """Returns the text without control characters, so that a name from a file cannot forge a line of the report."""
     return "".join(character if character.isprintable() else "?" for character in text)
 
 

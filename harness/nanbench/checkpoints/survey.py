@@ -46,7 +46,7 @@ class Survey:
 
     @property
     def exit_code(self) -> int:
-        """A file cut short by a dying run does not hide that the run was poisoned."""
+        """The command's exit code. A file cut short by a dying run does not hide that the run was poisoned."""
         if any(failure.was_named for failure in self.unreadable):
             return 2
         if any(checkpoint.poisoned for checkpoint in self.checkpoints):

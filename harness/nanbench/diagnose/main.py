@@ -46,7 +46,7 @@ def diagnose(options: Options, out: Path | None, announce: Callable[[str], None]
 
 @functools.cache
 def _import_the_rest() -> None:
-    """While the script runs, so that it neither starts later nor seems to end later."""
+    """Import what the conclusion needs while the script runs, so that it neither starts nor seems to end later."""
     for module in ("nanbench.diagnose.conclusion", "nanbench.report.diagnosis"):
         importlib.import_module(module)
 
@@ -56,7 +56,7 @@ def _new_folder() -> Path:
 
 
 def _refuse_other_files(folder: Path) -> None:
-    """An earlier diagnosis is replaced. Nothing else is."""
+    """Raise if the folder holds files that would be overwritten, other than those of an earlier diagnosis."""
     others = ["results.json"] if (folder / _DIAGNOSIS).exists() else ["results.json", "index.html", REPLAY_LOG]
     for name in others:
         if (folder / name).exists():

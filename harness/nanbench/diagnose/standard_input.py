@@ -26,7 +26,10 @@ class StandardInput:
 
     @contextlib.contextmanager
     def first(self, keep: bool) -> Iterator[int | None]:
-        """A file or a terminal is handed over as it is. A pipe is passed along, and copied on the way."""
+        """Give the first run its input.
+
+        A file or a terminal is handed over as it is. A pipe is passed along, and copied on the way.
+        """
         if not (keep and self._is_stream):
             yield None
             return

@@ -133,7 +133,7 @@ class Probe:
         (self.on_possible_error if isinstance(error, SystemExit) else self.on_error)(error)
 
     def on_failed_task(self, error: BaseException) -> None:
-        """An executor's tasks fail routinely, so only one on a thread that trains is sure to matter."""
+        """Count a task's exception if its thread trains or it is numerical. Other tasks fail routinely."""
         (self.on_thread_death if threading.current_thread() in self._trainers else self.on_possible_error)(error)
 
     def on_possible_error(self, error: BaseException) -> None:

@@ -70,7 +70,10 @@ class Panel:
                 axes.axhline(y, color=GREY, linewidth=0.8, linestyle=(0, (4, 3)))
 
     def draw(self, lines: Sequence[tuple[Points, bool]]) -> Markup:
-        """Each line comes with whether its run failed. Those are told apart by colour and by a cross at the end."""
+        """Draw one chart.
+
+        Each line comes with whether its run failed, which shows in its colour and a cross at its end.
+        """
         matplotlib, drawn, svg = _matplotlib(), [], io.StringIO()
         with matplotlib.rc_context(_STYLE):
             for points, failed in lines:

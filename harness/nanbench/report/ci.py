@@ -13,7 +13,7 @@ _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
 def junit(comparison: Comparison) -> str:
-    """A suite for each scenario, and a case for each variant on each device."""
+    """Returns JUnit XML with a suite for each scenario, and a case for each variant on each device."""
     root = ElementTree.Element("testsuites", name="nanbench")
     suites: dict[str, ElementTree.Element] = {}
 
@@ -83,5 +83,5 @@ def _row(cells: Iterable[str]) -> str:
 
 
 def _text(text: str) -> str:
-    """Markdown that shows exactly this text, on one line."""
+    """Returns markdown that shows exactly this text, on one line."""
     return re.sub(r"[\\`*_\[\]<>|&~#$!@]|^[-+]|:(?=\S)", r"\\\g<0>", _NOT_XML.sub("?", " ".join(text.split())))

@@ -22,7 +22,7 @@ class _Metric:
 
 
 def curve_rows(study: Study) -> list[tuple[Arm, list[Chart]]]:
-    """The baseline, the recommended fix, then the other fixes and workarounds."""
+    """Returns the charts of the baseline, the recommended fix, then the other fixes and workarounds."""
     judged = [arm for arm in study.arms.values() if arm.verdict and arm.trials]
     judged.sort(key=lambda arm: (arm is not study.recommended, arm.variant.remedy is None))
     rows: list[tuple[Arm, list[Chart]]] = [(arm, []) for arm in [study.baseline, *judged]]

@@ -13,7 +13,7 @@ from nanbench.results.records import firing_order
 
 
 def answers(diagnosis: Diagnosis) -> list[tuple[str, str]]:
-    """The short form, which the terminal shows too."""
+    """Returns the short form of a diagnosis, which the terminal shows too."""
     found = [("What happened", diagnosis.summary)]
     if (error := diagnosis.exception) and error.reason:
         found.append((f"The {error.type}", error.reason))

@@ -18,7 +18,7 @@ NO_ERROR = "No error and no warning: the run goes on, or ends normally"
 
 
 def detector_matrix(studies: Sequence[Study]) -> dict[str, list[DetectorResult | None]]:
-    """A row for each detector. A cell is None where the scenario does not have it."""
+    """Returns a row for each detector. A cell is None where the scenario does not have it."""
     columns = [{result.name: result for result in detector_results(study)} for study in studies]
     names = dict.fromkeys([*DETECTORS, ANOMALY_DETECTOR, *(name for column in columns for name in column)])
     rows = {name: [column.get(name) for column in columns] for name in names}
@@ -30,7 +30,7 @@ def remedy_row(study: Study) -> list[list[Arm]]:
 
 
 def symptom_index(studies: Sequence[Study]) -> dict[str, dict[str, list[str]]]:
-    """From what a failing run printed, to the scenarios and variants that printed it."""
+    """Map what each failing run printed to the scenarios and variants that printed it."""
     index: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for study in studies:
         for name, arm in study.arms.items():
@@ -52,7 +52,7 @@ def _symptoms(trial: TrialRecord) -> Iterator[str]:
 
 
 def _without_shapes(message: str) -> str:
-    """Shapes differ from run to run, and would split one error into many."""
+    """Returns the message without its shapes, which differ from run to run and would split one error into many."""
     while True:
         message, count = re.subn(r"\([^()]*[\d\0][^()]*\)", "\0", message)
         if not count:

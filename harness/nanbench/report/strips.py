@@ -45,7 +45,7 @@ def log_axis(end: int) -> Axis:
 
 
 def signed_log_axis(values: Sequence[int]) -> Axis:
-    """Zero is in the middle, and one update either side of it is as easy to see as a hundred."""
+    """Returns an axis with zero in the middle, on which one update either side is as easy to see as a hundred."""
     end = 10 ** math.ceil(math.log10(max([10, *map(abs, values)])))
     powers = _powers_of_ten(end)[1:]
 
@@ -82,7 +82,7 @@ def timing(offset: float | None) -> str:
 
 
 def _lane(index: int, count: int) -> float:
-    """Each seed has a height of its own, so that equal values do not hide each other."""
+    """Returns a seed's own height in its strip, so that equal values do not hide each other."""
     return 100 * (index + 0.5) / count
 
 

@@ -39,7 +39,7 @@ def listing(names: Sequence[str]) -> str:
 
 
 def first_lines(message: str, most: int = 4) -> str:
-    """An error that prints a tensor can run on for a screen."""
+    """Returns the start of a message, since an error that prints a tensor can run on for a screen."""
     lines = message.splitlines()
     return "\n".join([*lines[:most], "..."]) if len(lines) > most else message
 
@@ -57,7 +57,7 @@ def median_time(arm: Arm) -> str:
 
 
 def lead(updates: float) -> str:
-    """A detection's distance from the NaN."""
+    """Returns a detection's distance from the NaN."""
     return "same update" if updates == 0 else f"{number(abs(updates))} {'early' if updates < 0 else 'late'}"
 
 
@@ -80,7 +80,7 @@ def offending_elements(origin: Origin) -> str:
 
 
 def operand_name(origin: Origin, operand: Operand) -> str:
-    """torch's operators call their arguments self and other."""
+    """Returns a readable name for an input, which torch's operators call self or other."""
     if origin.op.startswith(("numpy.", "python.")):
         return operand.name
     names = {"self": "input", "other": "other input"}
@@ -90,7 +90,7 @@ def operand_name(origin: Origin, operand: Operand) -> str:
 
 
 def inputs(origin: Origin) -> str:
-    """In one line."""
+    """Describe the origin's inputs in one line."""
     parts = []
     for operand in origin.inputs:
         name, count = operand_name(origin, operand), math.prod(operand.shape)
@@ -121,7 +121,7 @@ def verdict_table(study: Study) -> tuple[list[str], list[list[str]]]:
 
 
 def headline(study: Study) -> list[tuple[str, str]]:
-    """What broke, where, what would have caught it, and what to do: each only if the trials say."""
+    """Returns what broke, where, what would have caught it and what to do, each only if the trials say."""
     answers = [("What broke", _what_broke(study))]
     if study.baseline.failed:
         line = next((trials[0].origin.code for trials in study.origins if trials[0].origin), "")

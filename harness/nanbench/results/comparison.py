@@ -145,7 +145,7 @@ def _summary(arm: Arm) -> str:
 
 
 def _reachable(alpha: float, old: list[TrialRecord], new: list[TrialRecord], sides: int = 1) -> float:
-    """Few seeds cannot reach a small p. For them, the two runs not overlapping at all is enough."""
+    """Returns `alpha`, or the smallest p that so few seeds can give, so that runs with no overlap always differ."""
     return max(alpha, sides / math.comb(len(old) + len(new), len(old))) + 1e-12
 
 
@@ -197,7 +197,7 @@ def _origin_changed(before: Study, after: Study) -> str | None:
 
 
 def _identity(origin: Origin | None) -> str:
-    """By the line's text, because an upgrade or an edit moves lines without changing them."""
+    """Name an origin by its line's text, because an upgrade or an edit moves lines without changing them."""
     if origin is None:
         return "not established"
     line = f"`{origin.code}`" if origin.code else f"line {origin.line}"

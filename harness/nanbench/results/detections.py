@@ -33,7 +33,7 @@ class DetectorResult:
 
 
 def detector_results(study: Study) -> list[DetectorResult]:
-    """In the order that they fire, with the silent ones last."""
+    """Returns each detector's result in the order that they fire, with the silent ones last."""
     failures = study.baseline.failed
     cured = [trial for arm in study.cures for trial in arm.trials]
     results = []
@@ -55,6 +55,6 @@ def detector_results(study: Study) -> list[DetectorResult]:
 
 
 def first_to_fire(study: Study) -> DetectorResult | None:
-    """The earliest detector that fires in most failures, and no later than the NaN."""
+    """Returns the earliest detector that fires in most failures, and no later than the NaN."""
     timely = (r for r in detector_results(study) if r.mostly_fires and (r.median_offset or 0) <= 0)
     return next(timely, None)

@@ -7,9 +7,9 @@ from nanbench.results.records import Results, ScenarioRecord, TrialKey, TrialRec
 
 
 def merge(runs: Mapping[str, Results]) -> tuple[Results, list[str]]:
-    """`runs` are named for messages. Libraries may differ, as a CUDA build of torch does; source and config may not.
+    """Merge runs, which are named for messages. Returns the results, without verdicts, and notes on what was left out.
 
-    Returns the merged results, without verdicts, and notes on what was left out.
+    Libraries may differ between them, as a CUDA build of torch does, but source and config may not.
     """
     scenarios: dict[str, ScenarioRecord] = {}
     trials: dict[TrialKey, TrialRecord] = {}

@@ -106,6 +106,8 @@ class ErrorRecord(Record):
 
 
 class TrialRecord(Record):
+    """One scenario, variant, device and seed: how it ended, what fired when, and where the value was born."""
+
     scenario: str
     variant: str
     device: Device
@@ -225,7 +227,7 @@ class ScenarioRecord(Record):
     findings: dict[Device, Findings] = {}
 
     def differences_from(self, other: ScenarioRecord) -> list[str]:
-        """What keeps this scenario's trials from standing in for those of `other`, which is the newer."""
+        """Returns what keeps this scenario's trials from standing in for those of `other`, which is the newer."""
         changes = ["scenario source changed"] if self.source_digest != other.source_digest else []
         return changes + changed_values(self.config, other.config) + changed_values(self.libraries, other.libraries)
 

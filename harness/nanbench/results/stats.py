@@ -14,13 +14,13 @@ _RESAMPLES = 99_999
 
 @functools.cache
 def failure_interval(failures: int, trials: int) -> tuple[float, float]:
-    """The exact (Clopper-Pearson) 95% interval of a failure rate."""
+    """Returns the exact (Clopper-Pearson) 95% interval of a failure rate."""
     interval = scipy.stats.binomtest(failures, trials).proportion_ci(method="exact")
     return float(interval.low), float(interval.high)
 
 
 def censored_median(times: Sequence[int | None]) -> float | None:
-    """The median time to failure, where None is a survivor of the shared budget. None if it lies beyond."""
+    """Returns the median time to failure, or None if it lies past the budget. A time of None is a survivor's."""
     ordered = sorted(math.inf if time is None else time for time in times)
     median = (ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2 if ordered else math.inf
     return median if math.isfinite(median) else None

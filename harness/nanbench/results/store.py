@@ -73,7 +73,7 @@ def save_trial(folder: Path, trial: TrialRecord, machine: Environment) -> None:
 
 
 def save_results(folder: Path, results: Results) -> None:
-    """`results` must hold the journal's trials, as it does when it came from `load_results`."""
+    """Write results.json and clear the journal, whose trials `results` must hold, as it does after `load_results`."""
     write_atomically(folder / RESULTS_FILE, results.as_json())
     for entry in _journal(folder):
         entry.unlink()
@@ -82,7 +82,7 @@ def save_results(folder: Path, results: Results) -> None:
 
 
 def refuse_foreign_files(folder: Path) -> None:
-    """For a folder with no results.json: it must hold nothing that a run would overwrite or read."""
+    """Raise if a folder that has no results.json holds anything that a run would overwrite or read."""
     for name in ("index.html", DIAGNOSIS_FILE, _JOURNAL):
         if (folder / name).exists():
             raise InputError(f"{folder} already holds {name}, which is not part of a run. Choose another --out")

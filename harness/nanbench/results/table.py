@@ -43,7 +43,7 @@ _NOT_READ_AS_TEXT = r"(?is)^(\s*[=+\-@].*|[\t\r'].*|[\d\s.,:/%$()e+-]+|true|fals
 
 
 def load_trials(folder: str | os.PathLike[str]) -> pd.DataFrame:
-    """One row per trial, with a `detected_<name>` column for each detector."""
+    """Returns one row per trial, with a `detected_<name>` column for each detector."""
     return trial_table(load_results(folder))
 
 
@@ -59,7 +59,10 @@ def trial_table(results: Results) -> pd.DataFrame:
 
 
 def as_csv(results: Results) -> str:
-    """UTF-8 with a byte-order mark, which Excel needs. Text that would not stay text gets a leading apostrophe."""
+    """Returns the trials as CSV, with the byte-order mark that Excel needs.
+
+    Text that would not stay text gets a leading apostrophe.
+    """
     table = trial_table(results)
     for name in (name for name, kind in _COLUMNS.items() if kind == "string"):
         table[name] = table[name].str.replace(_NOT_READ_AS_TEXT, lambda text: f"'{text[0]}", regex=True)

@@ -34,7 +34,7 @@ class Arm:
 
     @cached_property
     def trials(self) -> list[TrialRecord]:
-        """The usable ones."""
+        """The usable trials."""
         return [trial for trial in self.all_trials if trial.usable]
 
     @cached_property
@@ -65,7 +65,7 @@ class Arm:
 
     @property
     def scores(self) -> list[float]:
-        """Of the trials that reached the budget."""
+        """The scores of the trials that reached the budget."""
         return [t.score for t in self.trials if t.status != "failed" and t.score is not None]
 
     @property
@@ -74,7 +74,7 @@ class Arm:
 
     @cached_property
     def p_later(self) -> float:
-        """Of the test that this variant fails later or less often than the baseline."""
+        """The p-value of the test that this variant fails later or less often than the baseline."""
         return stats.p_greater(self.times, self.study.baseline.times)
 
     @cached_property
@@ -92,7 +92,7 @@ class Arm:
 
     @property
     def verdict(self) -> Verdict | None:
-        """Only fixes and workarounds are judged."""
+        """The outcome of a fix or workaround. Other variants are not judged."""
         return self.outcome if self.variant.role in ("fix", "workaround") else None
 
     @property
@@ -103,7 +103,7 @@ class Arm:
         return sum(trial.detections.get("hazard") is not None for trial in self.trials)
 
     def describe(self) -> str:
-        """Such as "5 of 5 failed, median update 410"."""
+        """Returns a phrase such as "5 of 5 failed, median update 410"."""
         text = f"{len(self.failed)} of {len(self.trials)} failed"
         if self.median_time is not None:
             text += f", median update {self.median_time:g}"

@@ -76,7 +76,7 @@ class LocalBackend:
 
 
 def _take_next(waiting: list[Task], gpu_is_free: bool) -> Task | None:
-    """A CUDA trial that has to wait for a GPU does not hold up the CPU trials behind it."""
+    """Take the first task that can start, so that one waiting for a GPU does not hold up the CPU trials behind it."""
     for index, (_, job) in enumerate(waiting):
         if job.device == "cpu" or gpu_is_free:
             return waiting.pop(index)

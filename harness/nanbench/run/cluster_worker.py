@@ -62,5 +62,8 @@ def _libraries(scenario: ScenarioRecord) -> list[str]:
 
 
 def _release(name: str, version: str) -> str:
-    """A GPU node has another build of the same torch, and Ray allows another patch release of Python."""
+    """Returns the part of a version that must match.
+
+    A GPU node has another build of torch, and Ray allows another patch of Python.
+    """
     return version.rpartition(".")[0] if name == "python" else version.partition("+")[0]

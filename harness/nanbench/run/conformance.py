@@ -84,7 +84,7 @@ class _Checks:
         return _Run(self._experiment, job, self._submit(job), self._submit)
 
     def _short_finite_run(self) -> _Run:
-        """All-NaN weights look alike, so weights are compared on a run that stays finite."""
+        """Returns a short run that stays finite, to compare weights on. All-NaN weights look alike."""
         settings = {"budget": min(SHORT_BUDGET, self._experiment.record.budget)}
         for variant in self._experiment.plugin.scenario.all_variants:
             run = self._start(replace(self._experiment.job(variant.name), settings=settings))

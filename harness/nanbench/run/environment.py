@@ -51,7 +51,7 @@ def available_cores() -> int:
 
 
 def visible_gpus() -> list[str]:
-    """Their names. Another process asks torch, so that this one never touches CUDA."""
+    """Returns the GPUs' names. Another process asks torch, so that this one never touches CUDA."""
     return _ask_torch(os.environ.get("CUDA_VISIBLE_DEVICES"))
 
 
@@ -64,7 +64,7 @@ def _ask_torch(visible_devices: str | None) -> list[str]:
 
 
 def gpu_ids() -> list[str]:
-    """What to put in CUDA_VISIBLE_DEVICES to get each visible GPU."""
+    """Returns what to put in CUDA_VISIBLE_DEVICES to get each visible GPU."""
     count, chosen = len(visible_gpus()), os.environ.get("CUDA_VISIBLE_DEVICES")
     return chosen.split(",")[:count] if chosen else [str(index) for index in range(count)]
 

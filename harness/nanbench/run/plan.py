@@ -43,7 +43,7 @@ class Request:
         return range(self.first_seed, self.first_seed + (self.seeds or SEEDS[self.profile]))
 
     def command(self) -> str:
-        """The command that repeats the run."""
+        """Returns the command that repeats the run."""
         words = ["nanbench", "reproduce", *self.names, "--profile", self.profile]
         if self.variants:
             words += ["--variants", ",".join(self.variants)]
@@ -82,7 +82,10 @@ class Experiment:
 
 
 def plan(request: Request) -> tuple[list[Experiment], list[Broken]]:
-    """With several scenarios, a variant or setting applies to those that have it."""
+    """Returns an experiment for each scenario asked for, and those that cannot be loaded.
+
+    With several scenarios, a variant or setting applies to those that have it.
+    """
     registry = Registry(request.scenario_paths)
     named = [registry.get(name) for name in request.names if canonical(name) != "all"]
     everything, broken = registry.everything() if len(named) < len(request.names) else ([], [])
@@ -106,7 +109,7 @@ def choose_devices(asked: str, gpus: int, where: str) -> list[Device]:
 
 
 def default_folder(request: Request, experiments: Sequence[Experiment]) -> Path:
-    """Named so that the same command resumes, and an edit or an upgrade starts afresh."""
+    """Returns a folder that is named so that the same command resumes, and an edit or an upgrade starts afresh."""
     identity = sorted((r.name, r.source_digest, r.config, r.libraries) for r in (e.record for e in experiments))
     digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:8]
     everything = any(canonical(name) == "all" for name in request.names)

@@ -1,4 +1,4 @@
-"""One trial from start to record: the run, then any replays that trace its failure."""
+"""Running one trial from start to record, which both backends do alike: the run, then any replays."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 class Kind(StrEnum):
-    """In order of severity."""
+    """The kinds of finding, in order of severity."""
 
     POISONED = "poisoned"
     FROZEN = "frozen"

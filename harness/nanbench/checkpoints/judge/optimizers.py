@@ -32,7 +32,7 @@ def name_optimizer_state(contents: Contents) -> None:
 
 
 def _models(contents: Contents) -> list[_Model]:
-    """Each group of tensors, and each top-level submodule of one: an optimizer may train only the critic."""
+    """Returns each group of tensors and its top-level submodules, since an optimizer may train only the critic."""
     models: list[_Model] = []
     for group in dict.fromkeys(entry.group for entry in contents.entries if not entry.slot):
         trainable = [
@@ -71,7 +71,7 @@ def _name_by_shape(slots: list[ParameterState], optimizer_words: frozenset[str],
 
 
 def _align(slots: Sequence[ParameterState], entries: Sequence[Entry]) -> list[Entry] | None:
-    """The first entries, in order, that have the slots' shapes."""
+    """Returns the first entries, in order, that have the slots' shapes."""
     remaining = iter(entries)
     aligned = []
     for slot in slots:

@@ -38,7 +38,7 @@ class Timeline:
 
 
 def step_in(name: str) -> StepNumber | None:
-    """A number labelled as a step if there is one, and otherwise every number that may be one."""
+    """Returns the number that is labelled as a step if there is one, and otherwise every number that may be one."""
     text = _NOT_A_STEP.sub("_", name.lower())
     found = next((match.groups() for pattern in _LABELLED if (match := pattern.search(text))), None)
     numbers = found or _ANY_NUMBER.findall(text)
@@ -46,7 +46,7 @@ def step_in(name: str) -> StepNumber | None:
 
 
 def timelines(root: Path, paths: list[Path]) -> list[Timeline]:
-    """One for each folder under `root` that holds checkpoints, since each may be another run."""
+    """Returns a timeline for each folder under `root` that holds checkpoints, since each may be another run."""
     runs: dict[Path, dict[Path, Path]] = defaultdict(dict)
     holds_numbered = {path.parent for path in paths if step_in(path.name)}
     for path in paths:

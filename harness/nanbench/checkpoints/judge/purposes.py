@@ -87,5 +87,5 @@ def purpose_of(entry: Entry) -> Purpose:
 
 
 def _is_metric(path_words: list[str]) -> bool:
-    """`grad_norm_mean` and `running_mean_reward` only sound like a normaliser's statistics."""
+    """Whether a name such as `grad_norm_mean` or `running_mean_reward` only sounds like a normaliser's statistic."""
     return bool({"grad", "loss", "episode"}.intersection(path_words[-4:])) or path_words[-1] in _DATA

@@ -21,7 +21,7 @@ _Axes = tuple[tuple[int, int], ...]  # (stride, size), longest stride first
 
 @dataclass(slots=True)
 class Summary:
-    """A complex number counts as two values."""
+    """The counts and range of an array's values. A complex number counts as two values."""
 
     count: int = 0
     nan: int = 0
@@ -42,7 +42,7 @@ class Summary:
 
 
 def summarise_all(arrays: Iterable[Array], scanning: Allowance) -> Iterator[Summary]:
-    """In order. Tied weights are read once, and the whole cost is charged before any reading."""
+    """Summarise each array, in order. Tied weights are read once, and the whole cost is charged before any reading."""
     listed = list(arrays)
     views = [(array.data, array.dtype, array.shape, array.strides) for array in listed]
     distinct = dict(zip(views, listed, strict=True))
@@ -65,7 +65,7 @@ def summarise(array: Array) -> Summary:
 
 
 def _axes(array: Array) -> _Axes:
-    """Order does not matter to a summary, and an expanded axis only repeats values."""
+    """Returns the axes that have to be read, in any order. An expanded axis only repeats values, so it is left out."""
     pairs = zip(array.strides, array.shape, strict=True)
     return tuple(sorted(((stride, size) for stride, size in pairs if stride and size > 1), reverse=True))
 

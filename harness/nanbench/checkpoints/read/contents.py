@@ -46,7 +46,7 @@ class Entry:
 
     @property
     def leaf(self) -> str:
-        """The last name in the path, so `weight` for both `0.weight` and `weight[2]`."""
+        """Returns the last name in the path, so `weight` for both `0.weight` and `weight[2]`."""
         for key in reversed(self.path):
             for name in reversed(re.split(r"[./]", key) if isinstance(key, str) and key[-1:] != ":" else ()):
                 if not name.isdigit():
@@ -73,7 +73,7 @@ class Contents:
 
 
 def spell(path: Keys) -> str:
-    """A key that ends in a colon is a file inside the checkpoint."""
+    """Returns a path as it is shown. A key that ends in a colon is a file inside the checkpoint."""
     text = ""
     for key in path:
         if isinstance(key, int):

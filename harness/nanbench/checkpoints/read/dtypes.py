@@ -15,7 +15,7 @@ class Dtype:
     floating: bool = True
 
     def decode(self, raw: bytes, big_endian: bool) -> NDArray[Any]:
-        """One row for each element: one float, or two for a complex number."""
+        """Returns one row for each element: one float, or two for a complex number."""
         order = ">" if big_endian else "<"
         parts = 2 if self.name.startswith("complex") else 1
         values: NDArray[Any]

@@ -78,7 +78,7 @@ def read_part(name: str, region: Region, workspace: Workspace) -> Part:
 
 
 def _read_arrays(region: Region, files: dict[str, Region], workspace: Workspace) -> tuple[str, list[Part]]:
-    """Each array is named after its .npy file, which is all that says what it is for."""
+    """Read .npy files as one part, naming each array after its file, which is all that says what it is for."""
     root = Node(pairs=[(name.removesuffix(".npy"), read_npy(file, workspace)) for name, file in files.items()])
     return NUMPY, [Part("", NUMPY, region, root)]
 

@@ -7,7 +7,7 @@ from nanbench.checkpoints.read.limits import DEEPEST_FOLDER, MOST_FOLDER_ENTRIES
 
 
 def files_under(folder: Path, is_whole: Callable[[Path], bool] = lambda _: False) -> list[Path]:
-    """Everything that is neither hidden nor a folder, and the folders that `is_whole` says not to enter."""
+    """Returns everything that is neither hidden nor a folder, and the folders that `is_whole` says not to enter."""
     found = []
     entries = 0
     entered = {folder.resolve()}

@@ -32,7 +32,7 @@ TOO_DEEP = f"nested more than {DEEPEST_NESTING:,} levels deep"
 def read_pickle(
     region: Region, workspace: Workspace, persistent: Callable[[Any], object] | None = None
 ) -> tuple[Any, Region]:
-    """The pickle at the start of `region`, and the bytes after it."""
+    """Returns the pickle at the start of `region`, and the bytes after it."""
     stream = region.stream()
     try:
         value = _Machine(region, stream, workspace, persistent).run()

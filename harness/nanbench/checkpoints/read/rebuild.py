@@ -65,7 +65,7 @@ class Rebuilder:
         return replace(dense(data, dtypes.BY_NAME["float64"], shape), is_plain=True)
 
     def _embedded(self, region: Region) -> object:
-        """Bytes inside a checkpoint are often another one: `torch.save` into a buffer."""
+        """Read bytes inside a checkpoint, which are often another checkpoint that was saved into a buffer."""
         if looks_readable(region.head(16)):
             try:
                 return Node(args=(read_part("", region, self._workspace).root,))

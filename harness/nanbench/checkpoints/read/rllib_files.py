@@ -48,7 +48,7 @@ def read_rllib(folder: Path, workspace: Workspace) -> list[Part]:
 
 
 def unpack_array(text: str | bytes, workspace: Workspace) -> Array | None:
-    """Observation filters keep their statistics as base64 of a compressed .npy file. None for other text."""
+    """Returns the array in the base64 of a compressed .npy file, as observation filters save it, or else None."""
     try:
         raw = zlib.decompressobj().decompress(base64.b64decode(text), _LARGEST_PACKED_ARRAY)
         array = read_npy(workspace.spill([raw]), workspace) if raw.startswith(NPY_MAGIC) else None

@@ -13,7 +13,7 @@ LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 
 
 def read_record(archive: Archive, folder: str, record: str, workspace: Workspace) -> Any:
-    """`RECORD.pkl`, whose storages are the members `RECORD/KEY`."""
+    """Read `RECORD.pkl`, whose storages are the members `RECORD/KEY`."""
     order = f"{folder}/byteorder"
     big_endian = order in archive.names and archive.member(order).head(8) == b"big"
 
@@ -25,7 +25,7 @@ def read_record(archive: Archive, folder: str, record: str, workspace: Workspace
 
 
 def read_legacy(region: Region, workspace: Workspace) -> Any:
-    """Five pickles (magic number, version, system, the object, storage keys), then each storage's bytes."""
+    """Read five pickles (magic number, version, system, the object, storage keys), then each storage's bytes."""
     storages: dict[str, tuple[Storage, int]] = {}
 
     def storage(identity: object) -> object:

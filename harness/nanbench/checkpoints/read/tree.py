@@ -83,7 +83,7 @@ def sizes(value: object) -> tuple[int, ...]:
 
 
 def span(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
-    """The number of elements from a view's first to its last."""
+    """Returns the number of elements from a view's first to its last."""
     if 0 in shape:
         return 0
     return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))

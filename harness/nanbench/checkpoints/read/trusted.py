@@ -84,7 +84,7 @@ class LiveRebuilder(Rebuilder):
 
 
 def _attributes(value: object) -> object:
-    """`__dict__` and slots, without asking the class: its own `__getstate__` is what hid the data."""
+    """Returns `__dict__` and slots without asking the class, whose own `__getstate__` is what hid the data."""
     try:
         return object.__getstate__(value)
     except TypeError:

@@ -115,7 +115,7 @@ class _Walk:
         yield from ((item, position) for item in value.args)
 
     def _attributes(self, node: Node) -> list[tuple[Any, Any]] | None:
-        """The pairs of an ordinary object's state: its `__dict__`, or that and its slots."""
+        """Returns the pairs of an ordinary object's state: its `__dict__`, or that and its slots."""
         halves = node.state if isinstance(node.state, tuple) and len(node.state) == 2 else (node.state,)
         dicts = [self._rebuild(half) for half in halves if half is not None]
         if all(isinstance(half, Node) and half.pairs and not half.args for half in dicts):
@@ -152,7 +152,7 @@ class _Walk:
         yield from self._keyed(fields.items(), position)
 
     def _optimizer(self, fields: dict[str, Any], position: _Position) -> _Children:
-        """Either a state dict, which refers to parameters by number, or a pickled optimizer."""
+        """Yield the parts of a pickled optimizer, or of its state dict, which refers to parameters by number."""
         slots: dict[object, ParameterState] = {}
         optimizer = Optimizer(position.path, [])
         self._contents.optimizers.append(optimizer)

@@ -102,6 +102,12 @@ class Curve:
 
 @dataclass
 class Observation:
+    """What one process saw, as plain data that can be pickled and whose size is bounded.
+
+    The process's `Ledger` writes it while the run goes on, and `judge` reads those of all a run's processes.
+    `nanbench.watch()` yields it, so its fields are public: add to them, but change none.
+    """
+
     process: str = "main"
     own_updates: int = 0
     env_steps: int = 0

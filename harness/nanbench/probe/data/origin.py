@@ -60,7 +60,7 @@ class Operand:
 
 @dataclass
 class PathStep:
-    """One stop on the way from the origin to the harm."""
+    """One operation on the way from the origin to the harm."""
 
     op: str
     file: str
@@ -75,6 +75,8 @@ class PathStep:
 
 @dataclass
 class Origin:
+    """The operation that made the first non-finite value that went on to do harm, with its line and inputs."""
+
     op: str
     file: str
     line: int

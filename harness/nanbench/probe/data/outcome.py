@@ -30,6 +30,8 @@ clean: none of these.
 
 @dataclass(frozen=True)
 class Outcome:
+    """The judgement of a whole run, which each front words in its own way."""
+
     kind: Kind
     harm: Harm | None
     crash: Crash | None

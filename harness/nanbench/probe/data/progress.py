@@ -14,6 +14,8 @@ _UPDATES, _ENV_STEPS, _STOP_AT = range(3)
 
 
 class Progress:
+    """Counts a run's updates and environment steps, and holds the update at which it is to stop."""
+
     def __init__(self, stop_at: int = sys.maxsize) -> None:
         self._counts: Any = [0, 0, stop_at]
         self._lock: Any = nullcontext()
@@ -43,7 +45,7 @@ class Progress:
 
     @contextmanager
     def shared(self, context: BaseContext) -> Iterator[None]:
-        """While open, this object can be handed to processes that `context` starts."""
+        """Move the counts to shared memory for a while, so that processes that `context` starts can be given them."""
         self._counts, self._lock = context.RawArray("q", list(self._counts)), context.Lock()
         try:
             yield

@@ -14,7 +14,7 @@ from nanbench.probe.introspect.parameters import parameters_of
 
 
 class AnomalyDetector(Detector):
-    """It is slow, so it runs only in the traced updates of a replay that asks for it."""
+    """Runs torch's check in the traced updates of a replay that asks for it. It is too slow to run always."""
 
     def before_backward(self, losses: list[torch.Tensor], optimizers: Sequence[Any]) -> None:
         replay = self.ledger.replay

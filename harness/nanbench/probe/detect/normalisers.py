@@ -56,7 +56,10 @@ class _History:
     """A later traced reading found the value of the same birth."""
 
     def is_bad(self, value: Any) -> bool:
-        """NaN also pads statistics, so it counts only in a spread that was once whole."""
+        """Whether the value holds +inf, or is a variance or the like that was finite and now holds NaN.
+
+        NaN anywhere else is not counted, because scripts also use it to pad their statistics.
+        """
         largest = value if isinstance(value, (float, np.floating)) else value.max()
         if largest != largest:
             return self.is_named_a_spread and self.last_finite is not None
@@ -76,19 +79,22 @@ class _History:
 
     @property
     def is_confirmed(self) -> bool:
-        """Library code is not traced line by line, so there its name has to do."""
+        """Whether something was seen to be divided by it.
+
+        In a library, which is not traced, a name like `var` is enough.
+        """
         if self.label and (self.label.birth.is_mask or self._is_made_afresh(self.label)):
             return False
         return (self.in_library and self.is_named_a_spread) or bool(self.label and self.label.birth.used_as_divisor)
 
     def _is_made_afresh(self, label: Label) -> bool:
-        """Such as a UCB score, which divides by counts of 0 by design, or the std of a batch of one."""
+        """Whether the value is computed anew at each step, as a UCB score is from counts of 0."""
         is_division = family_of(label.birth.operation.op) in DIVISIONS
         return not self.is_carried_over and (label.value == "nan" or (is_division and not self.is_named_a_spread))
 
 
 class _Pace:
-    """As often as a small share of the time allows, and at least whenever the update count has grown by `growth`."""
+    """Says when to sample: as often as time allows, and whenever the update count has grown by `growth`."""
 
     def __init__(self, growth: float) -> None:
         self._growth = growth
@@ -106,6 +112,8 @@ class _Pace:
 
 
 class NormaliserDetector(Detector):
+    """Samples reachable numbers and declares a suspect at the end. In a replay it reads them at every traced update."""
+
     def __init__(self, ledger: Ledger, tracer: Tracer, checks: CheckQueue) -> None:
         super().__init__(ledger, tracer, checks)
         self._histories: dict[str, _History] = {}

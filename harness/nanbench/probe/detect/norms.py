@@ -70,7 +70,7 @@ def _as_vectors(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
 
 
 def _quick_norm(vectors: Sequence[torch.Tensor]) -> float:
-    """Finite only if every element is, but may overflow on large finite elements."""
+    """Returns a norm that is finite only if every element is, but that may overflow on large finite elements."""
     squares = 0.0
     for vector in vectors:
         wide = vector if vector.element_size() >= 4 else vector.float()

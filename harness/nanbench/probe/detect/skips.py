@@ -39,6 +39,8 @@ class _Streak:
 
 
 class SkipDetector(Detector):
+    """Counts each optimizer's skipped steps, and at the end declares harm if they never ended or the run gave up."""
+
     def __init__(self, ledger: Ledger, tracer: Tracer, checks: CheckQueue) -> None:
         super().__init__(ledger, tracer, checks)
         self._streak_of: WeakKeyDictionary[WatchedOptimizer, _Streak] = WeakKeyDictionary()

@@ -143,7 +143,10 @@ class StepTracker:
         return [(optimizer, self._watched[optimizer]) for optimizer in optimizers if optimizer is not None]
 
     def _has_stepped_by_hand(self, optimizer: HandWrittenOptimizer) -> bool:
-        """Finite gradients are taken to have been used. For bad ones, the weights tell."""
+        """Whether the script has used its last gradients.
+
+        Finite ones are taken to have been, and for bad ones the weights tell.
+        """
         with self._tracer.paused():
             return optimizer.norm_at_bad_gradients in (None, math.inf) or optimizer.norm_at_bad_gradients != _norm(
                 optimizer

@@ -16,7 +16,7 @@ from nanbench.probe.introspect.parameters import names_of, parameters_of
 
 
 class WeightDetector(Detector):
-    """Its norms are also the landmarks by which a replay is known to be the same run."""
+    """Reads the weights after each step. Their norms are also how a replay is known to be the same run."""
 
     def before_backward(self, losses: list[torch.Tensor], optimizers: Sequence[Any]) -> None:
         if not self.ledger.observation.landmarks:

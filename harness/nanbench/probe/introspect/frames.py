@@ -73,13 +73,17 @@ def stack_of(frame: FrameType | None) -> Iterator[FrameType]:
 
 
 def receiver_of(frame: FrameType) -> object:
-    """A method's `self`."""
+    """Returns a method's `self`."""
     code = frame.f_code
     return frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
 
 
 class Frames:
-    """Code is the user's unless it is installed, part of Python, or ours. `user_roots` always is."""
+    """Tells whose code a file is, and turns a call stack into the line to show.
+
+    Code is the user's unless it is installed, part of Python, or nanbench's own. Whatever is under `user_roots`
+    always is the user's. Answers are cached, so a process keeps one instance.
+    """
 
     def __init__(self, user_roots: Iterable[Path] = ()) -> None:
         self.user_roots = [root.resolve() for root in user_roots]
@@ -138,19 +142,19 @@ class Frames:
         return Location(None, library, callee, tuple(sites[:_STACK_DEPTH]))
 
     def note_backward(self, frame: FrameType) -> None:
-        """A user's line under which a library runs backward() is one that starts a training loop."""
+        """Remember a user's line under which a library runs backward(), since it only starts a training loop."""
         location = self.locate(frame)
         if location.user and location.callee not in (None, "backward", "manual_backward"):
             self._loop_starts.add(location.user)
 
     def responsible(self, location: Location) -> Site:
-        """The user's line, unless all it does is start a library's training loop."""
+        """Returns the line to name: the user's, unless all that it does is start a library's training loop."""
         starts_loop = location.user in self._loop_starts or location.callee in _LOOP_STARTERS
         site = location.library if starts_loop or location.user is None else location.user
         return site or location.user or Site("<unknown>", 0, "")
 
     def display(self, filename: str) -> str:
-        """The name to store for a file: without this machine's folders, where they can be left out."""
+        """Returns the name to store for a file, without this machine's folders where they can be left out."""
         if filename.startswith("<"):
             return filename
         if _GENERATED.search(filename):

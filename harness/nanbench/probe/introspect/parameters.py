@@ -28,7 +28,10 @@ def state_of(optimizer: Any, whole: bool = False) -> list[torch.Tensor]:
 
 
 def names_of(parameters: Sequence[torch.Tensor]) -> list[str]:
-    """Names from the smallest live modules that hold the parameters. Slow: it searches the heap."""
+    """Returns the parameters' names in the smallest live modules that hold them.
+
+    It searches the heap, so it is slow.
+    """
     unnamed = {id(parameter) for parameter in parameters}
     holders = []
     for module in existing(torch.nn.Module):

@@ -31,7 +31,10 @@ class Variable(NamedTuple):
     holders: Holders
 
     def read(self, running: Mapping[CodeType, Mapping[str, Any]]) -> Any:
-        """None if it no longer holds a number. `running` has the locals of each function on the stack."""
+        """Returns its value, or None if that is no longer a number.
+
+        `running` has the locals of each function on the stack.
+        """
         value = (self.table if isinstance(self.table, dict) else running.get(self.table, {})).get(self.key)
         return value if _is_number(value) else None
 
@@ -42,7 +45,7 @@ def existing(*kinds: type) -> list[Any]:
 
 
 def reachable_numbers(frames: Mapping[CodeType, FrameType]) -> Iterator[Variable]:
-    """The nearest first."""
+    """Yield each variable that holds a float, or a small array or tensor of them, the nearest first."""
     pending: deque[tuple[str, Any, Any, Holders]] = deque()
     for code, frame in reversed(list(frames.items())):
         pending.append(("", frame.f_globals, frame.f_globals, ()))

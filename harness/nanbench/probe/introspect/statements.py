@@ -88,7 +88,7 @@ def _statements(filename: str) -> dict[int, Statement]:
 
 
 def _header(node: ast.stmt) -> list[ast.expr]:
-    """The expressions of a statement, without those of any block under it."""
+    """Returns the expressions of a statement, without those of any block under it."""
     if isinstance(node, ast.With):
         return [item.context_expr for item in node.items]
     if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
@@ -133,7 +133,7 @@ _REFERENCES = (ast.Name, ast.Attribute, ast.Subscript)
 
 
 def references(node: ast.AST) -> Iterator[ast.expr]:
-    """The outermost names, attributes and subscripts that an expression loads."""
+    """Yield the outermost names, attributes and subscripts that an expression loads."""
     if _is_constant(node):
         return
     if isinstance(node, _REFERENCES):
@@ -166,7 +166,7 @@ def _is_constant(node: ast.AST) -> bool:
 
 
 def peek(node: ast.expr, frame: FrameType) -> Any:
-    """The value of a reference, or of the nearest object holding it that can be reached without running code."""
+    """Returns the value of a reference, or of its nearest holder that can be reached without running code."""
     value = evaluate(node, frame)
     while value is MISSING and isinstance(node, (ast.Attribute, ast.Subscript)):
         node = node.value
@@ -175,7 +175,7 @@ def peek(node: ast.expr, frame: FrameType) -> Any:
 
 
 def attributes(holder: object) -> dict[str, Any]:
-    """An object's own attributes, without waking properties or __getattr__."""
+    """Returns an object's own attributes, without waking properties or __getattr__."""
     try:
         found = object.__getattribute__(holder, "__dict__")
     except AttributeError:

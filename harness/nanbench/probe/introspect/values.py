@@ -22,7 +22,7 @@ def is_tensor(value: object) -> bool:
 
 
 def leaves(value: object, limit: int = 100_000, fields: Fields | None = None) -> Iterator[Any]:
-    """The floats, float arrays and float tensors among the first `limit` items nested in `value`.
+    """Yield the floats, float arrays and float tensors among the first `limit` items nested in `value`.
 
     `fields(item, depth)` gives what to look at inside any other object.
     """
@@ -79,7 +79,7 @@ def is_plain_float_tensor(tensor: Any) -> bool:
 
 
 def has_finite_sum(tensor: Any) -> bool:
-    """A quick proof that a tensor is finite. False proves nothing, because large finite values overflow a sum."""
+    """Whether a tensor's sum is finite, which proves quickly that it is. Large finite values can overflow the sum."""
     return math.isfinite(tensor.sum().item())
 
 
@@ -105,7 +105,7 @@ def nonfinite_leaves(value: object, limit: int = 100_000) -> list[Any]:
 
 
 def worst(leaf: Any) -> str:
-    """Which of "nan", "inf" and "-inf" describes a leaf that is not finite."""
+    """Returns which of "nan", "inf" and "-inf" describes a leaf that is not finite."""
     values = leaf if is_tensor(leaf) else np.asarray(leaf)
     if (values != values).any():
         return "nan"

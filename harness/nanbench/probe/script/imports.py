@@ -12,7 +12,7 @@ Callback = Callable[[Any], None]
 
 
 class ImportWatch:
-    """A finder that finds nothing itself."""
+    """Calls back when a module has been imported. It sits among Python's finders, but finds nothing itself."""
 
     def __init__(self) -> None:
         self._waiting: dict[str, list[Callback]] = {}

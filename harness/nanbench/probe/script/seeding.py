@@ -22,6 +22,8 @@ _MOST_RECORDED = 4096
 
 
 class Seeding:
+    """Seeds whatever a process leaves unseeded, and records the seeds that it chooses for a replay to reuse."""
+
     def __init__(self, seed: int, undo: ExitStack) -> None:
         self._seed, self._undo = seed, undo
         self._process = ""

@@ -1,7 +1,7 @@
 """Non-finite values that reached a statement from below, and matching a new value to one of them.
 
 Library code is not traced line by line. What goes into it is remembered, and what comes out is matched to
-that by kind and shape.
+those candidates by kind and shape.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ class Candidate(NamedTuple):
 
 
 class Candidates:
-    """Keeps one offer per source, so that a statement that runs a whole training loop stays small."""
+    """Labels that a value coming out of a library may have. It keeps one for each source, so that it stays small."""
 
     def __init__(self) -> None:
         self._candidates: dict[object, Candidate] = {}
@@ -44,7 +44,10 @@ class Candidates:
 
 
 def best_match(candidates: Iterable[Candidate], value: str, shape: tuple[int, ...]) -> Label | None:
-    """An infinity can become NaN, but NaN never becomes an infinity."""
+    """Returns the label that best fits a value of this kind and shape.
+
+    An infinity can become NaN, but not the reverse.
+    """
     possible = [candidate for candidate in candidates if value == "nan" or candidate.label.value != "nan"]
 
     def distance(candidate: Candidate) -> tuple[object, ...]:
@@ -55,7 +58,7 @@ def best_match(candidates: Iterable[Candidate], value: str, shape: tuple[int, ..
 
 
 def _alike(given: tuple[int, ...], seen: tuple[int, ...]) -> bool:
-    """Stacking and batching change leading dimensions only."""
+    """Whether one shape could have become the other by stacking or batching, which change leading dimensions only."""
     if len(given) <= 1 and len(seen) <= 1:
         return True
     return given[-1:] == seen[-1:] or (not given and seen[-1:] == (1,))

@@ -40,6 +40,12 @@ class _Running:
 
 
 class PythonTracer:
+    """The half of the tracer that follows numbers and arrays, by way of `sys.settrace` on one thread.
+
+    After each statement of the user's code it labels the non-finite values that the statement wrote, from the labels
+    of those that it read or from a numpy warning. A whole array has one label. It runs none of the user's code.
+    """
+
     def __init__(
         self,
         frames: Frames,
@@ -82,7 +88,7 @@ class PythonTracer:
     def source_of(
         self, frame: FrameType, value: str, shape: tuple[int, ...], operation: Operation, visible_only: bool = False
     ) -> Label | None:
-        """The label for a value that appears under `frame`, judged by what the running statement holds."""
+        """Returns the label for a value that appears under `frame`, judged by what the running statement holds."""
         called_library = operation.location.callee is not None
         for depth, (current, running) in enumerate(self._enclosing(frame)):
             candidates = [*self._labelled(running.inputs, tensors=not visible_only), *running.candidates.all()]
@@ -106,7 +112,7 @@ class PythonTracer:
         return best_match(candidates, value, shape)
 
     def held_by_library(self, frame: FrameType, value: str) -> Label | None:
-        """For a number that a library passes to torch: the user's own, if one of its variables still holds that."""
+        """Returns the label of a number that a library passes to torch, if it still holds the user's own."""
         inside = takewhile(lambda current: current not in self._running, stack_of(frame))
         variables = [v for f in inside if self._owner(f) is not Owner.PLUMBING for v in f.f_locals.values()]
         return best_match(self._labelled([v for v in variables if issubclass(type(v), float)]), value, ())
@@ -123,7 +129,7 @@ class PythonTracer:
         return False
 
     def receive(self, frame: FrameType, label: Label, result: Any) -> None:
-        """A labelled tensor has been turned into an array, a list or a number."""
+        """Give a tensor's label to the array, list or number that it has been turned into."""
         for leaf in self._bad_leaves(result):
             self._tags.set(leaf, label)
         self._candidates_for(frame).add(Candidate(label, np.shape(result)))
@@ -185,7 +191,7 @@ class PythonTracer:
         return self._on_awaited_event
 
     def _earlier_cause(self, frame: FrameType, birth: Birth) -> Label | None:
-        """An invalid operation is often only the first casualty of an infinity made before it."""
+        """Returns the label of an earlier infinity, if an invalid operation seems only to have followed from it."""
         if birth.value != "nan":
             return None
         candidates = [*self._labelled(list(frame.f_locals.values())), *self._candidates_for(frame).all()]
@@ -242,7 +248,7 @@ class PythonTracer:
         return None
 
     def _new_births(self, running: _Running, candidates: list[Candidate]) -> list[Birth]:
-        """The statement's warnings, less any that only reacted to a value that was bad already."""
+        """Returns the statement's warnings, less any that only reacted to a value that was bad already."""
         infinite = any(o.label.value != "nan" and not o.label.birth.is_mask and o.shape is not None for o in candidates)
         births = []
         for birth in running.warnings:
@@ -328,8 +334,11 @@ class PythonTracer:
         return [leaf for leaf in leaves(value, limit, self._fields) if not is_tensor(leaf) and not leaf_is_finite(leaf)]
 
     def _fields(self, item: object, depth: int) -> list[Any]:
-        """A transition may be an object of the user's own. One that a statement names itself, such as `self`, is
-        not searched, because it holds much that the statement never reads."""
+        """Returns the fields to search in an object of the user's own, such as a transition.
+
+        An object that a statement names itself, such as `self`, is not searched, because it holds much that the
+        statement never reads.
+        """
         if depth < 2 or issubclass(type(item), (int, str, ModuleType, FunctionType, type)):
             return []
         if is_dataclass(type(item)):

@@ -30,7 +30,7 @@ class LabelTable:
         return self._codes[label]
 
     def adopt(self, codes: torch.Tensor, source: LabelTable) -> torch.Tensor:
-        """Renumber `codes` from another palette into this one."""
+        """Renumber `codes` from another table into this one."""
         table = torch.zeros(len(source) + 1, dtype=torch.int32, device=codes.device)
         for code in codes_in(codes):
             table[code] = self.code(source[code])
@@ -51,7 +51,10 @@ class _Labels:
 
 
 class StorageLabels:
-    """A label counts only while its element is not finite, so finite writes cost nothing here."""
+    """Holds a label for each element of each storage.
+
+    One counts only while its element is not finite, so finite writes cost nothing.
+    """
 
     def __init__(self) -> None:
         self._storage_labels: WeakKeyDictionary[torch.UntypedStorage, _Labels] = WeakKeyDictionary()

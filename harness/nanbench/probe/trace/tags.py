@@ -13,7 +13,10 @@ _REMEMBERED = 4096
 
 
 class Tags:
-    """Keyed by identity, and so holding each object alive. An array shares its label with its views."""
+    """Holds the labels of recent Python objects by identity, and so keeps those alive.
+
+    An array shares its label with its views.
+    """
 
     def __init__(self) -> None:
         self._tags: OrderedDict[int, tuple[Any, Label]] = OrderedDict()
@@ -36,7 +39,7 @@ class Tags:
             self._tags.popitem(last=False)
 
     def at(self, address: int) -> Label | None:
-        """The label of the array whose memory a tensor shares."""
+        """Returns the label of the array whose memory a tensor shares."""
         for owner, label in reversed(self._tags.values()):
             if type(owner) is np.ndarray and 0 <= address - owner.ctypes.data < owner.nbytes:
                 return label

@@ -30,6 +30,12 @@ _SETTINGS = frozenset({"ord", "p", "min", "max", "threshold", "nan", "posinf", "
 
 
 class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
+    """The half of the tracer that follows tensors, as a dispatch mode on one thread.
+
+    It runs each operator unchanged and then looks at the outputs. A non-finite element inherits the label of the
+    input element that it came from, or else is recorded as a birth.
+    """
+
     def __init__(self, locator: Locator, python: PythonTracer, on_fault: Callable[[Exception], None]) -> None:
         super().__init__()
         self._locator, self._python, self._on_fault = locator, python, on_fault
@@ -70,7 +76,7 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
             return [label_table[code] for code in codes_in(self._codes(tensor, tensor, label_table))]
 
     def _forward_failure(self, operation: Operation) -> Label | None:
-        """An operation that spoiled the loss is the origin, though its derivative then fails afresh."""
+        """Returns the label that this operation gave the loss, if its derivative is now failing too."""
         same = (label for label in self._in_loss if label.birth.operation[:2] == (operation.op, operation.location))
         return next(same, None) if operation.phase == "backward" else None
 
@@ -194,13 +200,16 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
         return birth
 
     def _fill_label(self, call: Call, number: float) -> Label | None:
-        """None when a finite constant overflowed the tensor's type, which is a birth."""
+        """Returns the label of a constant that was written, or None if a finite one overflowed the tensor's type."""
         if any(isinstance(value, float) and not math.isfinite(value) for value in call.arguments.values()):
             return self._scalar_label(call.op, number)
         return None
 
     def _scalar_label(self, op: Operator, number: float) -> Label:
-        """Autograd saves a Python number as it is, so in backward it has the label that it had in forward."""
+        """Returns the label of a Python number.
+
+        Autograd saves one as it is, so in backward it keeps its forward label.
+        """
         value = str(float(number))
         operation, _ = self._locator.operation(op.name, "data")
         if operation.phase != "backward" or (operation.location, value) not in self._scalars:
@@ -225,7 +234,7 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
     def _codes(
         self, tensor: torch.Tensor, values: torch.Tensor, label_table: LabelTable, entering: bool = False
     ) -> torch.Tensor:
-        """The labels of `tensor` while it held `values`, with a new one for any element that has none."""
+        """Returns the labels of `tensor` while it held `values`, with a new one for any element that has none."""
         nonfinite = ~values.isfinite()
         codes = self._storage_labels.read(tensor, nonfinite, label_table)
         unlabelled = nonfinite & (codes == 0)
@@ -276,7 +285,7 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
 
 
 def _is_indicator(call: Call) -> bool:
-    """The log of zeros and ones is a common way to write a mask."""
+    """Whether this is the log of zeros and ones, which is a common way to write a mask."""
     given = call.arguments["self"]
     values = call.inputs[0].values if call.inputs else given
     binary = bool(((values == 0) | (values == 1)).all() and (values == 1).any())  # type: ignore[union-attr]

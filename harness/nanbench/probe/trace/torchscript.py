@@ -11,7 +11,10 @@ from nanbench.probe.introspect.reachable import existing
 
 
 def unoptimise(undo: ExitStack) -> None:
-    """A fused kernel hides its operators, and a differentiated graph hides which line a gradient is of."""
+    """Switch off TorchScript's optimiser until `undo` closes.
+
+    A fused kernel hides its operators, and a differentiated graph hides which line a gradient is of.
+    """
     if not hasattr(torch.jit, "optimized_execution"):
         return
     undo.enter_context(torch.jit.optimized_execution(False))

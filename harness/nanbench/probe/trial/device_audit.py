@@ -22,9 +22,10 @@ _MIXES_DEVICES = frozenset({"__getitem__", "copy_", torch_private.DEVICE_COMPARI
 
 
 class DeviceAudit(TorchFunctionMode):
-    """A tensor made by the scenario without a device is a stray until it is moved to one.
+    """Finds the scenario's lines that make tensors which would be left on the CPU in a CUDA trial.
 
-    It is a fault when a stray is trained, or meets a tensor that has a device: on CUDA that would raise.
+    A tensor that the scenario makes without a device is a stray until it is moved to one. It is a fault when a stray
+    is trained, or meets a tensor that has a device, because on CUDA that would raise.
     """
 
     def __init__(self, frames: Frames, faults: list[str]) -> None:
@@ -67,7 +68,7 @@ class DeviceAudit(TorchFunctionMode):
                 self._fault(site)
 
     def _maker(self) -> Site | None:
-        """The scenario's line that is making a tensor, unless a library is in charge of placing it."""
+        """Returns the scenario's line that is making a tensor, unless a library is in charge of placing it."""
         stack = list(stack_of(sys._getframe()))
         owners = [self._frames.owner(frame.f_code.co_filename) for frame in stack]
         location = self._frames.locate(stack[0])

@@ -11,7 +11,7 @@ _EVALUATION_SEED = 1000
 
 
 def drop_nonfinite_gradients(parameters: Iterable[torch.Tensor]) -> bool:
-    """The "skip bad updates" remedy: clear all gradients if any is not finite, so the next step does nothing."""
+    """Clear all gradients if any is not finite, so that the next step does nothing. Returns whether it did."""
     with_gradients = [(p, p.grad) for p in parameters if p.grad is not None]
     if not with_gradients or torch.stack([g.isfinite().all() for _, g in with_gradients]).all():
         return False
@@ -21,7 +21,7 @@ def drop_nonfinite_gradients(parameters: Iterable[torch.Tensor]) -> bool:
 
 
 def mean_return(env: Any, policy: Callable[[Any], Any] | None = None, episodes: int = 20) -> float:
-    """The mean return on a Gymnasium environment, from fixed starts. With no policy, actions are random."""
+    """Returns the mean return on a Gymnasium environment, from fixed starts. With no policy, actions are random."""
     env.action_space.seed(_EVALUATION_SEED)
     total = 0.0
     for episode in range(episodes):

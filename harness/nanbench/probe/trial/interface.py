@@ -60,16 +60,19 @@ class Trial:
 
     @property
     def running(self) -> bool:
-        """Train while this holds: until the budget is spent, or a poisoned run has had its aftermath."""
+        """Whether to go on training: true until the budget is spent, or a poisoned run has had its aftermath."""
         return self.updates < self._ledger.progress.stop_at
 
     @property
     def watched(self) -> bool:
-        """False in the bare runs that show what watching costs. Leave out your own measurements then."""
+        """Whether the detectors are on.
+
+        In the bare runs that show what watching costs, leave out your own measurements.
+        """
         return self._setup.watched
 
     def count_updates_of(self, optimizer: torch.optim.Optimizer) -> None:
-        """With several optimizers: count only this one's steps. All are still watched."""
+        """Count only this optimizer's steps as updates, where there are several. All are still watched."""
         self._probe.counted = optimizer
 
     def watch_env(self, env: Env) -> Env:
@@ -81,7 +84,7 @@ class Trial:
         return env
 
     def env_steps(self, count: int, *values: object) -> None:
-        """What `watch_env` does, for steps that were taken somewhere it cannot reach."""
+        """Count and check steps that were taken where `watch_env` cannot reach."""
         if self.watched:
             self._ledger.count_env_steps(count)
             self.check("env_io", *values)

@@ -1,4 +1,4 @@
-"""What goes into one execution of a training function, and what comes out. Plain data, free of torch."""
+"""What goes into one run of a training function, and what comes out. Plain data, free of torch."""
 
 from __future__ import annotations
 
@@ -27,6 +27,8 @@ class Setup:
 
 @dataclass
 class TrialReport:
+    """What one run of a training function produced, in all its processes."""
+
     observations: list[Observation] = field(default_factory=list)
     updates: int = 0
     seconds: float = 0.0
