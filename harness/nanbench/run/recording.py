@@ -33,16 +33,9 @@ def record_of(scenario: ScenarioRecord, job: Job, result: JobResult, search: Sea
     fired, crash = _within_budget(outcome, scenario.budget), outcome.crash
     status, reason = _status(outcome)
     variant = next(variant for variant in scenario.variants if variant.name == job.variant)
-    peak = max(
-        (observation.hazard_peak for observation in observations if observation.hazard_peak is not None), default=None
-    )
+    peak = max((each.hazard_peak for each in observations if each.hazard_peak is not None), default=None)
     limit = scenario.hazard.limit if scenario.hazard and not variant.hazard_is_harmless else math.inf
-    firsts = {
-        name: observation
-        for observation in observations
-        for name, at in observation.detections.items()
-        if fired.get(name) is at
-    }
+    firsts = {name: each for each in observations for name, at in each.detections.items() if fired.get(name) is at}
     pattern = firsts["gradients"].gradient_pattern if "gradients" in firsts else {}
     record = TrialRecord(
         **key,
@@ -53,9 +46,7 @@ def record_of(scenario: ScenarioRecord, job: Job, result: JobResult, search: Sea
         detections={name: moment.update for name, moment in fired.items()}
         | {name: None for name in scenario.detectors if name not in fired},
         exception=ErrorRecord.of(crash) if crash else None,
-        messages={
-            name: observation.messages[name] for name, observation in firsts.items() if name in observation.messages
-        },
+        messages={name: first.messages[name] for name, first in firsts.items() if name in first.messages},
         numpy_warning=firsts["numpy_warning"].numpy_warning if "numpy_warning" in firsts else "",
         updates=result.updates,
         env_steps=sum(observation.env_steps for observation in observations),
@@ -105,11 +96,8 @@ def _traced(record: TrialRecord, search: Search | None) -> dict[str, Any]:
         "origin": search.origin,
         "replay": ReplayRecord(outcome=search.result, traced_from=search.traced_from, note=note),
     }
-    return (
-        fields | _anomaly_detection(record, search.traced_run)
-        if search.result in ("matched", "untraceable")
-        else fields
-    )
+    is_same_run = search.result in ("matched", "untraceable")
+    return fields | _anomaly_detection(record, search.traced_run) if is_same_run else fields
 
 
 def _anomaly_detection(record: TrialRecord, replay: Run) -> dict[str, Any]:
@@ -137,11 +125,9 @@ def _time_to_nan(report: TrialReport, outcome: Outcome, fired: dict[str, Moment]
 
 
 def _curves(report: TrialReport) -> dict[str, list[tuple[int, float]]]:
-    names = dict.fromkeys(name for observation in report.observations for name in observation.curves)
-    return {
-        name: _merged(observation.curves[name] for observation in report.observations if name in observation.curves)
-        for name in names
-    }
+    by_process = [observation.curves for observation in report.observations]
+    names = dict.fromkeys(name for curves in by_process for name in curves)
+    return {name: _merged(curves[name] for curves in by_process if name in curves) for name in names}
 
 
 def _merged(curves: Iterable[Curve]) -> list[tuple[int, float]]:

@@ -147,10 +147,9 @@ class StepTracker:
 
         Finite ones are taken to have been, and for bad ones the weights tell.
         """
+        before = optimizer.norm_at_bad_gradients
         with self._tracer.paused():
-            return optimizer.norm_at_bad_gradients in (None, math.inf) or optimizer.norm_at_bad_gradients != _norm(
-                optimizer
-            )
+            return before is None or not math.isfinite(before) or before != _norm(optimizer)
 
     def _has_new_gradients(self, optimizer: Any, watched: WatchedOptimizer) -> bool:
         if len(self._watched) == 1:
@@ -176,7 +175,7 @@ class StepTracker:
         """Whether this step uses the gradients that were read. It reads them now if backward() did not make them."""
         optimizer, check = watched.optimizer, watched.gradients
         has_gradients = any(parameter.grad is not None for parameter in parameters_of(optimizer))
-        if has_gradients and (check is None or not (check.subjects or check.is_bad())):
+        if has_gradients and (check is None or not (check.subjects or watched.state is StepState.REWRITTEN)):
             # They were assigned by hand, as when workers copy theirs to a shared model.
             self._set_gradients(watched, check := self._read_gradients(optimizer))
         elif check and check not in self._checks:  # read in an earlier update, but they belong to this one
