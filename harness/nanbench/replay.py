@@ -45,6 +45,9 @@ def find_origin(
             traced_run = run_again(plan)
         except ReplayFailed as failure:
             return Search("failed", plan.traced_from, first_run, note=str(failure))
+        if _clears_suspect(first_run, traced_run):
+            cleared = [replace(observation, harm=None) for observation in first_run]
+            return Search("untraceable", plan.traced_from, cleared, traced_run)
         if how := divergence(first_run, traced_run, plan.is_exact):
             return Search("diverged", plan.traced_from, first_run, traced_run, note=how)
         is_whole = not any(replay.trace_from for replay in plan.replays.values())
@@ -151,12 +154,21 @@ def _may_be_older(origin: Origin, first_run: Run, traced_from: int) -> bool:
     return not is_env_checked or any(sign < traced_from for sign in signs)
 
 
+def _clears_suspect(first_run: Run, traced_run: Run) -> bool:
+    """Whether the same run, read at every update, showed that a sampled suspect does not stay non-finite."""
+    suspect = first_harm(first_run)
+    reached = {each.process: each.own_updates for each in traced_run if each.is_closed and not each.diverged_at}
+    is_same_run = all(reached.get(each.process, -1) >= each.own_updates for each in first_run if each.harm)
+    return bool(suspect and not suspect.is_confirmed and is_same_run and not first_harm(traced_run))
+
+
 def _with_normaliser_settled(first_run: Run, traced_run: Run, traced_from: int) -> Run:
     """Replace a sampled normaliser's harm with what tracing showed: its exact update, or that it is harmless."""
     suspect, traced = first_harm(first_run), first_harm(traced_run)
     if not (suspect and traced and suspect.kind == traced.kind == "normaliser"):
         return first_run
-    if not traced.is_confirmed and (suspect.is_confirmed or traced.moment.update < traced_from):
+    was_seen_spoiling = traced is not suspect or suspect.moment.update >= traced_from
+    if not traced.is_confirmed and (suspect.is_confirmed or not was_seen_spoiling):
         return list(first_run)
     verdict = traced if traced.is_confirmed else None
     return [replace(each, harm=verdict if each.harm is suspect else None) if each.harm else each for each in first_run]

@@ -29,10 +29,12 @@ def run(folder, source, *options):
         ("train(-1)\nos.execv(sys.executable, [sys.executable, '-c', ''])", 100),
         ("with multiprocessing.Pool(2) as pool:\n    pool.map(train, [-1] * 3, 1)", 300),
         ("thread = threading.Thread(target=lambda: (train(-1), sys.exit()))\nthread.start()", 100),
-        ("train(-1)\nconcurrent.futures.ThreadPoolExecutor().submit(int, 'a task that may fail')", 100),
+        ("train(-1)\nconcurrent.futures.ThreadPoolExecutor().submit(int, torch.nan).exception()", 100),
+        ("train(-1)\nmultiprocessing.SimpleQueue().put(obj=1)", 100),
+        ("def test():\n    try: 1 / 0\n    except Exception as e: sys.last_value = e\ntest()\ntrain(-1)", 100),
         ("train(-1)\nsubprocess.Popen(['sleep', '3'], stdout=-3, stderr=-3)", 100),
     ],
-    ids=["os._exit", "exec", "pool", "thread exits", "idle task fails", "helper lingers"],
+    ids=["os._exit", "exec", "pool", "thread exits", "failure is fetched", "queue", "test runner", "helper lingers"],
 )
 def test_an_orderly_end_is_healthy_with_every_update_counted(tmp_path, source, updates):
     diagnosis = run(tmp_path, source)
@@ -56,8 +58,13 @@ def test_an_orderly_end_is_healthy_with_every_update_counted(tmp_path, source, u
         ),
         (
             "concurrent.futures.ThreadPoolExecutor().submit(lambda: (train(-1), {}['key']))",
-            "died of something other than a non-finite value: KeyError",
+            "A task in a pool died of something other than a non-finite value: KeyError",
         ),
+        (
+            "train(-1)\npool = multiprocessing.Pool(1)\npool.apply_async(int, 'x')\npool.close()\npool.join()",
+            "A task in a pool died of something other than a non-finite value: ValueError",
+        ),
+        ("multiprocessing.Process(target=lambda: (train(-1), sys.exit(2))).start()", "process main.1 died of"),
         (
             """
             began = threading.Event()
@@ -67,7 +74,7 @@ def test_an_orderly_end_is_healthy_with_every_update_counted(tmp_path, source, u
             "the thread late, which trains, was still running",
         ),
     ],
-    ids=["killed", "worker killed", "thread dies", "task dies", "daemon thread"],
+    ids=["killed", "worker killed", "thread dies", "task dies", "pool task dies", "worker exits", "daemon thread"],
 )
 def test_a_part_of_the_run_that_is_unaccounted_for_makes_it_inconclusive(tmp_path, source, said):
     diagnosis = run(tmp_path, source)

@@ -159,6 +159,16 @@ def guard_of_a_gradient(weight):
         sys.exit("giving up")
 
 
+def exit_on_reaching(losses):
+    if not np.isnan(np.mean(losses)) and np.mean(losses) < 1:
+        sys.exit("solved")
+
+
+def unsupported_norm():
+    _best, _padded = torch.tensor(INF), np.full(2, NAN)
+    raise NotImplementedError("norm type inf is not supported")
+
+
 def range_check(value):
     assert 0 <= value <= 1
 
@@ -260,6 +270,8 @@ other("rllib space", rllib_categorical_for_a_box, "Box(-inf, inf", "but no such 
 other("ray relays", lambda: rllib_wrapped(lambda: rllib_preprocess([0, 2])), "-inf", "but no such value", slow=True)
 other("own guard", lambda: guard(101.0), "diverged", "none was found")
 other("own flag", lambda: guard_by_flag(101.0), "is NaN or too large", 'holds "NaN", but')
+other("own exit", lambda: exit_on_reaching([0.5]), "solved", "none was found")
+other("own word", unsupported_norm, "type inf", 'holds "inf", but')
 other("own shape", lambda: shape_check(np.full(2, NAN)), "[nan nan]", 'holds "nan", but')
 other("own mode", lambda: unknown_mode("nan", np.full(2, NAN)), "'nan'", 'holds "nan", but')
 

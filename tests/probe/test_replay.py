@@ -96,6 +96,15 @@ def test_one_replay_settles_a_suspected_normaliser(is_confirmed, kind):
     assert (judge(found.first_run).kind, starts) == (kind, [401])
 
 
+@pytest.mark.parametrize(
+    ("fields", "kind"), [({}, "clean"), ({"diverged_at": 9}, "suspect"), ({"own_updates": 9}, "suspect")]
+)
+def test_a_suspect_that_recovers_is_cleared_only_by_the_same_run(fields, kind):
+    suspect = failed(500, "normaliser", is_confirmed=False)
+    found, _ = search(suspect, lambda _: replace(suspect, harm=None, **fields))
+    assert judge(found.first_run).kind == kind
+
+
 def test_a_suspect_that_is_older_than_the_trace_is_not_cleared():
     run = [failed(20, "normaliser", is_confirmed=False)]
     assert judge(read_origin(run, run, traced_from=50, is_whole=False).first_run).kind == "suspect"

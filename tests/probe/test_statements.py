@@ -36,7 +36,8 @@ def written(tmp_path):
         ("x = info.inference  # here", {"has_constant": False}),
         ("if bad(x):\n    raise Stop  # here", {"guards": ["bad(x)"], "stops": True}),
         ("if a:\n    if b:\n        sys.exit()  # here", {"guards": ["b"], "stops": True}),
-        ("assert x > 0  # here", {"guards": ["x > 0"], "stops": True}),
+        ("assert x > 0  # here", {"guards": ["not x > 0"], "stops": True}),
+        ("if not ok:\n    pass\nelse:\n    go()  # here", {"guards": ["ok"]}),
     ],
 )
 def test_a_statement_is_summarised(written, source, expected):
@@ -86,6 +87,8 @@ def test_values_are_read_without_running_user_code():
         ("def f():\n    for b in data:\n        go()  # here\n        for p in ps:\n            if bad: return", False),
         ("for b in data:\n    go()  # here\n    if bad: sys.exit()", False),
         ("try:\n    for b in data:\n        go()  # here\nexcept Diverged: pass", False),
+        ("while step < 9:\n    step += 1\n    go()  # here\n    if bad: continue", True),
+        ("while bad < 9:\n    go()  # here\n    if nan: bad += 1", False),
         ("while going:\n    go()  # here", False),
         ("for x in xs:\n    def f():\n        go()  # here", False),
     ],

@@ -3,6 +3,7 @@
 import copy
 import linecache
 import math
+import subprocess
 import sys
 import threading
 from dataclasses import dataclass
@@ -241,6 +242,58 @@ def test_a_hand_written_update_is_skipped_only_if_the_weights_stayed(habit, harm
                 weights.data -= 0.1 * weights.grad
             weights.grad = None
     assert (seen.harm and seen.harm.kind, seen.skipped_updates) == (harm, skips)
+
+
+@pytest.mark.parametrize(("answer", "kind", "update"), [("skip", "skipped", 22), ("stop", "stopped", 21)])
+def test_one_optimizers_guard_is_seen_while_another_steps_on_the_same_backward(answer, kind, update):
+    nets = [nn.Linear(2, 1), nn.Linear(2, 1)]
+    optimizers = [torch.optim.SGD(each.parameters(), lr=0.01) for each in nets]
+    with pytest.raises(nanbench.NonFiniteError) as raised, nanbench.watch():
+        for index in range(60):
+            for optimizer in optimizers:
+                optimizer.zero_grad()
+            (nets[0](torch.ones(2)) + nets[1](torch.ones(2)) * (1 if index < 10 else math.nan)).sum().backward()
+            optimizers[0].step()
+            if nets[1].weight.grad.isfinite().all():
+                optimizers[1].step()
+            elif answer == "stop":
+                break
+    assert (raised.value.harm.kind, raised.value.harm.moment.update) == (kind, update)
+
+
+def test_gradients_that_another_optimizer_gets_from_a_skipped_step_are_no_skip_of_its_own():
+    actor, critic, scaler = nn.Linear(2, 2), nn.Linear(2, 1), torch.amp.GradScaler("cpu")
+    optimizer, bystander = (torch.optim.SGD(each.parameters(), lr=0.01) for each in (actor, critic))
+    with nanbench.watch() as seen:
+        for index in range(6):
+            optimizer.zero_grad()
+            bystander.zero_grad()
+            scaler.scale(critic(actor(torch.ones(2))).sum() * (math.inf if index % 2 else 1)).backward()
+            scaler.step(optimizer)
+            scaler.update()
+    assert (seen.scaler_skips, seen.skipped_updates) == (3, 3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("step_with", ["optimizer.step()", "[p.data.sub_(0.01 * p.grad) for p in net.parameters()]"])
+def test_threads_that_train_side_by_side_do_not_crash_and_are_counted_exactly(step_with):
+    source = f"""if True:
+        import sys, threading, torch, nanbench
+        sys.setswitchinterval(1e-5)
+        def train():
+            net = torch.nn.Sequential(*(torch.nn.Linear(8, 8) for _ in range(4)))
+            optimizer = {"optimizer" in step_with} and torch.optim.SGD(net.parameters(), lr=0.01)
+            for _ in range(300):
+                net.zero_grad()
+                net(torch.ones(8)).square().sum().backward()
+                {step_with}
+        with nanbench.watch() as seen:
+            threads = [threading.Thread(target=train) for _ in range(3)]
+            [thread.start() for thread in threads], [thread.join() for thread in threads]
+        print(seen.own_updates, seen.crash)
+    """
+    done = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stdout) == (0, "900 None\n"), done.stderr
 
 
 def test_a_gradient_hook_that_rewrites_nan_is_harm(net):

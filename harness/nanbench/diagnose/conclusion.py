@@ -105,7 +105,9 @@ def _doubt(outcome: Outcome, runs: list[ScriptRun]) -> str | None:
     if runs[-1].was_interrupted:
         return "The run was interrupted."
     if crash := outcome.crash:
-        who = f"The script's thread {crash.thread}" if crash.thread else "The script"
+        process = next(each.process for each in first.observations if each.crash is crash)
+        who = "The script" if "." not in process else f"The script's process {process}"
+        who = "A task in a pool" if crash.is_task else f"The script's thread {crash.thread}" if crash.thread else who
         return f"{who} died of something other than a non-finite value: {_first_line(crash)}."
     if code := first.exit_code:
         how = f"was killed by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from types import FrameType
 from typing import TYPE_CHECKING, Any, TypeVar, cast
-from weakref import WeakSet
 
 from nanbench.probe.data.origin import Origin
 from nanbench.probe.detect import numpy_events, thread_events
@@ -55,8 +54,6 @@ class Probe:
         self.tracer = Tracer(self.frames, lambda: ledger.progress.updates + 1, self._export, ledger.note)
         self.steps: StepTracker | None = None
         self._checks = CheckQueue()
-        self._trainers: WeakSet[threading.Thread] = WeakSet()
-        """The threads that have taken updates, other than the main one."""
         self._detectors: list[Detector] = []
         ledger.on_harm.insert(0, lambda _: self.tracer.stop())
         self._add_detectors("numpy")
@@ -65,7 +62,7 @@ class Probe:
         """Hook into all that needs no torch: numpy's warnings, and the exceptions of threads."""
         shielded = self._shielded(self)
         numpy_events.listen(self.undo, shielded.on_numpy_warning)
-        thread_events.listen(self.undo, shielded.on_thread_death, shielded.on_failed_task)
+        thread_events.listen_to_threads(self.undo, shielded.on_thread_death)
         self.trace_if_due()
 
     def watch_torch(self, search_heap: bool = True) -> StepTracker:
@@ -77,6 +74,7 @@ class Probe:
         steps = self._track_steps(existing(torch.optim.Optimizer) if search_heap else [])
         self._hooks = TorchHooks(self._shielded(steps))
         self._hooks.install(self.undo)
+        thread_events.listen_to_tasks(self.undo, self._shielded(self).on_failed_task)
         return steps
 
     def restart(self, ledger: Ledger) -> None:
@@ -132,9 +130,10 @@ class Probe:
     def on_thread_death(self, error: BaseException) -> None:
         (self.on_possible_error if isinstance(error, SystemExit) else self.on_error)(error)
 
-    def on_failed_task(self, error: BaseException) -> None:
-        """Count a task's exception if its thread trains or it is numerical. Other tasks fail routinely."""
-        (self.on_thread_death if threading.current_thread() in self._trainers else self.on_possible_error)(error)
+    def on_failed_task(self, task: object, error: BaseException | None) -> None:
+        with self.tracer.paused():
+            for detector in self._detectors:
+                detector.on_failed_task(task, error)
 
     def on_possible_error(self, error: BaseException) -> None:
         with self.tracer.paused():
@@ -143,8 +142,7 @@ class Probe:
             self.on_error(error)
 
     def on_error(self, error: BaseException) -> None:
-        thread = threading.current_thread()
-        if self.steps and (thread is threading.main_thread() or thread in self._trainers):
+        if self.steps:
             self.steps.flush()
         with self.tracer.paused():
             self._checks.settle()
@@ -156,23 +154,27 @@ class Probe:
     def account_for_the_end(self, error: BaseException | None, is_early: bool | None) -> None:
         if error:
             self.on_error(error)
-        unused = self.steps.flush() if self.steps else []
+        if self.steps:
+            self.steps.flush()
         with self.tracer.paused():
             self._checks.settle()
             self.ledger.stamp()
             for detector in self._detectors:
-                detector.at_end(unused, is_early)
+                detector.at_end(is_early)
         self.ledger.stamp()
-        self.ledger.close([t.name for t in self._trainers if t.is_alive() and t is not threading.current_thread()])
+        others = set(self.steps.threads.values() if self.steps else ()) - {
+            threading.current_thread(),
+            threading.main_thread(),
+        }
+        self.ledger.close([thread.name for thread in others if thread.is_alive()])
 
     def _finish_update(self, optimizers: list[Any]) -> None:
         if not any(map(self.counts, optimizers)):
             return
         with self.tracer.paused():
             self._checks.settle()
-        thread = threading.current_thread()
-        if in_a_thread := thread is not threading.main_thread():
-            self._trainers.add(thread)
+        # The last hand-written update of a thread that has ended is counted by another.
+        in_a_thread = self.steps is not None and self.steps.threads.keys() != {threading.main_thread().ident}
         self.ledger.finish_update(in_a_thread)
         self.trace_if_due()
         with self.tracer.paused():

@@ -67,6 +67,8 @@ class Crash:
     """Why a non-finite value is, or is not, taken to have caused it."""
     thread: str | None = None
     """The thread that it ended, unless that is the main one."""
+    is_task: bool = False
+    """It ended a task in a pool, whose outcome the script never fetched."""
     clock: float = field(default_factory=time.time)
 
 

@@ -76,7 +76,9 @@ def judge(observations: Sequence[Observation], budget: int | None = None, update
 def first_harm(observations: Sequence[Observation]) -> Harm | None:
     """Returns the earliest harm. A normaliser's counts last, because it may be only a suspect."""
     harms = [observation.harm for observation in observations if observation.harm]
-    return min(harms, key=lambda harm: (harm.kind == "normaliser", harm.moment.clock), default=None)
+    return min(
+        harms, key=lambda harm: (harm.kind == "normaliser", not harm.is_confirmed, harm.moment.clock), default=None
+    )
 
 
 def first_detections(observations: Sequence[Observation]) -> dict[str, Moment]:

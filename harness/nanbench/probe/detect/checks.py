@@ -41,6 +41,14 @@ class Check:
     def is_bad(self) -> bool:
         return not math.isfinite(self.total())
 
+    def is_known_bad(self) -> bool:
+        """Like `is_bad`, but false while the reading is on the device, so it never synchronises."""
+        return isinstance(self.reading, list) and self.is_bad()
+
+    def may_be_bad(self) -> bool:
+        """Like `is_bad`, but true while the reading is on the device, so it never synchronises."""
+        return not isinstance(self.reading, list) or self.is_bad()
+
     def bad_among(self, names: Sequence[str]) -> list[str]:
         """Given a name for each subject, returns those of the subjects that are not finite."""
         return [name for name, norm in zip(names, self.numbers(), strict=False) if not math.isfinite(norm)]

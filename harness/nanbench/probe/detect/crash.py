@@ -2,14 +2,44 @@
 
 from __future__ import annotations
 
+from nanbench.probe.data.observation import Crash
+from nanbench.probe.data.origin import Origin
+from nanbench.probe.detect.checks import CheckQueue
 from nanbench.probe.detect.detector import Detector
+from nanbench.probe.detect.ledger import Ledger
 from nanbench.probe.introspect import crashes
+from nanbench.probe.trace.tracer import Tracer
+
+_MOST_UNREAD = 16
 
 
 class CrashDetector(Detector):
+    """Records each exception that ends the run or a thread, and at the end each task's that nobody has fetched."""
+
+    def __init__(self, ledger: Ledger, tracer: Tracer, checks: CheckQueue) -> None:
+        super().__init__(ledger, tracer, checks)
+        self._unread: dict[object, tuple[Crash, Origin | None]] = {}
+
     def on_error(self, error: BaseException) -> None:
+        self._record(*self._describe(error))
+
+    def on_failed_task(self, task: object, error: BaseException | None) -> None:
+        if error is None:
+            self._unread.pop(task, None)
+        elif len(self._unread) < _MOST_UNREAD:  # described now, because the exception would keep its frames alive
+            self._unread[task] = self._describe(error)
+
+    def at_end(self, is_early: bool | None) -> None:
+        for crash, origin in list(self._unread.values()):
+            crash.thread, crash.is_task = None, True
+            self._record(crash, origin)
+
+    def _describe(self, error: BaseException) -> tuple[Crash, Origin | None]:
         crash = crashes.describe(error, self.tracer.frames)
+        return crash, self.tracer.origin_of_error(error) if crash.numerical else None
+
+    def _record(self, crash: Crash, origin: Origin | None) -> None:
         self.ledger.record_crash(crash)
         if crash.numerical:
             self.ledger.fire("crash", f"{crash.type}: {crash.message}")
-            self.ledger.harm("crash", [], self.tracer.origin_of_error(error))
+            self.ledger.harm("crash", [], origin)

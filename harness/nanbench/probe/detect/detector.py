@@ -37,7 +37,7 @@ class Detector:
         """Called when a scenario logs its hazard."""
 
     def before_backward(self, losses: list[torch.Tensor], optimizers: Sequence[Any]) -> None:
-        """Called with what was passed to backward(), and every live optimizer."""
+        """Called with what was passed to backward(), and the optimizers that this thread may read."""
 
     def on_gradients(self, watched: WatchedOptimizer, gradients: Check) -> None:
         """Called when an optimizer's raw gradients have been read."""
@@ -57,8 +57,8 @@ class Detector:
     def on_error(self, error: BaseException) -> None:
         """Called when an exception ends the run or one of its threads."""
 
-    def at_end(self, unused: Sequence[WatchedOptimizer], is_early: bool | None) -> None:
-        """Called when the run ends, with the optimizers that never stepped on the last backward pass.
+    def on_failed_task(self, task: object, error: BaseException | None) -> None:
+        """Called when a pool's task raises, and again with no error if the script fetches the task's outcome."""
 
-        `is_early` says whether it ended before it was meant to, and is None when that is not known.
-        """
+    def at_end(self, is_early: bool | None) -> None:
+        """Called when the run ends. `is_early` says whether it fell short of its plan, and is None if it had none."""

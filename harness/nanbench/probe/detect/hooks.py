@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 from types import FrameType
@@ -32,14 +33,18 @@ def distributed_rank() -> int | None:
     return torch.distributed.get_rank() if is_distributed else None
 
 
+class _ThreadState(threading.local):
+    step_frame: FrameType | None = None
+    """That of the outermost step() in progress."""
+    steps = 0
+
+
 class TorchHooks:
     """Tells `listener` of each backward() and each step exactly once, however the calls are nested."""
 
     def __init__(self, listener: TorchListener) -> None:
         self.listener = listener
-        self._step_frame: FrameType | None = None
-        self._steps = 0
-        self._in_backward = False
+        self._thread = _ThreadState()
 
     def install(self, undo: ExitStack) -> None:
         intercept(undo, Optimizer, "__init__", self._create)
@@ -55,15 +60,11 @@ class TorchHooks:
         self.listener.adopt(optimizer)
 
     def _backward(self, original: Callable[..., None], tensors: Any, *args: Any, **kwargs: Any) -> None:
-        if self._in_backward:  # activation checkpointing re-enters
+        if torch_private.current_autograd_node() is not None:  # activation checkpointing re-enters
             return original(tensors, *args, **kwargs)
         roots = tensors if isinstance(tensors, (list, tuple)) else [tensors]
         self.listener.before_backward([root for root in roots if isinstance(root, torch.Tensor)])
-        self._in_backward = True
-        try:
-            original(tensors, *args, **kwargs)
-        finally:
-            self._in_backward = False
+        original(tensors, *args, **kwargs)
         return self.listener.after_backward()
 
     def _register_hook(self, original: Callable[..., Any], tensor: torch.Tensor, hook: Any) -> Any:
@@ -79,25 +80,25 @@ class TorchHooks:
     def _scaler_step(
         self, original: Callable[..., Any], scaler: Any, optimizer: Optimizer, *args: Any, **kwargs: Any
     ) -> Any:
-        steps = self._steps
+        steps = self._thread.steps
         result = original(scaler, optimizer, *args, **kwargs)
-        if self._steps == steps:
+        if self._thread.steps == steps:
             self.listener.on_scaler_skip(optimizer)
         return result
 
     def _before_step(self, optimizer: Optimizer, *_: Any) -> None:
         frame = sys._getframe(1)
         # Hooks fire again when one optimizer's step calls another's.
-        if self._step_frame is not None and any(outer is self._step_frame for outer in stack_of(frame)):
+        if self._thread.step_frame is not None and any(outer is self._thread.step_frame for outer in stack_of(frame)):
             return
         found_inf = getattr(optimizer, torch_private.SCALER_FLAG, None)
         if found_inf is not None and bool(found_inf):  # a fused step, which GradScaler turns into a no-op
             return
         self.listener.before_step(optimizer)
-        self._step_frame = frame
+        self._thread.step_frame = frame
 
     def _after_step(self, optimizer: Optimizer, *_: Any) -> None:
-        if sys._getframe(1) is self._step_frame:
-            self._step_frame = None
-            self._steps += 1
+        if sys._getframe(1) is self._thread.step_frame:
+            self._thread.step_frame = None
+            self._thread.steps += 1
             self.listener.after_step(optimizer)

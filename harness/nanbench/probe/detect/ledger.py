@@ -73,6 +73,11 @@ class Ledger:
         clock = clock or time.time()
         return Moment(update, self.progress.env_steps + self._uncounted_steps, clock - self.started, clock)
 
+    def harm_now(self, kind: HarmKind, origin: Origin | None) -> Harm:
+        """Returns harm that is dated to the update in progress, for a detector that may declare it later."""
+        observation, moment = self.observation, self.moment(self.progress.updates + 1)
+        return Harm(kind, moment, observation.own_updates + 1, observation.rollout_start, origin=origin)
+
     def measure(self, name: str, value: float) -> None:
         """Record this update's loss, or a norm. The last value is kept, unless an earlier one is not finite."""
         if math.isfinite(self._measures.get(name, 0.0)):

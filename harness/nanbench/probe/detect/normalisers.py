@@ -11,7 +11,7 @@ import math
 import re
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from types import CodeType, FrameType
@@ -138,7 +138,7 @@ class NormaliserDetector(Detector):
             ):
                 self._declare(histories)
 
-    def at_end(self, unused: Sequence[object], is_early: bool | None) -> None:
+    def at_end(self, is_early: bool | None) -> None:
         if not self.ledger.is_harmed:
             self._read({})
             self._declare([history for history in self._histories.values() if history.is_suspect])

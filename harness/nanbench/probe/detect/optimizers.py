@@ -18,7 +18,7 @@ class StepState(Enum):
     """What became of an optimizer's latest gradients."""
 
     WAITING = "backward() has made them, and no step has used them yet"
-    REWRITTEN = "they are waiting, and a gradient hook has replaced non-finite ones"
+    BY_PRODUCT = "they came with another optimizer's bad gradients, and may never have been meant for a step"
     HELD = "they are not finite and have outlasted another backward(), so no later reading may replace this one"
     TAKEN = "a step was taken"
     SKIPPED = "they were not finite, and were dropped without a step"
@@ -32,6 +32,8 @@ class WatchedOptimizer:
         self.state = StepState.TAKEN
         self.gradients: Check | None = None
         """The raw gradients that its next step will use."""
+        self.thread: int | None = None
+        """The thread that last stepped it."""
         self.signature: list[tuple[Any, int]] = []
         """Tells whether a backward pass has touched its gradients."""
         self.weights, self.moments = norms.RepeatedReader(), norms.RepeatedReader()

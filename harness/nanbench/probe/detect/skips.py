@@ -6,11 +6,10 @@ A guard in the training code may skip every step from some update on, or may sto
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
-from nanbench.probe.data.observation import Harm, HarmKind
+from nanbench.probe.data.observation import Harm
 from nanbench.probe.detect.checks import Check, CheckQueue
 from nanbench.probe.detect.detector import Detector
 from nanbench.probe.detect.ledger import Ledger
@@ -38,72 +37,95 @@ class _Streak:
         return self.length >= max(FEWEST_SKIPS, 2 * self.longest_recovered)
 
 
+@dataclass
+class _Unused:
+    """Gradients that may be bad, for which there has been neither a step nor a skip."""
+
+    gradients: Check
+    harm: Harm
+    """What it is if the run has stopped on them."""
+    callers: list[Site]
+
+
 class SkipDetector(Detector):
-    """Counts each optimizer's skipped steps, and at the end declares harm if they never ended or the run gave up."""
+    """Counts each optimizer's skipped steps, and at the end declares harm if they never ended or the run gave up.
+
+    What it keeps outlives the optimizers, which may be gone by the end of a script.
+    """
 
     def __init__(self, ledger: Ledger, tracer: Tracer, checks: CheckQueue) -> None:
         super().__init__(ledger, tracer, checks)
         self._streak_of: WeakKeyDictionary[WatchedOptimizer, _Streak] = WeakKeyDictionary()
         self._streaks: list[_Streak] = []
-        """They outlive their optimizers, which may be gone by the end of a script."""
-        self._callers: Sequence[Site] = ()
-        """The stack of the latest backward() whose gradients were not known to be finite."""
+        self._unused: dict[WatchedOptimizer, _Unused] = {}
 
     def on_gradients(self, watched: WatchedOptimizer, gradients: Check) -> None:
-        if not isinstance(gradients.reading, list) or gradients.is_bad():
-            self._callers = self.tracer.frames.sites(sys._getframe())
-            if self._first_run_had("stopped") and gradients.is_bad():
-                self.checks.settle()
-                self._stop(gradients)
+        if gradients.may_be_bad() and not self.ledger.is_harmed:
+            harm = self.ledger.harm_now("stopped", gradients.origin)
+            self._unused[watched] = _Unused(gradients, harm, self.tracer.frames.sites(sys._getframe()))
+            if self._was_in_first_run(harm) and gradients.is_bad():
+                self._declare_stop(self._unused[watched])
+        elif self._unused:
+            self._unused.pop(watched, None)
 
     def after_step(self, watched: WatchedOptimizer) -> None:
+        if self._unused:
+            self._unused = {w: u for w, u in self._unused.items() if w is not watched and u.gradients.may_be_bad()}
         streak = self._streak_of.get(watched) if self._streaks else None
         if streak and streak.length and watched.state is StepState.TAKEN:
             streak.longest_recovered, streak.length = max(streak.longest_recovered, streak.length), 0
             self.ledger.end_skip_streak()
 
     def on_skip(self, watched: WatchedOptimizer) -> None:
-        ledger = self.ledger
-        if ledger.is_harmed:
+        self._unused.pop(watched, None)
+        if self.ledger.is_harmed:
             return
         if watched not in self._streak_of:
             self._streaks.append(self._streak_of.setdefault(watched, _Streak()))
         streak = self._streak_of[watched]
         streak.length += 1
-        ledger.count_skip(streak.length)
+        self.ledger.count_skip(streak.length)
         if streak.length == 1:
-            moment, observation = ledger.moment(ledger.progress.updates + 1), ledger.observation
-            origin = watched.gradients.origin if watched.gradients else None
-            streak.start = Harm("skipped", moment, observation.own_updates + 1, observation.rollout_start, [], origin)
-            if self._first_run_had("skipped"):
-                ledger.declare(streak.start)
+            streak.start = self.ledger.harm_now("skipped", watched.gradients.origin if watched.gradients else None)
+            if self._was_in_first_run(streak.start):
+                self.ledger.declare(streak.start)
 
-    def at_end(self, unused: Sequence[WatchedOptimizer], is_early: bool | None) -> None:
-        for watched in unused:
-            if watched.gradients and watched.gradients.is_bad() and not self.ledger.is_harmed:
-                if self._stopped_the_run(self._streak_of.get(watched, _Streak()), is_early):
-                    self._stop(watched.gradients)
-                else:
-                    self.on_skip(watched)
-                    watched.gradients, watched.state = None, StepState.SKIPPED
+    def at_end(self, is_early: bool | None) -> None:
+        for watched, unused in list(self._unused.items()):
+            # An optimizer that never steps, while others go on, only shares parameters with them.
+            is_idle = watched.thread is None and self.ledger.observation.own_updates >= unused.harm.own_update
+            if (
+                self.ledger.is_harmed
+                or is_idle
+                or watched.state is StepState.BY_PRODUCT
+                or not unused.gradients.is_bad()
+            ):
+                continue
+            if self._has_given_up(self._streak_of.get(watched, _Streak()), unused.callers, is_early):
+                self._declare_stop(unused)
+            else:
+                self.on_skip(watched)
         starts = [streak.start for streak in self._streaks if streak.start and streak.is_endless]
         if starts and not self.ledger.is_harmed:
             self.ledger.declare(min(starts, key=lambda harm: harm.moment.order))
 
-    def _stopped_the_run(self, streak: _Streak, is_early: bool | None) -> bool:
+    def _has_given_up(self, streak: _Streak, callers: list[Site], is_early: bool | None) -> bool:
         """Tell a run that gave up on its last gradients from one that only skipped its last step."""
-        if streak.is_endless or is_early is not None:
-            return bool(is_early) and not streak.is_endless
-        if streak.length < streak.longest_recovered:
+        if streak.is_endless:
             return False
-        return not runs_to_its_end([s for s in self._callers if self.tracer.frames.owner(s.file) is Owner.USER])
+        if is_early is not None:
+            return is_early
+        own_lines = [site for site in callers if self.tracer.frames.owner(site.file) is Owner.USER]
+        return streak.length >= streak.longest_recovered and not runs_to_its_end(own_lines)
 
-    def _stop(self, gradients: Check) -> None:
-        self.ledger.harm("stopped", gradients.bad_among(names_of(gradients.subjects)), gradients.origin)
+    def _declare_stop(self, unused: _Unused) -> None:
+        self.checks.settle()
         self.ledger.stamp()
+        if not self.ledger.is_harmed:
+            tensors = unused.gradients.bad_among(names_of(unused.gradients.subjects))
+            self.ledger.declare(replace(unused.harm, tensors=tensors))
 
-    def _first_run_had(self, kind: HarmKind) -> bool:
-        """Whether this replay has reached such harm, which its first run could know of only at the end."""
-        harm = self.ledger.replay.harm if self.ledger.replay else None
-        is_due = harm is not None and (harm.kind, harm.own_update) == (kind, self.ledger.observation.own_updates + 1)
-        return is_due and not self.ledger.is_harmed
+    def _was_in_first_run(self, harm: Harm) -> bool:
+        """Whether this replay has reached the harm that its first run could know of only at the end."""
+        first = self.ledger.replay.harm if self.ledger.replay else None
+        return first is not None and (first.kind, first.own_update) == (harm.kind, harm.own_update)

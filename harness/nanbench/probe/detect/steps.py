@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any
 from weakref import WeakKeyDictionary, ref
@@ -27,9 +28,12 @@ _MOST_WAITING_CHECKS = 256
 class StepTracker:
     """Works out whether each optimizer's gradients were used, skipped or are still accumulating.
 
-    `TorchHooks` calls it, on the thread that trains. It reads raw gradients itself, because only they tell a
-    skipped step from any other, and leaves every judgement to the detectors. It passes the optimizers that have just
-    stepped or skipped to `on_done`. Where torch.optim is not used, it follows the leaves of the loss instead.
+    It reads raw gradients itself, because only they tell a skipped step from any other, and leaves every judgement
+    to the detectors. It passes the optimizers that have just stepped or skipped to `on_done`. Where torch.optim is
+    not used, it follows the leaves of the loss instead.
+
+    `TorchHooks` calls it on whichever threads train, and those take turns under a lock. Once there are several,
+    each looks only at the optimizers that it steps, because reading a gradient that another is freeing crashes.
     """
 
     def __init__(
@@ -44,39 +48,41 @@ class StepTracker:
         self._ledger, self._tracer, self._checks = ledger, tracer, checks
         self.guard: Callable[[Any], None] | None = None
         """If set, gradients are judged before each step instead of after it, and then this is called."""
+        self.threads: dict[int, threading.Thread] = {}
+        """Those that have called backward() or step(), by their identifiers."""
+        self._lock = threading.RLock()
         self._watched: WeakKeyDictionary[Any, WatchedOptimizer] = WeakKeyDictionary()
-        self._hand_written: HandWrittenOptimizer | None = None
+        self._hand_written: dict[int, HandWrittenOptimizer] = {}
+        """One for each thread, for as long as there is no real optimizer."""
         self._rewritten: Check | None = None
         """Bad gradients that a hook has replaced in the backward pass that is running."""
-        self._unused: list[WatchedOptimizer] = []
-        """Every optimizer, from a backward() until any of them steps. The others' gradients may be by-products."""
 
     @property
     def optimizers(self) -> list[Any]:
-        return [optimizer for optimizer, _ in self._alive()]
+        return [optimizer for optimizer in self._watched if not isinstance(optimizer, HandWrittenOptimizer)]
 
     def adopt(self, optimizer: Any) -> WatchedOptimizer:
-        if optimizer not in self._watched:
-            self._watched[optimizer] = WatchedOptimizer(optimizer)
-            if self._hand_written and optimizer is not self._hand_written:
-                self._watched.pop(self._hand_written)
-                self._hand_written = None
-        return self._watched[optimizer]
+        with self._lock:
+            if optimizer not in self._watched:
+                while self._hand_written and not isinstance(optimizer, HandWrittenOptimizer):
+                    del self._watched[self._hand_written.popitem()[1]]
+                self._watched[optimizer] = WatchedOptimizer(optimizer)
+            return self._watched[optimizer]
 
     def before_backward(self, losses: list[torch.Tensor]) -> None:
-        self._account_for_last_backward()
-        if not self._ledger.observation.own_updates and (rank := distributed_rank()) is not None:
-            self._ledger.record_rank(rank)
-        if not self._watched:
-            self._hand_written = HandWrittenOptimizer()
-            self.adopt(self._hand_written)
-        if self._hand_written:
-            self._hand_written.follow(losses)
-        with self._tracer.paused():
-            self._tracer.before_backward(losses, sys._getframe())
-            optimizers = self.optimizers
-            for detector in self._detectors:
-                detector.before_backward(losses, optimizers)
+        with self._lock:
+            thread = self._note_thread()
+            if not self._ledger.observation.own_updates and (rank := distributed_rank()) is not None:
+                self._ledger.record_rank(rank)
+            if self._hand_written or not self._watched:
+                self._follow_by_hand(thread, losses)
+            own = self._own()
+            self._review_unused_gradients(own)
+            with self._tracer.paused():
+                self._tracer.before_backward(losses, sys._getframe())
+                optimizers = [optimizer for optimizer, _ in own]
+                for detector in self._detectors:
+                    detector.before_backward(losses, optimizers)
 
     def on_gradient_hook(self, given: torch.Tensor, rewritten: torch.Tensor) -> None:
         if self._rewritten is None:
@@ -85,68 +91,93 @@ class StepTracker:
                 self._rewritten = check if check.is_bad() else None
 
     def after_backward(self) -> None:
-        alive, rewritten, self._rewritten = self._alive(), self._rewritten, None
-        self._unused = [watched for _, watched in alive]
-        with self._tracer.paused():
-            for optimizer, watched in alive:
+        with self._lock, self._tracer.paused():
+            rewritten, self._rewritten = self._rewritten, None
+            for optimizer, watched in self._own():
                 if watched.state is not StepState.HELD and self._has_new_gradients(optimizer, watched):
                     check = self._read_gradients(optimizer)
-                    if rewritten and not check.is_bad():
-                        self._set_gradients(watched, rewritten, StepState.REWRITTEN)
-                    else:
-                        self._set_gradients(watched, check)
-                    if self._hand_written and watched.gradients and watched.gradients.is_bad():
-                        self._hand_written.norm_at_bad_gradients = _norm(optimizer)
+                    self._set_gradients(watched, check := rewritten if rewritten and not check.is_bad() else check)
+                    if self._hand_written and check.is_bad():
+                        optimizer.norm_at_bad_gradients = _norm(optimizer)
 
     def before_step(self, optimizer: Any) -> None:
-        watched = self.adopt(optimizer)
-        if self.guard:
-            with self._tracer.paused():
-                if self._uses_gradients(watched) and watched.gradients and watched.gradients.is_bad():
-                    self._report_use(watched, watched.gradients)
-                    self._checks.settle()
-                    self._ledger.stamp()
-            self.guard(optimizer)
+        with self._lock:
+            watched = self.adopt(optimizer)
+            watched.thread = self._note_thread()
+            if self.guard:
+                with self._tracer.paused():
+                    if self._uses_gradients(watched) and watched.gradients and watched.gradients.is_bad():
+                        self._report_use(watched, watched.gradients)
+                        self._checks.settle()
+                        self._ledger.stamp()
+                self.guard(optimizer)
 
     def after_step(self, optimizer: Any) -> None:
-        watched = self._watched[optimizer]
-        with self._tracer.paused():
-            is_used, gradients = self._uses_gradients(watched), watched.gradients
-            if gradients and not is_used and gradients.is_bad():
-                self._skip(watched)
-            else:
-                if gradients and is_used:
-                    self._report_use(watched, gradients)
-                watched.gradients, watched.state = None, StepState.TAKEN
-            self._unused = []
-            if len(self._watched) > 1:  # or its clipped gradients would pass for new at another's backward()
-                watched.signature = _signature(optimizer)
-            for detector in self._detectors:
-                detector.after_step(watched)
-        self._on_done([optimizer])
+        with self._lock:
+            watched = self._watched[optimizer]
+            with self._tracer.paused():
+                is_used, gradients = self._uses_gradients(watched), watched.gradients
+                if gradients and not is_used and gradients.is_bad():
+                    self._skip(watched)
+                else:
+                    if gradients and is_used:
+                        self._report_use(watched, gradients)
+                    watched.gradients, watched.state = None, StepState.TAKEN
+                if gradients and gradients.is_known_bad():
+                    self._mark_by_products()
+                if len(self._watched) > 1:  # or its clipped gradients would pass for new at another's backward()
+                    watched.signature = _signature(optimizer)
+                for detector in self._detectors:
+                    detector.after_step(watched)
+            self._on_done([optimizer])
 
     def on_scaler_skip(self, optimizer: Any) -> None:
-        self._skip(self.adopt(optimizer))
-        self._unused = []
-        self._ledger.count_scaler_skip()
-        self._on_done([optimizer])
+        with self._lock:
+            self._skip(self.adopt(optimizer))
+            self._mark_by_products()
+            self._ledger.count_scaler_skip()
+            self._on_done([optimizer])
 
-    def flush(self) -> list[WatchedOptimizer]:
-        """Account for the update in progress. Returns the optimizers that have not used the last backward pass."""
-        if self._hand_written and self._unused and self._has_stepped_by_hand(self._hand_written):
-            self.after_step(self._hand_written)
-        return self._unused
+    def flush(self) -> None:
+        """Count the last hand-written update of this thread and of those that have ended."""
+        with self._lock:
+            for thread, optimizer in list(self._hand_written.items()):
+                is_over = thread == threading.get_ident() or not self.threads[thread].is_alive()
+                if is_over and self._watched[optimizer].gradients and self._has_stepped_by_hand(optimizer):
+                    self.after_step(optimizer)
 
-    def _alive(self) -> list[tuple[Any, WatchedOptimizer]]:
+    def _note_thread(self) -> int:
+        if torch_private.current_autograd_node() is None:  # a hook may step on one of autograd's own threads
+            self.threads[threading.get_ident()] = threading.current_thread()
+        return threading.get_ident()
+
+    def _own(self) -> list[tuple[Any, WatchedOptimizer]]:
+        """Returns the live optimizers that this thread may look at."""
         # Iterating the weak dictionary itself costs several times as much, at every update.
         optimizers = [reference() for reference in self._watched.keyrefs()]
-        return [(optimizer, self._watched[optimizer]) for optimizer in optimizers if optimizer is not None]
+        alive = [(optimizer, self._watched[optimizer]) for optimizer in optimizers if optimizer is not None]
+        if len(self.threads) == 1 or (
+            sum(thread.is_alive() for thread in self.threads.values()) == 1 and not self._hand_written
+        ):
+            return alive
+        return [(optimizer, watched) for optimizer, watched in alive if watched.thread == threading.get_ident()]
+
+    def _follow_by_hand(self, thread: int, losses: list[torch.Tensor]) -> None:
+        """Finish this thread's last hand-written update, unless it is still accumulating, and follow the new loss."""
+        if thread not in self._hand_written:
+            self._hand_written[thread] = HandWrittenOptimizer()
+        optimizer = self._hand_written[thread]
+        watched = self.adopt(optimizer)
+        watched.thread = thread
+        with self._tracer.paused():
+            is_over = watched.gradients and (self._has_stepped_by_hand(optimizer) or _are_cleared(optimizer))
+        if is_over:
+            self.after_step(optimizer)
+        watched.gradients, watched.signature = None, []
+        optimizer.follow(losses)
 
     def _has_stepped_by_hand(self, optimizer: HandWrittenOptimizer) -> bool:
-        """Whether the script has used its last gradients.
-
-        Finite ones are taken to have been, and for bad ones the weights tell.
-        """
+        """Whether the last gradients were used. Finite ones are taken to be, and for bad ones the weights tell."""
         before = optimizer.norm_at_bad_gradients
         with self._tracer.paused():
             return before is None or not math.isfinite(before) or before != _norm(optimizer)
@@ -175,16 +206,16 @@ class StepTracker:
         """Whether this step uses the gradients that were read. It reads them now if backward() did not make them."""
         optimizer, check = watched.optimizer, watched.gradients
         has_gradients = any(parameter.grad is not None for parameter in parameters_of(optimizer))
-        if has_gradients and (check is None or not (check.subjects or watched.state is StepState.REWRITTEN)):
+        if has_gradients and (check is None or not (check.subjects or check.is_bad())):
             # They were assigned by hand, as when workers copy theirs to a shared model.
             self._set_gradients(watched, check := self._read_gradients(optimizer))
         elif check and check not in self._checks:  # read in an earlier update, but they belong to this one
             self._set_gradients(watched, check, watched.state)
-        if check is None or (isinstance(check.reading, list) and not check.is_bad()):
+        if check is None or not (check.is_known_bad() or self._hand_written):
             return has_gradients
         if isinstance(optimizer, HandWrittenOptimizer):  # its gradients are often cleared right after their use
             return self._has_stepped_by_hand(optimizer)
-        if has_gradients and isinstance(check.reading, list) and _are_cleared(optimizer):
+        if has_gradients and _are_cleared(optimizer):
             # zero_grad() also wipes the gradients that were finite, and nan_to_num() does not.
             return not any(math.isfinite(norm) and norm > 0 for norm in check.numbers())
         return has_gradients
@@ -193,28 +224,28 @@ class StepTracker:
         for detector in self._detectors:
             detector.on_gradients_used(watched, gradients)
 
-    def _account_for_last_backward(self) -> None:
-        """Find out what became of gradients that no step has used: they are accumulating, or were skipped."""
-        if self._hand_written and self._unused:
-            with self._tracer.paused():
-                is_over = self._has_stepped_by_hand(self._hand_written) or _are_cleared(self._hand_written)
-            if is_over:
-                self.after_step(self._hand_written)
-            return
-        if not self._unused and all(watched.state is not StepState.HELD for _, watched in self._alive()):
-            return
+    def _review_unused_gradients(self, own: list[tuple[Any, WatchedOptimizer]]) -> None:
+        """Find out what became of bad gradients that no step has used: they are accumulating, or were skipped."""
         skipped = []
-        with self._tracer.paused():
-            for optimizer, watched in self._alive():
-                if watched.gradients and watched.gradients.is_bad():
-                    if _are_cleared(optimizer):
+        for optimizer, watched in own:
+            if watched.gradients and watched.state is not StepState.BY_PRODUCT:
+                with self._tracer.paused():
+                    if watched.gradients.is_bad() and _are_cleared(optimizer):
                         self._skip(watched)
                         skipped.append(optimizer)
-                    else:
+                    elif watched.gradients.is_bad():
                         watched.state = StepState.HELD
-            if len(self._checks) > _MOST_WAITING_CHECKS:
+        if skipped:
+            self._on_done(skipped)
+        elif len(self._checks) > _MOST_WAITING_CHECKS:
+            with self._tracer.paused():
                 self._checks.settle()
-        self._on_done(skipped)
+
+    def _mark_by_products(self) -> None:
+        """After one optimizer has dealt with bad gradients, expect no step for those that others got with them."""
+        for _, watched in self._own():
+            if watched.state is StepState.WAITING:
+                watched.state = StepState.BY_PRODUCT
 
     def _skip(self, watched: WatchedOptimizer) -> None:
         for detector in self._detectors:

@@ -103,23 +103,22 @@ def suspects(error: BaseException) -> Iterator[list[Any]]:
             yield list(frame.f_locals.values())
         yield [list(attributes(value).values()) for value in named]
     if stack and _NAMES_THE_VALUE.search(str(error)):
-        yield list(_values_at_hand(stack[0][0]).values())
+        yield list(_values_at_hand(stack[0][0], str(error)).values())
 
 
 def _evidence(message: str, running: list[Running]) -> Iterator[str]:
     """Yield each sign that a non-finite value caused the error. `running` begins with the line that raised it."""
     speaks_of_it = _NAMES_THE_VALUE.search(_PRINTED_OR_QUOTED.sub(" ", message))
     for frame, statement in running:
-        is_guarded = _has_finiteness_guard(statement) and (statement.stops or speaks_of_it)
-        if is_guarded and not _are_finite(_arguments(statement.guards, _FINITENESS_CHECK, frame)):
-            check = next(text for text in map(ast.unparse, statement.guards) if _FINITENESS_CHECK.search(text))
+        check = _finiteness_guard(statement) if statement.stops or speaks_of_it else None
+        if check and not _are_finite(_arguments(statement.guards, _FINITENESS_CHECK, frame)):
             yield f"It came from a check for non-finite values: {check[:120]}."
     for library, pattern in _ONLY_FOR_NON_FINITE.items():
         if re.search(pattern, message):
             yield f"It is a message that {library} gives only for a non-finite value."
     # An exception from another process brings its traceback as text.
     for file, line in _TRACEBACK_ENTRY.findall(message)[-1:]:
-        if (remote := statement_in(file, int(line))) and remote.stops and _has_finiteness_guard(remote):
+        if (remote := statement_in(file, int(line))) and remote.stops and _finiteness_guard(remote):
             yield "It came from a check for non-finite values in another process."
     is_from_sampling = bool(_NON_FINITE_OR_NEGATIVE.search(message))
     if running and (speaks_of_it or is_from_sampling or _REFUSES_A_VALUE.search(message)):
@@ -127,7 +126,7 @@ def _evidence(message: str, running: list[Running]) -> Iterator[str]:
     if is_from_sampling and not (running and _samples_from_finite_values(*running[0])):
         yield "torch gives this message for NaN, infinite or negative probabilities, which could not be read."
     if running and speaks_of_it and not is_from_sampling:
-        for name, leaf in _values_at_hand(running[0][0]).items():
+        for name, leaf in _values_at_hand(running[0][0], message).items():
             yield f"Its message is about a non-finite value, and {_holds(name, leaf)}."
     if running:
         yield from _values_checked(*running[0])
@@ -142,13 +141,14 @@ def _values_named(running: list[Running]) -> Iterator[str]:
                     yield f"Its message is about a bad value, and {_holds(ast.unparse(node), leaf)}."
 
 
-def _values_at_hand(frame: FrameType) -> dict[str, Any]:
-    """Returns the frame's variables that hold NaN or are like an infinite loss. Other infinities may be masks."""
+def _values_at_hand(frame: FrameType, message: str) -> dict[str, Any]:
+    """Returns the frame's non-finite variables that the message names, or that are like a loss. Others may be masks."""
+    words = {word for word in re.findall(r"\w+", message.lower()) if not _NAMES_THE_VALUE.fullmatch(word)}
     return {
         name: leaf
         for name, value in list(frame.f_locals.items())
         for leaf in nonfinite_leaves(value)
-        if name.lower() != "nan" and (worst(leaf) == "nan" or (is_tensor(leaf) and leaf.numel() == 1))
+        if name.lower() in words or (is_tensor(leaf) and leaf.grad_fn and (leaf.numel() == 1 or worst(leaf) == "nan"))
     }
 
 
@@ -183,8 +183,25 @@ def _references(statement: Statement) -> list[ast.expr]:
     return [*statement.reads, *(node for guard in statement.guards for node in references(guard))]
 
 
-def _has_finiteness_guard(statement: Statement) -> bool:
-    return any(_FINITENESS_CHECK.search(ast.unparse(guard)) for guard in statement.guards)
+def _finiteness_guard(statement: Statement) -> str | None:
+    """Returns the text of a check for non-finite values that leads to the statement when it finds one."""
+    texts = (ast.unparse(guard) for guard in statement.guards if _truth_when_bad(guard) is not False)
+    return next(filter(_FINITENESS_CHECK.search, texts), None)
+
+
+def _truth_when_bad(test: ast.expr) -> bool | None:
+    """Returns a condition's truth if every check in it finds a non-finite value, or None if that does not settle it."""
+    if isinstance(test, ast.UnaryOp) and isinstance(test.op, (ast.Not, ast.Invert)):
+        return None if (inner := _truth_when_bad(test.operand)) is None else not inner
+    if isinstance(test, ast.BoolOp):
+        parts, deciding = set(map(_truth_when_bad, test.values)), isinstance(test.op, ast.Or)
+        return deciding if deciding in parts else None if None in parts else not deciding
+    name = called_name(test) if isinstance(test, ast.Call) else getattr(test, "id", "")
+    if _FINITENESS_CHECK.fullmatch(name):
+        return "finite" not in name
+    if isinstance(test, ast.Call) and name in ("any", "all", "item", "bool"):
+        return _truth_when_bad(test.args[0] if test.args else getattr(test.func, "value", test.func))
+    return None
 
 
 def _arguments(expressions: Iterable[ast.expr], function: re.Pattern[str], frame: FrameType) -> list[Any]:

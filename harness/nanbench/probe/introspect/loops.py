@@ -6,14 +6,14 @@ import ast
 from collections.abc import Iterator, Sequence
 
 from nanbench.probe.introspect.frames import Site
-from nanbench.probe.introspect.statements import EXITS, called_name, syntax_tree
+from nanbench.probe.introspect.statements import EXITS, called_name, references, syntax_tree
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _LOOPS = (ast.For, ast.While)
 
 
 def runs_to_its_end(stack: Sequence[Site]) -> bool:
-    """Whether these calls are inside `for` loops that nothing in their source can cut short."""
+    """Whether these calls are inside loops that nothing in their source can cut short."""
     blocks = [block for site in stack for block in _blocks_around(site)]
     loops = [block for block in blocks if isinstance(block, _LOOPS)]
     # A helper that raises or exits ends its caller's loop, and so can anything at all under a `try`.
@@ -23,7 +23,7 @@ def runs_to_its_end(stack: Sequence[Site]) -> bool:
         if isinstance(block, _FUNCTIONS) or block in loops
         for node in ast.walk(block)
     )
-    return bool(loops) and not can_raise and all(isinstance(loop, ast.For) and not _is_left(loop) for loop in loops)
+    return bool(loops) and not can_raise and not any(map(_can_be_left, loops))
 
 
 def _blocks_around(site: Site) -> list[ast.AST]:
@@ -33,7 +33,14 @@ def _blocks_around(site: Site) -> list[ast.AST]:
     return blocks[max((index for index, node in enumerate(blocks) if isinstance(node, _FUNCTIONS)), default=0) :]
 
 
-def _is_left(loop: ast.For) -> bool:
+def _can_be_left(loop: ast.For | ast.While) -> bool:
+    if isinstance(loop, ast.While):
+        # It must only count, as `while step < steps` does, with no branch that can change the count.
+        branches = (node for node in ast.walk(loop) if isinstance(node, ast.If))
+        stores = (n for branch in branches for n in ast.walk(branch) if isinstance(getattr(n, "ctx", None), ast.Store))
+        tested = set(map(ast.unparse, references(loop.test)))
+        if not isinstance(loop.test, ast.Compare) or tested.intersection(map(ast.unparse, stores)):
+            return True
     return any(isinstance(node, ast.Break) for node in _inside(loop, _LOOPS)) or any(
         isinstance(node, ast.Return) for node in _inside(loop, _FUNCTIONS)
     )

@@ -40,7 +40,7 @@ class Statement:
     """Objects that have a method called on them, and so may keep its arguments."""
     divisors: tuple[ast.expr, ...]
     guards: tuple[ast.expr, ...]
-    """The test of the `if` that leads here, and the statement's own when it is an assertion."""
+    """What was true if it ran, by the `if` that leads here. For an assertion, also what is true if it fails."""
     calls: frozenset[str]
     stops: bool
     """Whether it raises, asserts or exits."""
@@ -76,15 +76,23 @@ def _statements(filename: str) -> dict[int, Statement]:
         node, guards = pending.popleft()
         if isinstance(node, ast.stmt):
             header = _header(node)
-            own_guard = (node.test,) if isinstance(node, ast.Assert) else ()
+            own_guard = (_negated(node.test),) if isinstance(node, ast.Assert) else ()
             statement = _summarise(node, header, guards + own_guard)
             last = max([node.lineno, *(part.end_lineno or 0 for part in header)])
             if not hasattr(node, "body"):
                 last = node.end_lineno or last
             by_line.update(dict.fromkeys(range(node.lineno, last + 1), statement))
-        inner = (node.test,) if isinstance(node, ast.If) else ()
-        pending.extend((child, inner) for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr))
+        if isinstance(node, ast.If):
+            pending.extend((child, (node.test,)) for child in node.body)
+            pending.extend((child, (_negated(node.test),)) for child in node.orelse)
+        else:
+            pending.extend((child, ()) for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr))
     return by_line
+
+
+def _negated(test: ast.expr) -> ast.expr:
+    is_negation = isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not)
+    return test.operand if is_negation else ast.UnaryOp(ast.Not(), test)  # type: ignore[attr-defined]
 
 
 def _header(node: ast.stmt) -> list[ast.expr]:

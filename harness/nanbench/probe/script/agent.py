@@ -31,12 +31,20 @@ if TYPE_CHECKING:
 # A process may be killed at any time, so it reports as it goes.
 _SECONDS_BETWEEN_REPORTS = 1.0
 _SECONDS_TO_BE_STOPPED = 20.0
+_PROGRAM_STARTS = ("<module>", "_run_module_as_main")
 _POOL = "multiprocessing.pool"
 
 
 def attach(folder: str) -> None:
     with contextlib.suppress(FileNotFoundError):  # this process outlived the diagnosis
         Agent(SharedFolder(Path(folder))).install()
+
+
+def _uncaught_exception() -> BaseException | None:
+    """Returns the exception that is ending the program. Test runners leave handled ones in the same place."""
+    error: BaseException | None = getattr(sys, "last_value", None)
+    outermost = error.__traceback__ if error else None
+    return None if outermost and outermost.tb_frame.f_code.co_name not in _PROGRAM_STARTS else error
 
 
 class Agent:
@@ -72,7 +80,7 @@ class Agent:
         for name in ("execv", "execve"):
             intercept(self._patches, os, name, self._exec)
         intercept(self._patches, builtins, "input", self._input)
-        atexit.register(lambda: self._close(getattr(sys, "last_value", None)))
+        atexit.register(lambda: self._close(_uncaught_exception()))
 
     def _begin(self) -> None:
         """Start this process's record: when it starts, and again in a forked child."""
@@ -113,11 +121,11 @@ class Agent:
         intercept(self._patches, module.BaseProcess, "_bootstrap", bootstrap)
 
     def _on_queues(self, module: Any) -> None:
-        def put(original: Callable[..., None], *args: Any) -> None:
+        def put(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
             # A pool kills its idle workers, so for them the end of each task has to count as an end.
             if self._ledger.observation.own_updates and sys._getframe(2).f_globals.get("__name__") == _POOL:
                 self._close(None, goes_on=True)
-            original(*args)
+            original(*args, **kwargs)
 
         intercept(self._patches, module.SimpleQueue, "put", put)
 
@@ -199,7 +207,8 @@ class Agent:
     def _close(self, error: BaseException | None, goes_on: bool = False) -> None:
         if self._probe and isinstance(error, SystemExit):
             self._probe.consider(error)
-        error = error if isinstance(error, Exception) else None
+        is_failure = isinstance(error, SystemExit) and error.code and self._ledger.observation.own_updates
+        error = error if isinstance(error, Exception) or is_failure else None
         if self._probe:
             self._probe.close(error)
             if goes_on:
