@@ -97,6 +97,11 @@ def test_a_numerical_error_that_leaves_exit_code_0_is_a_failure_and_says_why(tmp
     assert diagnosis["exception"]["reason"] in done.stderr
 
 
+def test_a_process_with_no_updates_of_its_own_does_not_date_the_failure(tmp_path):
+    diagnosis = run(tmp_path, DIES_OF_NAN + "multiprocessing.Pool(1).apply(learn)")
+    assert diagnosis["summary"] == "A non-finite value stopped the run, which took 5 updates in all."
+
+
 GUARDED = """
 def learn():
     weights = torch.ones(2, requires_grad=True)

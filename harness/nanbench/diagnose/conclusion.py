@@ -84,6 +84,9 @@ def _loss_was_bad(observation: Observation, by_update: int) -> bool:
 
 
 def _verdict(outcome: Outcome, shown: Observation, runs: list[ScriptRun]) -> tuple[Health, str]:
+    if outcome.is_harmed and shown.harm and shown.harm.kind == "crash" and outcome.updates and not shown.own_updates:
+        # An environment's process or a pool's parent has no count of its own to date it by.
+        return "failed", f"A non-finite value stopped the run, which took {plural(outcome.updates, 'update')} in all."
     if outcome.is_harmed:
         return "failed", f"{shown.harm}{'' if shown.rank is None else f', on rank {shown.rank}'}."
     if outcome.harm:
