@@ -13,7 +13,7 @@ from nanbench.probe.data.origin import Origin
 from nanbench.probe.detect import numpy_events, thread_events
 from nanbench.probe.detect.catalogue import CATALOGUE
 from nanbench.probe.detect.checks import CheckQueue
-from nanbench.probe.detect.detector import Detector
+from nanbench.probe.detect.detector import Detectors
 from nanbench.probe.detect.ledger import Ledger
 from nanbench.probe.introspect import crashes
 from nanbench.probe.introspect.frames import Frames
@@ -54,7 +54,7 @@ class Probe:
         self.tracer = Tracer(self.frames, lambda: ledger.progress.updates + 1, self._export, ledger.note)
         self.steps: StepTracker | None = None
         self._checks = CheckQueue()
-        self._detectors: list[Detector] = []
+        self._detectors = Detectors()
         ledger.on_harm.insert(0, lambda _: self.tracer.stop())
         self._add_detectors("numpy")
 
@@ -107,12 +107,12 @@ class Probe:
 
     def check_values(self, name: str, values: Sequence[object]) -> None:
         with self.tracer.paused():
-            for detector in self._detectors:
+            for detector in self._detectors["on_values"]:
                 detector.on_values(name, values)
 
     def log_hazard(self, value: Any, alarm: float | None) -> None:
         with self.tracer.paused():
-            for detector in self._detectors:
+            for detector in self._detectors["on_hazard"]:
                 detector.on_hazard(value, alarm)
 
     def consider(self, stop: BaseException) -> None:
@@ -123,7 +123,7 @@ class Probe:
 
     def on_numpy_warning(self, message: str, frame: FrameType) -> None:
         with self.tracer.paused():
-            for detector in self._detectors:
+            for detector in self._detectors["on_numpy_warning"]:
                 detector.on_numpy_warning(message, frame)
         self.tracer.on_warning(message, frame)
 
@@ -132,7 +132,7 @@ class Probe:
 
     def on_failed_task(self, task: object, error: BaseException | None) -> None:
         with self.tracer.paused():
-            for detector in self._detectors:
+            for detector in self._detectors["on_failed_task"]:
                 detector.on_failed_task(task, error)
 
     def on_possible_error(self, error: BaseException) -> None:
@@ -146,7 +146,7 @@ class Probe:
             self.steps.flush()
         with self.tracer.paused():
             self._checks.settle()
-            for detector in self._detectors:
+            for detector in self._detectors["on_error"]:
                 detector.on_error(error)
         self.ledger.stamp()
         self._tell_news()
@@ -159,7 +159,7 @@ class Probe:
         with self.tracer.paused():
             self._checks.settle()
             self.ledger.stamp()
-            for detector in self._detectors:
+            for detector in self._detectors["at_end"]:
                 detector.at_end(is_early)
         self.ledger.stamp()
         others = set(self.steps.threads.values() if self.steps else ()) - {
@@ -178,7 +178,7 @@ class Probe:
         self.ledger.finish_update(in_a_thread)
         self.trace_if_due()
         with self.tracer.paused():
-            for detector in self._detectors:
+            for detector in self._detectors["after_update"]:
                 detector.after_update()
         for listener in self.on_update:
             listener()
@@ -195,7 +195,7 @@ class Probe:
         for entry in CATALOGUE:
             if entry.needs == library:
                 kind = pkgutil.resolve_name(f"nanbench.probe.detect.{entry.implementation}")
-                self._detectors.append(kind(self.ledger, self.tracer, self._checks))
+                self._detectors.add(kind(self.ledger, self.tracer, self._checks))
 
     def _track_steps(self, optimizers: Sequence[Any]) -> StepTracker:
         from nanbench.probe.detect.steps import StepTracker

@@ -24,6 +24,7 @@ class Check:
     origin: Origin | None = None
     """While tracing, where a non-finite value in those tensors was born."""
     clock: float = field(default_factory=time.time)
+    is_queued: bool = False
 
     def numbers(self) -> list[float]:
         """Returns the reading, synchronising if it is still on the device."""
@@ -33,13 +34,13 @@ class Check:
 
     def total(self) -> float:
         """Returns the norm of all the tensors together."""
-        norms = self.numbers()
+        norms = self.reading if isinstance(self.reading, list) else self.numbers()
         if len(norms) == 1:
             return norms[0]
         return math.nan if any(map(math.isnan, norms)) else math.hypot(*norms)
 
     def is_bad(self) -> bool:
-        return not math.isfinite(self.total())
+        return not all(map(math.isfinite, self.reading if isinstance(self.reading, list) else self.numbers()))
 
     def is_known_bad(self) -> bool:
         """Like `is_bad`, but false while the reading is on the device, so it never synchronises."""
@@ -63,10 +64,8 @@ class CheckQueue:
     def __len__(self) -> int:
         return len(self._waiting)
 
-    def __contains__(self, check: Check) -> bool:
-        return any(check is waiting for waiting, _ in self._waiting)
-
     def add(self, check: Check, handle: Callable[[Check], None]) -> None:
+        check.is_queued = True
         self._waiting.append((check, handle))
 
     def settle(self) -> None:
@@ -80,4 +79,5 @@ class CheckQueue:
             for check, reading in on_device.items():
                 check.reading = [next(numbers) for _ in range(len(reading))]
         for check, handle in waiting:
+            check.is_queued = False
             handle(check)

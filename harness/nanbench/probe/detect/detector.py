@@ -62,3 +62,15 @@ class Detector:
 
     def at_end(self, is_early: bool | None) -> None:
         """Called when the run ends. `is_early` says whether it fell short of its plan, and is None if it had none."""
+
+
+class Detectors(dict[str, list[Detector]]):
+    """For each event, the detectors that act on it. Calling the others too would cost a share of every update."""
+
+    def __init__(self) -> None:
+        super().__init__({event: [] for event in vars(Detector) if not event.startswith("_")})
+
+    def add(self, detector: Detector) -> None:
+        for event, listeners in self.items():
+            if getattr(type(detector), event) is not getattr(Detector, event):
+                listeners.append(detector)

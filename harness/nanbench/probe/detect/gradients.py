@@ -15,7 +15,8 @@ class GradientDetector(Detector):
         self.checks.add(gradients, self._judge)
 
     def on_gradients_used(self, watched: WatchedOptimizer, gradients: Check) -> None:
-        self.checks.add(gradients, self._judge_use)
+        if gradients.may_be_bad():
+            self.checks.add(gradients, self._judge_use)
 
     def _judge(self, check: Check) -> None:
         self.ledger.measure("gradients", norm := check.total())

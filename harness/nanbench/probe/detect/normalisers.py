@@ -14,6 +14,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from types import CodeType, FrameType
 from typing import Any
 
@@ -33,7 +34,6 @@ from nanbench.probe.trace.tracer import Tracer
 _SPREAD = re.compile(
     r"(?!.*(max|min|clip|limit|best|log|explained))(\w*_)?(var|variance|std|stddev|sigma|m2|sq)(_\w*)?", re.I
 )
-_SHARE_OF_TIME = 1 / 300
 _READINGS_THAT_MAKE_IT_LASTING = 3
 _UPDATES_TO_SEE_A_DIVISION = 64
 
@@ -60,12 +60,12 @@ class _History:
 
         NaN anywhere else is not counted, because scripts also use it to pad their statistics.
         """
-        largest = value if isinstance(value, (float, np.floating)) else value.max()
-        if largest != largest:
+        largest = float(value if isinstance(value, (float, np.floating)) else value.max())
+        if math.isnan(largest):
             return self.is_named_a_spread and self.last_finite is not None
-        return bool(largest == math.inf)
+        return largest == math.inf
 
-    @property
+    @cached_property
     def is_named_a_spread(self) -> bool:
         return bool(_SPREAD.fullmatch(self.variable.key))
 
@@ -96,8 +96,8 @@ class _History:
 class _Pace:
     """Says when to sample: as often as time allows, and whenever the update count has grown by `growth`."""
 
-    def __init__(self, growth: float) -> None:
-        self._growth = growth
+    def __init__(self, growth: float, share_of_time: float) -> None:
+        self._growth, self._share_of_time = growth, share_of_time
         self._next_update = self._next_time = 0.0
 
     def is_due(self, update: int) -> bool:
@@ -108,7 +108,7 @@ class _Pace:
         began = time.perf_counter()
         yield
         now = time.perf_counter()
-        self._next_update, self._next_time = update * self._growth, now + (now - began) / _SHARE_OF_TIME
+        self._next_update, self._next_time = update * self._growth, now + (now - began) / self._share_of_time
 
 
 class NormaliserDetector(Detector):
@@ -117,7 +117,8 @@ class NormaliserDetector(Detector):
     def __init__(self, ledger: Ledger, tracer: Tracer, checks: CheckQueue) -> None:
         super().__init__(ledger, tracer, checks)
         self._histories: dict[str, _History] = {}
-        self._searches, self._readings = _Pace(growth=8.0), _Pace(growth=1.3)
+        self._searches = _Pace(growth=8.0, share_of_time=1 / 3000)
+        self._readings = _Pace(growth=1.3, share_of_time=1 / 1000)
 
     def after_update(self) -> None:
         update, is_traced = self.ledger.observation.own_updates, self.tracer.is_on

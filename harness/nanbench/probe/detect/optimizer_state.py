@@ -14,7 +14,7 @@ from nanbench.probe.introspect.parameters import state_names, state_of
 
 class StateDetector(Detector):
     def after_step(self, watched: WatchedOptimizer) -> None:
-        optimizer = watched.optimizer
+        optimizer = watched.optimizer()
         state = state_of(optimizer)
         self.checks.add(traced_check(self.tracer, watched.moments.read(state), state), partial(self._judge, optimizer))
 

@@ -13,6 +13,9 @@ from nanbench.probe.detect import norms
 from nanbench.probe.detect.checks import Check
 from nanbench.probe.trace.tracer import Tracer
 
+Signature = tuple[list[int], list[Any]]
+"""Numbers to compare, and the objects that must stay alive for them to mean anything."""
+
 
 class StepState(Enum):
     """What became of an optimizer's latest gradients."""
@@ -27,20 +30,16 @@ class StepState(Enum):
 class WatchedOptimizer:
     """One optimizer's place in its cycle of backward() and step(). It does not keep the optimizer alive."""
 
-    def __init__(self, optimizer: Any) -> None:
-        self._optimizer = ref(optimizer)
+    def __init__(self, optimizer: ref[Any]) -> None:
+        self.optimizer = optimizer
         self.state = StepState.TAKEN
         self.gradients: Check | None = None
         """The raw gradients that its next step will use."""
         self.thread: int | None = None
         """The thread that last stepped it."""
-        self.signature: list[tuple[Any, int]] = []
+        self.signature: Signature = [], []
         """Tells whether a backward pass has touched its gradients."""
         self.weights, self.moments = norms.RepeatedReader(), norms.RepeatedReader()
-
-    @property
-    def optimizer(self) -> Any:
-        return self._optimizer()
 
 
 def traced_check(

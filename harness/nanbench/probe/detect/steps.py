@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import math
-import sys
 import threading
 from collections.abc import Callable
 from typing import Any
-from weakref import WeakKeyDictionary, ref
+from weakref import ref
 
 import torch
 
 from nanbench.probe.detect import norms
 from nanbench.probe.detect.checks import Check, CheckQueue
-from nanbench.probe.detect.detector import Detector
+from nanbench.probe.detect.detector import Detectors
 from nanbench.probe.detect.hooks import distributed_rank
 from nanbench.probe.detect.ledger import Ledger
-from nanbench.probe.detect.optimizers import StepState, WatchedOptimizer, traced_check
+from nanbench.probe.detect.optimizers import Signature, StepState, WatchedOptimizer, traced_check
 from nanbench.probe.introspect import torch_private
 from nanbench.probe.introspect.parameters import HandWrittenOptimizer, parameters_of
 from nanbench.probe.trace.tracer import Tracer
@@ -38,7 +37,7 @@ class StepTracker:
 
     def __init__(
         self,
-        detectors: list[Detector],
+        detectors: Detectors,
         ledger: Ledger,
         tracer: Tracer,
         checks: CheckQueue,
@@ -51,7 +50,8 @@ class StepTracker:
         self.threads: dict[int, threading.Thread] = {}
         """Those that have called backward() or step(), by their identifiers."""
         self._lock = threading.RLock()
-        self._watched: WeakKeyDictionary[Any, WatchedOptimizer] = WeakKeyDictionary()
+        self._watched: dict[int, WatchedOptimizer] = {}
+        """By the id of each live optimizer. A weak dictionary costs several times as much, at every update."""
         self._hand_written: dict[int, HandWrittenOptimizer] = {}
         """One for each thread, for as long as there is no real optimizer."""
         self._rewritten: Check | None = None
@@ -59,15 +59,16 @@ class StepTracker:
 
     @property
     def optimizers(self) -> list[Any]:
-        return [optimizer for optimizer in self._watched if not isinstance(optimizer, HandWrittenOptimizer)]
+        return [] if self._hand_written else [watched.optimizer() for watched in list(self._watched.values())]
 
     def adopt(self, optimizer: Any) -> WatchedOptimizer:
+        key = id(optimizer)
         with self._lock:
-            if optimizer not in self._watched:
+            if key not in self._watched:
                 while self._hand_written and not isinstance(optimizer, HandWrittenOptimizer):
-                    del self._watched[self._hand_written.popitem()[1]]
-                self._watched[optimizer] = WatchedOptimizer(optimizer)
-            return self._watched[optimizer]
+                    del self._watched[id(self._hand_written.popitem()[1])]
+                self._watched[key] = WatchedOptimizer(ref(optimizer, lambda _: self._watched.pop(key, None)))
+            return self._watched[key]
 
     def before_backward(self, losses: list[torch.Tensor]) -> None:
         with self._lock:
@@ -79,9 +80,9 @@ class StepTracker:
             own = self._own()
             self._review_unused_gradients(own)
             with self._tracer.paused():
-                self._tracer.before_backward(losses, sys._getframe())
+                self._tracer.before_backward(losses)
                 optimizers = [optimizer for optimizer, _ in own]
-                for detector in self._detectors:
+                for detector in self._detectors["before_backward"]:
                     detector.before_backward(losses, optimizers)
 
     def on_gradient_hook(self, given: torch.Tensor, rewritten: torch.Tensor) -> None:
@@ -102,8 +103,9 @@ class StepTracker:
 
     def before_step(self, optimizer: Any) -> None:
         with self._lock:
-            watched = self.adopt(optimizer)
-            watched.thread = self._note_thread()
+            watched = self._watched.get(id(optimizer)) or self.adopt(optimizer)
+            if watched.thread != threading.get_ident():
+                watched.thread = self._note_thread()
             if self.guard:
                 with self._tracer.paused():
                     if self._uses_gradients(watched) and watched.gradients and watched.gradients.is_bad():
@@ -114,7 +116,7 @@ class StepTracker:
 
     def after_step(self, optimizer: Any) -> None:
         with self._lock:
-            watched = self._watched[optimizer]
+            watched = self._watched[id(optimizer)]
             with self._tracer.paused():
                 is_used, gradients = self._uses_gradients(watched), watched.gradients
                 if gradients and not is_used and gradients.is_bad():
@@ -127,7 +129,7 @@ class StepTracker:
                     self._mark_by_products()
                 if len(self._watched) > 1:  # or its clipped gradients would pass for new at another's backward()
                     watched.signature = _signature(optimizer)
-                for detector in self._detectors:
+                for detector in self._detectors["after_step"]:
                     detector.after_step(watched)
             self._on_done([optimizer])
 
@@ -143,19 +145,21 @@ class StepTracker:
         with self._lock:
             for thread, optimizer in list(self._hand_written.items()):
                 is_over = thread == threading.get_ident() or not self.threads[thread].is_alive()
-                if is_over and self._watched[optimizer].gradients and self._has_stepped_by_hand(optimizer):
+                if is_over and self._watched[id(optimizer)].gradients and self._has_stepped_by_hand(optimizer):
                     self.after_step(optimizer)
 
     def _note_thread(self) -> int:
-        if torch_private.current_autograd_node() is None:  # a hook may step on one of autograd's own threads
-            self.threads[threading.get_ident()] = threading.current_thread()
-        return threading.get_ident()
+        ident, thread = threading.get_ident(), threading.current_thread()
+        # A hook may step on one of autograd's own threads.
+        if self.threads.get(ident) is not thread and torch_private.current_autograd_node() is None:
+            self.threads[ident] = thread
+        return ident
 
     def _own(self) -> list[tuple[Any, WatchedOptimizer]]:
         """Returns the live optimizers that this thread may look at."""
-        # Iterating the weak dictionary itself costs several times as much, at every update.
-        optimizers = [reference() for reference in self._watched.keyrefs()]
-        alive = [(optimizer, self._watched[optimizer]) for optimizer in optimizers if optimizer is not None]
+        alive = [
+            (optimizer, each) for each in list(self._watched.values()) if (optimizer := each.optimizer()) is not None
+        ]
         if len(self.threads) == 1 or (
             sum(thread.is_alive() for thread in self.threads.values()) == 1 and not self._hand_written
         ):
@@ -173,7 +177,7 @@ class StepTracker:
             is_over = watched.gradients and (self._has_stepped_by_hand(optimizer) or _are_cleared(optimizer))
         if is_over:
             self.after_step(optimizer)
-        watched.gradients, watched.signature = None, []
+        watched.gradients, watched.signature = None, ([], [])
         optimizer.follow(losses)
 
     def _has_stepped_by_hand(self, optimizer: HandWrittenOptimizer) -> bool:
@@ -186,9 +190,7 @@ class StepTracker:
         if len(self._watched) == 1:
             return True
         before, watched.signature = watched.signature, _signature(optimizer)
-        return len(before) != len(watched.signature) or any(
-            old() is not new() or was != now for (old, was), (new, now) in zip(before, watched.signature, strict=True)
-        )
+        return before[0] != watched.signature[0]
 
     def _read_gradients(self, optimizer: Any) -> Check:
         parameters = parameters_of(optimizer)
@@ -199,17 +201,17 @@ class StepTracker:
 
     def _set_gradients(self, watched: WatchedOptimizer, check: Check, state: StepState = StepState.WAITING) -> None:
         watched.gradients, watched.state = check, state
-        for detector in self._detectors:
+        for detector in self._detectors["on_gradients"]:
             detector.on_gradients(watched, check)
 
     def _uses_gradients(self, watched: WatchedOptimizer) -> bool:
         """Whether this step uses the gradients that were read. It reads them now if backward() did not make them."""
-        optimizer, check = watched.optimizer, watched.gradients
-        has_gradients = any(parameter.grad is not None for parameter in parameters_of(optimizer))
+        optimizer, check = watched.optimizer(), watched.gradients
+        has_gradients = _has_gradients(optimizer)
         if has_gradients and (check is None or not (check.subjects or check.is_bad())):
             # They were assigned by hand, as when workers copy theirs to a shared model.
             self._set_gradients(watched, check := self._read_gradients(optimizer))
-        elif check and check not in self._checks:  # read in an earlier update, but they belong to this one
+        elif check and not check.is_queued:  # read in an earlier update, but they belong to this one
             self._set_gradients(watched, check, watched.state)
         if check is None or not (check.is_known_bad() or self._hand_written):
             return has_gradients
@@ -221,7 +223,7 @@ class StepTracker:
         return has_gradients
 
     def _report_use(self, watched: WatchedOptimizer, gradients: Check) -> None:
-        for detector in self._detectors:
+        for detector in self._detectors["on_gradients_used"]:
             detector.on_gradients_used(watched, gradients)
 
     def _review_unused_gradients(self, own: list[tuple[Any, WatchedOptimizer]]) -> None:
@@ -248,16 +250,27 @@ class StepTracker:
                 watched.state = StepState.BY_PRODUCT
 
     def _skip(self, watched: WatchedOptimizer) -> None:
-        for detector in self._detectors:
+        for detector in self._detectors["on_skip"]:
             detector.on_skip(watched)
         watched.gradients, watched.state = None, StepState.SKIPPED
 
 
-def _signature(optimizer: Any) -> list[tuple[Any, int]]:
-    """Returns the identity and version of its first and last gradient."""
-    parameters = parameters_of(optimizer)
-    ends = (next((p.grad for p in ps if p.grad is not None), None) for ps in (parameters, parameters[::-1]))
-    return [(ref(gradient), torch_private.version_of(gradient)) for gradient in ends if gradient is not None]
+def _signature(optimizer: Any) -> Signature:
+    """Returns the identity and version of its first and last gradient, which any backward pass through it changes."""
+    parameters, references = parameters_of(optimizer), []
+    key: list[int] = []
+    for ordered in (parameters, reversed(parameters)):
+        for parameter in ordered:
+            if (gradient := parameter.grad) is not None:
+                # A new tensor can have a freed one's id, but not its weak reference's while that is kept.
+                references.append(ref(gradient))
+                key += id(references[-1]), torch_private.version_of(gradient)
+                break
+    return key, references
+
+
+def _has_gradients(optimizer: Any) -> bool:
+    return any(parameter.grad is not None for parameter in parameters_of(optimizer))
 
 
 def _are_cleared(optimizer: Any) -> bool:

@@ -24,7 +24,7 @@ class WeightDetector(Detector):
             self.ledger.pass_landmark(0, Check(norms.read(weights)).total())
 
     def after_step(self, watched: WatchedOptimizer) -> None:
-        weights = parameters_of(watched.optimizer)
+        weights = parameters_of(watched.optimizer())
         self.checks.add(traced_check(self.tracer, watched.weights.read(weights), weights), self._judge)
 
     def _judge(self, check: Check) -> None:

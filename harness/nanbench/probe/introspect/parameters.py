@@ -14,7 +14,8 @@ _COVERED_STATE = frozenset({"step", "exp_avg", "momentum_buffer"})
 
 
 def parameters_of(optimizer: Any) -> list[torch.Tensor]:
-    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    groups = optimizer.param_groups
+    return list(groups[0]["params"]) if len(groups) == 1 else [p for group in groups for p in group["params"]]
 
 
 def state_of(optimizer: Any, whole: bool = False) -> list[torch.Tensor]:

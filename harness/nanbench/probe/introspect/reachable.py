@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gc
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterator, Mapping
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -19,6 +19,8 @@ _LONGEST_LIST = 32
 _LARGEST_DICT = 256
 _LARGEST_ARRAY = 65_536
 _NOT_STATE = (ModuleType, FunctionType, MethodType, type, str, bytes, int, type(None), np.ndarray, np.generic)
+# Most of what is met is one of these, or a module's empty table of hooks, so they are passed over first.
+_COMMONEST = frozenset({ModuleType, FunctionType, type, str, int, bool, type(None), set})
 Holders = tuple[object, ...]
 
 
@@ -58,6 +60,8 @@ def reachable_numbers(frames: Mapping[CodeType, FrameType]) -> Iterator[Variable
             continue
         visited.add(id(table))
         for key, value in list(entries.items()):
+            if type(value) in _COMMONEST or (type(value) in (dict, OrderedDict) and not value):
+                continue
             if type(key) is str and _is_number(value):
                 yield Variable(prefix + key, table, key, holders)
             elif isinstance(key, (str, int)) and not str(key).startswith("__"):

@@ -12,7 +12,9 @@ from typing import Any
 import numpy as np
 
 _MAX_DEPTH = 6
-_PLAIN = frozenset({np.ndarray, float, int, np.int32, np.int64})
+# Up to this length, starting a numpy operation costs more than a loop in Python.
+_SHORT = 32
+_PLAIN = frozenset({np.ndarray, float, int, np.float32, np.float64, np.int32, np.int64})
 Fields = Callable[[object, int], list[Any]]
 
 
@@ -94,6 +96,8 @@ def leaf_is_finite(leaf: Any) -> bool:
 
 def is_finite(value: object) -> bool:
     if type(value) is np.ndarray:
+        if value.ndim == 1 and len(value) <= _SHORT and value.dtype.kind == "f":
+            return all(map(math.isfinite, value.tolist()))
         return value.dtype.kind != "f" or bool(np.count_nonzero(np.isfinite(value)) == value.size)
     if isinstance(value, (float, np.floating)):
         return math.isfinite(value)
