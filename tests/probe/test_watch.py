@@ -6,6 +6,7 @@ import math
 import subprocess
 import sys
 import threading
+import types
 from dataclasses import dataclass
 
 import numpy as np
@@ -294,6 +295,16 @@ def test_threads_that_train_side_by_side_do_not_crash_and_are_counted_exactly(st
     """
     done = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True, check=False)
     assert (done.returncode, done.stdout) == (0, "900 None\n"), done.stderr
+
+
+def test_a_variable_that_is_often_infinite_but_recovers_is_no_suspect(net):
+    optimizer = torch.optim.SGD(net.parameters(), lr=0.0)
+    batch = types.SimpleNamespace()
+    with nanbench.watch() as seen:
+        for index in range(200):
+            batch.rows = np.full(2, 1.0 if index < 50 or index % 40 == 0 else math.inf)
+            step(net, optimizer, torch.sum)
+    assert seen.harm is None
 
 
 def test_a_gradient_hook_that_rewrites_nan_is_harm(net):

@@ -35,6 +35,7 @@ _SPREAD = re.compile(
     r"(?!.*(max|min|clip|limit|best|log|explained))(\w*_)?(var|variance|std|stddev|sigma|m2|sq)(_\w*)?", re.I
 )
 _READINGS_THAT_MAKE_IT_LASTING = 3
+_UPDATES_TO_SEE_A_RECOVERY = 64
 _UPDATES_TO_SEE_A_DIVISION = 64
 
 
@@ -117,21 +118,27 @@ class NormaliserDetector(Detector):
     def __init__(self, ledger: Ledger, tracer: Tracer, checks: CheckQueue) -> None:
         super().__init__(ledger, tracer, checks)
         self._histories: dict[str, _History] = {}
+        self._doubtful: list[_History] = []
+        """Those that have just turned bad. They are read at every update, since a sample could miss a recovery."""
         self._searches = _Pace(growth=8.0, share_of_time=1 / 3000)
         self._readings = _Pace(growth=1.3, share_of_time=1 / 1000)
 
     def after_update(self) -> None:
         update, is_traced = self.ledger.observation.own_updates, self.tracer.is_on
-        if not (is_traced or self._readings.is_due(update)) or self.ledger.is_harmed:
+        is_due = is_traced or self._readings.is_due(update)
+        if not (is_due or self._doubtful) or self.ledger.is_harmed:
             return
         frames = {frame.f_code: frame for frame in stack_of(sys._getframe()) if self._is_searched(frame)}
+        if not is_due:
+            self._read(self._doubtful, frames)
+            return
         first = self.ledger.replay.harm if self.ledger.replay and is_traced else None
         expected = set(first.tensors if first and first.kind == "normaliser" else ())
         if self._searches.is_due(update) or expected - self._histories.keys():
             with self._searches.turn(update):
                 self._search(frames)
         with self._readings.turn(update):
-            self._read(frames)
+            self._read(list(self._histories.values()), frames)
         if first and expected:
             histories = [history for name, history in self._histories.items() if name in expected and history.spoiled]
             if update > first.own_update + _UPDATES_TO_SEE_A_DIVISION or any(
@@ -141,7 +148,7 @@ class NormaliserDetector(Detector):
 
     def at_end(self, is_early: bool | None) -> None:
         if not self.ledger.is_harmed:
-            self._read({})
+            self._read(list(self._histories.values()), {})
             self._declare([history for history in self._histories.values() if history.is_suspect])
 
     def _declare(self, suspects: list[_History]) -> None:
@@ -157,10 +164,10 @@ class NormaliserDetector(Detector):
                 Harm("normaliser", history.spoiled, history.spoiled_at, start, names, origin, bool(confirmed))
             )
 
-    def _read(self, frames: dict[CodeType, FrameType]) -> None:
+    def _read(self, histories: list[_History], frames: dict[CodeType, FrameType]) -> None:
         update = self.ledger.observation.own_updates
         local_tables = {code: frame.f_locals for code, frame in frames.items()}
-        for history in self._histories.values():
+        for history in histories:
             value = history.variable.read(local_tables)
             if value is None:
                 continue
@@ -177,6 +184,9 @@ class NormaliserDetector(Detector):
                 label = self.tracer.label_of_state(value, history.variable.holders, sys._getframe())
                 history.is_carried_over = bool(label and history.label and label.birth is history.label.birth)
                 history.label, history.traced_at = history.label or label, update
+        recent = update - _UPDATES_TO_SEE_A_RECOVERY
+        was_finite = (history for history in histories if history.last_finite is not None and not history.recovers)
+        self._doubtful = [history for history in was_finite if history.spoiled and history.spoiled_at > recent]
 
     def _is_searched(self, frame: FrameType) -> bool:
         return self.tracer.frames.owner(frame.f_code.co_filename) is Owner.USER
