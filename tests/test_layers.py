@@ -59,7 +59,7 @@ def test_every_file_of_the_probe_is_in_a_layer():
 def test_the_ledger_knows_only_data_and_the_fronts_know_no_detector():
     assert parts_used_by("nanbench.probe.detect.ledger", "nanbench.probe") == {"data"}
     for front in FRONTS:
-        assert parts_used_by(f"nanbench.probe.{front}", "nanbench.probe.detect") <= {"ledger"}
+        assert parts_used_by(f"nanbench.probe.{front}", "nanbench.probe.detect") <= {"ledger", "guard"}
 
 
 def test_reading_a_checkpoint_does_not_depend_on_judging_it():

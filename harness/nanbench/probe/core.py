@@ -169,14 +169,15 @@ class Probe:
         self.ledger.close([thread.name for thread in others if thread.is_alive()])
 
     def _finish_update(self, optimizers: list[Any]) -> None:
-        if not any(map(self.counts, optimizers)):
+        if self.counted is not None and not any(map(self.counts, optimizers)):
             return
-        with self.tracer.paused():
-            self._checks.settle()
+        if self._checks:
+            with self.tracer.paused():
+                self._checks.settle()
         # The last hand-written update of a thread that has ended is counted by another.
-        in_a_thread = self.steps is not None and self.steps.threads.keys() != {threading.main_thread().ident}
-        self.ledger.finish_update(in_a_thread)
-        self.trace_if_due()
+        self.ledger.finish_update(self.steps is not None and self.steps.trains_in_a_thread)
+        if self.ledger.replay:
+            self.trace_if_due()
         with self.tracer.paused():
             for detector in self._detectors["after_update"]:
                 detector.after_update()

@@ -6,15 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import torch
-
 from nanbench.errors import NonFiniteError
 from nanbench.probe.core import Probe
 from nanbench.probe.data.observation import Harm, Observation, Replay
 from nanbench.probe.data.outcome import judge
+from nanbench.probe.detect.guard import StepGuard
 from nanbench.probe.detect.ledger import Ledger
-from nanbench.probe.introspect import torch_private
-from nanbench.probe.introspect.parameters import parameters_of
+from nanbench.probe.introspect.step_copy import StepCopy
 
 
 @contextmanager
@@ -38,19 +36,14 @@ def watch(trace: bool = False) -> Iterator[Observation]:
         guard.close(None)
 
 
-class _Guard:
+class _Guard(StepGuard):
     """Refuses bad gradients, and undoes a step that makes poison out of good ones, as Adam can in float16."""
 
     def __init__(self, probe: Probe) -> None:
-        self._probe = probe
-        self._stepping: Any = None
-        """The optimizer whose step is in progress."""
-        self._tensors: list[torch.Tensor] = []
-        self._copies: list[torch.Tensor] = []
-        self._state: dict[torch.Tensor, Any] = {}
+        self._probe, self._copy = probe, StepCopy()
         probe.ledger.on_harm.append(self._refuse)
-        probe.on_update.append(self._keep_step)
-        probe.watch_torch().guard = self._before_step
+        probe.on_update.append(self._copy.keep_step)
+        probe.watch_torch().guard = self
 
     def close(self, error: Exception | None) -> None:
         """Close the run, and raise if it was harmed."""
@@ -60,33 +53,12 @@ class _Guard:
         if outcome.harm and outcome.is_harmed:
             raise NonFiniteError(outcome.harm) from error
 
-    def _before_step(self, optimizer: Any) -> None:
+    def before_step(self, optimizer: Any, is_moderate: bool) -> None:
         if harm := self._probe.ledger.observation.harm:  # the caller caught the first error and went on
             raise NonFiniteError(harm)
-        with self._probe.tracer.paused(), torch.no_grad():
-            self._remember(optimizer)
-
-    def _remember(self, optimizer: Any) -> None:
-        self._state = {key: dict(state) for key, state in optimizer.state.items() if isinstance(state, dict)}
-        moments = [v for state in self._state.values() for v in state.values() if isinstance(v, torch.Tensor)]
-        tensors = [*parameters_of(optimizer), *moments]
-        if len(tensors) == len(self._tensors) and all(
-            now is was and (now.dtype, now.device, now.shape) == (copy.dtype, copy.device, copy.shape)
-            for now, was, copy in zip(tensors, self._tensors, self._copies, strict=True)
-        ):
-            torch_private.foreach_copy(self._copies, tensors)
-        else:
-            self._tensors, self._copies = tensors, [tensor.detach().clone() for tensor in tensors]
-        self._stepping = optimizer
-
-    def _keep_step(self) -> None:
-        self._stepping = None
+        with self._probe.tracer.paused():
+            self._copy.take(optimizer)
 
     def _refuse(self, harm: Harm) -> None:
-        if self._stepping is not None:
-            with torch.no_grad():
-                torch_private.foreach_copy(self._tensors, self._copies)
-            for key in [key for key, state in self._stepping.state.items() if isinstance(state, dict)]:
-                del self._stepping.state[key]
-            self._stepping.state.update(self._state)
+        self._copy.undo_step()
         raise NonFiniteError(harm)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import sys
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ class Progress:
 
     def __init__(self, stop_at: int = sys.maxsize) -> None:
         self._counts: Any = [0, 0, stop_at]
-        self._lock: Any = nullcontext()
+        self._lock: Any = threading.RLock()
 
     @property
     def updates(self) -> int:
@@ -35,9 +36,10 @@ class Progress:
     def finish_update(self, env_steps: int) -> int:
         """Count an update, and the environment steps taken since this process's last. Returns its number."""
         with self._lock:
-            self._counts[_UPDATES] += 1
-            self._counts[_ENV_STEPS] += env_steps
-            return self.updates
+            counts = self._counts
+            counts[_UPDATES] += 1
+            counts[_ENV_STEPS] += env_steps
+            return int(counts[_UPDATES])
 
     def stop_by(self, update: int) -> None:
         with self._lock:
@@ -50,4 +52,4 @@ class Progress:
         try:
             yield
         finally:
-            self._counts, self._lock = list(self._counts), nullcontext()
+            self._counts, self._lock = list(self._counts), threading.RLock()

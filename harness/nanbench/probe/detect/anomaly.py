@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 
 from nanbench.probe.detect.catalogue import ANOMALY_DETECTOR
 from nanbench.probe.detect.detector import Detector
+from nanbench.probe.detect.optimizers import WatchedOptimizer
 from nanbench.probe.introspect.parameters import parameters_of
 
 
 class AnomalyDetector(Detector):
     """Runs torch's check in the traced updates of a replay that asks for it. It is too slow to run always."""
 
-    def before_backward(self, losses: list[torch.Tensor], optimizers: Sequence[Any]) -> None:
+    def before_backward(self, losses: list[torch.Tensor], reached: Sequence[WatchedOptimizer]) -> None:
         replay = self.ledger.replay
         if replay and replay.check_anomaly and self.tracer.is_on and not self.ledger.has_fired(ANOMALY_DETECTOR):
-            learnable = [p for optimizer in optimizers for p in parameters_of(optimizer) if p.requires_grad]
+            learnable = [p for watched in reached for p in parameters_of(watched.optimizer()) if p.requires_grad]
             if learnable and (message := _anomaly_in(losses, learnable)):
                 self.ledger.fire(ANOMALY_DETECTOR, message)
 

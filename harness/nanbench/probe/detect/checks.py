@@ -2,29 +2,32 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from math import hypot, isfinite, isnan, nan
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from nanbench.probe.data.origin import Origin
 
 if TYPE_CHECKING:
     from nanbench.probe.detect.norms import Reading
 
+Name = TypeVar("Name")
 
-@dataclass(eq=False, slots=True)
+
 class Check:
     """A reading of some tensors, which may still be on their device."""
 
-    reading: Reading
-    subjects: Sequence[Any] = ()
-    """The tensors that its numbers are named after."""
-    origin: Origin | None = None
-    """While tracing, where a non-finite value in those tensors was born."""
-    clock: float = field(default_factory=time.time)
-    is_queued: bool = False
+    __slots__ = ("clock", "finite_norm", "origin", "reading", "subjects")
+
+    def __init__(self, reading: Reading, subjects: Sequence[Any] = ()) -> None:
+        self.reading, self.clock = reading, time.time()
+        self.subjects = subjects
+        """The tensors that its numbers are named after."""
+        self.origin: Origin | None = None
+        """While tracing, where a non-finite value in those tensors was born."""
+        self.finite_norm = reading[0] if type(reading) is list and len(reading) == 1 and isfinite(reading[0]) else None
+        """The total, if it is at hand and finite. Nearly every check is such, and then needs no queue."""
 
     def numbers(self) -> list[float]:
         """Returns the reading, synchronising if it is still on the device."""
@@ -34,13 +37,13 @@ class Check:
 
     def total(self) -> float:
         """Returns the norm of all the tensors together."""
-        norms = self.reading if isinstance(self.reading, list) else self.numbers()
+        norms = self.numbers()
         if len(norms) == 1:
             return norms[0]
-        return math.nan if any(map(math.isnan, norms)) else math.hypot(*norms)
+        return nan if any(map(isnan, norms)) else hypot(*norms)
 
     def is_bad(self) -> bool:
-        return not all(map(math.isfinite, self.reading if isinstance(self.reading, list) else self.numbers()))
+        return self.finite_norm is None and not all(map(isfinite, self.numbers()))
 
     def is_known_bad(self) -> bool:
         """Like `is_bad`, but false while the reading is on the device, so it never synchronises."""
@@ -50,9 +53,9 @@ class Check:
         """Like `is_bad`, but true while the reading is on the device, so it never synchronises."""
         return not isinstance(self.reading, list) or self.is_bad()
 
-    def bad_among(self, names: Sequence[str]) -> list[str]:
+    def bad_among(self, names: Sequence[Name]) -> list[Name]:
         """Given a name for each subject, returns those of the subjects that are not finite."""
-        return [name for name, norm in zip(names, self.numbers(), strict=False) if not math.isfinite(norm)]
+        return [name for name, norm in zip(names, self.numbers(), strict=False) if not isfinite(norm)]
 
 
 class CheckQueue:
@@ -65,10 +68,11 @@ class CheckQueue:
         return len(self._waiting)
 
     def add(self, check: Check, handle: Callable[[Check], None]) -> None:
-        check.is_queued = True
         self._waiting.append((check, handle))
 
     def settle(self) -> None:
+        if not self._waiting:
+            return
         waiting, self._waiting = self._waiting, []
         on_device = {check: check.reading for check, _ in waiting if not isinstance(check.reading, list)}
         if on_device:
@@ -79,5 +83,4 @@ class CheckQueue:
             for check, reading in on_device.items():
                 check.reading = [next(numbers) for _ in range(len(reading))]
         for check, handle in waiting:
-            check.is_queued = False
             handle(check)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from nanbench.probe.detect.checks import Check, CheckQueue
 from nanbench.probe.detect.ledger import Ledger
@@ -36,14 +36,14 @@ class Detector:
     def on_hazard(self, value: torch.Tensor | float, alarm: float | None) -> None:
         """Called when a scenario logs its hazard."""
 
-    def before_backward(self, losses: list[torch.Tensor], optimizers: Sequence[Any]) -> None:
-        """Called with what was passed to backward(), and the optimizers that this thread may read."""
+    def before_backward(self, losses: list[torch.Tensor], reached: Sequence[WatchedOptimizer]) -> None:
+        """Called with what was passed to backward(), and the optimizers that it may give gradients to."""
 
     def on_gradients(self, watched: WatchedOptimizer, gradients: Check) -> None:
         """Called when an optimizer's raw gradients have been read."""
 
     def on_gradients_used(self, watched: WatchedOptimizer, gradients: Check) -> None:
-        """Called when a step is taken with those gradients, even if they have been clipped or rewritten since."""
+        """Called when a step is taken with gradients that may be bad, even if they have been rewritten since."""
 
     def on_skip(self, watched: WatchedOptimizer) -> None:
         """Called when an optimizer's update was left out because its gradients were not finite."""

@@ -12,11 +12,13 @@ from nanbench.probe.introspect.parameters import names_of
 
 class GradientDetector(Detector):
     def on_gradients(self, watched: WatchedOptimizer, gradients: Check) -> None:
-        self.checks.add(gradients, self._judge)
+        if gradients.finite_norm is None:
+            self.checks.add(gradients, self._judge)
+        else:
+            self.ledger.measure("gradients", gradients.finite_norm)
 
     def on_gradients_used(self, watched: WatchedOptimizer, gradients: Check) -> None:
-        if gradients.may_be_bad():
-            self.checks.add(gradients, self._judge_use)
+        self.checks.add(gradients, self._judge_use)
 
     def _judge(self, check: Check) -> None:
         self.ledger.measure("gradients", norm := check.total())

@@ -6,7 +6,8 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
-from types import FrameType
+from functools import partial
+from types import FrameType, FunctionType, MethodType
 from typing import Any, Protocol
 
 import torch
@@ -19,9 +20,10 @@ from nanbench.probe.introspect.patching import intercept
 
 
 class TorchListener(Protocol):
-    def adopt(self, optimizer: Optimizer) -> object: ...
+    def adopt(self, optimizer: Optimizer) -> None: ...
     def before_backward(self, losses: list[torch.Tensor]) -> None: ...
-    def after_backward(self) -> None: ...
+    def after_backward(self, losses: list[torch.Tensor]) -> None: ...
+    def after_clip(self) -> None: ...
     def on_gradient_hook(self, given: torch.Tensor, rewritten: torch.Tensor) -> None: ...
     def before_step(self, optimizer: Optimizer) -> None: ...
     def after_step(self, optimizer: Optimizer) -> None: ...
@@ -46,10 +48,16 @@ class TorchHooks:
         self.listener = listener
         self._thread = _ThreadState()
 
+    def hand_over(self, listener: TorchListener) -> None:
+        """Tell another listener from now on, and of every step, as if none were in progress."""
+        self.listener, self._thread = listener, _ThreadState()
+
     def install(self, undo: ExitStack) -> None:
         intercept(undo, Optimizer, "__init__", self._create)
         intercept(undo, Optimizer, "__setstate__", self._create)
+        intercept(undo, Optimizer, "add_param_group", self._create)
         intercept(undo, torch.autograd, "backward", self._backward)
+        intercept(undo, torch.nn.utils, "clip_grad_norm_", self._clip)
         intercept(undo, torch.Tensor, "register_hook", self._register_hook)
         intercept(undo, torch.amp.GradScaler, "step", self._scaler_step)
         undo.callback(register_optimizer_step_pre_hook(self._before_step).remove)
@@ -62,10 +70,19 @@ class TorchHooks:
     def _backward(self, original: Callable[..., None], tensors: Any, *args: Any, **kwargs: Any) -> None:
         if torch_private.current_autograd_node() is not None:  # activation checkpointing re-enters
             return original(tensors, *args, **kwargs)
-        roots = tensors if isinstance(tensors, (list, tuple)) else [tensors]
-        self.listener.before_backward([root for root in roots if isinstance(root, torch.Tensor)])
+        if isinstance(tensors, torch.Tensor):
+            losses = [tensors]
+        else:
+            roots = tensors if isinstance(tensors, (list, tuple)) else ()
+            losses = [root for root in roots if isinstance(root, torch.Tensor)]
+        self.listener.before_backward(losses)
         original(tensors, *args, **kwargs)
-        return self.listener.after_backward()
+        return self.listener.after_backward(losses)
+
+    def _clip(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        norm = original(*args, **kwargs)
+        self.listener.after_clip()
+        return norm
 
     def _register_hook(self, original: Callable[..., Any], tensor: torch.Tensor, hook: Any) -> Any:
         @torch.utils.hooks.unserializable_hook  # type: ignore[untyped-decorator]
@@ -86,16 +103,37 @@ class TorchHooks:
             self.listener.on_scaler_skip(optimizer)
         return result
 
-    def _before_step(self, optimizer: Optimizer, *_: Any) -> None:
+    def _before_step(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         frame = sys._getframe(1)
         # Hooks fire again when one optimizer's step calls another's.
         if self._thread.step_frame is not None and any(outer is self._thread.step_frame for outer in stack_of(frame)):
-            return
+            return None
         found_inf = getattr(optimizer, torch_private.SCALER_FLAG, None)
         if found_inf is not None and bool(found_inf):  # a fused step, which GradScaler turns into a no-op
-            return
-        self.listener.before_step(optimizer)
+            return None
+        changed = None
+        if callable(closure := kwargs.get("closure")):
+            changed = args, {**kwargs, "closure": self._announcing(optimizer, closure)}
+        elif len(args) == 2 and isinstance(args[1], (FunctionType, MethodType, partial)):
+            changed = (args[0], self._announcing(optimizer, args[1])), kwargs
+        else:
+            self.listener.before_step(optimizer)
         self._thread.step_frame = frame
+        return changed
+
+    def _announcing(self, optimizer: Optimizer, closure: Callable[..., Any]) -> Callable[..., Any]:
+        """Returns the closure, made to announce the step once it has run. Until then the step has no gradients."""
+        is_first = True
+
+        def run(*args: Any, **kwargs: Any) -> Any:
+            nonlocal is_first
+            loss = closure(*args, **kwargs)
+            if is_first:  # later calls belong to a line search, which may recover from bad gradients
+                is_first = False
+                self.listener.before_step(optimizer)
+            return loss
+
+        return run
 
     def _after_step(self, optimizer: Optimizer, *_: Any) -> None:
         if sys._getframe(1) is self._thread.step_frame:

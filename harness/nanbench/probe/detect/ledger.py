@@ -90,13 +90,15 @@ class Ledger:
         if observation.harm is None:
             observation.recent.append(UpdateRow(update, measures.get("loss"), gradient_norm, weight_norm))
             del observation.recent[:-_RECENT_UPDATES]
-            if weight_norm is not None and not self.is_harmed:
+            is_wanted = self.replay or observation.own_updates + 1 >= self._next_landmark
+            if is_wanted and weight_norm is not None and not self.is_harmed:
                 self.pass_landmark(observation.own_updates + 1, weight_norm)
         if gradient_norm is not None:
             observation.bad_gradient_updates += not math.isfinite(gradient_norm)
             self.plot("gradient_norm", gradient_norm, update)
         observation.trains_in_a_thread, observation.is_closed = in_a_thread, False
-        self.stamp(update)
+        if self._fired or self._harm:
+            self.stamp(update)
         observation.own_updates += 1
 
     def stamp(self, update: int | None = None) -> None:
@@ -109,6 +111,8 @@ class Ledger:
         if self._harm:
             (kind, tensors, origin), self._harm = self._harm, None
             moment = self.moment(update, max(fired.values(), default=None))
+            if self._measures:  # the update is cut short, before its step
+                observation.recent.append(UpdateRow(update, *map(self._measures.get, ("loss", "gradients", "weights"))))
             self.declare(Harm(kind, moment, observation.own_updates + 1, observation.rollout_start, tensors, origin))
 
     def pass_landmark(self, update: int, weight_norm: float) -> None:

@@ -24,17 +24,22 @@ def is_asynchronous(tensor: torch.Tensor) -> bool:
     return not tensor.is_cpu
 
 
-def read(tensors: Sequence[torch.Tensor]) -> Reading:
+def read(tensors: Sequence[torch.Tensor], are_small: bool = False) -> Reading:
+    """Read the tensors. A caller that knows them all to be `small` saves looking at each."""
     if not tensors:
         return [0.0]
     if not is_asynchronous(tensors[0]):
         try:
-            quick = _quick_norm(_as_vectors(tensors))
+            quick = _quick_norm([torch_private.flatten_dense_tensors(tensors)] if are_small else _as_vectors(tensors))
         except RuntimeError:  # sparse gradients, or a mix of devices
             quick = math.nan
         if math.isfinite(quick):
             return [quick]
     return _exact_norms(tensors)
+
+
+def small(tensors: Sequence[torch.Tensor]) -> bool:
+    return max(map(torch.Tensor.numel, tensors), default=0) < _SMALL
 
 
 class RepeatedReader:
@@ -62,19 +67,17 @@ class RepeatedReader:
 
 
 def _as_vectors(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    if max(map(torch.Tensor.numel, tensors)) < _SMALL:
-        return [torch_private.flatten_dense_tensors(tensors)]
-    small = [tensor for tensor in tensors if tensor.numel() < _SMALL]
+    little = [tensor for tensor in tensors if tensor.numel() < _SMALL]
     large = [tensor.reshape(-1) for tensor in tensors if tensor.numel() >= _SMALL]
-    return [torch_private.flatten_dense_tensors(small), *large] if small else large
+    return [torch_private.flatten_dense_tensors(little), *large] if little else large
 
 
 def _quick_norm(vectors: Sequence[torch.Tensor]) -> float:
     """Returns a norm that is finite only if every element is, but that may overflow on large finite elements."""
     squares = 0.0
     for vector in vectors:
-        wide = vector if vector.element_size() >= 4 else vector.float()
-        squares += abs(torch.vdot(wide, wide).item())
+        wide = vector if vector.itemsize >= 4 else vector.float()
+        squares += abs(wide.vdot(wide).item())
     return math.sqrt(squares)
 
 

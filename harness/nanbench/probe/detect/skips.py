@@ -60,7 +60,7 @@ class SkipDetector(Detector):
         self._unused: dict[WatchedOptimizer, _Unused] = {}
 
     def on_gradients(self, watched: WatchedOptimizer, gradients: Check) -> None:
-        if gradients.may_be_bad() and not self.ledger.is_harmed:
+        if gradients.finite_norm is None and gradients.may_be_bad() and not self.ledger.is_harmed:
             harm = self.ledger.harm_now("stopped", gradients.origin)
             self._unused[watched] = _Unused(gradients, harm, self.tracer.frames.sites(sys._getframe()))
             if self._was_in_first_run(harm) and gradients.is_bad():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 from weakref import ref
 
@@ -13,15 +13,18 @@ import torch
 from nanbench.probe.detect import norms
 from nanbench.probe.detect.checks import Check, CheckQueue
 from nanbench.probe.detect.detector import Detectors
+from nanbench.probe.detect.guard import StepGuard
 from nanbench.probe.detect.hooks import distributed_rank
 from nanbench.probe.detect.ledger import Ledger
-from nanbench.probe.detect.optimizers import Signature, StepState, WatchedOptimizer, traced_check
+from nanbench.probe.detect.optimizers import HUGE, StepState, WatchedOptimizer, traced_check
 from nanbench.probe.introspect import torch_private
-from nanbench.probe.introspect.parameters import HandWrittenOptimizer, parameters_of
+from nanbench.probe.introspect.parameters import HandWrittenOptimizer, leaves_of, parameters_of
 from nanbench.probe.trace.tracer import Tracer
 
 # Gradients can accumulate for long with no step, and the queue must not grow with them.
 _MOST_WAITING_CHECKS = 256
+_MOST_LOOKED_THROUGH = 2
+"""With more optimizers than this, the loss's graph is the quicker way to those that a backward() reaches."""
 
 
 class StepTracker:
@@ -45,13 +48,19 @@ class StepTracker:
     ) -> None:
         self._detectors, self._on_done = detectors, on_done
         self._ledger, self._tracer, self._checks = ledger, tracer, checks
-        self.guard: Callable[[Any], None] | None = None
-        """If set, gradients are judged before each step instead of after it, and then this is called."""
+        self.guard: StepGuard | None = None
         self.threads: dict[int, threading.Thread] = {}
         """Those that have called backward() or step(), by their identifiers."""
+        self.trains_in_a_thread = False
         self._lock = threading.RLock()
         self._watched: dict[int, WatchedOptimizer] = {}
         """By the id of each live optimizer. A weak dictionary costs several times as much, at every update."""
+        self._holders: dict[int, set[int]] = {}
+        """By the id of each tensor that a loss has reached, the ids of the optimizers that have it."""
+        self._reached: dict[int, list[WatchedOptimizer]] = {}
+        """By thread, those that its latest backward() may give gradients to."""
+        self._doubtful: dict[WatchedOptimizer, None] = {}
+        """Those that were given gradients which may be bad."""
         self._hand_written: dict[int, HandWrittenOptimizer] = {}
         """One for each thread, for as long as there is no real optimizer."""
         self._rewritten: Check | None = None
@@ -59,16 +68,14 @@ class StepTracker:
 
     @property
     def optimizers(self) -> list[Any]:
+        """The live ones, without any stand-in for hand-written updates."""
         return [] if self._hand_written else [watched.optimizer() for watched in list(self._watched.values())]
 
-    def adopt(self, optimizer: Any) -> WatchedOptimizer:
-        key = id(optimizer)
+    def adopt(self, optimizer: Any) -> None:
+        """Watch an optimizer that has been made, or given new state or parameters."""
         with self._lock:
-            if key not in self._watched:
-                while self._hand_written and not isinstance(optimizer, HandWrittenOptimizer):
-                    del self._watched[id(self._hand_written.popitem()[1])]
-                self._watched[key] = WatchedOptimizer(ref(optimizer, lambda _: self._watched.pop(key, None)))
-            return self._watched[key]
+            self._watch(optimizer).steps_to_state_reading = 0
+            self._holders.clear()
 
     def before_backward(self, losses: list[torch.Tensor]) -> None:
         with self._lock:
@@ -77,13 +84,15 @@ class StepTracker:
                 self._ledger.record_rank(rank)
             if self._hand_written or not self._watched:
                 self._follow_by_hand(thread, losses)
-            own = self._own()
-            self._review_unused_gradients(own)
+            if self._doubtful:
+                self._review_unused_gradients()
+            is_few = len(self._watched) <= _MOST_LOOKED_THROUGH
+            reached = self._reached[thread] = self._own(self._watched.values() if is_few else self._holding(losses))
             with self._tracer.paused():
-                self._tracer.before_backward(losses)
-                optimizers = [optimizer for optimizer, _ in own]
+                if self._tracer.is_on:
+                    self._tracer.before_backward(losses)
                 for detector in self._detectors["before_backward"]:
-                    detector.before_backward(losses, optimizers)
+                    detector.before_backward(losses, reached)
 
     def on_gradient_hook(self, given: torch.Tensor, rewritten: torch.Tensor) -> None:
         if self._rewritten is None:
@@ -91,51 +100,68 @@ class StepTracker:
                 check = traced_check(self._tracer, norms.read([given.detach()]), [given], subjects=())
                 self._rewritten = check if check.is_bad() else None
 
-    def after_backward(self) -> None:
+    def after_backward(self, losses: list[torch.Tensor]) -> None:
         with self._lock, self._tracer.paused():
             rewritten, self._rewritten = self._rewritten, None
-            for optimizer, watched in self._own():
-                if watched.state is not StepState.HELD and self._has_new_gradients(optimizer, watched):
-                    check = self._read_gradients(optimizer)
+            doubtful = []
+            for watched in self._reached.get(threading.get_ident(), ()):
+                if watched.state is StepState.HELD or (optimizer := watched.optimizer()) is None:
+                    continue
+                if watched.gradients_have_changed() or len(self._watched) == 1:
+                    check = watched.read_gradients(self._tracer)
                     self._set_gradients(watched, check := rewritten if rewritten and not check.is_bad() else check)
+                    if check.finite_norm is None:
+                        doubtful.append(check)
                     if self._hand_written and check.is_bad():
                         optimizer.norm_at_bad_gradients = _norm(optimizer)
+            if self.guard:
+                if doubtful:
+                    self._checks.settle()
+                self.guard.after_backward(losses, doubtful and [p for check in doubtful for p in _spoiled(check)])
+
+    def after_clip(self) -> None:
+        for watched in self._reached.get(threading.get_ident(), ()):
+            watched.is_clipped = True
 
     def before_step(self, optimizer: Any) -> None:
         with self._lock:
-            watched = self._watched.get(id(optimizer)) or self.adopt(optimizer)
+            watched = self._watched.get(id(optimizer)) or self._watch(optimizer)
             if watched.thread != threading.get_ident():
                 watched.thread = self._note_thread()
+            check, is_as_read = watched.gradients, not watched.gradients_have_changed(but_for_clipping=True)
             if self.guard:
-                with self._tracer.paused():
-                    if self._uses_gradients(watched) and watched.gradients and watched.gradients.is_bad():
-                        self._report_use(watched, watched.gradients)
-                        self._checks.settle()
-                        self._ledger.stamp()
-                self.guard(optimizer)
+                if not is_as_read or check is None or check.finite_norm is None:
+                    check, is_as_read = self._judge_before_use(watched, is_as_read, self.guard), True
+                norm = check.total() if check else 0.0
+            else:
+                norm = check.finite_norm if check and check.finite_norm is not None else math.inf
+            watched.has_moderate_gradients = is_as_read and norm < HUGE
+            if self.guard:
+                self.guard.before_step(optimizer, watched.has_moderate_gradients)
 
     def after_step(self, optimizer: Any) -> None:
         with self._lock:
-            watched = self._watched[id(optimizer)]
+            watched = self._watched.get(id(optimizer)) or self._watch(optimizer)
             with self._tracer.paused():
                 is_used, gradients = self._uses_gradients(watched), watched.gradients
-                if gradients and not is_used and gradients.is_bad():
+                is_doubtful = gradients is not None and gradients.finite_norm is None
+                if gradients and is_doubtful and not is_used and gradients.is_bad():
                     self._skip(watched)
                 else:
-                    if gradients and is_used:
+                    if gradients and is_doubtful and is_used:
                         self._report_use(watched, gradients)
                     watched.gradients, watched.state = None, StepState.TAKEN
-                if gradients and gradients.is_known_bad():
+                if gradients and is_doubtful and gradients.is_known_bad():
                     self._mark_by_products()
-                if len(self._watched) > 1:  # or its clipped gradients would pass for new at another's backward()
-                    watched.signature = _signature(optimizer)
+                if len(self._watched) > 1:  # or gradients that the step changed would pass for new
+                    watched.gradients_have_changed()
                 for detector in self._detectors["after_step"]:
                     detector.after_step(watched)
             self._on_done([optimizer])
 
     def on_scaler_skip(self, optimizer: Any) -> None:
         with self._lock:
-            self._skip(self.adopt(optimizer))
+            self._skip(self._watch(optimizer))
             self._mark_by_products()
             self._ledger.count_scaler_skip()
             self._on_done([optimizer])
@@ -148,37 +174,54 @@ class StepTracker:
                 if is_over and self._watched[id(optimizer)].gradients and self._has_stepped_by_hand(optimizer):
                     self.after_step(optimizer)
 
+    def _watch(self, optimizer: Any) -> WatchedOptimizer:
+        key = id(optimizer)
+        if key not in self._watched:
+            while self._hand_written and not isinstance(optimizer, HandWrittenOptimizer):
+                del self._watched[id(self._hand_written.popitem()[1])]
+            self._watched[key] = WatchedOptimizer(ref(optimizer, lambda _: self._watched.pop(key, None)))
+        return self._watched[key]
+
     def _note_thread(self) -> int:
         ident, thread = threading.get_ident(), threading.current_thread()
         # A hook may step on one of autograd's own threads.
         if self.threads.get(ident) is not thread and torch_private.current_autograd_node() is None:
             self.threads[ident] = thread
+            self.trains_in_a_thread |= thread is not threading.main_thread()
         return ident
 
-    def _own(self) -> list[tuple[Any, WatchedOptimizer]]:
-        """Returns the live optimizers that this thread may look at."""
-        alive = [
-            (optimizer, each) for each in list(self._watched.values()) if (optimizer := each.optimizer()) is not None
-        ]
+    def _own(self, among: Iterable[WatchedOptimizer]) -> list[WatchedOptimizer]:
+        """Returns those that this thread may look at."""
         if len(self.threads) == 1 or (
             sum(thread.is_alive() for thread in self.threads.values()) == 1 and not self._hand_written
         ):
-            return alive
-        return [(optimizer, watched) for optimizer, watched in alive if watched.thread == threading.get_ident()]
+            return list(among)
+        return [watched for watched in list(among) if watched.thread == threading.get_ident()]
+
+    def _holding(self, losses: list[torch.Tensor]) -> list[WatchedOptimizer]:
+        """Returns the optimizers of the losses' leaves. One that this misses has its gradients read at its step."""
+        if not self._holders:
+            for key, watched in list(self._watched.items()):
+                for parameter in parameters_of(watched.optimizer()):
+                    self._holders.setdefault(id(parameter), set()).add(key)
+        keys = {key for leaf in leaves_of(losses) for key in self._holders.get(id(leaf), ())}
+        return [self._watched[key] for key in keys if key in self._watched]
 
     def _follow_by_hand(self, thread: int, losses: list[torch.Tensor]) -> None:
         """Finish this thread's last hand-written update, unless it is still accumulating, and follow the new loss."""
         if thread not in self._hand_written:
             self._hand_written[thread] = HandWrittenOptimizer()
         optimizer = self._hand_written[thread]
-        watched = self.adopt(optimizer)
+        watched = self._watch(optimizer)
         watched.thread = thread
         with self._tracer.paused():
             is_over = watched.gradients and (self._has_stepped_by_hand(optimizer) or _are_cleared(optimizer))
         if is_over:
             self.after_step(optimizer)
-        watched.gradients, watched.signature = None, ([], [])
+        watched.gradients = None
+        watched.forget_gradients()
         optimizer.follow(losses)
+        self._holders.clear()
 
     def _has_stepped_by_hand(self, optimizer: HandWrittenOptimizer) -> bool:
         """Whether the last gradients were used. Finite ones are taken to be, and for bad ones the weights tell."""
@@ -186,32 +229,40 @@ class StepTracker:
         with self._tracer.paused():
             return before is None or not math.isfinite(before) or before != _norm(optimizer)
 
-    def _has_new_gradients(self, optimizer: Any, watched: WatchedOptimizer) -> bool:
-        if len(self._watched) == 1:
-            return True
-        before, watched.signature = watched.signature, _signature(optimizer)
-        return before[0] != watched.signature[0]
-
-    def _read_gradients(self, optimizer: Any) -> Check:
-        parameters = parameters_of(optimizer)
-        gradients = [gradient for p in parameters if (gradient := p.grad) is not None]
-        if len(gradients) < len(parameters):
-            parameters = [p for p in parameters if p.grad is not None]
-        return traced_check(self._tracer, norms.read(gradients), gradients, subjects=parameters)
-
     def _set_gradients(self, watched: WatchedOptimizer, check: Check, state: StepState = StepState.WAITING) -> None:
-        watched.gradients, watched.state = check, state
+        watched.gradients, watched.state, watched.read_in = check, state, self._ledger.observation.own_updates
+        if check.finite_norm is None:
+            self._doubtful[watched] = None
         for detector in self._detectors["on_gradients"]:
             detector.on_gradients(watched, check)
+
+    def _judge_before_use(self, watched: WatchedOptimizer, is_as_read: bool, guard: StepGuard) -> Check | None:
+        """Declare the harm if this step is about to use bad gradients. Returns a check of those that it will use."""
+        with self._tracer.paused():
+            earlier = watched.gradients
+            is_used, check = self._uses_gradients(watched), watched.gradients
+            if not (is_used and check):
+                return None
+            if check is earlier and not is_as_read and not check.is_bad():  # the script has worked on them since
+                check = watched.read_gradients(self._tracer)
+            if check.is_bad():
+                if check is not earlier:
+                    guard.on_bad_gradients_at_step(_spoiled(check))
+                self._report_use(watched, check)
+                self._checks.settle()
+                self._ledger.stamp()
+            return check
 
     def _uses_gradients(self, watched: WatchedOptimizer) -> bool:
         """Whether this step uses the gradients that were read. It reads them now if backward() did not make them."""
         optimizer, check = watched.optimizer(), watched.gradients
-        has_gradients = _has_gradients(optimizer)
+        if check and check.finite_norm and watched.read_in == self._ledger.observation.own_updates:
+            return True
+        has_gradients = any(parameter.grad is not None for parameter in parameters_of(optimizer))
         if has_gradients and (check is None or not (check.subjects or check.is_bad())):
             # They were assigned by hand, as when workers copy theirs to a shared model.
-            self._set_gradients(watched, check := self._read_gradients(optimizer))
-        elif check and not check.is_queued:  # read in an earlier update, but they belong to this one
+            self._set_gradients(watched, check := watched.read_gradients(self._tracer))
+        elif check and watched.read_in != self._ledger.observation.own_updates:  # they belong to this update
             self._set_gradients(watched, check, watched.state)
         if check is None or not (check.is_known_bad() or self._hand_written):
             return has_gradients
@@ -226,17 +277,20 @@ class StepTracker:
         for detector in self._detectors["on_gradients_used"]:
             detector.on_gradients_used(watched, gradients)
 
-    def _review_unused_gradients(self, own: list[tuple[Any, WatchedOptimizer]]) -> None:
+    def _review_unused_gradients(self) -> None:
         """Find out what became of bad gradients that no step has used: they are accumulating, or were skipped."""
         skipped = []
-        for optimizer, watched in own:
-            if watched.gradients and watched.state is not StepState.BY_PRODUCT:
-                with self._tracer.paused():
-                    if watched.gradients.is_bad() and _are_cleared(optimizer):
-                        self._skip(watched)
-                        skipped.append(optimizer)
-                    elif watched.gradients.is_bad():
-                        watched.state = StepState.HELD
+        for watched in self._own(self._doubtful):
+            optimizer = watched.optimizer()
+            with self._tracer.paused():
+                is_open = optimizer is not None and watched.state is not StepState.BY_PRODUCT
+                if not (is_open and watched.gradients and watched.gradients.is_bad()):
+                    del self._doubtful[watched]
+                elif _are_cleared(optimizer):
+                    self._skip(watched)
+                    skipped.append(optimizer)
+                else:
+                    watched.state = StepState.HELD
         if skipped:
             self._on_done(skipped)
         elif len(self._checks) > _MOST_WAITING_CHECKS:
@@ -245,7 +299,7 @@ class StepTracker:
 
     def _mark_by_products(self) -> None:
         """After one optimizer has dealt with bad gradients, expect no step for those that others got with them."""
-        for _, watched in self._own():
+        for watched in self._own(self._doubtful):
             if watched.state is StepState.WAITING:
                 watched.state = StepState.BY_PRODUCT
 
@@ -253,24 +307,12 @@ class StepTracker:
         for detector in self._detectors["on_skip"]:
             detector.on_skip(watched)
         watched.gradients, watched.state = None, StepState.SKIPPED
+        if self.guard:
+            self.guard.on_skip()
 
 
-def _signature(optimizer: Any) -> Signature:
-    """Returns the identity and version of its first and last gradient, which any backward pass through it changes."""
-    parameters, references = parameters_of(optimizer), []
-    key: list[int] = []
-    for ordered in (parameters, reversed(parameters)):
-        for parameter in ordered:
-            if (gradient := parameter.grad) is not None:
-                # A new tensor can have a freed one's id, but not its weak reference's while that is kept.
-                references.append(ref(gradient))
-                key += id(references[-1]), torch_private.version_of(gradient)
-                break
-    return key, references
-
-
-def _has_gradients(optimizer: Any) -> bool:
-    return any(parameter.grad is not None for parameter in parameters_of(optimizer))
+def _spoiled(check: Check) -> list[torch.Tensor]:
+    return check.bad_among(check.subjects) if check.is_bad() else []
 
 
 def _are_cleared(optimizer: Any) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 
@@ -18,14 +17,19 @@ from nanbench.probe.introspect.parameters import names_of, parameters_of
 class WeightDetector(Detector):
     """Reads the weights after each step. Their norms are also how a replay is known to be the same run."""
 
-    def before_backward(self, losses: list[torch.Tensor], optimizers: Sequence[Any]) -> None:
+    def before_backward(self, losses: list[torch.Tensor], reached: Sequence[WatchedOptimizer]) -> None:
         if not self.ledger.observation.landmarks:
-            weights = [p.detach() for optimizer in optimizers for p in parameters_of(optimizer)]
+            weights = [p.detach() for watched in reached for p in parameters_of(watched.optimizer())]
             self.ledger.pass_landmark(0, Check(norms.read(weights)).total())
 
     def after_step(self, watched: WatchedOptimizer) -> None:
         weights = parameters_of(watched.optimizer())
-        self.checks.add(traced_check(self.tracer, watched.weights.read(weights), weights), self._judge)
+        check = traced_check(self.tracer, watched.weights.read(weights), weights)
+        watched.weight_norm = check.finite_norm
+        if check.finite_norm is None:
+            self.checks.add(check, self._judge)
+        else:
+            self.ledger.measure("weights", check.finite_norm)
 
     def _judge(self, check: Check) -> None:
         self.ledger.measure("weights", norm := check.total())

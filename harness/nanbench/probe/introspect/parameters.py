@@ -69,13 +69,19 @@ class HandWrittenOptimizer:
         """The weights' norm just after the latest backward(), if its gradients were not finite."""
 
     def follow(self, losses: Sequence[torch.Tensor]) -> None:
-        found, visited = [], set()
-        pending: list[Any] = [loss.grad_fn for loss in losses]
-        while pending:
-            node = pending.pop()
-            if node is not None and node not in visited:
-                visited.add(node)
-                if hasattr(node, "variable"):
-                    found.append(node.variable)
-                pending.extend(following for following, _ in node.next_functions)
-        self.param_groups[0]["params"], self.norm_at_bad_gradients = found, None
+        self.param_groups[0]["params"], self.norm_at_bad_gradients = leaves_of(losses), None
+
+
+def leaves_of(losses: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """Returns the tensors that backward() from these losses gives gradients to."""
+    found, visited = [], {None}
+    pending: list[Any] = [loss.grad_fn for loss in losses]
+    while pending:
+        node = pending.pop()
+        if node not in visited:
+            visited.add(node)
+            if edges := node.next_functions:
+                pending += [edge[0] for edge in edges]
+            elif hasattr(node, "variable"):
+                found.append(node.variable)
+    return found

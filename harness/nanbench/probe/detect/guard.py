@@ -1,0 +1,24 @@
+"""What a front implements in order to act before a step."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import torch
+
+
+class StepGuard:
+    """A front's way to act before bad gradients are used. With one, they are judged before each step, not after it."""
+
+    def after_backward(self, losses: list[torch.Tensor], bad: list[torch.Tensor]) -> None:
+        """Called after each backward(), with the parameters that it has given non-finite gradients."""
+
+    def on_bad_gradients_at_step(self, bad: list[torch.Tensor]) -> None:
+        """Called when a step finds non-finite gradients that no backward() was seen to make."""
+
+    def before_step(self, optimizer: Any, is_moderate: bool) -> None:
+        """Called when a step is about to change the weights, with whether its gradients are far from overflow."""
+
+    def on_skip(self) -> None:
+        """Called when non-finite gradients have been dropped without a step."""

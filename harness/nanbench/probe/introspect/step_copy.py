@@ -1,0 +1,46 @@
+"""A copy of an optimizer's weights and state, for undoing a step that makes poison out of finite gradients."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from nanbench.probe.introspect import torch_private
+from nanbench.probe.introspect.parameters import parameters_of
+
+
+class StepCopy:
+    """Holds what one step is about to change. Its memory is used again for the next step, where that fits."""
+
+    def __init__(self) -> None:
+        self.optimizer: Any = None
+        """The one whose step is in progress, or None once the step has been kept."""
+        self._tensors: list[torch.Tensor] = []
+        self._copies: list[torch.Tensor] = []
+        self._state: dict[torch.Tensor, Any] = {}
+
+    @torch.no_grad()
+    def take(self, optimizer: Any) -> None:
+        self._state = {key: dict(state) for key, state in optimizer.state.items() if isinstance(state, dict)}
+        moments = [v for state in self._state.values() for v in state.values() if isinstance(v, torch.Tensor)]
+        tensors = [*parameters_of(optimizer), *moments]
+        if len(tensors) == len(self._tensors) and all(
+            now is was and (now.dtype, now.device, now.shape) == (copy.dtype, copy.device, copy.shape)
+            for now, was, copy in zip(tensors, self._tensors, self._copies, strict=True)
+        ):
+            torch_private.foreach_copy(self._copies, tensors)
+        else:
+            self._tensors, self._copies = tensors, [tensor.detach().clone() for tensor in tensors]
+        self.optimizer = optimizer
+
+    def keep_step(self) -> None:
+        self.optimizer = None
+
+    @torch.no_grad()
+    def undo_step(self) -> None:
+        if self.optimizer is not None:
+            torch_private.foreach_copy(self._tensors, self._copies)
+            for key in [key for key, state in self.optimizer.state.items() if isinstance(state, dict)]:
+                del self.optimizer.state[key]
+            self.optimizer.state.update({key: dict(state) for key, state in self._state.items()})
