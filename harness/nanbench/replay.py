@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from nanbench.probe.data.exports import continued, possible_sources
 from nanbench.probe.data.observation import Observation, Replay, ReplayPlan
-from nanbench.probe.data.origin import Origin, PathStep
+from nanbench.probe.data.origin import Origin
 from nanbench.probe.data.outcome import first_detections, first_harm
 
 _WIDENING = 32
@@ -26,7 +27,7 @@ class Search:
     result: Literal["matched", "diverged", "untraceable", "failed"]
     traced_from: int
     first_run: Run
-    """With any suspected normaliser confirmed or dropped, if tracing could tell."""
+    """With a normaliser's harm, which is only sampled, dated exactly if tracing could."""
     traced_run: Run = ()
     origin: Origin | None = None
     note: str = ""
@@ -45,16 +46,13 @@ def find_origin(
             traced_run = run_again(plan)
         except ReplayFailed as failure:
             return Search("failed", plan.traced_from, first_run, note=str(failure))
-        if _clears_suspect(first_run, traced_run):
-            cleared = [replace(observation, harm=None) for observation in first_run]
-            return Search("untraceable", plan.traced_from, cleared, traced_run)
         if how := divergence(first_run, traced_run, plan.is_exact):
             return Search("diverged", plan.traced_from, first_run, traced_run, note=how)
         is_whole = not any(replay.trace_from for replay in plan.replays.values())
         search = read_origin(first_run, traced_run, plan.traced_from, is_whole)
         if search.origin and divergence(first_run, traced_run, exact=True):
             search = replace(search, note=f"{_RACED} {search.note}".strip())
-        if search.origin or search.first_run is not first_run:
+        if search.origin:
             break
     return search
 
@@ -63,7 +61,7 @@ def read_origin(first_run: Run, traced_run: Run, traced_from: int, is_whole: boo
     """Take the origin from a run that was traced from that update on, or from its start if `is_whole`."""
     origin = traced_origin(traced_run)
     faults = [note for observation in traced_run for note in observation.notes]
-    settled = _with_normaliser_settled(first_run, traced_run, traced_from)
+    settled = _with_normaliser_dated(first_run, traced_run)
     if origin and origin.cause != "found" and (is_whole or not _may_be_older(origin, first_run, traced_from)):
         return Search("matched", traced_from, settled, traced_run, origin, " ".join(faults))
     sentences = ["No traced operation made the value."]
@@ -82,14 +80,17 @@ def windows(first_run: Run, margin: int, check_anomaly: bool = False) -> Iterato
     harm = first_harm(first_run)
     assert harm is not None
     learners = [observation for observation in first_run if observation.own_updates or observation.harm]
-    harmed = next(observation.process for observation in learners if observation.harm is harm)
+    harmed = next(observation for observation in learners if observation.harm is harm)
     is_exact = sum(observation.own_updates > 0 for observation in learners) <= 1
     ends, starts = {}, {}
     for learner in learners:
         # A process that was not harmed is traced from the same count of its own updates.
         reference = learner.harm or harm
         ends[learner.process] = end = min(reference.own_update - 1, learner.own_updates)
-        starts[learner.process] = max(0, min(reference.rollout_start, end - margin))
+        # A scenario says where its rollouts begin. For a script, the samples of its arrays have to stand in.
+        is_sampled = not learner.env_steps and reference.kind != "normaliser" and harmed.clean_until is not None
+        earliest = harmed.clean_until or 0 if is_sampled else reference.rollout_start
+        starts[learner.process] = max(0, min(earliest, end - margin))
     while True:
         replays = {
             each.process: Replay(
@@ -98,7 +99,7 @@ def windows(first_run: Run, margin: int, check_anomaly: bool = False) -> Iterato
             for each in learners
         }
         # In updates of the whole run, which several processes may have shared.
-        yield ReplayPlan(replays, 1 + starts[harmed] * harm.moment.update // harm.own_update, is_exact)
+        yield ReplayPlan(replays, 1 + starts[harmed.process] * harm.moment.update // harm.own_update, is_exact)
         if not any(starts.values()):
             return
         starts = {name: max(0, ends[name] - _WIDENING * max(1, ends[name] - start)) for name, start in starts.items()}
@@ -127,21 +128,11 @@ def traced_origin(run: Run) -> Origin | None:
     origins = [harm.origin for harm in harms if harm.origin]
     # With shared weights, a process can find poison that another one made and reported a moment later.
     origin = next((o for o in origins if o.cause != "found"), origins[0] if origins else None)
-    if origin is None or origin.cause in ("computed", "constant"):
+    if origin is None or origin.is_birth:
         return origin
-    sent = [
-        export
-        for sender in run
-        if not (sender.harm and sender.harm.origin is origin)
-        for export in sender.exported
-        if export.clock <= harms[0].moment.clock and (origin.value == "nan" or export.value != "nan")
-    ]
-    if not sent:
-        return origin
-    source = min(sent, key=lambda export: export.clock)
-    where = origin.file, origin.line, origin.code, origin.phase
-    arrival = PathStep("from another process", *where, origin.update, origin.value, inferred=True)
-    return replace(source, path=[*source.path, arrival, *origin.path])
+    senders = (each for each in run if not (each.harm and each.harm.origin is origin))
+    sources = possible_sources(origin, (export for each in senders for export in each.exported), harms[0].moment.clock)
+    return continued(sources[0], origin, "from another process") if sources else origin
 
 
 def _may_be_older(origin: Origin, first_run: Run, traced_from: int) -> bool:
@@ -154,21 +145,9 @@ def _may_be_older(origin: Origin, first_run: Run, traced_from: int) -> bool:
     return not is_env_checked or any(sign < traced_from for sign in signs)
 
 
-def _clears_suspect(first_run: Run, traced_run: Run) -> bool:
-    """Whether the same run, read at every update, showed that a sampled suspect does not stay non-finite."""
-    suspect = first_harm(first_run)
-    reached = {each.process: each.own_updates for each in traced_run if each.is_closed and not each.diverged_at}
-    is_same_run = all(reached.get(each.process, -1) >= each.own_updates for each in first_run if each.harm)
-    return bool(suspect and not suspect.is_confirmed and is_same_run and not first_harm(traced_run))
-
-
-def _with_normaliser_settled(first_run: Run, traced_run: Run, traced_from: int) -> Run:
-    """Replace a sampled normaliser's harm with what tracing showed: its exact update, or that it is harmless."""
-    suspect, traced = first_harm(first_run), first_harm(traced_run)
-    if not (suspect and traced and suspect.kind == traced.kind == "normaliser"):
+def _with_normaliser_dated(first_run: Run, traced_run: Run) -> Run:
+    """Replace a normaliser's sampled harm with the traced one, which has the exact update."""
+    sampled, traced = first_harm(first_run), first_harm(traced_run)
+    if not (sampled and traced and sampled.kind == traced.kind == "normaliser" and traced.is_confirmed):
         return first_run
-    was_seen_spoiling = traced is not suspect or suspect.moment.update >= traced_from
-    if not traced.is_confirmed and (suspect.is_confirmed or not was_seen_spoiling):
-        return list(first_run)
-    verdict = traced if traced.is_confirmed else None
-    return [replace(each, harm=verdict if each.harm is suspect else None) if each.harm else each for each in first_run]
+    return [replace(each, harm=traced) if each.harm is sampled else each for each in first_run]

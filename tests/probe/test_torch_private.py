@@ -2,6 +2,7 @@
 
 import ast
 import traceback
+import weakref
 
 import pytest
 import torch
@@ -81,6 +82,23 @@ def test_debug_flush_compilation_cache_drops_a_torchscript_plan(is_module):
     torch_private.forget_optimised_plans(compiled)
     with pytest.raises(RuntimeError):  # there is no plan to describe
         compiled.get_debug_state()
+
+
+def test_skip_dirs_keeps_a_file_from_being_compiled():
+    graphs, names = [], {}
+    exec(compile("def double(x): return 2 * x", "/nowhere/skipped.py", "exec"), names)
+    torch_private.never_compile(["/nowhere/skipped.py"])
+    torch.compile(lambda x: names["double"](x), backend=lambda graph, _: graphs.append(graph) or graph)(torch.ones(2))
+    assert graphs == []
+
+
+def test_del_library_is_what_removes_operators_at_exit():
+    before = set(weakref.finalize._registry)
+    library = torch.library.Library("nanbench_test", "DEF")
+    (finalizer,) = set(weakref.finalize._registry) - before
+    assert finalizer.atexit
+    torch_private.keep_operators_at_exit()
+    assert (finalizer.atexit, finalizer.peek()[0]) == (False, library)
 
 
 def private_names(tree):

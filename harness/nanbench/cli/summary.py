@@ -4,7 +4,7 @@ from pathlib import Path
 
 from nanbench.cli.terminal import say, show_table
 from nanbench.report import wording
-from nanbench.report.diagnosis import answers
+from nanbench.report.diagnosis import NEXT_COMMAND, answers
 from nanbench.results.comparison import Comparison
 from nanbench.results.diagnosis import Diagnosis
 from nanbench.results.records import Results
@@ -42,6 +42,8 @@ def show_diagnosis(diagnosis: Diagnosis, folder: Path, err: bool = False) -> Non
     for label, sentence in answers(diagnosis):
         say(f"{label}: {sentence}", err)
     show_location(folder, err)
+    if diagnosis.next_command:
+        say(f"{NEXT_COMMAND}\n    {diagnosis.next_command}", err)
 
 
 def show_location(folder: Path, err: bool = False) -> None:

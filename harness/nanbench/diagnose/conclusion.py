@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from nanbench.diagnose import remedies
-from nanbench.diagnose.investigation import Options
+from nanbench.diagnose.first_run import Evidence
+from nanbench.diagnose.options import Options
 from nanbench.diagnose.script_run import ScriptRun
 from nanbench.probe.data.observation import Crash, Observation
 from nanbench.probe.data.origin import Origin
@@ -20,28 +21,31 @@ from nanbench.results.diagnosis import Diagnosis, HarmRecord, Health, RemedyReco
 from nanbench.results.records import ErrorRecord
 
 
-def conclude(options: Options, runs: list[ScriptRun], search: Search | None) -> Diagnosis:
-    first = runs[0]
+def conclude(options: Options, runs: list[ScriptRun], evidence: Evidence | None, saved: list[str]) -> Diagnosis:
+    first, search = runs[0], evidence.search if evidence else None
     observations = search.first_run if search else first.observations
     outcome = judge(observations)
-    shown = _most_telling(observations, outcome, search)
+    shown = _most_telling(observations, outcome, evidence)
     verdict, summary = _verdict(outcome, shown, runs)
     detections = {name: at.update for name, at in first_detections([shown]).items()}
     failure: dict[str, Any] = {}
-    if shown.harm and search and verdict == "failed":
+    if shown.harm and evidence and search and verdict == "failed":
         harm = shown.harm
         failure = {
             "harm": HarmRecord(
                 kind=harm.kind, update=harm.moment.update, process=shown.process, rank=shown.rank, tensors=harm.tensors
             ),
             "origin": search.origin,
+            "found_by": evidence.found_by,
+            "suspects": evidence.suspects,
+            "next_command": evidence.next_command,
             "remedy": _remedy(search.origin) if search.origin else None,
         }
     return Diagnosis(
         verdict=verdict,
         summary=summary,
         **failure,
-        why_no_origin=_why_no_origin(search) if outcome.harm and search and not search.origin else "",
+        why_no_origin=_why_no_origin(search) if outcome.is_harmed and search and not search.origin else "",
         exception=ErrorRecord.of(outcome.crash) if outcome.crash else None,
         notes=list(dict.fromkeys(_notes(outcome, verdict, first, search))),
         detections=detections,
@@ -56,6 +60,7 @@ def conclude(options: Options, runs: list[ScriptRun], search: Search | None) -> 
         command=list(options.command),
         options=options.flags,
         seed=options.seed,
+        saved=saved,
         runs=len(runs),
         replay=search.result if search and search.result != "failed" and len(runs) > 1 else None,
         exit_code=first.exit_code,
@@ -64,7 +69,7 @@ def conclude(options: Options, runs: list[ScriptRun], search: Search | None) -> 
     )
 
 
-def _most_telling(observations: Sequence[Observation], outcome: Outcome, search: Search | None) -> Observation:
+def _most_telling(observations: Sequence[Observation], outcome: Outcome, evidence: Evidence | None) -> Observation:
     """Returns the process to describe: the one that was harmed first, or else the one that trained most."""
     harmed = next((each for each in observations if outcome.harm and each.harm is outcome.harm), None)
     if harmed is None or harmed.harm is None:
@@ -74,8 +79,9 @@ def _most_telling(observations: Sequence[Observation], outcome: Outcome, search:
     # Ranks share their gradients and so are harmed together. The one to name is where the value came from.
     update = harmed.harm.moment.update
     ranks = [each for each in observations if each.rank is not None and each.harm and each.harm.moment.update == update]
-    traced = search.traced_run if search and search.origin else ()
-    sources = {each.process for each in traced if search and each.harm and each.harm.origin is search.origin}
+    origin, traced = (evidence.search.origin, evidence.search.traced_run) if evidence else (None, ())
+    sources = {each.process for each in traced if origin and each.harm and each.harm.origin is origin}
+    sources |= {evidence.process} if evidence and evidence.process else set()
     return max(ranks, key=lambda each: (each.process in sources, _loss_was_bad(each, update), each is harmed))
 
 
@@ -133,8 +139,7 @@ def _why_no_origin(search: Search) -> str:
     why = "It may have resumed from the first run's checkpoint, or depend on the clock, threads or the GPU's kernels"
     if crash and not crash.numerical:
         why = f"It raised {_first_line(crash)}"
-    advice = "Try --single-pass, which traces the only run."
-    return f"The second run diverged from the first: {search.note}. {why}. {advice}"
+    return f"The second run diverged from the first: {search.note}. {why}."
 
 
 def _notes(outcome: Outcome, verdict: Health, first: ScriptRun, search: Search | None) -> Iterator[str]:
@@ -149,7 +154,8 @@ def _notes(outcome: Outcome, verdict: Health, first: ScriptRun, search: Search |
     if outcome.is_harmed and crash and not crash.numerical:
         yield f"The script also died of {_first_line(crash)}."
     if first.exit_code is None:
-        yield "The first run was stopped after the harm."
+        yield "The run was stopped at the harm. None of its signal handlers or exit handlers ran."
+    yield from (note for each in first.searches for note in each.notes)
     for left in first.leftovers:
         if verdict != "inconclusive":
             yield f"The command ended while its {left.description} was still running."

@@ -1,117 +1,128 @@
-"""Running a script under the detectors and, if it fails, again under the tracer."""
+"""Running a script under the detectors and, as a last resort, again under the tracer."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
-from nanbench.diagnose.script_run import ScriptRun, run_script
+from nanbench.diagnose.file_changes import FolderWatch
+from nanbench.diagnose.first_run import Evidence, read_first_run
+from nanbench.diagnose.options import Options
+from nanbench.diagnose.script_run import Launcher, ScriptRun
+from nanbench.diagnose.signals import Signals
 from nanbench.diagnose.standard_input import StandardInput
+from nanbench.diagnose.stopping import StopRule
 from nanbench.errors import InputError
 from nanbench.probe.data.observation import Replay, ReplayPlan
 from nanbench.probe.data.outcome import first_harm
-from nanbench.probe.script.shared_folder import DIVERGED, HARMED, RunPlan, SharedFolder
-from nanbench.replay import ReplayFailed, Run, Search, find_origin, read_origin
+from nanbench.probe.script.shared_folder import RunPlan
+from nanbench.replay import ReplayFailed, Run, find_origin, windows
 
 REPLAY_LOG = "replay.log"
-GRACE_SECONDS = 30.0
-"""How long a first run goes on after the harm, so that a short script ends as usual and a long one is not wasted."""
 # Where a script's rollouts begin is not known, so tracing starts well before the harm.
-_MARGIN = 32
-# With several processes, the one that made the value may report a moment after the one that found it.
-_SECONDS_FOR_OTHER_PROCESSES = 2.0
-
-
-@dataclass(frozen=True)
-class Options:
-    command: Sequence[str]
-    seed: int
-    trace_from: int | None = None
-    """Run only once, tracing from this update."""
-    keep_going: bool = False
-
-    @property
-    def flags(self) -> list[str]:
-        """The options, other than the seed, as they are typed."""
-        tracing = {None: [], 1: ["--single-pass"]}.get(self.trace_from, ["--trace-from", str(self.trace_from)])
-        return [*tracing, "--keep-going"] if self.keep_going else tracing
+_MARGIN = 64
+_FILES_NAMED = 3
 
 
 class Investigation:
-    """Starts the user's command as often as a diagnosis needs, and keeps each run in `runs`."""
+    """Starts the user's command as often as a diagnosis needs and may, and keeps each run in `runs`."""
 
-    def __init__(self, options: Options, scratch: Path, folder: Path, announce: Callable[[str], None]) -> None:
-        self._options, self._scratch, self._folder, self._announce = options, scratch, folder, announce
+    def __init__(
+        self, options: Options, scratch: Path, folder: Path, signals: Signals, announce: Callable[[str], None]
+    ) -> None:
+        self._options, self._folder, self._signals, self._announce = options, folder, signals, announce
         self._input = StandardInput(scratch)
-        self._harmed_at: float | None = None
+        self._folders = FolderWatch(options.command, folder) if self._may_replay and not options.replay else None
+        self.launcher = Launcher(options.command, scratch, signals, announce)
         self.runs: list[ScriptRun] = []
-        self.while_waiting: Callable[[], object] = lambda: None
+        self.needs_consent: str | None = None
+        """Why a second run, which could find the origin, may not start by itself."""
 
-    def run(self) -> Search | None:
-        """Returns the search for an origin, or None if nothing was harmed."""
+    @property
+    def _may_replay(self) -> bool:
+        return not self._options.trace_from and self._options.replay is not False
+
+    def run(self) -> Evidence | None:
+        """Returns what is known of the origin, or None if nothing was harmed."""
         options, traced_from = self._options, self._options.trace_from
-        if not traced_from:
-            self._announce(
-                "Watching. If it goes non-finite, it is run again to trace the value (not with --single-pass)."
-            )
-        run_plan = RunPlan(options.seed, otherwise=Replay(traced_from - 1) if traced_from else None)
-        with self._input.first(keep=not traced_from) as stdin:
-            self.runs.append(
-                first := run_script(options.command, run_plan, self._scratch, self._first_run_is_done, stdin)
-            )
-        observations, harm = first.observations, first_harm(first.observations)
+        if not options.keep_going:
+            self._announce("Watching. If a non-finite value does harm, the run is stopped (not with --keep-going).")
+        tracing = Replay(traced_from - 1) if traced_from else None
+        plan = RunPlan(options.seed, self._folder.resolve(), otherwise=tracing, keeps_going=options.keep_going)
+        with self._input.first(keep=self._may_replay) as stdin:
+            self.runs.append(first := self.launcher.run(plan, StopRule(plan), stdin))
+        harm = first_harm(first.observations)
         if harm is None:
             return None
-        if traced_from:
-            return read_origin(observations, observations, traced_from, is_whole=traced_from == 1)
-        if first.was_interrupted:
-            return Search("failed", 0, observations, note="The run was interrupted, so it was not repeated.")
+        evidence = read_first_run(first, traced_from)
+        if evidence.search.origin or not harm.is_confirmed:
+            return evidence
+        obstacle = self._obstacle(first)
+        if self._may_replay and not obstacle:
+            self.needs_consent = None if options.replay else self._changes(first)
+            if not self.needs_consent:
+                return self.run_again(evidence, has_consent=bool(options.replay))
+            obstacle = f"{self.needs_consent}, so it was not started again without --replay."
+        note = f"{evidence.search.note} {obstacle}".strip()
+        return replace(evidence, search=replace(evidence.search, note=note), next_command=self._next_command(first))
+
+    def run_again(self, so_far: Evidence, has_consent: bool) -> Evidence:
+        """Replay the run under the tracer, from earlier each time, until the origin is known or cannot be."""
+        first = self.runs[0]
+        search = find_origin(first.observations, lambda plan: self._replay(plan, has_consent), _MARGIN)
+        if search.origin:
+            return Evidence(search, "second_run")
+        return replace(
+            so_far, search=search, next_command="" if search.result == "untraceable" else self._next_command(first)
+        )
+
+    def _obstacle(self, first: ScriptRun) -> str:
+        if self._signals.interruptions:
+            return "The run was interrupted, so it was not repeated."
         if any(left.has_trained for left in first.leftovers):
-            return Search("failed", 0, observations, note="The run is still going on, so it was not repeated.")
-        self._announce(f"{harm}." if harm.is_confirmed else f"{harm.tensors[0]} became non-finite and stayed so.")
-        return find_origin(observations, self._run_again, _MARGIN)
+            return "The run is still going on, so it was not repeated."
+        return ""
 
-    def _first_run_is_done(self, shared: SharedFolder, seconds: float) -> bool:
-        self.while_waiting()
-        if self._harmed_at is None and shared.has_flag(HARMED):
-            self._harmed_at = seconds
-        overdue = self._harmed_at is not None and seconds > self._harmed_at + GRACE_SECONDS
-        if overdue and not self._options.keep_going:
-            self._announce(
-                f"It went non-finite {GRACE_SECONDS:g} s ago, so it is being stopped (not with --keep-going)."
-            )
-            return True
-        return False
+    def _changes(self, first: ScriptRun) -> str | None:
+        """Returns a clause on the files that the run has changed, or None if it has changed none."""
+        changed = self._folders.changed(first.changes) if self._folders else None
+        if changed is None:
+            return "The working folder holds too many files to tell whether the run changed any"
+        names = [
+            str(Path(path).relative_to(Path.cwd())) if Path(path).is_relative_to(Path.cwd()) else path
+            for path in changed
+        ]
+        listed = ", ".join(names[:_FILES_NAMED]) + (
+            f" and {more:,} more" if (more := len(names) - _FILES_NAMED) > 0 else ""
+        )
+        return f"The run changed {listed}" if names else None
 
-    def _run_again(self, plan: ReplayPlan) -> Run:
+    def _next_command(self, first: ScriptRun) -> str:
+        """Returns the command that traces from the first window that has not been tried, if there is one."""
+        tried = self._options.trace_from
+        starts = (plan.traced_from for plan in windows(first.observations, _MARGIN))
+        start = next((start for start in starts if tried is None or start < tried), None)
+        return Options(self._options.command, self._options.seed, start).command_line() if start else ""
+
+    def _replay(self, plan: ReplayPlan, has_consent: bool) -> Run:
         first, log_file = self.runs[0], self._folder / REPLAY_LOG
         self._announce(f"Running it again, tracing from update {plan.traced_from:,}. Its output goes to {log_file}")
         seeds = {report.observation.process: report.seeds for report in first.reports}
         others = Replay(follows_learner=any(replay.trace_from for replay in plan.replays.values()))
-        run_plan = RunPlan(self._options.seed, plan, others, seeds)
-        flagged_at: float | None = None
-        linger = _SECONDS_FOR_OTHER_PROCESSES if len(plan.replays) > 1 else 0.0
+        run_plan = RunPlan(
+            self._options.seed, self._folder.resolve(), plan, others, seeds, protects_files=not has_consent
+        )
         most_updates = 2 * max(observation.own_updates for observation in first.observations) + 100
-        next_count = 0.0
-
-        def is_done(shared: SharedFolder, seconds: float) -> bool:
-            nonlocal flagged_at, next_count
-            if flagged_at is None and (shared.has_flag(HARMED) or shared.has_flag(DIVERGED)):
-                flagged_at = seconds
-            if seconds > next_count:  # a run that does not fail this time may never end
-                next_count = seconds + 1
-                if any(report.observation.own_updates > most_updates for report in shared.reports()):
-                    return True
-            return flagged_at is not None and seconds >= flagged_at + linger
-
         typed = [answer for report in first.reports for answer in report.typed]
         try:
             with self._input.again(typed) as stdin, log_file.open("wb") as log:
-                second = run_script(self._options.command, run_plan, self._scratch, is_done, stdin, log)
+                second = self.launcher.run(run_plan, StopRule(run_plan, most_updates), stdin, log)
         except (InputError, OSError) as error:  # what the first run showed must not be lost with it
             raise ReplayFailed(f"The second run could not be started: {error}.") from None
         self.runs.append(second)
         if second.was_interrupted:
             raise ReplayFailed("The second run was interrupted.")
+        if spared := [path for path, was_there in second.changes.items() if was_there and not has_consent]:
+            raise ReplayFailed(f"The second run was stopped before it could change {spared[0]}, as the first had not.")
         return second.observations

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import shutil
@@ -11,7 +12,11 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nanbench.diagnose.investigation import REPLAY_LOG, Investigation, Options
+from nanbench.diagnose.first_run import Evidence
+from nanbench.diagnose.investigation import REPLAY_LOG, Investigation
+from nanbench.diagnose.options import Options
+from nanbench.diagnose.saved_files import keep_saved_files
+from nanbench.diagnose.signals import relayed
 from nanbench.errors import InputError
 from nanbench.files import claimed
 
@@ -19,29 +24,52 @@ if TYPE_CHECKING:
     from nanbench.results.diagnosis import Diagnosis
 
 _DIAGNOSIS = "diagnosis.json"
+_QUESTION = (
+    "Finding its origin takes a second run, from the script's start. {}. A second run will write, overwrite or "
+    "delete files again, and send whatever the script sends. Run it again?"
+)
 
 
-def diagnose(options: Options, out: Path | None, announce: Callable[[str], None]) -> tuple[Diagnosis, Path]:
+def diagnose(
+    options: Options, out: Path | None, announce: Callable[[str], None], ask: Callable[[str], bool] | None = None
+) -> tuple[Diagnosis, Path]:
+    """Diagnose the command, and write the diagnosis. `ask` puts a question to the user, if there is one to ask."""
     program = options.command[0]
     if shutil.which(program) is None:
         hint = f". Put the interpreter first: python {program}" if program.endswith(".py") else ""
         raise InputError(f"cannot run {program!r}: there is no such program{hint}")
     folder = out or _new_folder()
-    with claimed(folder), tempfile.TemporaryDirectory(prefix="nanbench-", ignore_cleanup_errors=True) as scratch:
+    with (
+        claimed(folder),
+        tempfile.TemporaryDirectory(prefix="nanbench-", ignore_cleanup_errors=True) as scratch,
+        relayed(Path(scratch), options.command) as signals,
+    ):
         _refuse_other_files(folder)
         (folder / REPLAY_LOG).unlink(missing_ok=True)
-        investigation = Investigation(options, Path(scratch), folder, announce)
-        investigation.while_waiting = _import_the_rest
-        search = investigation.run()
-
-        from nanbench.diagnose.conclusion import conclude
-        from nanbench.report.diagnosis import write_diagnosis_report
-        from nanbench.results.store import save_diagnosis
-
-        diagnosis = conclude(options, investigation.runs, search)
-        save_diagnosis(folder, diagnosis)
-        write_diagnosis_report(diagnosis, folder)
+        investigation = Investigation(options, Path(scratch), folder, signals, announce)
+        investigation.launcher.while_waiting = _import_the_rest
+        evidence = investigation.run()
+        # Written before any question, which may wait all night for its answer.
+        diagnosis = _write(options, investigation, evidence, folder)
+        if evidence and investigation.needs_consent and ask:
+            has_consent = False
+            with contextlib.suppress(KeyboardInterrupt), signals.interrupting():
+                has_consent = ask(f"{diagnosis.summary} {_QUESTION.format(investigation.needs_consent)}")
+            if has_consent:
+                diagnosis = _write(options, investigation, investigation.run_again(evidence, has_consent), folder)
     return diagnosis, folder
+
+
+def _write(options: Options, investigation: Investigation, evidence: Evidence | None, folder: Path) -> Diagnosis:
+    from nanbench.diagnose.conclusion import conclude
+    from nanbench.report.diagnosis import write_diagnosis_report
+    from nanbench.results.store import save_diagnosis
+
+    saved = keep_saved_files(folder, investigation.runs, evidence.search.origin if evidence else None)
+    diagnosis = conclude(options, investigation.runs, evidence, saved)
+    save_diagnosis(folder, diagnosis)
+    write_diagnosis_report(diagnosis, folder)
+    return diagnosis
 
 
 @functools.cache

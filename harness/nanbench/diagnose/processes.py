@@ -1,24 +1,26 @@
-"""Finding the processes that a command has left behind, and stopping a command."""
+"""Finding the processes of a command, and stopping them without letting any save over a good checkpoint."""
 
 from __future__ import annotations
 
 import contextlib
 import shlex
-import signal
-import subprocess
-from collections.abc import Sequence
+import shutil
+import sys
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from textwrap import shorten
 
 import psutil
 
+from nanbench.probe.script.open_files import saves_in_progress, wait_for_saves
 from nanbench.probe.script.shared_folder import SharedFolder
 from nanbench.probe.script.status import read_statuses
 
-_SECONDS_TO_END = 5.0
 # Short, because where nothing reaps orphans, a killed process never seems to end.
 _SECONDS_TO_DIE = 0.5
+# These free the others' shared memory once those have gone, and then end by themselves.
+_CLEANERS = ("multiprocessing.resource_tracker", "torch_shm_manager")
 
 
 @dataclass(frozen=True)
@@ -31,28 +33,82 @@ class Leftover:
 
 
 def leftovers(shared: SharedFolder) -> list[Leftover]:
-    """Returns a run's live processes. A daemon is no longer anyone's child, but it keeps the run's environment."""
+    """Returns a run's live processes, once the command itself has ended."""
     trainers = {status.pid for status in read_statuses(shared.statuses).values() if status.updates}
     found = []
-    for process in psutil.process_iter():
+    for process in _started_with(shared.folder):
         with contextlib.suppress(psutil.Error, OSError):
-            if str(shared.folder) in process.environ().get("PYTHONPATH", ""):
-                description = f"process {process.pid} ({shorten(shlex.join(process.cmdline()), 160)})"
-                may_train = not trainers or process.pid in trainers or "python" in Path(process.exe()).name
-                found.append(Leftover(process, description, process.pid in trainers, may_train))
+            description = f"process {process.pid} ({shorten(shlex.join(process.cmdline()), 160)})"
+            may_train = not trainers or process.pid in trainers or "python" in Path(process.exe()).name
+            found.append(Leftover(process, description, process.pid in trainers, may_train))
     return found
 
 
-def stop(command: subprocess.Popen[bytes], others: Sequence[Leftover], gently: bool) -> None:
-    """End the command, its descendants and `others`. Unless `gently`, they get no chance to save anything."""
-    family = [other.process for other in others]
-    if command.poll() is None:
+def family(folder: Path, command: int | None = None) -> list[psutil.Process]:
+    """Returns the command, the processes that were started with this folder, and all their descendants."""
+    members = dict.fromkeys(_started_with(folder))
+    with contextlib.suppress(psutil.Error):
+        members = dict.fromkeys([psutil.Process(command)] if command else []) | members
+    for member in list(members):
         with contextlib.suppress(psutil.Error):
-            root = psutil.Process(command.pid)
-            family += [root, *root.children(recursive=True)]
-    for number in (signal.SIGTERM, signal.SIGKILL) if gently else (signal.SIGKILL,):
-        for member in family:
-            with contextlib.suppress(psutil.Error):
-                member.send_signal(number)
-        _, family = psutil.wait_procs(family, _SECONDS_TO_END if number == signal.SIGTERM else _SECONDS_TO_DIE)
-    command.wait()
+            members |= dict.fromkeys(member.children(recursive=True))
+    return [member for member in members if not _is_a_cleaner(member)]
+
+
+def suspend(processes: Sequence[psutil.Process], but: Collection[int] = ()) -> None:
+    """Suspend each process that is not in the middle of a save."""
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            if process.pid not in but and not saves_in_progress(process.pid):
+                process.suspend()
+                if saves_in_progress(process.pid):  # it began one in between
+                    process.resume()
+
+
+def stop(find: Callable[[], list[psutil.Process]], on_wait: Callable[[str], None] = lambda path: None) -> None:
+    """Let saves in progress finish, and then kill the processes that `find` gives.
+
+    SIGTERM would make many scripts save. All are suspended first, so that none acts on another's death.
+    """
+    wait_for_saves(lambda: [path for process in find() for path in saves_in_progress(process.pid)], on_wait)
+    suspend(find())
+    processes = find()
+    wait_for_saves(lambda: [path for process in processes for path in saves_in_progress(process.pid)], on_wait)
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+    wait_until = [process for process in processes if _is_alive(process)]
+    psutil.wait_procs(wait_until, _SECONDS_TO_DIE)
+
+
+def _started_with(folder: Path) -> list[psutil.Process]:
+    """A daemon is no longer anyone's child, but it keeps the run's environment."""
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error, OSError):
+            if str(folder) in process.environ().get("PYTHONPATH", ""):
+                found.append(process)
+    return found
+
+
+def _is_a_cleaner(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return any(name in word for word in process.cmdline() for name in _CLEANERS)
+    return False
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return bool(process.status() != psutil.STATUS_ZOMBIE)
+    return False
+
+
+def _clean_up_after_a_kill(scratch: Path) -> None:
+    stop(lambda: family(scratch))
+    for link in scratch.glob("*/statuses"):
+        shutil.rmtree(link.resolve(), ignore_errors=True)
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
+if __name__ == "__main__":  # the companion runs this when nanbench has been killed
+    _clean_up_after_a_kill(Path(sys.argv[1]))

@@ -9,17 +9,19 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import nanbench
-from nanbench.diagnose.processes import Leftover, leftovers, stop
+from nanbench.diagnose.processes import Leftover, family, leftovers, stop, suspend
+from nanbench.diagnose.signals import Signals
+from nanbench.diagnose.stopping import StopRule
 from nanbench.errors import InputError
 from nanbench.probe.data.observation import Observation
 from nanbench.probe.script import process_names, startup
-from nanbench.probe.script.shared_folder import ProcessReport, RunPlan, SharedFolder
+from nanbench.probe.script.shared_folder import ProcessReport, RunPlan, SearchReport, SharedFolder
 
 _POLL_SECONDS = 0.05
 SECONDS_FOR_LEFTOVERS = 10.0
@@ -31,6 +33,9 @@ _SHARED_MEMORY = "/dev/shm"
 @dataclass(frozen=True)
 class ScriptRun:
     reports: list[ProcessReport]
+    searches: list[SearchReport]
+    changes: dict[str, bool]
+    """The files that its Pythons were about to change, each with whether it was there before."""
     exit_code: int | None
     """None when nanbench stopped it."""
     was_interrupted: bool
@@ -42,50 +47,77 @@ class ScriptRun:
         return [report.observation for report in self.reports]
 
 
-def run_script(
-    command: Sequence[str],
-    plan: RunPlan,
-    scratch: Path,
-    should_stop: Callable[[SharedFolder, float], bool],
-    stdin: int | None,
-    log: IO[bytes] | None = None,
-) -> ScriptRun:
-    """Run the command until it ends or `should_stop`, which is asked now and then with the seconds so far.
+class Launcher:
+    """Starts the user's command, and waits for it while passing on signals."""
 
-    With no `log`, its output is left alone. Raises InputError if it cannot be started.
-    """
-    # At a terminal, Ctrl-C reaches the whole foreground group. Elsewhere the script gets a group that we signal.
-    shares_terminal, began = _is_in_foreground(), time.monotonic()
-    with contextlib.ExitStack() as cleanup:
-        shared = _prepare(plan, scratch, cleanup)
-        try:
-            process = subprocess.Popen(
-                command,
-                env=_environment(shared, plan.seed),
-                stdin=stdin,
-                stdout=log,
-                stderr=log,
-                process_group=None if shares_terminal else 0,
-            )
-        except OSError as error:
-            raise InputError(f"cannot run {command[0]!r}: {error.strerror}") from None
-        received = cleanup.enter_context(_forwarding_signals(process, shares_terminal))
-        exit_code, left = None, []
-        try:
-            while exit_code is None and not should_stop(shared, time.monotonic() - began):
+    def __init__(
+        self, command: Sequence[str], scratch: Path, signals: Signals, announce: Callable[[str], None]
+    ) -> None:
+        self._command, self._scratch, self._signals, self._announce = command, scratch, signals, announce
+        self.while_waiting: Callable[[], object] = lambda: None
+
+    def run(self, plan: RunPlan, rule: StopRule, stdin: int | None, log: IO[bytes] | None = None) -> ScriptRun:
+        """Run the command until it ends or the rule is met. With no `log`, its output is left alone.
+
+        Raises InputError if it cannot be started.
+        """
+        with contextlib.ExitStack() as cleanup:
+            shared = _prepare(plan, self._scratch, cleanup)
+            self._signals.forget()
+            try:
+                environment = _environment(shared, plan.seed)
+                process = subprocess.Popen(self._command, env=environment, stdin=stdin, stdout=log, stderr=log)
+            except OSError as error:
+                raise InputError(f"cannot run {self._command[0]!r}: {error.strerror}") from None
+            is_stopped, left = True, list[Leftover]()
+            try:
+                is_stopped, left = self._wait(process, shared, rule)
+            finally:
+                exit_code = process.poll()
+                if is_stopped or plan.replay:
+                    stop(lambda: family(shared.folder, process.pid if exit_code is None else None), self._on_save)
+                    process.wait()
+            is_interrupted = bool(self._signals.interruptions)
+            return ScriptRun(shared.reports(), shared.searches(), shared.changes(), exit_code, is_interrupted, left)
+
+    def _wait(
+        self, process: subprocess.Popen[bytes], shared: SharedFolder, rule: StopRule
+    ) -> tuple[bool, list[Leftover]]:
+        """Returns whether the run is to be stopped, and else the processes that have outlived the command."""
+        left, ended_at, is_held = list[Leftover](), None, False
+        while not rule.is_met(shared):
+            self.while_waiting()
+            if rule.is_stopping and not is_held:
+                is_held = True
+                self._hold(process, shared, rule)
+            if rule.is_stopping and self._signals.interruptions and all(each.has_saved for each in rule.searches):
+                break
+            for pid in rule.hung():
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            if process.poll() is None:
+                self._signals.pass_on([process.pid])
                 with contextlib.suppress(subprocess.TimeoutExpired):
-                    exit_code = process.wait(_POLL_SECONDS)
-            deadline = time.monotonic() + SECONDS_FOR_LEFTOVERS
-            while exit_code is not None:
-                left = leftovers(shared)
-                is_awaited = any(each.may_train for each in left) and not received and time.monotonic() < deadline
-                if not is_awaited or should_stop(shared, time.monotonic() - began):
-                    break
-                time.sleep(_POLL_SECONDS)
-            return ScriptRun(shared.reports(), exit_code, bool(received), left)
-        finally:
-            if exit_code is None or plan.replay:
-                stop(process, [each for each in left if each.has_trained], gently=not plan.replay)
+                    process.wait(_POLL_SECONDS)
+                continue
+            left, ended_at = leftovers(shared), ended_at or time.monotonic()
+            is_awaited = any(each.may_train for each in left) and time.monotonic() < ended_at + SECONDS_FOR_LEFTOVERS
+            if not (is_awaited or (rule.is_stopping and left)):
+                return False, left
+            self._signals.pass_on([each.process.pid for each in left if each.has_trained])
+            time.sleep(_POLL_SECONDS)
+        return True, []
+
+    def _hold(self, process: subprocess.Popen[bytes], shared: SharedFolder, rule: StopRule) -> None:
+        """Suspend the rest of the run while the harmed processes search, so that it saves nothing meanwhile."""
+        if not shared.read_plan().replay:
+            self._announce("A non-finite value has done harm. The run is stopped there, while its origin is sought.")
+        if not rule.has_peers:
+            members = family(shared.folder, process.pid if process.poll() is None else None)
+            suspend(members, but={search.pid for search in shared.searches()})
+
+    def _on_save(self, path: str) -> None:
+        self._announce(f"Waiting for {path} to be written before ending the run.")
 
 
 def _prepare(plan: RunPlan, scratch: Path, cleanup: contextlib.ExitStack) -> SharedFolder:
@@ -108,32 +140,3 @@ def _environment(shared: SharedFolder, seed: int) -> dict[str, str]:
     environment["NANBENCH_PACKAGE"] = nanbench.__file__
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(shared.folder), os.environ.get("PYTHONPATH")]))
     return environment
-
-
-def _is_in_foreground() -> bool:
-    try:
-        with Path("/dev/tty").open("rb") as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False
-
-
-@contextlib.contextmanager
-def _forwarding_signals(process: subprocess.Popen[bytes], shares_terminal: bool) -> Iterator[list[int]]:
-    received: list[int] = []
-
-    def forward(number: int, _: Any) -> None:
-        received.append(number)
-        with contextlib.suppress(ProcessLookupError):
-            if not shares_terminal:
-                os.killpg(process.pid, number)
-            elif number == signal.SIGTERM:
-                process.send_signal(number)
-
-    numbers = [n for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) is not signal.SIG_IGN]
-    earlier = {number: signal.signal(number, forward) for number in numbers}
-    try:
-        yield received
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)

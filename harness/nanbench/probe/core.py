@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from types import FrameType
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from nanbench.probe.data.origin import Origin
+from nanbench.probe.data.observation import Harm
 from nanbench.probe.detect import numpy_events, thread_events
 from nanbench.probe.detect.catalogue import CATALOGUE
 from nanbench.probe.detect.checks import CheckQueue
@@ -21,7 +21,7 @@ from nanbench.probe.introspect.reachable import existing
 from nanbench.probe.trace.tracer import Tracer
 
 if TYPE_CHECKING:
-    from nanbench.probe.detect.hooks import TorchHooks
+    from nanbench.probe.detect.hooks import TorchHooks, TorchListener
     from nanbench.probe.detect.steps import StepTracker
 
 Target = TypeVar("Target")
@@ -41,8 +41,6 @@ class Probe:
         self.undo = ExitStack()
         """Removes every hook and patch."""
         self.on_update: list[Callable[[], None]] = []
-        self.on_news: list[Callable[[], None]] = []
-        """Called for what must be reported at once: a crash, or a traced value that may have left this process."""
         self.counted: Any = None
         """The optimizer whose steps are updates. With None, every step is one."""
         self._forgiving = forgiving
@@ -51,11 +49,11 @@ class Probe:
 
     def _begin(self, ledger: Ledger) -> None:
         self.ledger = ledger
-        self.tracer = Tracer(self.frames, lambda: ledger.progress.updates + 1, self._export, ledger.note)
+        self.tracer = Tracer(self.frames, lambda: ledger.progress.updates + 1, ledger.record_export, ledger.note)
         self.steps: StepTracker | None = None
         self._checks = CheckQueue()
         self._detectors = Detectors()
-        ledger.on_harm.insert(0, lambda _: self.tracer.stop())
+        ledger.on_harm.insert(0, self._on_harm)
         self._add_detectors("numpy")
 
     def watch_numpy(self) -> None:
@@ -102,6 +100,15 @@ class Probe:
         if observation.own_updates >= max(replay.trace_from, replay.waits_for_an_update):
             self.tracer.start()
 
+    def hand_over(self, listener: TorchListener) -> None:
+        """Stop watching for good, and give torch's events to this listener. The tracer can still be used."""
+        self._detectors.silence()
+        self.ledger.on_harm.clear()
+        self.ledger.on_news.clear()
+        numpy_events.take_over(self.tracer.on_warning)
+        if self._hooks:
+            self._hooks.hand_over(listener)
+
     def counts(self, optimizer: Any) -> bool:
         return self.counted is None or optimizer is self.counted
 
@@ -115,6 +122,10 @@ class Probe:
             for detector in self._detectors["on_hazard"]:
                 detector.on_hazard(value, alarm)
 
+    def catch_up(self) -> None:
+        """Count any hand-written update that is over, and judge the readings that are waiting."""
+        self._shielded(self).settle()
+
     def consider(self, stop: BaseException) -> None:
         """Count something that is usually no failure, such as an exit, as a crash if a non-finite value caused it."""
         self._shielded(self).on_possible_error(stop)
@@ -125,7 +136,6 @@ class Probe:
         with self.tracer.paused():
             for detector in self._detectors["on_numpy_warning"]:
                 detector.on_numpy_warning(message, frame)
-        self.tracer.on_warning(message, frame)
 
     def on_thread_death(self, error: BaseException) -> None:
         (self.on_possible_error if isinstance(error, SystemExit) else self.on_error)(error)
@@ -142,23 +152,20 @@ class Probe:
             self.on_error(error)
 
     def on_error(self, error: BaseException) -> None:
-        if self.steps:
-            self.steps.flush()
+        self.settle()
+        if self.steps and self.steps.guard:
+            self.steps.guard.on_error(error)
         with self.tracer.paused():
-            self._checks.settle()
             for detector in self._detectors["on_error"]:
                 detector.on_error(error)
         self.ledger.stamp()
-        self._tell_news()
 
     def account_for_the_end(self, error: BaseException | None, is_early: bool | None) -> None:
         if error:
             self.on_error(error)
-        if self.steps:
-            self.steps.flush()
+        self.settle()
+        self.ledger.stamp()
         with self.tracer.paused():
-            self._checks.settle()
-            self.ledger.stamp()
             for detector in self._detectors["at_end"]:
                 detector.at_end(is_early)
         self.ledger.stamp()
@@ -167,6 +174,12 @@ class Probe:
             threading.main_thread(),
         }
         self.ledger.close([thread.name for thread in others if thread.is_alive()])
+
+    def settle(self) -> None:
+        if self.steps:
+            self.steps.flush()
+        with self.tracer.paused():
+            self._checks.settle()
 
     def _finish_update(self, optimizers: list[Any]) -> None:
         if self.counted is not None and not any(map(self.counts, optimizers)):
@@ -181,16 +194,15 @@ class Probe:
         with self.tracer.paused():
             for detector in self._detectors["after_update"]:
                 detector.after_update()
+        if self.tracer.window:
+            self.tracer.count_update()
         for listener in self.on_update:
             listener()
 
-    def _export(self, origin: Origin) -> None:
-        if self.ledger.record_export(origin):
-            self._tell_news()
-
-    def _tell_news(self) -> None:
-        for listener in self.on_news:
-            listener()
+    def _on_harm(self, harm: Harm) -> None:
+        self.tracer.stop()
+        for detector in self._detectors["on_harm"]:
+            detector.on_harm(harm)
 
     def _add_detectors(self, library: str) -> None:
         for entry in CATALOGUE:

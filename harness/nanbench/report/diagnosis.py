@@ -5,11 +5,27 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from nanbench.files import write_atomically
+from nanbench.probe.data.origin import FoundBy
+from nanbench.probe.script.shared_folder import INPUTS, LAST_GOOD
 from nanbench.report import wording
 from nanbench.report.charts import Chart, Panel
 from nanbench.report.html import render
 from nanbench.results.diagnosis import Diagnosis
 from nanbench.results.records import firing_order
+
+NEXT_COMMAND = "To find the origin, trace the run from before the value was born. This starts the script again:"
+_FOUND_BY: dict[FoundBy | None, str] = {
+    "redo": "The failing code was run again inside the process, under the tracer, and failed in the same way.",
+    "warning": "The value was followed from numpy's warning, in the same run, into what failed.",
+    "recurrence": "The failing code was run again inside the process, under the tracer, and failed in the same way "
+    "on other numbers. The inputs shown are from that second failure.",
+    "trace": "The run was being traced when the value was born.",
+    "second_run": "The script was run a second time, under the tracer, and failed in the same way.",
+}
+_SAVED = {
+    LAST_GOOD: f"{LAST_GOOD} has the weights and optimizer state from before the poisoned step.",
+    INPUTS: f"{INPUTS} has the operation's inputs.",
+}
 
 
 def answers(diagnosis: Diagnosis) -> list[tuple[str, str]]:
@@ -19,12 +35,16 @@ def answers(diagnosis: Diagnosis) -> list[tuple[str, str]]:
         found.append((f"The {error.type}", error.reason))
     if origin := diagnosis.origin:
         found += [("Where", f"{origin}."), ("The line", origin.code), ("Inputs", wording.inputs(origin))]
+        found.append(("How it was found", _FOUND_BY.get(diagnosis.found_by, "")))
     elif diagnosis.why_no_origin:
         found.append(("Where", f"Not established. {diagnosis.why_no_origin}"))
+    for suspect in diagnosis.suspects:
+        found.append(("A suspect", f"{suspect}. It was not shown to have caused the harm."))
     if remedy := diagnosis.remedy:
         found.append(("What to do", remedy.advice))
         if remedy.scenarios:
             found.append(("See it happen", "; ".join(f"nanbench reproduce {name}" for name in remedy.scenarios)))
+    found.append(("Saved", " ".join(_SAVED[name] for name in diagnosis.saved if name in _SAVED)))
     return [(label, text) for label, text in found if text] + [("Note", note) for note in diagnosis.notes]
 
 
@@ -38,6 +58,7 @@ def write_diagnosis_report(diagnosis: Diagnosis, folder: Path) -> None:
         answers=answers(diagnosis),
         command=shlex.join(diagnosis.command),
         repeat=repeat,
+        about_next_command=NEXT_COMMAND,
         detections=[(name, diagnosis.detections[name]) for name in order],
         charts=list(_charts(diagnosis)) if diagnosis.harm else [],
     )

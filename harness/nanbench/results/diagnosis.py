@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 from nanbench.probe.data.observation import HarmKind
+from nanbench.probe.data.origin import FoundBy
 from nanbench.results.records import Count, ErrorRecord, Record, StoredOrigin
 from nanbench.terms import Fault
 
@@ -38,7 +39,14 @@ class Diagnosis(Record):
     verdict: Health
     summary: str
     origin: StoredOrigin | None = None
+    found_by: FoundBy | None = None
     why_no_origin: str = ""
+    suspects: list[StoredOrigin] = []
+    """Where there is no origin, births that were seen but not shown to have done the harm."""
+    next_command: str = ""
+    """Where there is no origin, the command that would trace the run from before the value's birth."""
+    saved: list[str] = []
+    """The names of the files beside it that hold the last good state and the operation's inputs."""
     harm: HarmRecord | None = None
     remedy: RemedyRecord | None = None
     exception: ErrorRecord | None = None

@@ -80,7 +80,7 @@ def _status(outcome: Outcome) -> tuple[Status, str | None]:
     if outcome.crash:
         return "error", " ".join(f"{outcome.crash.type}: {outcome.crash.message}".split())
     if outcome.harm and outcome.kind == "suspect":
-        return "error", f"{outcome.harm.tensors[0]} became non-finite, and no replay could tell if it is a normaliser"
+        return "error", f"{outcome.harm.tensors[0]} became non-finite too late to tell if it is a normaliser"
     if outcome.gap:
         return "error", outcome.gap
     return "survived" if outcome.kind == "clean" else "contained", None

@@ -145,6 +145,10 @@ class Observation:
     """Whether it was watched to its end. A process that is killed leaves its observation open."""
     running_threads: list[str] = field(default_factory=list)
     """Threads that had trained and were still running at that end."""
+    warned: list[Origin] = field(default_factory=list)
+    """numpy's first warning from each of the latest lines to give one."""
+    clean_until: int | None = None
+    """Its finished updates when all the arrays that were non-finite at the harm had last been seen finite."""
 
     def went_blind(self, fault: Exception) -> None:
         self.is_blind = True

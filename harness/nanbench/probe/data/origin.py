@@ -13,6 +13,14 @@ constant: the code wrote it, or left memory uninitialised.
 entered: it came from something that cannot be traced, such as pandas or a file.
 found: it was already there when a traced operation first read it, so its origin is not established.
 """
+FoundBy = Literal["trace", "second_run", "redo", "warning", "recurrence"]
+"""
+trace: the only run was being traced when the value was born.
+second_run: the command was run again under the tracer.
+redo: the failing code was run again inside the process, and failed alike on the same values.
+warning: the value was followed from numpy's warning, and the failing code, run again, failed on it.
+recurrence: the training loop was run on inside the process with its steps held, and failed alike on other values.
+"""
 
 
 _PHASES = {
@@ -99,6 +107,11 @@ class Origin:
     path: list[PathStep] = field(default_factory=list)
     derivative_op: str = ""
     """For a value born in backward, the operator within `op`'s derivative that made it and took `inputs`."""
+
+    @property
+    def is_birth(self) -> bool:
+        """Whether the value was seen to be made here, and not only to arrive."""
+        return self.cause in ("computed", "constant")
 
     @property
     def code(self) -> str:

@@ -20,7 +20,7 @@ Kind = Literal["failed", "hidden", "suspect", "crashed", "incomplete", "guarded"
 
 failed: a non-finite value poisoned the weights, the optimizer or a normaliser, or stopped the run.
 hidden: non-finite gradients were rewritten, or skipped to the end, so learning suffered under finite weights.
-suspect: a number turned non-finite for good, and only tracing can tell whether it is a normaliser.
+suspect: a number turned non-finite for good, and could not be followed to see whether it is a normaliser.
 crashed: an exception with another cause ended a process or a thread.
 incomplete: the run fell short of its budget, or was not watched to its end.
 guarded: there were non-finite gradients, and their steps were skipped.

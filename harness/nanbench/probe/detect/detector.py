@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from types import FrameType
 from typing import TYPE_CHECKING
 
+from nanbench.probe.data.observation import Harm
 from nanbench.probe.detect.checks import Check, CheckQueue
 from nanbench.probe.detect.ledger import Ledger
 from nanbench.probe.trace.tracer import Tracer
@@ -54,6 +55,9 @@ class Detector:
     def after_update(self) -> None:
         """Called when an update has been counted and its checks have been settled."""
 
+    def on_harm(self, harm: Harm) -> None:
+        """Called when any detector's harm has been recorded, before a front acts on it."""
+
     def on_error(self, error: BaseException) -> None:
         """Called when an exception ends the run or one of its threads."""
 
@@ -69,6 +73,10 @@ class Detectors(dict[str, list[Detector]]):
 
     def __init__(self) -> None:
         super().__init__({event: [] for event in vars(Detector) if not event.startswith("_")})
+
+    def silence(self) -> None:
+        for listeners in self.values():
+            listeners.clear()
 
     def add(self, detector: Detector) -> None:
         for event, listeners in self.items():

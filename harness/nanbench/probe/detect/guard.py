@@ -11,8 +11,8 @@ if TYPE_CHECKING:
 class StepGuard:
     """A front's way to act before bad gradients are used. With one, they are judged before each step, not after it."""
 
-    def after_backward(self, losses: list[torch.Tensor], bad: list[torch.Tensor]) -> None:
-        """Called after each backward(), with the parameters that it has given non-finite gradients."""
+    def after_backward(self, losses: list[torch.Tensor], bad: list[torch.Tensor] | None) -> None:
+        """Called after each backward(). If it made non-finite gradients, `bad` has the parameters that kept one."""
 
     def on_bad_gradients_at_step(self, bad: list[torch.Tensor]) -> None:
         """Called when a step finds non-finite gradients that no backward() was seen to make."""
@@ -22,3 +22,6 @@ class StepGuard:
 
     def on_skip(self) -> None:
         """Called when non-finite gradients have been dropped without a step."""
+
+    def on_error(self, error: BaseException) -> None:
+        """Called with an exception that ends the run or a thread, before it is judged."""

@@ -14,6 +14,7 @@ import torch
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
+from nanbench.probe.detect.compiling import keep_the_compiler_out, listen_to_clipping
 from nanbench.probe.introspect import torch_private
 from nanbench.probe.introspect.frames import stack_of
 from nanbench.probe.introspect.patching import intercept
@@ -35,6 +36,12 @@ def distributed_rank() -> int | None:
     return torch.distributed.get_rank() if is_distributed else None
 
 
+def _compile(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    compiled = original(*args, **kwargs)
+    keep_the_compiler_out()
+    return compiled
+
+
 class _ThreadState(threading.local):
     step_frame: FrameType | None = None
     """That of the outermost step() in progress."""
@@ -53,11 +60,13 @@ class TorchHooks:
         self.listener, self._thread = listener, _ThreadState()
 
     def install(self, undo: ExitStack) -> None:
+        keep_the_compiler_out()
+        intercept(undo, torch, "compile", _compile)
         intercept(undo, Optimizer, "__init__", self._create)
         intercept(undo, Optimizer, "__setstate__", self._create)
         intercept(undo, Optimizer, "add_param_group", self._create)
         intercept(undo, torch.autograd, "backward", self._backward)
-        intercept(undo, torch.nn.utils, "clip_grad_norm_", self._clip)
+        listen_to_clipping(undo, lambda: self.listener.after_clip())
         intercept(undo, torch.Tensor, "register_hook", self._register_hook)
         intercept(undo, torch.amp.GradScaler, "step", self._scaler_step)
         undo.callback(register_optimizer_step_pre_hook(self._before_step).remove)
@@ -65,6 +74,7 @@ class TorchHooks:
 
     def _create(self, original: Callable[..., None], optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
         original(optimizer, *args, **kwargs)
+        keep_the_compiler_out()  # making an optimizer loads it
         self.listener.adopt(optimizer)
 
     def _backward(self, original: Callable[..., None], tensors: Any, *args: Any, **kwargs: Any) -> None:
@@ -78,11 +88,6 @@ class TorchHooks:
         self.listener.before_backward(losses)
         original(tensors, *args, **kwargs)
         return self.listener.after_backward(losses)
-
-    def _clip(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        norm = original(*args, **kwargs)
-        self.listener.after_clip()
-        return norm
 
     def _register_hook(self, original: Callable[..., Any], tensor: torch.Tensor, hook: Any) -> Any:
         @torch.utils.hooks.unserializable_hook  # type: ignore[untyped-decorator]

@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Callable
 
+from nanbench.probe.data.exports import HABITUAL
 from nanbench.probe.data.observation import Crash, Curve, Harm, HarmKind, Moment, Observation, Replay, UpdateRow
 from nanbench.probe.data.origin import Origin
 from nanbench.probe.data.progress import Progress
@@ -38,6 +39,8 @@ class Ledger:
         self.progress = progress or Progress()
         self.started = started or time.time()
         self.on_harm: list[Callable[[Harm], None]] = []
+        self.on_news: list[Callable[[], None]] = []
+        """Called for what must be reported at once, because a process with no updates may be killed at any time."""
         self._fired: dict[str, float] = {}
         self._harm: tuple[HarmKind, list[str], Origin | None] | None = None
         self._measures: dict[str, float] = {}
@@ -156,8 +159,15 @@ class Ledger:
         self.observation.hazard_peak = value if peak is None else max(peak, value)
         self.plot("hazard", value, self.progress.updates + 1)
 
-    def record_numpy_warning(self, message: str) -> None:
-        self.observation.numpy_warning = message
+    def record_warning(self, origin: Origin) -> None:
+        """Record numpy's first warning from some line."""
+        observation = self.observation
+        observation.numpy_warning = observation.numpy_warning or origin.detail
+        observation.warned = [*observation.warned[1 - _MOST_EXPORTS :], origin]
+        self._tell_news()
+
+    def record_clean_until(self, update: int) -> None:
+        self.observation.clean_until = update
 
     def record_gradient_pattern(self, norms: dict[str, float]) -> None:
         self.observation.gradient_pattern = norms
@@ -167,14 +177,19 @@ class Ledger:
         known = self.observation.crash
         if known is None or crash.numerical > known.numerical:
             self.observation.crash = crash
+            self._tell_news()
 
-    def record_export(self, origin: Origin) -> bool:
-        """Record a traced value that may have left this process. Returns whether it is a new one."""
+    def record_export(self, origin: Origin) -> None:
+        """Record a traced value that may have left this process, unless enough of its kind are on record."""
         exported = self.observation.exported
-        is_new = all((e.file, e.line, e.value) != (origin.file, origin.line, origin.value) for e in exported)
-        if is_new:
+        alike = [e.clock for e in exported if (e.file, e.line, e.value) == (origin.file, origin.line, origin.value)]
+        if origin.clock not in alike and len(alike) < HABITUAL:
             self.observation.exported = [*exported[1 - _MOST_EXPORTS :], origin]
-        return is_new
+            self._tell_news()
+
+    def _tell_news(self) -> None:
+        for listener in self.on_news:
+            listener()
 
     def note(self, sentence: str) -> None:
         self.observation.notes.append(sentence)

@@ -1,201 +1,175 @@
 """Harm that leaves the weights finite: a running variance that overflows divides every later input down to 0, for good.
 
-The state that the training loop can reach is sampled now and then, within a small share of the run's time. A
-number that turns to +inf and stays there is a suspect, and so is a variance that turns to NaN. The tracer then
-shows whether anything is divided by it.
+The state that the training loop can reach is sampled now and then. A number that turns to +inf and stays there is a
+suspect, and so is a variance that turns to NaN. It is then followed through the user's statements for a while, in
+the same run, to see whether anything is divided by it.
 """
 
 from __future__ import annotations
 
 import math
-import re
 import sys
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cached_property
-from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
+import torch
 
-from nanbench.probe.data.observation import Harm, Moment
-from nanbench.probe.data.origin import DIVISIONS, family_of
+from nanbench.probe.data.observation import Harm
 from nanbench.probe.detect.checks import CheckQueue
 from nanbench.probe.detect.detector import Detector
+from nanbench.probe.detect.histories import History
 from nanbench.probe.detect.ledger import Ledger
-from nanbench.probe.introspect.frames import Owner, stack_of
-from nanbench.probe.introspect.reachable import Variable, reachable_numbers
-from nanbench.probe.introspect.values import leaf_is_finite
-from nanbench.probe.trace.labels import Label, describe
+from nanbench.probe.detect.samples import Pace, Sample
+from nanbench.probe.introspect.frames import Owner
+from nanbench.probe.introspect.reachable import Holders
+from nanbench.probe.introspect.statements import is_set_to_a_constant
+from nanbench.probe.introspect.values import size_of
 from nanbench.probe.trace.tracer import Tracer
+from nanbench.probe.trace.windows import Window
 
-_SPREAD = re.compile(
-    r"(?!.*(max|min|clip|limit|best|log|explained))(\w*_)?(var|variance|std|stddev|sigma|m2|sq)(_\w*)?", re.I
-)
-_READINGS_THAT_MAKE_IT_LASTING = 3
 _UPDATES_TO_SEE_A_RECOVERY = 64
 _UPDATES_TO_SEE_A_DIVISION = 64
-
-
-@dataclass
-class _History:
-    """A variable, and what has been seen in it."""
-
-    variable: Variable
-    in_library: bool = False
-    last_finite: int | None = None
-    spoiled: Moment | None = None
-    spoiled_at: int = 0
-    """That moment, counted in this process's own updates."""
-    readings: int = 0
-    recovers: bool = False
-    label: Label | None = None
-    traced_at: int | None = None
-    is_carried_over: bool = False
-    """A later traced reading found the value of the same birth."""
-
-    def is_bad(self, value: Any) -> bool:
-        """Whether the value holds +inf, or is a variance or the like that was finite and now holds NaN.
-
-        NaN anywhere else is not counted, because scripts also use it to pad their statistics.
-        """
-        largest = float(value if isinstance(value, (float, np.floating)) else value.max())
-        if math.isnan(largest):
-            return self.is_named_a_spread and self.last_finite is not None
-        return largest == math.inf
-
-    @cached_property
-    def is_named_a_spread(self) -> bool:
-        return bool(_SPREAD.fullmatch(self.variable.key))
-
-    @property
-    def is_suspect(self) -> bool:
-        if self.spoiled is None or self.recovers:
-            return False
-        if self.is_named_a_spread:
-            return self.readings > 1
-        return self.last_finite is not None and self.readings >= _READINGS_THAT_MAKE_IT_LASTING
-
-    @property
-    def is_confirmed(self) -> bool:
-        """Whether something was seen to be divided by it.
-
-        In a library, which is not traced, a name like `var` is enough.
-        """
-        if self.label and (self.label.birth.is_mask or self._is_made_afresh(self.label)):
-            return False
-        return (self.in_library and self.is_named_a_spread) or bool(self.label and self.label.birth.used_as_divisor)
-
-    def _is_made_afresh(self, label: Label) -> bool:
-        """Whether the value is computed anew at each step, as a UCB score is from counts of 0."""
-        is_division = family_of(label.birth.operation.op) in DIVISIONS
-        return not self.is_carried_over and (label.value == "nan" or (is_division and not self.is_named_a_spread))
-
-
-class _Pace:
-    """Says when to sample: as often as time allows, and whenever the update count has grown by `growth`."""
-
-    def __init__(self, growth: float, share_of_time: float) -> None:
-        self._growth, self._share_of_time = growth, share_of_time
-        self._next_update = self._next_time = 0.0
-
-    def is_due(self, update: int) -> bool:
-        return update >= self._next_update or time.perf_counter() >= self._next_time
-
-    @contextmanager
-    def turn(self, update: int) -> Iterator[None]:
-        began = time.perf_counter()
-        yield
-        now = time.perf_counter()
-        self._next_update, self._next_time = update * self._growth, now + (now - began) / self._share_of_time
+_STATEMENTS_TO_SEE_A_DIVISION = 5000
+# It may be used only in a rollout, which one window can miss.
+_GROWTH_BETWEEN_WINDOWS = 4
 
 
 class NormaliserDetector(Detector):
-    """Samples reachable numbers and declares a suspect at the end. In a replay it reads them at every traced update."""
+    """Samples reachable numbers, and declares a broken normaliser once it cannot recover, or else at the end."""
 
     def __init__(self, ledger: Ledger, tracer: Tracer, checks: CheckQueue) -> None:
         super().__init__(ledger, tracer, checks)
-        self._histories: dict[str, _History] = {}
-        self._doubtful: list[_History] = []
+        self._histories: dict[str, History] = {}
+        self._doubtful: list[History] = []
         """Those that have just turned bad. They are read at every update, since a sample could miss a recovery."""
-        self._searches = _Pace(growth=8.0, share_of_time=1 / 3000)
-        self._readings = _Pace(growth=1.3, share_of_time=1 / 1000)
+        self._searches = Pace(growth=16.0, share_of_time=1 / 3000)
+        self._readings = Pace(growth=1.5, share_of_time=1 / 1000)
+        self._warnings_followed = 0
 
     def after_update(self) -> None:
-        update, is_traced = self.ledger.observation.own_updates, self.tracer.is_on
-        is_due = is_traced or self._readings.is_due(update)
+        update, tracer = self.ledger.observation.own_updates, self.tracer
+        has_warned = tracer.warnings_followed != self._warnings_followed
+        is_due = tracer.is_on or has_warned or self._readings.is_due(update)
         if not (is_due or self._doubtful) or self.ledger.is_harmed:
             return
-        frames = {frame.f_code: frame for frame in stack_of(sys._getframe()) if self._is_searched(frame)}
-        if not is_due:
-            self._read(self._doubtful, frames)
-            return
-        first = self.ledger.replay.harm if self.ledger.replay and is_traced else None
+        self._warnings_followed = tracer.warnings_followed
+        first = self.ledger.replay.harm if self.ledger.replay and tracer.is_on else None
         expected = set(first.tensors if first and first.kind == "normaliser" else ())
-        if self._searches.is_due(update) or expected - self._histories.keys():
-            with self._searches.turn(update):
-                self._search(frames)
-        with self._readings.turn(update):
-            self._read(list(self._histories.values()), frames)
-        if first and expected:
-            histories = [history for name, history in self._histories.items() if name in expected and history.spoiled]
-            if update > first.own_update + _UPDATES_TO_SEE_A_DIVISION or any(
-                history.is_confirmed for history in histories
-            ):
-                self._declare(histories)
+        with Sample(tracer.frames) as sample:
+            if is_due and (self._searches.is_due(update) or expected - self._histories.keys()):
+                with self._searches.turn(update):
+                    self._search(sample)
+            if is_due:
+                with self._readings.turn(update):
+                    self._read(list(self._histories.values()), sample)
+            else:
+                self._read(self._doubtful, sample)
+        spoiled = [history for history in self._histories.values() if history.spoiled]
+        if first and expected:  # a replay stops as soon as it has seen what the first run did
+            again = [history for history in spoiled if history.variable.name in expected]
+            if update > first.own_update + _UPDATES_TO_SEE_A_DIVISION or any(each.is_confirmed for each in again):
+                self._declare(again)
+        else:
+            lasting = (each for each in spoiled if update >= each.spoiled_at + _UPDATES_TO_SEE_A_RECOVERY)
+            self._declare([each for each in lasting if each.is_suspect and each.is_confirmed and each.cannot_recover])
+
+    def on_harm(self, harm: Harm) -> None:
+        """Record when the arrays that are bad now were last seen finite, since a replay must trace from before then."""
+        histories = list(self._histories.values())
+        with Sample(self.tracer.frames) as sample:
+            values = sample.read(history.variable for history in histories)
+        times = [
+            history.last_clean or 0
+            for history, (value, _) in zip(histories, values, strict=True)
+            if value is not None and not math.isfinite(_total(value))
+            # Of what never was finite, a lone number is a placeholder such as a best loss, and -inf is a mask.
+            if history.last_clean or (size_of(value) > 1 and not _largest(value) < math.inf)
+        ]
+        self.ledger.record_clean_until(min([harm.own_update, *times]))
 
     def at_end(self, is_early: bool | None) -> None:
         if not self.ledger.is_harmed:
-            self._read(list(self._histories.values()), {})
-            self._declare([history for history in self._histories.values() if history.is_suspect])
+            with Sample(self.tracer.frames) as sample:
+                self._read(list(self._histories.values()), sample, is_last=True)
+            self._declare([each for each in self._histories.values() if each.is_suspect and not each.is_cleared])
 
-    def _declare(self, suspects: list[_History]) -> None:
+    def _declare(self, suspects: list[History]) -> None:
         confirmed = [history for history in suspects if history.is_confirmed]
         history = min(
             confirmed or suspects, key=lambda history: history.spoiled.order if history.spoiled else (), default=None
         )
         if history and history.spoiled:
-            origin = describe(history.label, self.tracer.frames) if history.label and confirmed else None
+            is_traced = history.label and confirmed and history.label.birth.cause != "found"
+            origin = self.tracer.described(history.label) if is_traced else None
             names = [each.variable.name for each in confirmed or suspects]
             start = min(each.last_finite or 0 for each in suspects)
             self.ledger.declare(
                 Harm("normaliser", history.spoiled, history.spoiled_at, start, names, origin, bool(confirmed))
             )
 
-    def _read(self, histories: list[_History], frames: dict[CodeType, FrameType]) -> None:
+    def _read(self, histories: list[History], sample: Sample, is_last: bool = False) -> None:
         update = self.ledger.observation.own_updates
-        local_tables = {code: frame.f_locals for code, frame in frames.items()}
-        for history in histories:
-            value = history.variable.read(local_tables)
+        for history, (value, holders) in zip(histories, sample.read(h.variable for h in histories), strict=True):
             if value is None:
                 continue
-            if not history.is_bad(value):
+            if is_clean := math.isfinite(_total(value)):
+                history.last_clean = update
+            if not history.is_bad(largest := 0.0 if is_clean else _largest(value)):
                 history.recovers |= history.spoiled is not None
                 history.spoiled = None
-                if not history.is_named_a_spread or leaf_is_finite(value):
+                if not math.isnan(largest):
                     history.last_finite = update
                 continue
             history.readings += 1
             if history.spoiled is None:
-                history.spoiled, history.spoiled_at = self.ledger.moment(self.ledger.progress.updates), update
-            if self.tracer.is_on and not history.is_carried_over and history.traced_at != update:
-                label = self.tracer.label_of_state(value, history.variable.holders, sys._getframe())
-                history.is_carried_over = bool(label and history.label and label.birth is history.label.birth)
-                history.label, history.traced_at = history.label or label, update
+                self._note_spoiling(history, holders, sample)
+            if history.may_be_a_normaliser and not is_last:
+                self._follow(history, value, holders)
         recent = update - _UPDATES_TO_SEE_A_RECOVERY
-        was_finite = (history for history in histories if history.last_finite is not None and not history.recovers)
-        self._doubtful = [history for history in was_finite if history.spoiled and history.spoiled_at > recent]
+        candidates = (history for history in self._histories.values() if history.may_be_a_normaliser)
+        self._doubtful = [each for each in candidates if max(each.spoiled_at, each.followed_from or 0) >= recent]
 
-    def _is_searched(self, frame: FrameType) -> bool:
-        return self.tracer.frames.owner(frame.f_code.co_filename) is Owner.USER
+    def _note_spoiling(self, history: History, holders: Holders, sample: Sample) -> None:
+        history.spoiled = self.ledger.moment(self.ledger.progress.updates)
+        history.spoiled_at = self.ledger.observation.own_updates
+        owner = self.tracer.frames.owner_of_class(type(holders[-1])) if holders else None
+        history.in_library = owner in (Owner.LIBRARY, Owner.TORCH)
+        if not (history.recovers or history.in_library):
+            modules = [sys.modules.get(type(holder).__module__) for holder in holders[-1:]]
+            files = sample.files | {getattr(module, "__file__", None) or "" for module in modules}
+            history.is_deliberate = any(is_set_to_a_constant(history.variable.path[-1], file) for file in files)
 
-    def _search(self, frames: dict[CodeType, FrameType]) -> None:
+    def _follow(self, history: History, value: object, holders: Holders) -> None:
+        """Have the tracer follow the value, now and then, until something has been divided by it."""
+        update, began = self.ledger.observation.own_updates, history.followed_from
+        age = update - history.spoiled_at
+        is_due = began is None or age > _GROWTH_BETWEEN_WINDOWS * (
+            began - history.spoiled_at + _UPDATES_TO_SEE_A_DIVISION
+        )
+        window = Window(_STATEMENTS_TO_SEE_A_DIVISION, _UPDATES_TO_SEE_A_DIVISION)
+        if is_due and not history.is_confirmed and self.tracer.follow(window):
+            history.followed_from = update
+        is_followed = self.tracer.is_on or self.tracer.window or history.in_library
+        if is_followed and history.traced_at != update:
+            if history.is_carried_over and history.label:
+                self.tracer.label_state(value, history.label)  # code that was not followed may have replaced it
+            else:
+                history.add_label(self.tracer.label_of_state(value, holders, sys._getframe()), update)
+
+    def _search(self, sample: Sample) -> None:
         found = {}
-        for variable in reachable_numbers(frames):
-            history = found[variable.name] = self._histories.get(variable.name) or _History(variable)
+        for variable in sample.search():
+            history = found[variable.name] = self._histories.get(variable.name) or History(variable)
             history.variable = variable
-            holder = self.tracer.frames.owner_of_class(type(variable.holders[-1])) if variable.holders else None
-            history.in_library = holder in (Owner.LIBRARY, Owner.TORCH)
         self._histories = {name: history for name, history in self._histories.items() if history.spoiled} | found
+
+
+def _total(value: Any) -> float:
+    """Returns a number that is finite only if all of the value is. A sum would make numpy warn of overflow."""
+    if isinstance(value, np.ndarray):
+        return 0.0 if np.isfinite(value).all() else math.nan
+    return float(value if isinstance(value, (float, np.floating)) else value.sum(dtype=torch.float32))
+
+
+def _largest(value: Any) -> float:
+    return float(value if isinstance(value, (float, np.floating)) else value.max())

@@ -8,9 +8,9 @@ from nanbench.probe.detect.detector import Detector
 
 
 class NumpyWarningDetector(Detector):
+    """Records the first warning, and each line that warns as a suspect for a later harm."""
+
     def on_numpy_warning(self, message: str, frame: FrameType) -> None:
-        if not self.ledger.has_fired("numpy_warning"):
-            frames = self.tracer.frames
-            site = frames.responsible(frames.locate(frame))
-            self.ledger.record_numpy_warning(message)
-            self.ledger.fire("numpy_warning", f"{message} ({frames.display(site.file)}:{site.line})")
+        if first_of_its_line := self.tracer.on_warning(message, frame):
+            self.ledger.record_warning(first_of_its_line)
+            self.ledger.fire("numpy_warning", f"{message} ({first_of_its_line.file}:{first_of_its_line.line})")

@@ -117,7 +117,8 @@ class StepTracker:
             if self.guard:
                 if doubtful:
                     self._checks.settle()
-                self.guard.after_backward(losses, doubtful and [p for check in doubtful for p in _spoiled(check)])
+                    doubtful = [check for check in doubtful if check.is_bad()]
+                self.guard.after_backward(losses, [p for c in doubtful for p in _spoiled(c)] if doubtful else None)
 
     def after_clip(self) -> None:
         for watched in self._reached.get(threading.get_ident(), ()):
@@ -312,7 +313,7 @@ class StepTracker:
 
 
 def _spoiled(check: Check) -> list[torch.Tensor]:
-    return check.bad_among(check.subjects) if check.is_bad() else []
+    return check.bad_among(check.subjects)
 
 
 def _are_cleared(optimizer: Any) -> bool:

@@ -12,13 +12,15 @@ from nanbench.probe.introspect.patching import intercept
 
 
 def listen_to_threads(undo: ExitStack, listener: Callable[[BaseException], None]) -> None:
-    """Call the listener with each exception that ends a thread, which is then handled as usual."""
+    """Call the listener with each exception that ends a thread, once that has been handled as usual."""
     ours = None
 
     def excepthook(original: Callable[[Any], None], arguments: Any) -> None:
-        with suppress(Exception):  # nobody could catch it here, and the usual handling must go on
-            listener(arguments.exc_value)
-        original(arguments)
+        try:
+            original(arguments)
+        finally:
+            with suppress(Exception):  # nobody could catch it here
+                listener(arguments.exc_value)
 
     def wrap_excepthook() -> None:
         nonlocal ours

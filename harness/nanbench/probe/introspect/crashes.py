@@ -20,6 +20,7 @@ from nanbench.probe.introspect.statements import (
     attributes,
     called_name,
     evaluate,
+    file_of,
     peek,
     references,
     statement_at,
@@ -174,7 +175,7 @@ def _running(error: BaseException, frames: Frames) -> list[Running]:
     return [
         (frame, statement)
         for frame, statement in reversed(stack)
-        if statement and (statement.stops or frames.owner(frame.f_code.co_filename) is not Owner.PLUMBING)
+        if statement and (statement.stops or frames.owner(file_of(frame)) is not Owner.PLUMBING)
         if statement.expressions  # a bare `raise` only passes an error on
     ]
 

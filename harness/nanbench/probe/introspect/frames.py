@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 import linecache
 import re
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
@@ -15,7 +17,7 @@ from typing import NamedTuple
 
 from nanbench.probe.data.origin import Excerpt, Phase
 from nanbench.probe.introspect import torch_private
-from nanbench.probe.introspect.statements import statement_at
+from nanbench.probe.introspect.statements import file_of, statement_at
 
 _OWN_PACKAGE = Path(__file__).resolve().parents[2]
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
@@ -36,7 +38,8 @@ _PLUMBING = (
 # torch-geometric and torch.compile write code into the temporary folder and import it.
 _GENERATED = re.compile(r"_(propagate|edge_updater)_\w{8}\.py$|/torchinductor_")
 _LOOP_STARTERS = frozenset({"learn", "train", "fit", "training_step"})
-_ENV_METHODS = frozenset({"step", "reset", "step_wait", "_step", "_reset", "observation", "reward"})
+ENV_METHODS = frozenset({"step", "reset", "step_wait", "_step", "_reset", "observation", "reward"})
+_OWN_REFERENCES = 3  # the frame's, a variable's and an argument's
 _STACK_DEPTH = 8
 _CONTEXT_LINES = 4
 _LONGEST_LINE = 240
@@ -66,10 +69,47 @@ class Location:
     stack: tuple[Site, ...]
 
 
+@dataclass
+class _Bottom:
+    """Where call stacks seem to end, and what seems to lie below."""
+
+    frame: FrameType | None = None
+    callers: Sequence[Site] = ()
+    is_in_env: bool = False
+
+
+_bottom = _Bottom()
+
+
+@contextmanager
+def as_if_called_from(frame: FrameType, callers: Sequence[Site], is_in_env: bool) -> Iterator[None]:
+    """Hide this frame and those that led to it, and show `callers` in their place, for code that is being run again."""
+    global _bottom
+    _bottom = _Bottom(frame, callers, is_in_env)
+    try:
+        yield
+    finally:
+        _bottom = _Bottom()
+
+
 def stack_of(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame is not None:
+    while frame is not None and frame is not _bottom.frame:
         yield frame
         frame = frame.f_back
+
+
+def release_locals(frame: FrameType) -> None:
+    """Empty the copy of a function's variables that reading `f_locals` leaves behind, before Python 3.13.
+
+    It would keep their values alive after the function has let go of them. Never call this from the frame's own
+    trace function, because Python writes the copy back when that returns.
+    """
+    code = frame.f_code
+    if code.co_flags & inspect.CO_OPTIMIZED and frame.f_trace is None:
+        copy = frame.f_locals
+        if type(copy) is dict and sys.getrefcount(copy) <= _OWN_REFERENCES:  # or the script has it, from locals()
+            for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
+                copy.pop(name, None)
 
 
 def receiver_of(frame: FrameType) -> object:
@@ -123,8 +163,8 @@ class Frames:
 
     def sites(self, frame: FrameType | None) -> list[Site]:
         """Returns the lines that are running, innermost first, without plumbing."""
-        shown = (each for each in stack_of(frame) if self.owner(each.f_code.co_filename) is not Owner.PLUMBING)
-        return [Site(each.f_code.co_filename, each.f_lineno, each.f_code.co_name) for each in shown]
+        shown = (each for each in stack_of(frame) if self.owner(file_of(each)) is not Owner.PLUMBING)
+        return [Site(file_of(each), each.f_lineno, each.f_code.co_name) for each in shown] + [*_bottom.callers]
 
     def locate(self, frame: FrameType | None, inner: Sequence[Site] = ()) -> Location:
         """Returns where the frame is. `inner` holds calls below Python's innermost one, such as TorchScript's."""
@@ -186,11 +226,11 @@ def phase_of(frame: FrameType | None, otherwise: Phase) -> Phase:
         is_in_closure = is_in_closure or (current is not frame and _calls_closure(current))
         if ("/torch/optim/" in file and not is_in_closure) or file.endswith("/torch/nn/utils/clip_grad.py"):
             return "optimizer"
-        if code.co_name in _ENV_METHODS and is_environment(receiver_of(current)):
+        if code.co_name in ENV_METHODS and is_environment(receiver_of(current)):
             return "env"
         if code.co_name == torch_private.MODULE_CALL and file.endswith("/torch/nn/modules/module.py"):
             phase = "forward"
-    return phase
+    return "env" if _bottom.is_in_env else phase
 
 
 def _calls_closure(frame: FrameType) -> bool:

@@ -72,16 +72,18 @@ class HandWrittenOptimizer:
         self.param_groups[0]["params"], self.norm_at_bad_gradients = leaves_of(losses), None
 
 
+def nodes_of(losses: Sequence[torch.Tensor]) -> list[Any]:
+    """Returns the nodes of the losses' graph."""
+    nodes: list[Any] = [loss.grad_fn for loss in losses if loss.grad_fn is not None]
+    visited = {None, *nodes}
+    for node in nodes:  # it grows meanwhile
+        for following, _ in node.next_functions:
+            if following not in visited:
+                visited.add(following)
+                nodes.append(following)
+    return nodes
+
+
 def leaves_of(losses: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     """Returns the tensors that backward() from these losses gives gradients to."""
-    found, visited = [], {None}
-    pending: list[Any] = [loss.grad_fn for loss in losses]
-    while pending:
-        node = pending.pop()
-        if node not in visited:
-            visited.add(node)
-            if edges := node.next_functions:
-                pending += [edge[0] for edge in edges]
-            elif hasattr(node, "variable"):
-                found.append(node.variable)
-    return found
+    return [node.variable for node in nodes_of(losses) if hasattr(node, "variable")]

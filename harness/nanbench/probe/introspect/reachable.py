@@ -25,20 +25,30 @@ Holders = tuple[object, ...]
 
 
 class Variable(NamedTuple):
+    """The way to a number from the running code. It holds no object on that way, so that it keeps nothing alive."""
+
     name: str
     """Such as env.obs_rms.var."""
-    table: dict[Any, Any] | CodeType
-    """The dict that it is in, or the function that it is local to. Holding the frame would keep its locals alive."""
-    key: str
-    holders: Holders
+    root: dict[str, Any] | CodeType
+    """The globals that it starts from, or the function among whose locals it does."""
+    path: tuple[Any, ...]
 
-    def read(self, running: Mapping[CodeType, Mapping[str, Any]]) -> Any:
-        """Returns its value, or None if that is no longer a number.
+    def read(self, running: Mapping[CodeType, Mapping[str, Any]]) -> tuple[Any, Holders]:
+        """Returns its value, or None if that is no longer a number, and the objects that it is inside.
 
         `running` has the locals of each function on the stack.
         """
-        value = (self.table if isinstance(self.table, dict) else running.get(self.table, {})).get(self.key)
-        return value if _is_number(value) else None
+        value: Any = self.root if isinstance(self.root, dict) else running.get(self.root, {})
+        value, holders = value.get(self.path[0]), []
+        for key in self.path[1:]:
+            if issubclass(type(value), dict):
+                value = dict.get(value, key)
+            elif type(value) in (list, tuple):
+                value = value[key] if type(key) is int and key < len(value) else None
+            else:
+                holders.append(value)
+                value = attributes(value).get(key)
+        return value if _is_number(value) else None, tuple(holders)
 
 
 def existing(*kinds: type) -> list[Any]:
@@ -48,41 +58,41 @@ def existing(*kinds: type) -> list[Any]:
 
 def reachable_numbers(frames: Mapping[CodeType, FrameType]) -> Iterator[Variable]:
     """Yield each variable that holds a float, or a small array or tensor of them, the nearest first."""
-    pending: deque[tuple[str, Any, Any, Holders]] = deque()
+    pending: deque[tuple[str, Any, tuple[Any, ...], Any]] = deque()
     for code, frame in reversed(list(frames.items())):
-        pending.append(("", frame.f_globals, frame.f_globals, ()))
+        pending.append(("", frame.f_globals, (), frame.f_globals))
         if code.co_name != "<module>":
-            pending.append(("", code, frame.f_locals, ()))
-    visited: set[int] = set()
+            pending.append(("", code, (), dict(frame.f_locals)))
+    visited: dict[int, object] = {}
     while pending and len(visited) < _MOST_OBJECTS:
-        prefix, table, entries, holders = pending.popleft()
+        prefix, root, path, table = pending.popleft()
         if id(table) in visited:
             continue
-        visited.add(id(table))
-        for key, value in list(entries.items()):
+        visited[id(table)] = table
+        for key, value in list(table.items()):
             if type(value) in _COMMONEST or (type(value) in (dict, OrderedDict) and not value):
                 continue
             if type(key) is str and _is_number(value):
-                yield Variable(prefix + key, table, key, holders)
+                yield Variable(prefix + key, root, (*path, key))
             elif isinstance(key, (str, int)) and not str(key).startswith("__"):
                 name = prefix if key in (torch_private.SUBMODULES, torch_private.BUFFERS) else f"{prefix}{key}."
-                pending.extend(_tables_in(name, value, holders))
+                pending.extend((inner, root, way, found) for inner, way, found in _tables_in(name, (*path, key), value))
 
 
-def _tables_in(name: str, value: Any, holders: Holders) -> Iterator[tuple[str, Any, Any, Holders]]:
+def _tables_in(name: str, path: tuple[Any, ...], value: Any) -> Iterator[tuple[str, tuple[Any, ...], Any]]:
     kind = type(value)
     if issubclass(kind, dict):
         if 0 < dict.__len__(value) <= _LARGEST_DICT and kind.get is dict.get:
-            yield name, value, value, holders
+            yield name, path, value
     elif kind in (list, tuple):
         for index, item in enumerate(value if len(value) <= _LONGEST_LIST else ()):
             if type(item) not in (list, tuple):
-                yield from _tables_in(f"{name[:-1]}[{index}].", item, holders)
+                yield from _tables_in(f"{name[:-1]}[{index}].", (*path, index), item)
     elif not issubclass(kind, _NOT_STATE) and not is_tensor(value):
         own = attributes(value)
         # An optimizer's state has a detector of its own, and a `Trial` leads to what nanbench has recorded.
         if own and "param_groups" not in own and not str(kind.__module__).startswith("nanbench."):
-            yield name, own, own, (*holders, value)
+            yield name, path, own
 
 
 def _is_number(value: Any) -> bool:

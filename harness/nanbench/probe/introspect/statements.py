@@ -6,6 +6,7 @@ import ast
 import functools
 import linecache
 import operator
+import re
 import warnings
 from collections import deque
 from collections.abc import Iterator
@@ -39,6 +40,8 @@ class Statement:
     receivers: tuple[ast.expr, ...]
     """Objects that have a method called on them, and so may keep its arguments."""
     divisors: tuple[ast.expr, ...]
+    updated: tuple[ast.expr, ...]
+    """What it computes a new value for from the old one."""
     guards: tuple[ast.expr, ...]
     """What was true if it ran, by the `if` that leads here. For an assertion, also what is true if it fails."""
     calls: frozenset[str]
@@ -50,12 +53,24 @@ class Statement:
     """The name of an operation in it that could make one."""
 
 
+def file_of(frame: FrameType) -> str:
+    """Returns a frame's source file. cloudpickle, which sends code to workers, keeps its name only in the globals."""
+    file = frame.f_code.co_filename
+    return str(frame.f_globals.get("__file__", file)) if file == "<dynamic-code>" else file
+
+
 def statement_at(frame: FrameType, line: int | None = None) -> Statement | None:
-    return statement_in(frame.f_code.co_filename, line or frame.f_lineno)
+    return statement_in(file_of(frame), line or frame.f_lineno)
 
 
 def statement_in(filename: str, line: int) -> Statement | None:
     return _statements(filename).get(line)
+
+
+def is_set_to_a_constant(name: str, filename: str) -> bool:
+    """Whether the file has a statement that spells out an infinity or a NaN and assigns to this name or key."""
+    targets = (target for each in set(_statements(filename).values()) if each.has_constant for target in each.writes)
+    return any(re.search(rf"(^|\.|\['){re.escape(name)}('\])?(\[.*\])?$", ast.unparse(target)) for target in targets)
 
 
 def syntax_tree(filename: str) -> ast.Module:
@@ -116,25 +131,41 @@ def _summarise(node: ast.stmt, header: list[ast.expr], guards: tuple[ast.expr, .
     if isinstance(node, ast.AugAssign):
         reads.append(node.target)
     divisors = [
-        reference
-        for operation in operations
-        if isinstance(operation.op, ast.Div)
-        for reference in references(operation.right if isinstance(operation, ast.BinOp) else operation.value)
+        reference for each in (*operations, *calls) for part in _divisors(each) for reference in references(part)
     ]
+    receivers = [call.func for call in calls if isinstance(call.func, ast.Attribute)]
+    updated: list[ast.expr] = [target for target in writes if ast.unparse(target) in map(ast.unparse, reads)]
+    updated += [method.value for method in receivers if method.attr.endswith("_") and not method.attr.endswith("__")]
     risky = [_OPERATOR_NAMES[type(o.op)] for o in operations if type(o.op) in _OPERATOR_NAMES]
     return Statement(
         line=node.lineno,
         expressions=tuple(header),
         reads=tuple(reads),
         writes=(*writes, *outs),
-        receivers=tuple(call.func.value for call in calls if isinstance(call.func, ast.Attribute)),
+        receivers=tuple(method.value for method in receivers),
         divisors=tuple(divisors),
+        updated=tuple(updated),
         guards=guards,
         calls=names,
         stops=isinstance(node, (ast.Raise, ast.Assert)) or bool(names & EXITS),
         has_constant=any(map(_is_constant, nodes)),
         arithmetic=next(iter([*sorted(names & _ARITHMETIC_CALLS), *risky]), None),
     )
+
+
+def _divisors(node: ast.BinOp | ast.AugAssign | ast.Call) -> list[ast.expr]:
+    """Returns the parts of an operation or a call that it divides by."""
+    if isinstance(node, ast.Call):
+        name = called_name(node).removesuffix("_")
+        if name in ("div", "divide", "true_divide"):
+            return node.args[-1:]
+        if name in ("rsqrt", "reciprocal"):
+            return node.args or [getattr(node.func, "value", node.func)]
+        return node.args[2:3] if name == "batch_norm" else []
+    left, right = (node.left, node.right) if isinstance(node, ast.BinOp) else (node.target, node.value)
+    if isinstance(node.op, ast.Pow) and isinstance(right, ast.UnaryOp) and isinstance(right.op, ast.USub):
+        return [left]
+    return [right] if isinstance(node.op, ast.Div) else []
 
 
 _REFERENCES = (ast.Name, ast.Attribute, ast.Subscript)

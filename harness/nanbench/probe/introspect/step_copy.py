@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -37,10 +39,22 @@ class StepCopy:
     def keep_step(self) -> None:
         self.optimizer = None
 
+    @contextmanager
+    def undone(self) -> Iterator[None]:
+        """Undo the step for a while, and then leave everything as the step did."""
+        after = StepCopy()
+        after.take(self.optimizer)
+        self.undo_step()
+        try:
+            yield
+        finally:
+            after.undo_step()
+
     @torch.no_grad()
     def undo_step(self) -> None:
         if self.optimizer is not None:
-            torch_private.foreach_copy(self._tensors, self._copies)
+            # By way of .data, so that a graph which has saved a weight can still be used.
+            torch_private.foreach_copy([tensor.data for tensor in self._tensors], self._copies)
             for key in [key for key, state in self.optimizer.state.items() if isinstance(state, dict)]:
                 del self.optimizer.state[key]
             self.optimizer.state.update({key: dict(state) for key, state in self._state.items()})

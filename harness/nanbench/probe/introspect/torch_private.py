@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import pkgutil
+import weakref
 from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
@@ -55,6 +56,20 @@ def forget_optimised_plans(compiled: Any) -> None:
         functions = [compiled] if module is None else map(module._get_method, module._method_names())
         for function in functions:
             function._debug_flush_compilation_cache()
+
+
+def never_compile(files: list[str]) -> None:
+    """Have torch.compile leave the functions in these files as they are."""
+    rules = pkgutil.resolve_name("torch._dynamo.trace_rules")
+    rules.SKIP_DIRS.extend(files)
+    rules._recompile_re()
+
+
+def keep_operators_at_exit() -> None:
+    """Stop torch from removing the operators that were defined in Python, which it does among the exit handlers."""
+    for finalizer, entry in list(weakref.finalize._registry.items()):  # type: ignore[attr-defined]
+        if getattr(entry.func, "__name__", "") == "_del_library":
+            finalizer.atexit = False
 
 
 def __getattr__(name: str) -> Any:

@@ -91,7 +91,7 @@ def leaf_is_finite(leaf: Any) -> bool:
         return math.isfinite(leaf)
     if isinstance(leaf, np.ndarray):
         return bool(np.isfinite(leaf).all())
-    return has_finite_sum(leaf) or bool(leaf.isfinite().all())
+    return has_finite_sum(leaf := leaf.detach()) or bool(leaf.isfinite().all())
 
 
 def is_finite(value: object) -> bool:
@@ -102,6 +102,10 @@ def is_finite(value: object) -> bool:
     if isinstance(value, (float, np.floating)):
         return math.isfinite(value)
     return isinstance(value, (int, np.integer)) or all(leaf_is_finite(leaf) for leaf in leaves(value))
+
+
+def size_of(leaf: Any) -> int:
+    return int(leaf.numel() if is_tensor(leaf) else getattr(leaf, "size", 1))
 
 
 def nonfinite_leaves(value: object, limit: int = 100_000) -> list[Any]:

@@ -5,11 +5,10 @@ from __future__ import annotations
 import atexit
 import builtins
 import contextlib
-import errno
 import os
-import platform
 import sys
-import time
+import threading
+from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -18,19 +17,20 @@ from typing import TYPE_CHECKING, Any
 
 from nanbench.probe.data.observation import Replay
 from nanbench.probe.detect.ledger import Ledger
+from nanbench.probe.introspect import torch_private
 from nanbench.probe.introspect.patching import intercept
+from nanbench.probe.script.file_changes import FileChanges
+from nanbench.probe.script.harm_handler import HarmHandler
 from nanbench.probe.script.imports import ImportWatch
 from nanbench.probe.script.process_names import ProcessNames
+from nanbench.probe.script.reporter import Reporter
 from nanbench.probe.script.seeding import Seeding
-from nanbench.probe.script.shared_folder import DIVERGED, HARMED, TRACING, ProcessReport, SharedFolder
-from nanbench.probe.script.status import StatusWriter
+from nanbench.probe.script.shared_folder import TRACING, SharedFolder
 
 if TYPE_CHECKING:
     from nanbench.probe.core import Probe
 
-# A process may be killed at any time, so it reports as it goes.
-_SECONDS_BETWEEN_REPORTS = 1.0
-_SECONDS_TO_BE_STOPPED = 20.0
+_MOST_GENERATORS = 4
 _PROGRAM_STARTS = ("<module>", "_run_module_as_main")
 _POOL = "multiprocessing.pool"
 
@@ -61,7 +61,9 @@ class Agent:
         self._patches = ExitStack()
         self._seeding = Seeding(self._plan.seed, self._patches)
         self._probe: Probe | None = None
-        self._exit_at_once = os._exit
+        self._generators: deque[Any] = deque(maxlen=_MOST_GENERATORS)
+        """The bit generators behind the latest results of `np.random.default_rng`, which a redo rewinds."""
+        self._changes = FileChanges(shared.folder, self._plan.out)
         self._begin()
 
     def install(self) -> None:
@@ -69,6 +71,7 @@ class Agent:
         self._names.install(imports, self._patches, self._begin)
         self._seeding.install(imports)
         imports.when_imported("numpy", self._on_numpy)
+        imports.when_imported("numpy.random", self._on_numpy_random)
         imports.when_imported("torch", self._on_torch)
         imports.when_imported("multiprocessing.process", self._on_multiprocessing)
         imports.when_imported("multiprocessing.queues", self._on_queues)
@@ -80,20 +83,22 @@ class Agent:
         for name in ("execv", "execve"):
             intercept(self._patches, os, name, self._exec)
         intercept(self._patches, builtins, "input", self._input)
-        atexit.register(lambda: self._close(_uncaught_exception()))
+        atexit.register(lambda: self._end(_uncaught_exception()))
+        self._changes.install()
 
     def _begin(self) -> None:
         """Start this process's record: when it starts, and again in a forked child."""
         name, replay = self._names.name, self._plan.replay
         self._seeding.begin(name, self._plan.seeds.get(name, {}))
         self._ledger = Ledger(name, (replay.replays if replay else {}).get(name, self._plan.otherwise))
-        self._ledger.on_harm.append(lambda _: self._finish_early(HARMED))
-        versions = {"python": platform.python_version()}
-        self._report = ProcessReport(self._ledger.observation, self._seeding.chosen, versions=versions)
-        self._status = StatusWriter(self._shared.statuses / name)
-        self._next_report, self._write_error = 0.0, 0
+        self._reporter = Reporter(self._shared, self._ledger.observation, self._seeding.chosen)
+        self._reporter.inputs_of = lambda origin: self._probe.tracer.inputs_of(origin) if self._probe else {}
+        self._handler = self._changes.listener = HarmHandler(self._shared, self._plan, self._reporter)
+        self._ledger.on_harm.append(self._handler.on_harm)
+        self._ledger.on_news.append(self._reporter.write)
         if self._probe:
             self._probe.restart(self._ledger)
+            self._start_recording(self._probe)
 
     # Attaching to libraries.
 
@@ -102,16 +107,32 @@ class Agent:
 
         self._probe = Probe(self._ledger, forgiving=True)
         self._probe.on_update.append(self._on_update)
-        self._probe.on_news.append(self._write_report)
         self._probe.watch_numpy()
+
+    def _on_numpy_random(self, random: Any) -> None:
+        def default_rng(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            generator = original(*args, **kwargs)
+            self._generators.append(generator.bit_generator)
+            return generator
+
+        intercept(self._patches, random, "default_rng", default_rng)
 
     def _on_torch(self, torch: Any) -> None:
         try:
             if self._probe is None:
                 raise ImportError("nanbench needs numpy, which this environment does not have")
             self._probe.watch_torch(search_heap=False)
+            self._start_recording(self._probe)
+            self._changes.watch_torch(self._patches, torch)
+            atexit.register(self._before_torch_ends)
         except Exception as error:  # a torch that we cannot watch must still run the script
             self._ledger.go_blind(error)
+
+    def _start_recording(self, probe: Probe) -> None:
+        if probe.steps:
+            from nanbench.probe.redo.recorder import Recorder
+
+            self._handler.recorder = probe.steps.guard = Recorder(probe, self._generators)
 
     def _on_multiprocessing(self, module: Any) -> None:
         def bootstrap(original: Callable[..., int], process: Any, *args: Any, **kwargs: Any) -> int:
@@ -148,27 +169,18 @@ class Agent:
     # While the script runs.
 
     def _on_update(self) -> None:
-        observation = self._ledger.observation
-        self._status.write(observation.own_updates, self._write_error)
+        self._reporter.count_update()
+        self._handler.on_update()
         if self._probe and (replay := self._plan.replay):
-            if observation.diverged_at and replay.is_exact:
-                self._finish_early(DIVERGED)
+            if self._ledger.observation.diverged_at and replay.is_exact:
+                self._handler.leave_second_run()
             if self._probe.tracer.is_on and not self._shared.has_flag(TRACING):
                 self._shared.raise_flag(TRACING)
-        if time.monotonic() >= self._next_report:
-            self._write_report()
-
-    def _finish_early(self, flag: str) -> None:
-        self._write_report()
-        self._shared.raise_flag(flag)
-        if self._plan.replay:
-            # Go no further, where the script might save what it has just poisoned.
-            time.sleep(_SECONDS_TO_BE_STOPPED)
-            self._exit_at_once(1)
 
     def _input(self, ask: Callable[..., str], *args: Any) -> str:
-        self._report.typed.append(ask(*args))
-        return self._report.typed[-1]
+        typed = self._reporter.report.typed
+        typed.append(ask(*args))
+        return typed[-1]
 
     # The ways out of a process.
 
@@ -185,9 +197,11 @@ class Agent:
         exit_(*args, **kwargs)
 
     def _exit_without_cleanup(self, exit_: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        if self._handler.has_left_the_script:  # it is code that is being run again
+            raise SystemExit(*args)
         try:
             self._consider_exit(args)
-            self._close(None)
+            self._end(None)
         finally:
             exit_(*args, **kwargs)
 
@@ -197,14 +211,30 @@ class Agent:
 
     def _consider_exit(self, codes: tuple[Any, ...]) -> None:
         """Show the probe the exit as an exception that was raised by the line that asked for it."""
-        if self._probe:
+        if self._probe and not self._handler.has_left_the_script:
             frame = sys._getframe(2).f_back  # past the two callers here, and `intercept`
             stop = SystemExit(*(code for code in codes if isinstance(code, (int, str))))
             stop.__context__ = sys.exc_info()[1]
             stop.__traceback__ = frame and TracebackType(None, frame, frame.f_lasti, frame.f_lineno)
+            was_ending = self._handler.is_ending
+            self._handler.is_ending |= threading.current_thread() is threading.main_thread()
             self._probe.consider(stop)
+            self._handler.is_ending = was_ending  # the script may catch it
+
+    def _before_torch_ends(self) -> None:
+        self._close(_uncaught_exception())
+        if self._ledger.observation.harm:  # the search is still to come
+            torch_private.keep_operators_at_exit()
+
+    def _end(self, error: BaseException | None) -> None:
+        """Close the run as the very last thing that the process does, and only then search for a harm's origin."""
+        self._close(error)
+        self._handler.at_exit()
 
     def _close(self, error: BaseException | None, goes_on: bool = False) -> None:
+        if self._handler.has_left_the_script:
+            return
+        self._handler.is_ending = not goes_on
         if self._probe and isinstance(error, SystemExit):
             self._probe.consider(error)
         is_failure = isinstance(error, SystemExit) and error.code and self._ledger.observation.own_updates
@@ -217,20 +247,4 @@ class Agent:
             from nanbench.probe.introspect.crash_text import describe_crash
 
             self._ledger.record_crash(describe_crash(error, False, "It was raised before numpy was imported."))
-        self._write_report()
-
-    def _write_report(self) -> None:
-        report, observation = self._report, self._report.observation
-        self._next_report = time.monotonic() + _SECONDS_BETWEEN_REPORTS
-        # A data loader can fork thousands of processes with nothing to say.
-        has_news = any((observation.own_updates, observation.detections, observation.crash, observation.exported))
-        if has_news or observation.is_blind or any(report.seeds.values()) or "." not in observation.process:
-            for name in ("torch", "numpy"):
-                report.versions[name] = str(getattr(sys.modules.get(name), "__version__", "not loaded"))
-            try:
-                self._shared.write_report(report)
-                self._write_error = 0
-            except OSError as error:  # the disk is full, or this process has outlived the diagnosis
-                self._write_error = error.errno or errno.EIO
-            if has_news or self._write_error:
-                self._status.write(observation.own_updates, self._write_error)
+        self._reporter.write()

@@ -74,9 +74,9 @@ class Seeding:
             return seed
 
         reseed()
-        for owner in (torch, torch.random):
-            intercept(self._undo, owner, "seed", reseed)
-            self._repeat_seeds(owner, ["manual_seed"])
+        intercept(self._undo, torch.random, "seed", reseed)
+        self._repeat_seeds(torch.random, ["manual_seed"])
+        torch.seed, torch.manual_seed = torch.random.seed, torch.random.manual_seed
 
     def _repeat_seeds(self, module: Any, names: list[str]) -> None:
         def call(key: str, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

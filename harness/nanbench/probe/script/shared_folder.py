@@ -4,15 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 import os
 import pickle
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import IO
 
 from nanbench.probe.data.observation import Observation, Replay, ReplayPlan
+from nanbench.probe.data.origin import FoundBy, Origin
 from nanbench.probe.script.status import read_statuses
 
 HARMED, DIVERGED, TRACING = "harmed", "diverged", "tracing"
+WAITING = "waiting"
+"""A process that has no search to make is waiting to be stopped."""
+LAST_GOOD, INPUTS = "last_good.pt", "inputs.pt"
+"""The files that are saved beside a diagnosis."""
 
 
 @dataclass
@@ -20,11 +27,21 @@ class RunPlan:
     """What every process of one run is to do."""
 
     seed: int
+    out: Path
+    """The diagnosis's folder."""
     replay: ReplayPlan | None = None
     otherwise: Replay | None = None
     """For a process that `replay` does not name."""
     seeds: dict[str, dict[str, list[int]]] = field(default_factory=dict)
     """By process, the seeds that the first run chose."""
+    keeps_going: bool = False
+    protects_files: bool = False
+    """The run is to end rather than change a file that it did not make."""
+
+
+def partial_file(out: Path, name: str, process: str) -> Path:
+    """Returns where a process writes one of the saved files. `diagnose` gives the right one its name."""
+    return out / f".{name}.{process}.partial"
 
 
 @dataclass
@@ -36,6 +53,37 @@ class ProcessReport:
     typed: list[str] = field(default_factory=list)
     """Answers to input()."""
     versions: dict[str, str] = field(default_factory=dict)
+    inputs: dict[float, bytes] = field(default_factory=dict)
+    """By the clock of each exported value, its operation's inputs as an .npz file."""
+
+
+@dataclass
+class SearchReport:
+    """How far a harmed process has come with saving its state and finding the origin."""
+
+    process: str
+    pid: int
+    is_rank: bool
+    is_stopping: bool = False
+    """It will not go back to the script, and waits to be killed when it is done."""
+    deadline: float = math.inf
+    """The clock after which it is taken to have hung."""
+    has_saved: bool = False
+    has_last_good: bool = False
+    was_redone: bool = False
+    is_done: bool = False
+    origin: Origin | None = None
+    found_by: FoundBy | None = None
+    inputs_of: float | None = None
+    """The clock of the origin whose inputs it has saved."""
+    suspects: list[Origin] = field(default_factory=list)
+    arrival: Origin | None = None
+    """Where the failing code first read the value, if it was older than that code."""
+    notes: list[str] = field(default_factory=list)
+
+
+def append_report(file: IO[bytes], report: SearchReport) -> None:
+    file.write(pickle.dumps(report, protocol=4))
 
 
 class SharedFolder:
@@ -80,6 +128,32 @@ class SharedFolder:
                 note = f"What was seen could not be saved in the temporary folder: {os.strerror(status.write_error)}."
                 report.observation = replace(report.observation, is_blind=True, notes=[*report.observation.notes, note])
         return [reports[name] for name in sorted(reports, key=lambda name: (len(name), name))]
+
+    def open_search(self, process: str) -> IO[bytes]:
+        """Open the file that a process appends its search's reports to. Behind the fence it could not replace one."""
+        return (self.folder / f"{process}.search").open("ab", buffering=0)
+
+    def searches(self) -> list[SearchReport]:
+        """Returns each harmed process's last whole report of its search."""
+        latest = {}
+        for path in sorted(self.folder.glob("*.search")):
+            with path.open("rb") as file, contextlib.suppress(EOFError, pickle.UnpicklingError):
+                while True:
+                    latest[path] = pickle.load(file)
+        return list(latest.values())
+
+    def record_change(self, path: str, is_replacing: bool) -> None:
+        with contextlib.suppress(OSError), (self.folder / "changes").open("ab", buffering=0) as file:
+            file.write(b"%d%s\0" % (is_replacing, os.fsencode(path)))
+
+    def changes(self) -> dict[str, bool]:
+        """Returns each file that a process was about to change, with whether it was there before the run."""
+        file = self.folder / "changes"
+        entries = file.read_bytes().split(b"\0")[:-1] if file.exists() else []
+        return {os.fsdecode(entry[1:]): entry[:1] == b"1" for entry in reversed(entries)}
+
+    def is_first_to(self, task: str) -> bool:
+        return self.claim(f"task {task}") == f"task {task}"
 
     def raise_flag(self, flag: str) -> None:
         with contextlib.suppress(OSError):  # the disk is full, or this process has outlived the diagnosis

@@ -5,22 +5,41 @@ from __future__ import annotations
 import ast
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, is_dataclass
-from itertools import takewhile
+from itertools import islice, takewhile
 from types import FrameType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from nanbench.probe.introspect.frames import Frames, Location, Owner, is_environment, phase_of, receiver_of, stack_of
-from nanbench.probe.introspect.statements import MISSING, Statement, attribute, attributes, peek, statement_at
+from nanbench.probe.introspect.frames import (
+    Frames,
+    Location,
+    Owner,
+    is_environment,
+    phase_of,
+    receiver_of,
+    release_locals,
+    stack_of,
+)
+from nanbench.probe.introspect.statements import (
+    MISSING,
+    Statement,
+    attribute,
+    attributes,
+    evaluate,
+    file_of,
+    peek,
+    statement_at,
+)
 from nanbench.probe.introspect.values import is_tensor, leaf_is_finite, leaves, worst
 from nanbench.probe.trace.candidates import Candidate, Candidates, best_match
 from nanbench.probe.trace.labels import Birth, Label, Operation, most_to_blame
-from nanbench.probe.trace.numpy_births import describe_result, from_warning, operands
+from nanbench.probe.trace.numpy_births import describe_result, from_warning, record_inputs
 from nanbench.probe.trace.tags import Tags
+from nanbench.probe.trace.windows import Window
 
 # Results are looked at after every statement, so only this many items of a container are.
 _RESULT_ITEMS = 256
@@ -37,6 +56,8 @@ class _Running:
     inputs: list[Any] = field(default_factory=list)
     candidates: Candidates = field(default_factory=Candidates)
     warnings: list[Birth] = field(default_factory=list)
+    was_handed_untraced: bool = False
+    """A function that it called returned a non-finite value with no label."""
 
 
 class PythonTracer:
@@ -44,6 +65,10 @@ class PythonTracer:
 
     After each statement of the user's code it labels the non-finite values that the statement wrote, from the labels
     of those that it read or from a numpy warning. A whole array has one label. It runs none of the user's code.
+
+    It has two ways of running. Beside the torch tracer it is installed until it is released. Alone it follows a
+    `Window` of statements, and gives each tensor one label too. That leaves every bit of a healthy run as it was,
+    whereas tracing torch can change which kernels run.
     """
 
     def __init__(
@@ -52,17 +77,34 @@ class PythonTracer:
         current_update: Callable[[], int],
         on_export: Callable[[Label], None],
         on_fault: Callable[[Exception], None],
+        earlier: PythonTracer | None = None,
     ) -> None:
         self._frames, self._current_update = frames, current_update
         self._on_export, self._on_fault = on_export, on_fault
-        self._tags = Tags()
+        self.tags: Tags = Tags(earlier.tags if earlier else None)
+        self.holder_tags: Tags = Tags(earlier.holder_tags if earlier else None)
+        """Labels the user's objects that were given a bad attribute, which untraced code may have replaced since."""
+        self._window: Window | None = None
         self._running: dict[FrameType, _Running] = {}
         self._awaited: dict[FrameType, Birth] = {}
         self._outermost = Candidates()
-        self.tensor_label: Callable[[Any], Label | None] = lambda tensor: None
+        self.tensor_label: Callable[[Any], Label | None] = self._tag_of
 
     def install(self, undo: ExitStack) -> None:
         undo.callback(self._release, sys.gettrace())
+        self._follow_this_thread()
+
+    def follow(self, window: Window) -> bool:
+        """Follow this thread until the window is spent. Returns False if a debugger or the like is tracing it."""
+        if sys.gettrace() not in (None, self._on_call):
+            return False
+        self._window = window
+        if sys.gettrace() is None:
+            self._outermost = Candidates()
+            self._follow_this_thread()
+        return True
+
+    def _follow_this_thread(self) -> None:
         sys.settrace(self._on_call)
         for frame in stack_of(sys._getframe()):
             if self._is_followed(frame):
@@ -70,20 +112,19 @@ class PythonTracer:
                 self._begin(frame)
                 frame.f_trace = self._on_event
 
-    def _release(self, earlier_tracer: Any) -> None:
+    def _release(self, earlier_tracer: Any, innermost: FrameType | None = None) -> None:
         sys.settrace(earlier_tracer)
         for frame in (*self._running, *self._awaited):
             frame.f_trace = None
         self._running.clear()
         self._awaited.clear()
+        for frame in filter(self._is_followed, stack_of(innermost)):
+            release_locals(frame)
 
     # Questions from the tracer.
 
     def label_of(self, value: object) -> Label | None:
         return most_to_blame(candidate.label for candidate in self._labelled([value]))
-
-    def label_at(self, address: int) -> Label | None:
-        return self._tags.at(address)
 
     def source_of(
         self, frame: FrameType, value: str, shape: tuple[int, ...], operation: Operation, visible_only: bool = False
@@ -104,9 +145,10 @@ class PythonTracer:
         return label.through(operation, value, inferred=True) if label else None
 
     def kept_by_library(
-        self, frame: FrameType, value: str, shape: tuple[int, ...], holders: Iterable[object]
+        self, frame: FrameType, value: str, shape: tuple[int, ...], holders: Sequence[object]
     ) -> Label | None:
         candidates = self._labelled(list(holders))
+        candidates += [Candidate(label, None) for label in map(self.holder_tags.get, holders[-1:]) if label]
         if candidates or any(map(self._is_opaque, holders)):
             candidates += [candidate for _, running in self._enclosing(frame) for candidate in running.candidates.all()]
         return best_match(candidates, value, shape)
@@ -123,7 +165,7 @@ class PythonTracer:
     def writes_constant(self, frame: FrameType) -> bool:
         """Whether the innermost line, the user's or a library's, spells out an infinity or a NaN."""
         for current in stack_of(frame):
-            if self._frames.owner(current.f_code.co_filename) is not Owner.PLUMBING:
+            if self._frames.owner(file_of(current)) is not Owner.PLUMBING:
                 statement = statement_at(current)
                 return statement is not None and statement.has_constant
         return False
@@ -131,33 +173,34 @@ class PythonTracer:
     def receive(self, frame: FrameType, label: Label, result: Any) -> None:
         """Give a tensor's label to the array, list or number that it has been turned into."""
         for leaf in self._bad_leaves(result):
-            self._tags.set(leaf, label)
+            self.tags.set(leaf, label)
         self._candidates_for(frame).add(Candidate(label, np.shape(result)))
 
-    def on_warning(self, message: str, frame: FrameType) -> None:
-        caller = next((f for f in stack_of(frame) if self._owner(f) is not Owner.PLUMBING), None)
-        if caller is None:
-            return
+    def on_warning(self, message: str, caller: FrameType) -> Birth:
         birth = from_warning(message, self._operation(caller, "numpy"))
         running = self._running.get(caller)
         if running and running.statement:
-            birth.inputs = operands(running.statement, running.inputs)
+            record_inputs(birth, running.statement, running.inputs)
             running.warnings = [*running.warnings[:3], birth]
         elif caller not in self._awaited:
             # In code that is not followed, the warning counts only if a bad value outlives the call.
             self._awaited[caller] = birth
             caller.f_trace, caller.f_trace_lines = self._on_awaited_event, False
+        return birth
 
     # Following frames.
 
     def _owner(self, frame: FrameType) -> Owner:
-        return self._frames.owner(frame.f_code.co_filename)
+        return self._frames.owner(file_of(frame))
 
     def _is_followed(self, frame: FrameType) -> bool:
         name = frame.f_code.co_name
         return self._owner(frame) is Owner.USER and (name == "<module>" or not name.startswith("<"))
 
     def _on_call(self, frame: FrameType, event: str, arg: object) -> Any:
+        if self._window and not self._window.allows_a_call(counts=self._owner(frame) is not Owner.PLUMBING):
+            self._release(None, frame.f_back)
+            return None
         if not self._is_followed(frame):
             return None
         self._running[frame] = _Running()
@@ -166,6 +209,9 @@ class PythonTracer:
     def _on_event(self, frame: FrameType, event: str, arg: object) -> Any:
         running = self._running.get(frame)
         if running is None:
+            return None
+        if self._window and not self._window.allows_a_statement():
+            frame.f_trace = None  # the rest is released at the next call, where this frame's variables can be
             return None
         try:
             if event == "line" and statement_at(frame) is not running.statement:
@@ -182,13 +228,25 @@ class PythonTracer:
     def _on_awaited_event(self, frame: FrameType, event: str, arg: object) -> Any:
         if event == "return" and frame in self._awaited:
             birth = self._awaited.pop(frame)
-            kept = list(attributes(receiver_of(frame)).values())
-            for leaf in self._bad_leaves([arg, kept]):
-                if self._tags.get(leaf) is None and (birth.value != "nan" or worst(leaf) == "nan"):
-                    label = self._earlier_cause(frame, birth) or describe_result(birth, leaf)
-                    self._tags.set(leaf, label)
-                    self._candidates_for(frame.f_back).add(Candidate(label, np.shape(leaf)))
+            try:
+                self._label_what_outlives(frame, birth, arg)
+            except Exception as fault:  # a fault of ours must not change the run
+                self._on_fault(fault)
         return self._on_awaited_event
+
+    def _label_what_outlives(self, frame: FrameType, birth: Birth, returned: object) -> None:
+        kept = list(attributes(receiver_of(frame)).values())
+        earlier = self._earlier_cause(frame, birth)
+        at_hand = self._bad_leaves([list(frame.f_locals.values()), kept]) if birth.value == "nan" else []
+        if not earlier and any(worst(leaf) != "nan" and not self.tags.get(leaf) for leaf in at_hand):
+            return  # the invalid operation only met an infinity that is older than the tracing
+        for leaf in self._bad_leaves([returned, kept]):
+            if not (is_tensor(leaf) or self.tags.get(leaf)) and (birth.value != "nan" or worst(leaf) == "nan"):
+                label = earlier or describe_result(birth, leaf)
+                self.tags.set(leaf, label)
+                self._candidates_for(frame.f_back).add(Candidate(label, np.shape(leaf)))
+                if any(leaf is each for each in leaves(returned)) and self._leaves_for_an_environment(frame):
+                    self._on_export(label)
 
     def _earlier_cause(self, frame: FrameType, birth: Birth) -> Label | None:
         """Returns the label of an earlier infinity, if an invalid operation seems only to have followed from it."""
@@ -203,10 +261,13 @@ class PythonTracer:
         statement = statement_at(frame)
         inputs = [peek(node, frame) for node in statement.reads] if statement else []
         self._running[frame] = _Running(statement, inputs)
-        if statement and self._tags:
+        if statement and self.tags:
             for node in statement.divisors:
-                if label := self._tags.get(peek(node, frame)):
+                if label := self.tags.get(peek(node, frame)):
                     label.birth.used_as_divisor = True
+            for node in statement.updated:
+                if label := self.tags.get(evaluate(node, frame)):
+                    label.birth.is_fed_back = True
 
     def _finish(self, frame: FrameType, running: _Running, returned: object) -> None:
         statement = running.statement
@@ -219,17 +280,22 @@ class PythonTracer:
         grown = [r[-1] for r in receivers if type(r) in (list, deque) and r and statement.calls & _GROWS]
         overwritten = {id(value) for node, value in written if not isinstance(node, ast.Name)}
         for leaf in self._bad_leaves([[value for _, value in written], grown, returned]):
-            if self._tags.get(leaf) is None or id(leaf) in overwritten or statement.has_constant:
+            if self.tags.get(leaf) is None or id(leaf) in overwritten or statement.has_constant:
                 label = self._explain(frame, running, statement, leaf)
                 if label:
-                    self._tags.set(leaf, label)
-        if self._tags or running.candidates.all():
+                    self.tags.set(leaf, label)
+        for node, value in written if self.tags else ():
+            if isinstance(node, ast.Attribute) and (label := self._tag_of(value)):
+                self.holder_tags.set(peek(node.value, frame), label)
+        if self.tags or running.candidates.all():
             self._pass_to_libraries(running, statement, [*receivers, *(value for _, value in written)])
 
     def _explain(self, frame: FrameType, running: _Running, statement: Statement, leaf: Any) -> Label | None:
         value = worst(leaf)
         operation = self._operation(frame, "python", statement.line)
-        traced = self.source_of(frame, value, np.shape(leaf), operation)
+        traced = self.source_of(frame, value, tuple(np.shape(leaf)), operation)
+        if is_tensor(leaf):  # only the torch tracer can tell what makes a value in torch
+            return traced if traced and not traced.birth.is_mask else None
         if traced and traced.birth in running.warnings:
             return describe_result(traced.birth, leaf)
         if traced and not (traced.birth.is_mask and value == "nan"):
@@ -243,7 +309,8 @@ class PythonTracer:
         if traced or (statement.arithmetic and visible and not opaque and not self._has_untraced(running)):
             library = "python" if type(leaf) is float else "numpy"
             birth = Birth(operation._replace(op=f"{library}.{statement.arithmetic or 'call'}"), "computed", value)
-            birth.inputs, birth.mask = operands(statement, running.inputs), traced.birth if traced else None
+            birth.mask = traced.birth if traced else None
+            record_inputs(birth, statement, running.inputs)
             return describe_result(birth, leaf)
         return None
 
@@ -268,7 +335,7 @@ class PythonTracer:
         label = most_to_blame(candidate.label for candidate in candidates)
         if label:
             for holder in opaque:
-                self._tags.set(holder, label)
+                self.tags.set(holder, label)
             if sends:
                 self._on_export(label)
 
@@ -280,14 +347,17 @@ class PythonTracer:
             for candidate in self._labelled([returned], _RESULT_ITEMS):
                 self._on_export(candidate.label)
         for leaf in self._bad_leaves(returned):
-            label = self._tags.get(leaf)
-            if label is None and from_env and self._called_by_library(frame):
+            label = self.tags.get(leaf)
+            if label is None and from_env and self._called_by_library(frame) and not is_tensor(leaf):
                 label = describe_result(Birth(self._operation(frame, "input"), "entered", worst(leaf)), leaf)
-                self._tags.set(leaf, label)
+                self.tags.set(leaf, label)
             if label:
                 self._candidates_for(frame.f_back).add(Candidate(label, np.shape(leaf)))
-                if from_env:
+                if from_env or self._leaves_for_an_environment(frame):
                     self._on_export(label)
+            else:
+                for _, running in islice(self._enclosing(frame.f_back), 1):
+                    running.was_handed_untraced = True
 
     # Looking around.
 
@@ -300,20 +370,29 @@ class PythonTracer:
     def _called_by_library(self, frame: FrameType) -> bool:
         return any(self._owner(outer) is Owner.LIBRARY for outer in stack_of(frame.f_back))
 
+    def _leaves_for_an_environment(self, frame: FrameType) -> bool:
+        """Whether this frame returns to a library's environment or wrapper, which is followed no further."""
+        caller = next((outer for outer in stack_of(frame.f_back) if self._owner(outer) is not Owner.PLUMBING), None)
+        return caller is not None and self._owner(caller) is Owner.LIBRARY and phase_of(frame, "data") == "env"
+
     def _labelled(self, values: list[Any], limit: int = 100_000, tensors: bool = True) -> list[Candidate]:
         candidates = []
         for leaf in leaves(values, limit, self._fields):
-            if is_tensor(leaf):
-                label = self.tensor_label(leaf) if tensors else None
-            else:
-                label = None if leaf_is_finite(leaf) else self._tags.get(leaf)
+            label = (self.tensor_label(leaf) if tensors else None) if is_tensor(leaf) else self._tag_of(leaf)
             if label:
                 candidates.append(Candidate(label, tuple(getattr(leaf, "shape", ()))))
-        holders = [self._tags.get(value) for value in values if self._is_opaque(value)]
+        holders = [self.tags.get(value) for value in values if self._is_opaque(value)]
         return candidates + [Candidate(label, None) for label in holders if label]
 
+    def _tag_of(self, value: Any) -> Label | None:
+        """Returns the tag of a number, array or tensor, which counts only while that is not finite."""
+        label = self.tags.get(value)
+        return label if label and any(leaf is value for leaf in self._bad_leaves(value)) else None
+
     def _has_untraced(self, running: _Running, infinite_only: bool = False) -> bool:
-        untraced = (leaf for leaf in self._bad_leaves(running.inputs, 100_000) if self._tags.get(leaf) is None)
+        if running.was_handed_untraced:
+            return True
+        untraced = (leaf for leaf in self._bad_leaves(running.inputs, 100_000) if self.tags.get(leaf) is None)
         return any(not infinite_only or worst(leaf) != "nan" for leaf in untraced)
 
     def _is_opaque(self, value: object) -> bool:
@@ -331,7 +410,8 @@ class PythonTracer:
         return Operation(op, location, phase_of(frame, "data"), self._current_update())
 
     def _bad_leaves(self, value: object, limit: int = _RESULT_ITEMS) -> list[Any]:
-        return [leaf for leaf in leaves(value, limit, self._fields) if not is_tensor(leaf) and not leaf_is_finite(leaf)]
+        is_read = self._window.may_read if self._window else lambda leaf: not is_tensor(leaf)
+        return [leaf for leaf in leaves(value, limit, self._fields) if is_read(leaf) and not leaf_is_finite(leaf)]
 
     def _fields(self, item: object, depth: int) -> list[Any]:
         """Returns the fields to search in an object of the user's own, such as a transition.

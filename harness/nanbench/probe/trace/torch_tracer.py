@@ -15,14 +15,13 @@ from nanbench.probe.introspect import torch_private
 from nanbench.probe.introspect.frames import Location
 from nanbench.probe.introspect.patching import intercept
 from nanbench.probe.introspect.values import is_plain_float_tensor, leaf_is_finite
-from nanbench.probe.trace.births import birth_in, by_value, operands
+from nanbench.probe.trace.births import birth_in, by_value, copies, operands
 from nanbench.probe.trace.labels import Birth, Label, Operation, most_to_blame
 from nanbench.probe.trace.locator import Locator
 from nanbench.probe.trace.operators import Operator, Rule, operator
 from nanbench.probe.trace.propagation import Call, Input, float_tensors, inherited_codes, outputs_of
 from nanbench.probe.trace.python_tracer import PythonTracer
 from nanbench.probe.trace.storage_labels import LabelTable, StorageLabels, codes_in
-from nanbench.probe.trace.torchscript import unoptimise
 
 _DATA_FAMILIES = frozenset({"_to_copy", "copy", "index_put", "_index_put_impl"})
 # Arguments that set how an operator works. An infinity there is not a value.
@@ -48,7 +47,6 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
         """The label among the inputs of the latest operator call, if that call raised."""
 
     def install(self, undo: ExitStack) -> None:
-        unoptimise(undo)
         undo.enter_context(self)
         for name in ("numpy", "tolist", "item", "__float__"):
             intercept(undo, torch.Tensor, name, self._export)
@@ -197,6 +195,7 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
         birth.derivative_op = call.op.name if operation.phase == "backward" else ""
         birth.mask = mask.birth if mask else None
         birth.is_mask = value == "-inf" and call.op.family == "log" and _is_indicator(call)
+        birth.values = {} if birth.is_mask else copies(call, index)
         return birth
 
     def _fill_label(self, call: Call, number: float) -> Label | None:
@@ -249,7 +248,7 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
         operation, _ = self._locator.operation("input", "data")
         operation = operation._replace(phase="env" if operation.phase == "env" else "data")
         frame = sys._getframe()
-        traced = self._python.label_at(tensor.data_ptr())
+        traced = self._python.tags.of_memory(tensor)
         if traced:
             return traced.through(operation, value)
         if not entering:

@@ -10,7 +10,7 @@ from nanbench.probe.introspect import torch_private
 from nanbench.probe.introspect.reachable import existing
 
 
-def unoptimise(undo: ExitStack) -> None:
+def unoptimise(undo: ExitStack, has_run_optimised: bool) -> None:
     """Switch off TorchScript's optimiser until `undo` closes.
 
     A fused kernel hides its operators, and a differentiated graph hides which line a gradient is of.
@@ -18,5 +18,5 @@ def unoptimise(undo: ExitStack) -> None:
     if not hasattr(torch.jit, "optimized_execution"):
         return
     undo.enter_context(torch.jit.optimized_execution(False))
-    for compiled in existing(torch.jit.ScriptModule, torch_private.ScriptFunction):
+    for compiled in existing(torch.jit.ScriptModule, torch_private.ScriptFunction) if has_run_optimised else ():
         torch_private.forget_optimised_plans(compiled)

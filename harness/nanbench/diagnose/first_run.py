@@ -1,0 +1,70 @@
+"""What the first run has established about the origin, with no second one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+from nanbench.diagnose.script_run import ScriptRun
+from nanbench.probe.data.origin import FoundBy, Origin
+from nanbench.probe.data.outcome import first_harm
+from nanbench.probe.script.shared_folder import SearchReport
+from nanbench.replay import Search, read_origin, traced_origin
+
+_MOST_SUSPECTS = 3
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What is known of a harm's origin so far."""
+
+    search: Search
+    found_by: FoundBy | None = None
+    process: str | None = None
+    """The one in which the origin was found."""
+    suspects: list[Origin] = field(default_factory=list)
+    next_command: str = ""
+    """The command that would trace the run from before the value's birth."""
+
+
+def read_first_run(run: ScriptRun, traced_from: int | None) -> Evidence:
+    """Take the origin from the trace if the run had one, and else from the searches inside its processes."""
+    observations = run.observations
+    if traced_from:
+        search = read_origin(observations, observations, traced_from, is_whole=traced_from == 1)
+        if search.origin:
+            return Evidence(search, "trace")
+    else:
+        search = Search("untraceable", 0, observations, note=_why_not_found(run))
+    found = [each for each in run.searches if each.origin and each.origin.is_birth]
+    if best := min(found, key=lambda each: (each.found_by == "recurrence", _clock(each)), default=None):
+        return Evidence(Search("matched", 0, observations, origin=best.origin), best.found_by, best.process)
+    if (origin := traced_origin(observations)) and origin.is_birth:  # from a process that has no torch
+        return Evidence(Search("matched", 0, observations, origin=origin), "warning")
+    return Evidence(replace(search, origin=None), suspects=_suspects(run))
+
+
+def _clock(search: SearchReport) -> float:
+    return search.origin.clock if search.origin else 0.0
+
+
+def _why_not_found(run: ScriptRun) -> str:
+    harm = first_harm(run.observations)
+    if harm and harm.kind == "normaliser":
+        return "The normaliser was already non-finite when it was sampled."
+    if arrival := next(filter(None, (search.arrival for search in run.searches)), None):
+        where = f"{arrival.file}:{arrival.line}"
+        return f"The value is older than the code that could be run again: it was already non-finite at {where}."
+    if any(not search.is_done for search in run.searches):
+        return "The search inside the process did not finish."
+    if any(search.was_redone for search in run.searches):
+        return "The failing code was run again inside the process, and did not fail in the same way."
+    return "The failing code could not be run again inside the process."
+
+
+def _suspects(run: ScriptRun) -> list[Origin]:
+    """Returns births that were seen but not shown to have done the harm, and then the latest of numpy's warnings."""
+    warned = sorted((each for seen in run.observations for each in seen.warned), key=lambda each: -each.clock)
+    by_line: dict[tuple[str, int], Origin] = {}
+    for suspect in (*(each for search in run.searches for each in search.suspects), *warned):
+        by_line.setdefault((suspect.file, suspect.line), suspect)
+    return list(by_line.values())[:_MOST_SUSPECTS]

@@ -1,0 +1,165 @@
+"""Running one stretch of code again under the tracer, with its steps held, until it fails or ends."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import dropwhile
+from typing import Any
+
+import torch
+
+from nanbench.probe.data.origin import Origin
+from nanbench.probe.introspect import torch_private
+from nanbench.probe.introspect.frames import as_if_called_from
+from nanbench.probe.introspect.parameters import leaves_of, nodes_of, parameters_of, state_of
+from nanbench.probe.introspect.values import leaf_is_finite
+from nanbench.probe.redo.failure import Failure, Kind, Likeness
+from nanbench.probe.redo.stretches import Stretch
+from nanbench.probe.redo.time_limit import OutOfTime, time_limit
+from nanbench.probe.trace.tracer import Tracer
+
+_MOST_ERRORS = 20
+
+
+class _Over(BaseException):
+    """Ends an attempt. It is no Exception, so that the script's own handlers let it through."""
+
+
+@dataclass
+class Result:
+    """A failure that an attempt met."""
+
+    likeness: Likeness
+    origin: Origin | None
+    inputs: dict[str, Any]
+
+
+class Attempt:
+    """Hears torch's events while a stretch runs, and ends it at the first failure of the real one's kind.
+
+    One that `runs_on` is ended only by a failure that is like the real one and whose birth it has seen.
+    """
+
+    def __init__(self, real: Failure, tracer: Tracer, parameters: list[torch.Tensor], runs_on: bool) -> None:
+        self._real, self._tracer, self._parameters, self._runs_on = real, tracer, parameters, runs_on
+        self._thread, self._errors = threading.get_ident(), 0
+        self._first_node = torch_private.next_sequence_number()
+        self._given: dict[str, Any] = {}
+        self._result: Result | None = None
+        self._rewritten: Origin | None = None
+
+    def run(self, stretch: Stretch, seconds: float) -> Result | None:
+        self._given = dict(stretch.place.variables)
+        callers = list(dropwhile(lambda place: place is not stretch.place, self._real.places))[1:]
+        with as_if_called_from(sys._getframe(), [c.site for c in callers], any(c.is_in_env for c in callers)):
+            self._tracer.start()
+            try:
+                with contextlib.suppress(_Over, OutOfTime):
+                    self._run_traced(stretch, seconds)
+            finally:
+                self._tracer.stop()
+        return self._result
+
+    def _run_traced(self, stretch: Stretch, seconds: float) -> None:
+        try:
+            with time_limit(seconds), torch.enable_grad():
+                stretch.run(self._on_error_elsewhere)
+        except (Exception, SystemExit) as error:
+            with self._tracer.paused():
+                if failure := Failure.of_error(error, self._tracer.frames):
+                    self._fail(failure, self._tracer.origin_of_error(error))
+
+    def before_backward(self, losses: list[torch.Tensor]) -> None:
+        self._hold_other_threads()
+        self._rewritten = None
+        with self._tracer.paused():
+            self._tracer.before_backward(losses)
+            if self._real.kind == "backward" and not self._runs_on:
+                self._prepare_for_a_freed_graph(losses)
+
+    def on_gradient_hook(self, given: torch.Tensor, rewritten: torch.Tensor) -> None:
+        self._rewritten = self._rewritten or self._tracer.origin_of([given])
+
+    def after_backward(self, losses: list[torch.Tensor]) -> None:
+        self._check_gradients("backward", self._parameters or leaves_of(losses), losses)
+
+    def before_step(self, optimizer: Any) -> None:
+        self._hold_other_threads()
+        self._check_gradients("before_step", parameters_of(optimizer), ())
+        if self._real.kind != "step":  # an optimizer passes over parameters that have no gradient
+            drop_gradients(parameters_of(optimizer))
+
+    def after_step(self, optimizer: Any) -> None:
+        with self._tracer.paused():
+            tensors = [*parameters_of(optimizer), *state_of(optimizer)] if self._real.kind == "step" else []
+            if not all(map(leaf_is_finite, tensors)):
+                self._fail(Failure.here("step", self._tracer.frames), self._tracer.origin_of(tensors))
+
+    def adopt(self, optimizer: Any) -> None:
+        pass
+
+    def after_clip(self) -> None:
+        pass
+
+    def on_scaler_skip(self, optimizer: Any) -> None:
+        pass
+
+    def _check_gradients(self, kind: Kind, parameters: list[torch.Tensor], losses: Sequence[torch.Tensor]) -> None:
+        with self._tracer.paused():
+            spoiled = [p for p in parameters if p.grad is not None and not leaf_is_finite(_dense(p.grad))]
+            if (spoiled or self._rewritten) and self._real.kind == kind:
+                origin = self._tracer.origin_of([_dense(p.grad) for p in spoiled]) or self._rewritten
+                self._fail(Failure.here(kind, self._tracer.frames, spoiled, losses), origin)
+                drop_gradients(parameters)
+
+    def _fail(self, failure: Failure, origin: Origin | None) -> None:
+        result = Result(self._real.likeness(failure, self._given), origin, self._inputs_of(origin))
+        is_answer = bool(result.likeness and origin and origin.is_birth)
+        if is_answer or not (self._result and self._result.origin and self._result.origin.is_birth and self._runs_on):
+            self._result = result
+        if is_answer or not self._runs_on:
+            raise _Over
+
+    def _prepare_for_a_freed_graph(self, losses: list[torch.Tensor]) -> None:
+        """Note the bad values that get as far as the loss, or as the part of the graph that the real run built.
+
+        backward() raises when it comes to that part, whose saved tensors the real one has freed.
+        """
+        failure = replace(Failure.here("backward", self._tracer.frames, (), losses), spoiled=self._real.spoiled)
+        likeness = self._real.likeness(failure, self._given)
+
+        def note(values: Sequence[Any], *_: object) -> None:
+            origin = self._tracer.origin_of(values)
+            if origin and not self._result and likeness >= (Likeness.IDENTICAL if origin.is_birth else Likeness.ALIKE):
+                self._result = Result(Likeness.PARTIAL, origin, self._inputs_of(origin))
+
+        note(losses)
+        for node in nodes_of(losses):
+            earlier = (edge for edge, _ in node.next_functions if edge is not None)
+            if any(torch_private.sequence_number_of(edge) < self._first_node for edge in earlier):
+                node.register_hook(note)
+
+    def _inputs_of(self, origin: Origin | None) -> dict[str, Any]:
+        return self._tracer.inputs_of(origin) if origin else {}
+
+    def _on_error_elsewhere(self, error: Exception) -> None:
+        self._errors += 1
+        if self._errors > _MOST_ERRORS and not self._runs_on:  # a loop may be waiting for what keeps failing
+            raise _Over
+
+    def _hold_other_threads(self) -> None:
+        if threading.get_ident() != self._thread:
+            threading.Event().wait()
+
+
+def drop_gradients(parameters: list[torch.Tensor]) -> None:
+    for parameter in parameters:
+        parameter.grad = None
+
+
+def _dense(gradient: Any) -> Any:
+    return gradient.coalesce().values() if gradient.is_sparse else gradient

@@ -1,0 +1,130 @@
+"""Keeping, as training goes on, the little that a redo will need if it fails."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import deque
+from typing import Any
+
+import torch
+
+from nanbench.probe.core import Probe
+from nanbench.probe.data.observation import Harm
+from nanbench.probe.detect.guard import StepGuard
+from nanbench.probe.introspect.parameters import HandWrittenOptimizer, parameters_of
+from nanbench.probe.introspect.step_copy import StepCopy
+from nanbench.probe.redo.failure import Failure
+from nanbench.probe.redo.random_states import RandomState, RandomStates
+from nanbench.probe.redo.search import Scene
+from nanbench.probe.redo.snapshot import Snapshot
+
+_LONG_AGO = 64
+_LARGEST_SAFE_RATE = 1e6
+
+
+class Recorder(StepGuard):
+    """Saves the random states after each backward(), and the running code's variables when gradients turn bad.
+
+    Before a step that could make poison out of finite gradients, it copies what the step will change. A healthy
+    run has no such step, so it holds no copy of its weights.
+    """
+
+    def __init__(self, probe: Probe, generators: deque[Any]) -> None:
+        self.probe, self._random = probe, RandomStates(generators)
+        self._clocks = deque([0.0], maxlen=_LONG_AGO)
+        self._bad_gradients: Scene | None = None
+        """The first since those parameters last took a step, because a skip or a step may come much later."""
+        self._error: Scene | None = None
+        self._is_after_skip = False
+        self.step_copy: StepCopy | None = None
+
+    @property
+    def awaits_a_hand_written_step(self) -> bool:
+        return self.step_copy is not None and isinstance(self.step_copy.optimizer, HandWrittenOptimizer)
+
+    def after_backward(self, losses: list[torch.Tensor], bad: list[torch.Tensor] | None) -> None:
+        if bad is not None and not self.probe.ledger.is_harmed:
+            self._on_bad_gradients(losses, bad)
+        elif self._is_after_skip and self._has_recovered():
+            self._bad_gradients, self._is_after_skip = None, False
+        self._random.save(bool(losses) and losses[0].is_cuda)
+        self._clocks.append(time.time())
+
+    def on_bad_gradients_at_step(self, bad: list[torch.Tensor]) -> None:
+        self._bad_gradients = self._scene(Failure.here("before_step", self.probe.frames, bad))
+
+    def before_step(self, optimizer: Any, is_moderate: bool) -> None:
+        self.step_copy = None
+        if not (is_moderate and all(map(_is_safe, optimizer.param_groups))) and not self.probe.ledger.is_harmed:
+            self._copy(optimizer)
+
+    def on_skip(self) -> None:
+        self.step_copy, self._is_after_skip = None, True
+        if self._bad_gradients:
+            self._bad_gradients.failure.let_go_of_large_values()
+
+    def on_error(self, error: BaseException) -> None:
+        if not self.probe.ledger.is_harmed and (failure := Failure.of_error(error, self.probe.frames)):
+            self._error = self._scene(failure)
+
+    def keep_step(self) -> None:
+        self.step_copy = None
+
+    def scene_of(self, harm: Harm, goes_on: bool) -> Scene | None:
+        """Returns what a redo of this harm starts from. If the script `goes_on` first, the weights are copied too."""
+        if harm.kind in ("weights", "optimizer_state"):
+            scene: Scene | None = self._scene(Failure.here("step", self.probe.frames))
+        else:
+            scene = {"crash": self._error, "normaliser": None}.get(harm.kind, self._bad_gradients)
+        if scene is None:
+            return None
+        step_copy, places = self.step_copy, scene.failure.places
+        scene.parameters = [p for each in self.probe.steps.optimizers for p in parameters_of(each)]  # type: ignore[union-attr]
+        by_hand = parameters_of(step_copy.optimizer) if step_copy and not scene.parameters else []
+        roots = [*(place.variables for place in places), *(place.globals for place in places[-1:])]
+        snapshot = Snapshot(roots, self.probe.frames, scene.parameters if goes_on else ())
+
+        def rewind(state: RandomState | None, heals: bool) -> None:
+            snapshot.restore()
+            if step_copy:
+                step_copy.undo_step()
+            if state:
+                self._random.restore(state)
+            if heals:
+                snapshot.heal()
+
+        scene.rewind, scene.parameters = rewind, scene.parameters or by_hand
+        return scene
+
+    def _on_bad_gradients(self, losses: list[torch.Tensor], bad: list[torch.Tensor]) -> None:
+        failure = self._bad_gradients.failure if self._bad_gradients else None
+        is_same_streak = failure and failure.spoiled == frozenset(map(id, bad)) and self._is_after_skip
+        if not is_same_streak:
+            self._bad_gradients = self._scene(Failure.here("backward", self.probe.frames, bad, losses))
+            self._is_after_skip = False
+        if self.probe.steps and not self.probe.steps.optimizers and not self.step_copy:
+            # Nothing announces a hand-written step, so the weights are copied now.
+            optimizer = HandWrittenOptimizer()
+            optimizer.follow(losses)
+            self._copy(optimizer)
+
+    def _has_recovered(self) -> bool:
+        return not self.probe.ledger.observation.skips_in_a_row
+
+    def _copy(self, optimizer: Any) -> None:
+        with self.probe.tracer.paused():
+            self.step_copy = StepCopy()
+            self.step_copy.take(optimizer)
+
+    def _scene(self, failure: Failure) -> Scene:
+        return Scene(failure, list(self._random.recent), self._clocks[0])
+
+
+def _is_safe(group: dict[str, Any]) -> bool:
+    """Whether a parameter group's settings keep a step with moderate gradients finite."""
+    rate, epsilon = group.get("lr"), group.get("eps")
+    if isinstance(rate, float) and not math.fabs(rate) < _LARGEST_SAFE_RATE:
+        return False
+    is_half = bool(group["params"]) and group["params"][0].dtype is torch.float16
+    return not isinstance(epsilon, (int, float)) or epsilon > (torch.finfo(torch.float16).tiny / 1000 if is_half else 0)

@@ -1,0 +1,157 @@
+"""The order in which stretches of the failing code are tried, and when a birth counts as the origin."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from nanbench.probe.core import Probe
+from nanbench.probe.data.exports import HABITUAL, continued, possible_sources
+from nanbench.probe.data.origin import FoundBy, Origin
+from nanbench.probe.redo.alone import run_alone
+from nanbench.probe.redo.attempt import Attempt, Result, drop_gradients
+from nanbench.probe.redo.failure import Failure, Likeness
+from nanbench.probe.redo.random_states import RandomState
+from nanbench.probe.redo.stretches import Stretch, stretches
+
+# Shares of the time limit.
+_ONE_ATTEMPT = 1 / 4
+_WHEN_A_SOURCE_IS_KNOWN = 1 / 8
+_ONE_RECURRENCE = 1 / 12
+_MOST_RECURRENCES = 3
+
+
+@dataclass
+class Scene:
+    """All that a redo starts from."""
+
+    failure: Failure
+    random_states: Sequence[RandomState]
+    """The oldest first."""
+    long_ago: float
+    """The clock some dozens of updates before the failure."""
+    parameters: list[torch.Tensor] = field(default_factory=list)
+    rewind: Callable[[RandomState | None, bool], None] = lambda state, heals: None
+    """Puts memory back as it was at the failure, with those random states, and healed if asked."""
+
+
+@dataclass
+class Answer:
+    origin: Origin | None = None
+    found_by: FoundBy | None = None
+    inputs: dict[str, Any] = field(default_factory=dict)
+    suspects: list[Origin] = field(default_factory=list)
+    """Births that were seen, but not shown to have caused the failure."""
+    arrival: Origin | None = None
+    """Where the failing code first read the value, if that was older than all the code that was run again."""
+
+
+class Search:
+    """Looks for the origin of one failure. The process must be fenced, and cannot go back to its training.
+
+    It starts with the failing statement and goes back one statement at a time, out through blocks and callers. So
+    each attempt has the real values of all that it does not compute itself, and the first to see a birth has seen
+    the real one. If the value is older than the outermost loop's iteration, it may be one that numpy warned of, or
+    the loop may make another when it is run on.
+    """
+
+    def __init__(self, probe: Probe, scene: Scene, exports: list[Origin], seconds: float) -> None:
+        self._probe, self._scene, self._exports, self._seconds = probe, scene, exports, seconds
+        self._began, self._deadline = time.time(), time.monotonic() + seconds
+        self.answer = Answer()
+
+    def run(self) -> Answer:
+        self._scene.rewind(None, False)
+        self._scene.failure.note_variables()
+        run_alone(ExitStack())
+        every = [stretch for place in self._scene.failure.places for stretch in stretches(place)]
+        loops = [index for index, stretch in enumerate(every) if stretch.is_whole_body]
+        # What comes before the outermost loop is the script's setting up, which is not for us to do again.
+        in_loops = every[: loops[-1] + 1] if loops else [s for s in every if s.place.code.co_name != "<module>"]
+        if not (self._go_back(in_loops) or self._take_a_source()):
+            self._run_on(
+                [every[index].repeated() for index in loops[::-1]], every[loops[-1] + 1 :][:1] if loops else []
+            )
+        return self.answer
+
+    def _go_back(self, in_loops: list[Stretch]) -> bool:
+        best, loops_left, deadline = Likeness.DIFFERENT, 0, self._deadline
+        for stretch, state in self._with_random_states(in_loops):
+            result = self._attempt(stretch, state, min(self._seconds * _ONE_ATTEMPT, deadline - time.monotonic()))
+            if result and result.origin and result.origin.is_birth and result.likeness > best:
+                best = result.likeness
+                self._accept(result, "redo" if best is not Likeness.ALIKE else "recurrence")
+            loops_left += stretch.is_whole_body and (state is None or state is self._scene.random_states[0])
+            # Within the innermost loop, a longer stretch may still give the very same values.
+            if best is Likeness.IDENTICAL or (best and loops_left):
+                break
+            if self._sources():
+                deadline = min(deadline, time.monotonic() + self._seconds * _WHEN_A_SOURCE_IS_KNOWN)
+        return bool(best)
+
+    def _with_random_states(self, in_loops: list[Stretch]) -> Iterator[tuple[Stretch, RandomState | None]]:
+        """Yield each stretch. The innermost loop's body is tried from each state that it may have begun in."""
+        states, has_left = self._scene.random_states, False
+        for stretch in in_loops:
+            if stretch.is_whole_body and not has_left:
+                has_left = True
+                yield from ((stretch, state) for state in reversed(states))
+            else:
+                yield stretch, None if has_left else states[-1]
+
+    def _sources(self) -> list[Origin]:
+        """Returns the first export from each line that could have become the value."""
+        arrival, first = self.answer.arrival, dict[tuple[str, int], Origin]()
+        for export in possible_sources(arrival, self._exports, self._began) if arrival else ():
+            if export.is_birth:
+                first.setdefault((export.file, export.line), export)
+        return list(first.values())
+
+    def _take_a_source(self) -> bool:
+        """Name a value that left an environment or the like, if it is the only one and is not always doing so."""
+        counts, sources = Counter((export.file, export.line) for export in self._exports), self._sources()
+        fresh = [s for s in sources if counts[s.file, s.line] < HABITUAL or s.clock >= self._scene.long_ago]
+        if len(fresh) == 1 and self.answer.arrival:
+            origin = continued(fresh[0], self.answer.arrival, "through code that is not traced")
+            self.answer.origin, self.answer.found_by = origin, "warning"
+        else:
+            self.answer.suspects += sources
+        return self.answer.origin is not None
+
+    def _run_on(self, bodies: list[Stretch], restart: list[Stretch]) -> None:
+        for stretch in [*bodies[:1], *restart, *bodies[1:]][:_MOST_RECURRENCES]:
+            seconds = min(self._seconds * _ONE_RECURRENCE, self._deadline - time.monotonic())
+            result = self._attempt(stretch, None, seconds, runs_on=True)
+            if result and result.likeness and result.origin and result.origin.is_birth:
+                self._accept(result, "recurrence")
+                return
+
+    def _attempt(
+        self, stretch: Stretch, state: RandomState | None, seconds: float, runs_on: bool = False
+    ) -> Result | None:
+        if seconds <= 0:
+            return None
+        self._scene.rewind(state, runs_on)
+        if self._scene.failure.kind != "step":
+            drop_gradients(self._scene.parameters)
+        attempt = Attempt(self._scene.failure, self._probe.tracer, self._scene.parameters, runs_on)
+        self._probe.hand_over(attempt)
+        result = attempt.run(stretch, seconds)
+        if result and result.origin:
+            if result.origin.is_birth and not result.likeness:
+                self.answer.suspects.append(result.origin)
+            elif result.likeness and not result.origin.is_birth and not runs_on:
+                self.answer.arrival = result.origin
+        return result
+
+    def _accept(self, result: Result, found_by: FoundBy) -> None:
+        assert result.origin
+        is_from_a_warning = result.origin.clock < self._began
+        self.answer.origin, self.answer.inputs = result.origin, result.inputs
+        self.answer.found_by = "warning" if is_from_a_warning else found_by

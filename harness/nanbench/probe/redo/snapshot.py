@@ -1,0 +1,91 @@
+"""A bounded copy of the state that a failure's variables lead to, so that each redo starts from the same."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Iterable
+from itertools import islice
+from types import FunctionType, ModuleType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+
+from nanbench.probe.introspect.frames import Frames, Owner
+from nanbench.probe.introspect.statements import attributes
+from nanbench.probe.introspect.values import is_plain_float_tensor, is_tensor, size_of
+
+_MOST_OBJECTS = 20_000
+_LONGEST_COPIED, _LONGEST_ENTERED = 100_000, 512
+_LARGEST_ARRAY, _MOST_ELEMENTS = 2**18, 2**25
+_DICTS: tuple[type, ...] = (dict, OrderedDict, defaultdict)
+_INERT = (str, bytes, int, float, type(None), ModuleType, FunctionType, type)
+# Inside the domain of log, sqrt, acos and atanh, and safe to divide by.
+_STAND_IN = 0.5
+
+
+class Snapshot:
+    """Remembers the contents of the dicts, lists, objects and small arrays that are nearest to the roots.
+
+    What lies beyond its limits, such as a replay buffer, keeps whatever a redo does to it. `weights` are copied
+    whatever their size.
+    """
+
+    def __init__(self, roots: Iterable[Any], frames: Frames, weights: Iterable[torch.Tensor] = ()) -> None:
+        self._containers: list[tuple[Any, Any]] = []
+        self._arrays: list[tuple[Any, Any]] = [(weight, weight.detach().to("cpu", copy=True)) for weight in weights]
+        self._too_large: list[Any] = []
+        pending, room = deque(roots), _MOST_ELEMENTS
+        visited: dict[int, object] = {id(weight): weight for weight, _ in self._arrays}
+        while pending and len(visited) < _MOST_OBJECTS:
+            item = pending.popleft()
+            kind = type(item)
+            if issubclass(kind, _INERT) or id(item) in visited:
+                continue
+            visited[id(item)] = item
+            if kind is np.ndarray or (is_tensor(item) and _is_dense(item)):
+                if size_of(item) <= min(_LARGEST_ARRAY, room):
+                    room -= size_of(item)
+                    self._arrays.append((item, item.copy() if kind is np.ndarray else item.detach().clone()))
+                else:
+                    self._too_large.append(item)
+            elif kind in _DICTS or kind in (list, deque) or issubclass(kind, tuple):
+                if not issubclass(kind, tuple) and len(item) <= _LONGEST_COPIED:
+                    self._containers.append((item, dict(item) if kind in _DICTS else list(item)))
+                own = [value for key, value in list(item.items()) if key != "__builtins__"] if kind in _DICTS else item
+                pending.extend(islice(reversed(own), _LONGEST_ENTERED))
+            elif kind is SimpleNamespace or any(frames.owner_of_class(b) is not Owner.PLUMBING for b in kind.__mro__):
+                pending.append(attributes(item))
+
+    def restore(self) -> None:
+        for container, contents in self._containers:
+            if type(container) in _DICTS:  # never emptied, since other threads may be reading it
+                for key in container.keys() - contents.keys():
+                    del container[key]
+                container.update(contents)
+            else:
+                container.clear()
+                container.extend(contents)
+        for array, copy in self._arrays:
+            with contextlib.suppress(RuntimeError, ValueError):  # read-only, or an expanded view
+                (array if type(array) is np.ndarray else array.data)[...] = copy
+
+    def heal(self) -> None:
+        """Replace each NaN and +inf by an ordinary number, so that only a new one can fail. -inf may be a mask."""
+        for container, contents in self._containers:
+            for key, value in contents.items() if type(container) in _DICTS else enumerate(contents):
+                if isinstance(value, (float, np.floating)) and math.isnan(value):  # a lone inf is often a placeholder
+                    container[key] = type(value)(_STAND_IN)
+        for array in (*(array for array, _ in self._arrays), *self._too_large):
+            with contextlib.suppress(RuntimeError, ValueError):
+                if type(array) is np.ndarray and array.dtype.kind == "f":
+                    np.nan_to_num(array, copy=False, nan=_STAND_IN, posinf=_STAND_IN, neginf=-math.inf)
+                elif is_tensor(array) and array.is_floating_point():
+                    array.data.nan_to_num_(_STAND_IN, _STAND_IN, -math.inf)
+
+
+def _is_dense(tensor: Any) -> bool:
+    is_whole_numbers = tensor.dtype in (torch.int64, torch.int32, torch.bool) and type(tensor) is torch.Tensor
+    return is_plain_float_tensor(tensor) or (is_whole_numbers and tensor.layout is torch.strided and not tensor.is_meta)

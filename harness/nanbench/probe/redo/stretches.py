@@ -1,0 +1,147 @@
+"""The stretches of source that lead up to a failing line, compiled so that they can be run again."""
+
+from __future__ import annotations
+
+import ast
+import copy
+import inspect
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from types import CodeType, FunctionType
+from typing import Any
+
+from nanbench.probe.introspect.statements import syntax_tree
+from nanbench.probe.redo.failure import Place
+
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_LOOPS = (ast.For, ast.While)
+# Other contexts, such as an open file or a lock, cannot be entered again and do not change the arithmetic.
+_ARITHMETIC_CONTEXT = re.compile("autocast|no_grad|enable_grad|inference_mode|errstate|device")
+_ON_ERROR = "__nanbench_on_error__"
+
+
+@dataclass
+class Stretch:
+    """Consecutive statements of one block, of which one holds the line that was running."""
+
+    place: Place
+    statements: list[ast.stmt]
+    around: list[ast.stmt]
+    """The statements that hold the block, the outermost first."""
+    is_whole_body: bool = False
+    """It starts where a loop's body does."""
+    repeats: bool = False
+
+    def repeated(self) -> Stretch:
+        """Returns the whole body of its loop, to be run over and over."""
+        return Stretch(self.place, self.around[-1].body, self.around, True, True)  # type: ignore[attr-defined]
+
+    def run(self, on_error: Callable[[Exception], None]) -> None:
+        """Run it on the place's variables. An error in a statement that is not the running one goes to `on_error`.
+
+        Such a statement may be one that the fence refuses, or one that cannot be done twice. Its targets then keep
+        the values that they really had.
+        """
+        place, line = self.place, self.statements[0].lineno
+        scope = next((i for i in reversed(range(len(self.around))) if isinstance(self.around[i], _FUNCTIONS)), None)
+        first = next((name for name in place.code.co_varnames[: place.code.co_argcount]), None)
+        body = [_Detacher(place.line, first).visit(copy.deepcopy(statement)) for statement in self.statements]
+        # A loop, so that `break` and `continue` have one to belong to.
+        body = [_template("while True: pass" if self.repeats else "for __once__ in (0,): pass", line, body)]
+        for outer in reversed(self.around[0 if scope is None else scope :]):
+            items = [i for i in getattr(outer, "items", ()) if _ARITHMETIC_CONTEXT.search(ast.unparse(i.context_expr))]
+            if items:
+                body = [_template(f"with {', '.join(map(ast.unparse, items))}: pass", line, body)]
+        place.globals[_ON_ERROR] = on_error
+        if scope is None:
+            place.globals.update(place.variables)
+            exec(self._compiled(body), place.globals)
+        else:
+            self._as_function(body, scope, first)
+
+    def _as_function(self, body: list[ast.stmt], scope: int, first: str | None) -> None:
+        place, line, function = self.place, self.statements[0].lineno, self.around[scope]
+        shared = sorted({name for node in _own_nodes(function) if isinstance(node, ast.Global) for name in node.names})
+        if shared:
+            body = [_template(f"global {', '.join(shared)}", line), *body]
+        names = sorted((n for n in place.variables if n.isidentifier() and n not in shared), key=lambda n: n != first)
+        definition = _template(f"def {function.name}({', '.join(names)}): pass", line, body)  # type: ignore[attr-defined]
+        holder = next((outer for outer in reversed(self.around[:scope]) if isinstance(outer, ast.ClassDef)), None)
+        # Inside a class of the same name, so that private names are mangled as they were.
+        code = self._compiled([_template(f"class {holder.name if holder else '_'}: pass", line, [definition])])
+        for _ in range(2):
+            code = next(constant for constant in code.co_consts if isinstance(constant, CodeType))
+        if not code.co_flags & inspect.CO_GENERATOR:
+            FunctionType(code, place.globals)(*(place.variables[name] for name in names))
+
+    def _compiled(self, body: list[ast.stmt]) -> CodeType:
+        module = ast.fix_missing_locations(ast.Module(body, []))
+        return compile(module, self.place.file, "exec", dont_inherit=True)
+
+
+def stretches(place: Place) -> Iterator[Stretch]:
+    """Yield the stretches that end in the place's running statement, each starting earlier than the last."""
+    if place.code.co_name.startswith("<") and place.code.co_name != "<module>":  # a lambda or a comprehension
+        return
+    around: list[ast.stmt] = []
+    blocks: list[tuple[list[ast.stmt], list[ast.stmt]]] = []
+    block = syntax_tree(place.file).body
+    while running := next((each for each in reversed(block) if _holds(each, place.line)), None):  # the last on its line
+        blocks.append((block[: block.index(running) + 1], around))
+        around = [*around, running]
+        block = next((inner for inner in _blocks_of(running) if any(_holds(s, place.line) for s in inner)), [])
+    for statements, around in reversed(blocks):
+        parent = around[-1] if around else None
+        for start in reversed(range(len(statements))):
+            is_whole_body = start == 0 and isinstance(parent, _LOOPS) and statements[0] is parent.body[0]
+            yield Stretch(place, statements[start:], around, is_whole_body)
+        if isinstance(parent, (*_FUNCTIONS, ast.ClassDef)):
+            return
+
+
+def _holds(statement: ast.stmt, line: int) -> bool:
+    return statement.lineno <= line <= (statement.end_lineno or 0)
+
+
+def _blocks_of(statement: ast.stmt) -> list[list[ast.stmt]]:
+    parts = [statement, *getattr(statement, "handlers", ()), *getattr(statement, "cases", ())]
+    return [getattr(part, name, []) for part in parts for name in ("body", "orelse", "finalbody")]
+
+
+def _own_nodes(parent: ast.AST) -> Iterator[ast.AST]:
+    for child in ast.iter_child_nodes(parent):
+        if not isinstance(child, _FUNCTIONS):
+            yield child
+            yield from _own_nodes(child)
+
+
+def _template(source: str, line: int, body: list[ast.stmt] | None = None) -> Any:
+    """Parse one statement, date all of it to that line, and give it this body."""
+    (statement,) = ast.parse(source).body
+    for node in ast.walk(statement):
+        if hasattr(node, "lineno"):
+            vars(node).update(lineno=line, end_lineno=line, col_offset=0, end_col_offset=0)
+    if body:
+        statement.body = body  # type: ignore[attr-defined]
+    return statement
+
+
+class _Detacher(ast.NodeTransformer):
+    """Rewrites statements so that they can run outside the function that they were written in."""
+
+    def __init__(self, running_line: int, first_argument: str | None) -> None:
+        self._running_line, self._first_argument = running_line, first_argument
+
+    def visit(self, node: Any) -> Any:
+        if isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
+            return node
+        if isinstance(node, (ast.Global, ast.Nonlocal)):
+            return _template("pass", node.lineno)
+        node = self.generic_visit(node)
+        if isinstance(node, ast.Call) and ast.unparse(node) == "super()":
+            return _template(f"super(__class__, {self._first_argument})", node.lineno).value
+        is_simple = isinstance(node, (ast.Expr, ast.Assign, ast.AugAssign, ast.AnnAssign, ast.With))
+        if is_simple and not _holds(node, self._running_line):
+            return _template(f"try: pass\nexcept Exception as __error__: {_ON_ERROR}(__error__)", node.lineno, [node])
+        return node

@@ -1,0 +1,143 @@
+"""What a process does about its harm: save what is good, look for the origin, and wait to be stopped."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import IO, Any
+
+import torch
+
+from nanbench.probe.data.exports import possible_sources
+from nanbench.probe.data.observation import Harm
+from nanbench.probe.data.origin import Origin
+from nanbench.probe.introspect import torch_private
+from nanbench.probe.introspect.step_copy import StepCopy
+from nanbench.probe.redo.fence import Fence
+from nanbench.probe.redo.recorder import Recorder
+from nanbench.probe.redo.search import Answer, Scene, Search
+from nanbench.probe.script.flushing import flush_everything
+from nanbench.probe.script.open_files import LONGEST_WAIT, saves_in_progress, wait_for_saves
+from nanbench.probe.script.saved_state import last_good_state, save_inputs
+from nanbench.probe.script.shared_folder import (
+    INPUTS,
+    LAST_GOOD,
+    RunPlan,
+    SearchReport,
+    SharedFolder,
+    append_report,
+    partial_file,
+)
+
+_SHORTEST_SEARCH, _LONGEST_SEARCH = 20.0, 600.0
+_SHARE_OF_THE_RUN = 0.1
+_SECONDS_PAST_THE_LIMIT = 10.0
+_SECONDS_TO_SAVE = 600.0
+
+
+class Aftermath:
+    """Deals with one process's harm, in two stages that may be far apart.
+
+    It is made at the harm, and saves the last good state then. `search` fences the process, so it must wait until
+    the script is being stopped or has ended. Nothing here raises: what goes wrong becomes a note in the diagnosis.
+    """
+
+    def __init__(self, recorder: Recorder, shared: SharedFolder, plan: RunPlan, harm: Harm, stops: bool) -> None:
+        self._probe, self._shared, self._plan, self._harm = recorder.probe, shared, plan, harm
+        observation = self._probe.ledger.observation
+        self._process = observation.process
+        self._report = SearchReport(self._process, os.getpid(), is_rank=observation.rank is not None)
+        self._scene: Scene | None = None
+        self._channel: IO[bytes] | None = None
+        if stops:
+            self._tell(is_stopping=True, deadline=time.time() + _SECONDS_TO_SAVE)
+        with self._noting("The last good weights could not be saved"):
+            self._save_last_good(recorder.step_copy)
+        if not plan.replay and not (harm.origin and harm.origin.is_birth):
+            with self._noting("The failing code could not be run again"):
+                self._scene = recorder.scene_of(harm, goes_on=not stops and harm.kind != "crash")
+        self._tell(has_saved=True)
+
+    def search(self, is_stopping: bool) -> None:
+        """Fence the process and report the origin, or what is known of it."""
+        self._tell(is_stopping=is_stopping, deadline=time.time() + 2 * LONGEST_WAIT)
+        reports, answer, fence, inputs = self._shared.reports(), Answer(), None, None
+        exports = [export for report in reports for export in report.observation.exported]
+        with self._noting("The inputs could not be saved"):
+            inputs = partial_file(self._plan.out, INPUTS, self._process).open("wb")
+        if is_stopping or self._scene:
+            with self._noting("The failing code was not run again, since it could not be kept from writing to files"):
+                fence = self._fence([file.fileno() for file in (self._channel, inputs) if file])
+        writing: Callable[[], Any] = fence.writing_to_kept_files if fence else contextlib.nullcontext
+        if self._harm.origin:
+            answer = self._traced_answer(self._harm.origin, exports)
+        if fence and self._scene and not answer.origin:
+            seconds = min(_SHORTEST_SEARCH + _SHARE_OF_THE_RUN * self._harm.moment.seconds, _LONGEST_SEARCH)
+            with writing():
+                self._tell(deadline=time.time() + seconds + _SECONDS_PAST_THE_LIMIT)
+            search = Search(self._probe, self._scene, exports, seconds)
+            with self._noting("The search inside the process ended early"):
+                search.run()
+            answer = search.answer
+        with writing():
+            self._tell(deadline=time.time() + _SECONDS_TO_SAVE)
+            if answer.origin and inputs:
+                sent = {clock: packed for report in reports for clock, packed in report.inputs.items()}
+                if values := answer.inputs or sent.get(answer.origin.clock):
+                    with self._noting("The inputs could not be saved"):
+                        save_inputs(values, inputs)
+                        self._report.inputs_of = answer.origin.clock
+            found = {name: getattr(answer, name) for name in ("origin", "found_by", "suspects", "arrival")}
+            self._tell(**found, was_redone=bool(fence and self._scene), is_done=True)
+
+    def _traced_answer(self, origin: Origin, exports: list[Origin]) -> Answer:
+        """Returns the origin that the harm came with, or else what the trace shows it to have been sent as."""
+        if origin.is_birth:
+            return Answer(
+                origin, "trace" if self._probe.ledger.replay else "warning", self._probe.tracer.inputs_of(origin)
+            )
+        sources = possible_sources(origin, exports, self._harm.moment.clock) if self._plan.replay else []
+        return Answer(sources[0], "trace") if sources else Answer(arrival=origin)
+
+    def _save_last_good(self, step_copy: StepCopy | None) -> None:
+        # Several processes may be harmed together, and a normaliser's harm is long past when it is known.
+        is_wanted = not self._plan.replay and self._harm.kind != "normaliser"
+        if not (is_wanted and self._probe.steps and self._shared.is_first_to(LAST_GOOD)):
+            return
+        optimizers = self._probe.steps.optimizers or ([step_copy.optimizer] if step_copy else [])
+        with step_copy.undone() if step_copy else contextlib.nullcontext():
+            own_updates = self._probe.ledger.observation.own_updates
+            if state := last_good_state(optimizers, own_updates):
+                with partial_file(self._plan.out, LAST_GOOD, self._process).open("wb") as file:
+                    torch.save(state, file)
+                self._report.has_last_good = True
+            elif optimizers:
+                self._report.notes.append("No weights were saved, because they were already spoiled at the harm.")
+
+    def _fence(self, kept: list[int]) -> Fence:
+        def let_saves_finish() -> None:
+            if threading.active_count() > 1:
+                wait_for_saves(lambda: saves_in_progress(os.getpid()))
+
+        if self._scene:
+            _ = torch_private.dynamo  # tracing imports it, and that writes to the temporary folder
+        let_saves_finish()
+        flush_everything()
+        return Fence(kept, let_saves_finish)
+
+    def _tell(self, **news: Any) -> None:
+        self._report = replace(self._report, **news)
+        with contextlib.suppress(OSError):  # the disk is full, or this process has outlived the diagnosis
+            self._channel = self._channel or self._shared.open_search(self._process)
+            append_report(self._channel, self._report)
+
+    @contextlib.contextmanager
+    def _noting(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as fault:
+            self._report.notes.append(f"{what} ({type(fault).__name__}: {fault})."[:300])

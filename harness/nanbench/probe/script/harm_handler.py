@@ -1,0 +1,91 @@
+"""Whether a harmed process is stopped, and when it searches for the origin."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from typing import TYPE_CHECKING
+
+from nanbench.probe.data.observation import Harm
+from nanbench.probe.script.reporter import Reporter
+from nanbench.probe.script.shared_folder import DIVERGED, HARMED, WAITING, RunPlan, SharedFolder
+
+if TYPE_CHECKING:
+    from nanbench.probe.redo.recorder import Recorder
+    from nanbench.probe.script.aftermath import Aftermath
+
+_SECONDS_TO_BE_STOPPED = 900.0
+_exit_at_once = os._exit
+
+
+class HarmHandler:
+    """Stops one process at its harm and has it search there.
+
+    With `--keep-going`, or if the process is ending anyway, the script is left to end as it would have, and the
+    search is the last thing that the process does. A second run is always stopped.
+    """
+
+    def __init__(self, shared: SharedFolder, plan: RunPlan, reporter: Reporter) -> None:
+        self._shared, self._plan, self._reporter = shared, plan, reporter
+        self._aftermath: Aftermath | None = None
+        self.recorder: Recorder | None = None
+        """Set once the process has loaded torch."""
+        self.is_ending = False
+        self.has_left_the_script = False
+        """Any of the script's code that runs now is being run again, behind the fence."""
+
+    def on_harm(self, harm: Harm) -> None:
+        self._reporter.write()
+        self._shared.raise_flag(HARMED)
+        stops = bool(self._plan.replay) or not (self._plan.keeps_going or self.is_ending)
+        if self.recorder and harm.is_confirmed:
+            from nanbench.probe.script.aftermath import Aftermath
+
+            self._aftermath = Aftermath(self.recorder, self._shared, self._plan, harm, stops)
+            self.recorder.keep_step()
+        if stops:
+            self._stop()
+
+    def on_update(self) -> None:
+        if self.recorder and self.recorder.step_copy:
+            self.recorder.keep_step()
+        if self._aftermath and not (self._plan.keeps_going or self.is_ending):  # it caught its exit, and trains on
+            self._stop()
+
+    def before_any_change(self) -> None:
+        """Before a file changes, see whether bad gradients have been used by hand, which no hook tells of."""
+        if self.recorder and self.recorder.awaits_a_hand_written_step and not self.has_left_the_script:
+            self.recorder.probe.catch_up()
+
+    def before_change(self, path: str, is_replacing: bool) -> None:
+        if not self.has_left_the_script:
+            self._shared.record_change(path, is_replacing)
+            if self._plan.protects_files and is_replacing and self._shared.changes().get(path):
+                self.leave_second_run()
+
+    def leave_second_run(self) -> None:
+        self._shared.raise_flag(DIVERGED)
+        self._stop()
+
+    def at_exit(self) -> None:
+        if self._aftermath and not self.has_left_the_script:
+            self.has_left_the_script = self._reporter.is_final = True
+            self._aftermath.search(is_stopping=False)
+
+    def _stop(self) -> None:
+        """Go no further, and run none of the script's handlers, since one might save over a good checkpoint.
+
+        Exiting would let a launcher or a shell go on to do so, and so `diagnose` ends them all together.
+        """
+        self._reporter.write()
+        self.has_left_the_script = self._reporter.is_final = True
+        if self._aftermath:
+            self._aftermath.search(is_stopping=True)
+        else:
+            self._shared.raise_flag(WAITING)
+        deadline = time.monotonic() + _SECONDS_TO_BE_STOPPED
+        while time.monotonic() < deadline:
+            with contextlib.suppress(BaseException):  # whatever a signal's handler raises
+                time.sleep(1)
+        _exit_at_once(1)

@@ -1,0 +1,61 @@
+"""Writing one process's report to the shared folder as its run goes on, since it may be killed at any time."""
+
+from __future__ import annotations
+
+import errno
+import io
+import platform
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+from nanbench.probe.data.observation import Observation
+from nanbench.probe.data.origin import Origin
+from nanbench.probe.script.shared_folder import ProcessReport, SharedFolder
+from nanbench.probe.script.status import StatusWriter
+
+_SECONDS_BETWEEN_REPORTS = 1.0
+
+
+class Reporter:
+    def __init__(self, shared: SharedFolder, observation: Observation, seeds: dict[str, list[int]]) -> None:
+        self.report = ProcessReport(observation, seeds, versions={"python": platform.python_version()})
+        self.inputs_of: Callable[[Origin], dict[str, Any]] = lambda origin: {}
+        self.is_final = False
+        """Nothing more is written, because what happens from now on is no part of the run."""
+        self._shared, self._status = shared, StatusWriter(shared.statuses / observation.process)
+        self._next_report, self._write_error = 0.0, 0
+
+    def count_update(self) -> None:
+        self._status.write(self.report.observation.own_updates, self._write_error)
+        if time.monotonic() >= self._next_report:
+            self.write()
+
+    def write(self) -> None:
+        report, seen = self.report, self.report.observation
+        self._next_report = time.monotonic() + _SECONDS_BETWEEN_REPORTS
+        # A data loader can fork thousands of processes with nothing to say.
+        has_news = any((seen.own_updates, seen.detections, seen.crash, seen.exported, seen.warned))
+        if self.is_final or not (has_news or seen.is_blind or any(report.seeds.values()) or "." not in seen.process):
+            return
+        for name in ("torch", "numpy"):
+            report.versions[name] = str(getattr(sys.modules.get(name), "__version__", "not loaded"))
+        report.inputs = {each.clock: report.inputs.get(each.clock) or self._packed(each) for each in seen.exported}
+        try:
+            self._shared.write_report(report)
+            self._write_error = 0
+        except OSError as error:  # the disk is full, or this process has outlived the diagnosis
+            self._write_error = error.errno or errno.EIO
+        if has_news or self._write_error:
+            self._status.write(seen.own_updates, self._write_error)
+
+    def _packed(self, export: Origin) -> bytes:
+        """Returns the arrays that went into an exported value as an .npz file, for the harmed process to save."""
+        import numpy as np
+
+        inputs, file = self.inputs_of(export).items(), io.BytesIO()
+        arrays: dict[str, Any] = {name: value for name, value in inputs if type(value) is np.ndarray and name != "file"}
+        if arrays:
+            np.savez(file, **arrays)
+        return file.getvalue()
