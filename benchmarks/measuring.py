@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -30,13 +30,13 @@ class Timed:
     exit_code: int
 
 
-def timed(*command: object, folder: Path | None = None) -> Timed:
+def timed(*command: object, folder: Path | None = None, variables: Mapping[str, str] = {}) -> Timed:
     with tempfile.TemporaryDirectory() as home, tempfile.TemporaryFile("w+") as output:
         began = time.perf_counter()
         process = subprocess.Popen(
             [str(word) for word in command],
             cwd=folder or home,
-            env={**os.environ, "HOME": home, "OMP_NUM_THREADS": "1", "RAY_ENABLE_AUTO_CONNECT": "0"},
+            env={**os.environ, "HOME": home, "OMP_NUM_THREADS": "1", "RAY_ENABLE_AUTO_CONNECT": "0", **variables},
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,

@@ -55,6 +55,7 @@ def conclude(options: Options, runs: list[ScriptRun], evidence: Evidence | None,
             for row in shown.recent
         ],
         gradient_norms=shown.curves["gradient_norm"].points if "gradient_norm" in shown.curves else [],
+        weight_norms=[(update, norm) for update, norm in shown.landmarks.items() if update and math.isfinite(norm)],
         updates=outcome.updates,
         scaler_skips=count_steps(observations, lambda each: each.scaler_skips),
         command=list(options.command),

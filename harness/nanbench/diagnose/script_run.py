@@ -97,8 +97,7 @@ class Launcher:
                     os.kill(pid, signal.SIGKILL)
             if process.poll() is None:
                 self._signals.pass_on([process.pid])
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    process.wait(_POLL_SECONDS)
+                time.sleep(_POLL_SECONDS)
                 continue
             left, ended_at = leftovers(shared), ended_at or time.monotonic()
             is_awaited = any(each.may_train for each in left) and time.monotonic() < ended_at + SECONDS_FOR_LEFTOVERS

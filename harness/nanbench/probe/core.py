@@ -123,7 +123,7 @@ class Probe:
                 detector.on_hazard(value, alarm)
 
     def catch_up(self) -> None:
-        """Count any hand-written update that is over, and judge the readings that are waiting."""
+        """Count any hand-written update that is over, and take and judge the readings that were put off."""
         self._shielded(self).settle()
 
     def consider(self, stop: BaseException) -> None:
@@ -152,9 +152,9 @@ class Probe:
             self.on_error(error)
 
     def on_error(self, error: BaseException) -> None:
-        self.settle()
         if self.steps and self.steps.guard:
             self.steps.guard.on_error(error)
+        self.settle()
         with self.tracer.paused():
             for detector in self._detectors["on_error"]:
                 detector.on_error(error)
@@ -180,13 +180,14 @@ class Probe:
             self.steps.flush()
         with self.tracer.paused():
             self._checks.settle()
+            for detector in self._detectors["catch_up"]:
+                detector.catch_up()
 
     def _finish_update(self, optimizers: list[Any]) -> None:
         if self.counted is not None and not any(map(self.counts, optimizers)):
             return
-        if self._checks:
-            with self.tracer.paused():
-                self._checks.settle()
+        with self.tracer.paused():
+            self._checks.settle()
         # The last hand-written update of a thread that has ended is counted by another.
         self.ledger.finish_update(self.steps is not None and self.steps.trains_in_a_thread)
         if self.ledger.replay:

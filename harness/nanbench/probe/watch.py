@@ -53,7 +53,7 @@ class _Guard(StepGuard):
         if outcome.harm and outcome.is_harmed:
             raise NonFiniteError(outcome.harm) from error
 
-    def before_step(self, optimizer: Any, is_moderate: bool) -> None:
+    def before_step(self, optimizer: Any, is_risky: bool) -> None:
         if harm := self._probe.ledger.observation.harm:  # the caller caught the first error and went on
             raise NonFiniteError(harm)
         with self._probe.tracer.paused():

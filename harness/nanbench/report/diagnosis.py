@@ -71,8 +71,10 @@ def _charts(diagnosis: Diagnosis) -> Iterator[Chart]:
     series = {
         "gradient norm, whole run": [point for point in diagnosis.gradient_norms if point[0] <= harmed_at],
         "loss, last updates": [(row.update, row.loss) for row in rows if isinstance(row.loss, float)],
-        "weight norm, last updates": [(r.update, r.weight_norm) for r in rows if isinstance(r.weight_norm, float)],
     }
+    weights = {row.update: row.weight_norm for row in rows if isinstance(row.weight_norm, float)}
+    stretch = "whole run" if diagnosis.weight_norms else "last updates"  # version 0.1.0 stored only those
+    series[f"weight norm, {stretch}"] = sorted((dict(diagnosis.weight_norms) | weights).items())
     for title, points in series.items():
         if len(points) > 1:
             panel = Panel([points], (points[0][0], points[-1][0] + 1), log=title.startswith("gradient"), level=None)

@@ -56,6 +56,7 @@ class Diagnosis(Record):
     detection_order: list[str] = []
     recent_updates: list[UpdateRecord] = []
     gradient_norms: list[tuple[Count, float]] = []
+    weight_norms: list[tuple[Count, float]] = []
     updates: Count = 0
     scaler_skips: Count = 0
     command: list[str]

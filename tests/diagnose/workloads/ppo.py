@@ -8,6 +8,7 @@ from itertools import pairwise
 
 import gymnasium as gym
 import torch
+from pairing import wait_for_the_other
 from torch import nn
 from torch.distributions import Categorical
 
@@ -30,6 +31,7 @@ params = [*actor.parameters(), *critic.parameters()]
 opt = torch.optim.Adam(params, lr=LR, eps=1e-5)
 obs = torch.as_tensor(envs.reset(seed=0)[0])
 
+wait_for_the_other()
 start = time.process_time()
 for _ in range(ITERATIONS):
     rows = []

@@ -16,9 +16,12 @@ from nanbench.probe.introspect.parameters import parameters_of
 class AnomalyDetector(Detector):
     """Runs torch's check in the traced updates of a replay that asks for it. It is too slow to run always."""
 
+    @property
+    def is_needed(self) -> bool:
+        return bool(self.ledger.replay and self.ledger.replay.check_anomaly)
+
     def before_backward(self, losses: list[torch.Tensor], reached: Sequence[WatchedOptimizer]) -> None:
-        replay = self.ledger.replay
-        if replay and replay.check_anomaly and self.tracer.is_on and not self.ledger.has_fired(ANOMALY_DETECTOR):
+        if self.tracer.is_on and not self.ledger.has_fired(ANOMALY_DETECTOR):
             learnable = [p for watched in reached for p in parameters_of(watched.optimizer()) if p.requires_grad]
             if learnable and (message := _anomaly_in(losses, learnable)):
                 self.ledger.fire(ANOMALY_DETECTOR, message)

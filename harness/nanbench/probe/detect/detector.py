@@ -28,6 +28,11 @@ class Detector:
     def __init__(self, ledger: Ledger, tracer: Tracer, checks: CheckQueue) -> None:
         self.ledger, self.tracer, self.checks = ledger, tracer, checks
 
+    @property
+    def is_needed(self) -> bool:
+        """Whether it has anything to do in this run."""
+        return True
+
     def on_numpy_warning(self, message: str, frame: FrameType) -> None:
         """Called when numpy warns of overflow, division by zero or an invalid value."""
 
@@ -36,6 +41,9 @@ class Detector:
 
     def on_hazard(self, value: torch.Tensor | float, alarm: float | None) -> None:
         """Called when a scenario logs its hazard."""
+
+    def before_first_backward(self, reached: Sequence[WatchedOptimizer]) -> None:
+        """Called once, with the optimizers that the first backward() may give gradients to."""
 
     def before_backward(self, losses: list[torch.Tensor], reached: Sequence[WatchedOptimizer]) -> None:
         """Called with what was passed to backward(), and the optimizers that it may give gradients to."""
@@ -55,6 +63,9 @@ class Detector:
     def after_update(self) -> None:
         """Called when an update has been counted and its checks have been settled."""
 
+    def catch_up(self) -> None:
+        """Called for any reading that was put off: before an error is judged, a file is changed or the run ends."""
+
     def on_harm(self, harm: Harm) -> None:
         """Called when any detector's harm has been recorded, before a front acts on it."""
 
@@ -72,13 +83,15 @@ class Detectors(dict[str, list[Detector]]):
     """For each event, the detectors that act on it. Calling the others too would cost a share of every update."""
 
     def __init__(self) -> None:
-        super().__init__({event: [] for event in vars(Detector) if not event.startswith("_")})
+        super().__init__(
+            {event: [] for event, method in vars(Detector).items() if callable(method) and not event.startswith("_")}
+        )
 
     def silence(self) -> None:
         for listeners in self.values():
             listeners.clear()
 
     def add(self, detector: Detector) -> None:
-        for event, listeners in self.items():
+        for event, listeners in self.items() if detector.is_needed else ():
             if getattr(type(detector), event) is not getattr(Detector, event):
                 listeners.append(detector)

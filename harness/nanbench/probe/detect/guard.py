@@ -17,8 +17,8 @@ class StepGuard:
     def on_bad_gradients_at_step(self, bad: list[torch.Tensor]) -> None:
         """Called when a step finds non-finite gradients that no backward() was seen to make."""
 
-    def before_step(self, optimizer: Any, is_moderate: bool) -> None:
-        """Called when a step is about to change the weights, with whether its gradients are far from overflow."""
+    def before_step(self, optimizer: Any, is_risky: bool) -> None:
+        """Called when a step is about to change the weights, with whether it may well make poison of them."""
 
     def on_skip(self) -> None:
         """Called when non-finite gradients have been dropped without a step."""

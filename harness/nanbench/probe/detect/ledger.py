@@ -32,12 +32,15 @@ class Ledger:
         replay: Replay | None = None,
         progress: Progress | None = None,
         started: float | None = None,
+        is_lean: bool = False,
     ) -> None:
         self.observation = Observation(process)
         self.replay = replay
         """What is known from the first run, when this run repeats it."""
         self.progress = progress or Progress()
         self.started = started or time.time()
+        self.is_lean = is_lean
+        """Whether the weights may go unread after a harmless step. Only a process with a count of its own can."""
         self.on_harm: list[Callable[[Harm], None]] = []
         self.on_news: list[Callable[[], None]] = []
         """Called for what must be reported at once, because a process with no updates may be killed at any time."""
@@ -45,7 +48,7 @@ class Ledger:
         self._harm: tuple[HarmKind, list[str], Origin | None] | None = None
         self._measures: dict[str, float] = {}
         self._uncounted_steps = 0
-        self._next_landmark = 0
+        self.next_landmark = 0
 
     def has_fired(self, detector: str) -> bool:
         return detector in self._fired or detector in self.observation.detections
@@ -72,6 +75,18 @@ class Ledger:
         for listener in self.on_harm:
             listener(harm)
 
+    def harm_late(self, update: int, tensors: list[str], origin: Origin | None) -> None:
+        """Record non-finite weights that were read only after their update."""
+        self.stamp()
+        moment = self.observation.detections.setdefault("weights", self.moment(update))
+        if not self.is_harmed:
+            self.declare(Harm("weights", moment, update, self.observation.rollout_start, tensors, origin))
+
+    def measure_late(self, update: int, weight_norm: float) -> None:
+        for row in self.observation.recent:
+            if row.update == update:
+                row.weight_norm = weight_norm
+
     def moment(self, update: int, clock: float | None = None) -> Moment:
         clock = clock or time.time()
         return Moment(update, self.progress.env_steps + self._uncounted_steps, clock - self.started, clock)
@@ -93,8 +108,7 @@ class Ledger:
         if observation.harm is None:
             observation.recent.append(UpdateRow(update, measures.get("loss"), gradient_norm, weight_norm))
             del observation.recent[:-_RECENT_UPDATES]
-            is_wanted = self.replay or observation.own_updates + 1 >= self._next_landmark
-            if is_wanted and weight_norm is not None and not self.is_harmed:
+            if weight_norm is not None and self._harm is None:
                 self.pass_landmark(observation.own_updates + 1, weight_norm)
         if gradient_norm is not None:
             observation.bad_gradient_updates += not math.isfinite(gradient_norm)
@@ -123,9 +137,9 @@ class Ledger:
 
         Update 0 stands for the weights that training began with.
         """
-        if update >= self._next_landmark:
+        if update >= self.next_landmark:
             self.observation.landmarks[update] = weight_norm
-            self._next_landmark = math.ceil(update * _LANDMARK_SPACING)
+            self.next_landmark = math.ceil(update * _LANDMARK_SPACING)
         expected = self.replay.landmarks.get(update) if self.replay else None
         if expected is not None and self.observation.diverged_at is None:
             alike = math.isclose(weight_norm, expected, rel_tol=_TOLERANCE) or str(weight_norm) == str(expected)

@@ -30,7 +30,7 @@ def read(tensors: Sequence[torch.Tensor], are_small: bool = False) -> Reading:
         return [0.0]
     if not is_asynchronous(tensors[0]):
         try:
-            quick = _quick_norm([torch_private.flatten_dense_tensors(tensors)] if are_small else _as_vectors(tensors))
+            quick = _quick_norm((torch_private.flatten_dense_tensors(tensors),) if are_small else _as_vectors(tensors))
         except RuntimeError:  # sparse gradients, or a mix of devices
             quick = math.nan
         if math.isfinite(quick):

@@ -5,32 +5,21 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-import torch
-
 from nanbench.probe.detect import norms
 from nanbench.probe.detect.checks import Check
 from nanbench.probe.detect.detector import Detector
-from nanbench.probe.detect.optimizers import HUGE, WatchedOptimizer, traced_check
+from nanbench.probe.detect.optimizers import WatchedOptimizer, traced_check
 from nanbench.probe.introspect.parameters import state_names, state_of
-
-# The state of these holds sums of gradients and of their squares, so it cannot overflow while those are moderate.
-_PLAIN = tuple(getattr(torch.optim, name) for name in ("SGD", "Adam", "AdamW", "Adamax", "Adagrad", "RMSprop", "RAdam"))
-# For what no step did, such as an assignment to the state.
-_STEPS_BETWEEN_READINGS = 64
 
 
 class StateDetector(Detector):
-    """Reads the state after each step that could have spoiled it, and now and then after the others."""
+    """Reads the state after each step that could have spoiled it."""
 
     def after_step(self, watched: WatchedOptimizer) -> None:
-        is_moderate = watched.has_moderate_gradients and watched.weight_norm is not None and watched.weight_norm < HUGE
-        if is_moderate and watched.steps_to_state_reading:
-            watched.steps_to_state_reading -= 1
+        if watched.is_harmless and watched.weight_norm is not None:
             return
         optimizer = watched.optimizer()
         state = state_of(optimizer)
-        is_plain = type(optimizer) in _PLAIN and all(tensor.dtype is not torch.float16 for tensor in state)
-        watched.steps_to_state_reading = _STEPS_BETWEEN_READINGS if is_plain else 0
         self.checks.add(traced_check(self.tracer, watched.moments.read(state), state), partial(self._judge, optimizer))
 
     def _judge(self, optimizer: Any, check: Check) -> None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum
-from operator import attrgetter
+from itertools import repeat
+from operator import attrgetter, is_, is_not, methodcaller
 from typing import Any
 from weakref import ref
 
@@ -18,7 +19,12 @@ from nanbench.probe.trace.tracer import Tracer
 
 HUGE = 1e14
 """A norm from which squares, and sums of many of them, come near to what float32 holds."""
-_gradient_of = attrgetter("grad")
+_LARGEST_SAFE_RATE = 1e6
+_SMALLEST_HALF = 6e-8
+# These keep sums of gradients and of their squares, and move a weight by a bounded multiple of its gradient.
+_PLAIN = tuple(getattr(torch.optim, name) for name in ("SGD", "Adam", "AdamW", "Adamax", "Adagrad", "RMSprop", "RAdam"))
+_STEPS_BETWEEN_READINGS = 64
+_gradient_of, _rate_of = attrgetter("grad"), methodcaller("get", "lr")
 
 
 class StepState(Enum):
@@ -34,7 +40,7 @@ class StepState(Enum):
 class WatchedOptimizer:
     """One optimizer's place in its cycle of backward() and step(). It does not keep the optimizer alive."""
 
-    def __init__(self, optimizer: ref[Any]) -> None:
+    def __init__(self, optimizer: Callable[[], Any]) -> None:
         self.optimizer = optimizer
         self.state = StepState.TAKEN
         self.gradients: Check | None = None
@@ -43,28 +49,58 @@ class WatchedOptimizer:
         """The finished updates when they were last given to the detectors."""
         self.is_clipped = False
         """Whether clip_grad_norm_() has run since `gradients_have_changed` was last asked."""
-        self.has_moderate_gradients = False
-        """Whether the gradients of its latest step, as they went into it, are known to be below `HUGE`."""
+        self.is_risky = self.is_harmless = False
+        """Whether its latest step was likely to make poison, and whether it certainly could not. See `assess_step`."""
         self.weight_norm: float | None = None
-        """After its latest step, if that is at hand and finite."""
-        self.steps_to_state_reading = 0
+        """At the latest reading, if that is at hand and finite."""
+        self.steps_to_reading = 0
+        self._rates: list[object] | None = None
+        self._has_safe_settings = False
         self.thread: int | None = None
         """The thread that last stepped it."""
         self.weights, self.moments = norms.RepeatedReader(), norms.RepeatedReader()
         self._are_small: bool | None = None
         self._signature: tuple[object, object, int, int] | None = None
 
+    def start_afresh(self) -> None:
+        """Let go of its tensors, which have been replaced or are no longer wanted, and read them at its next step."""
+        self.weights, self.moments = norms.RepeatedReader(), norms.RepeatedReader()
+        self.steps_to_reading, self._are_small = 0, None
+
     def read_gradients(self, tracer: Tracer) -> Check:
         parameters = parameters_of(self.optimizer())
-        gradients = [gradient for gradient in map(_gradient_of, parameters) if gradient is not None]
-        if self._are_small is None and gradients:
-            self._are_small = norms.small(parameters) and not isinstance(self.optimizer(), HandWrittenOptimizer)
-        if len(gradients) < len(parameters):
+        gradients = list(map(_gradient_of, parameters))
+        if any(map(is_, gradients, repeat(None))):
             parameters = [p for p in parameters if p.grad is not None]
+            gradients = list(map(_gradient_of, parameters))
+        if self._are_small is None and gradients:
+            self._are_small = norms.small(parameters_of(self.optimizer())) and not isinstance(
+                self.optimizer(), HandWrittenOptimizer
+            )
+        self._signature = _signature(gradients[0], gradients[-1]) if gradients else None
+        self.is_clipped = False
         return traced_check(tracer, norms.read(gradients, bool(self._are_small)), gradients, parameters)
 
+    def assess_step(self, gradient_norm: float | None) -> None:
+        """Work out what the coming step can do, from the norm of the gradients that it will use, if that is known.
+
+        It is harmless if one of torch's plain optimizers takes it, with safe settings, and with gradients and weights
+        that are far from overflow. Now and then a step is not taken to be, so that everything gets read.
+        """
+        optimizer = self.optimizer()
+        rates = list(map(_rate_of, optimizer.param_groups))
+        if not self.steps_to_reading or self._rates is None or any(map(is_not, rates, self._rates)):
+            self._rates, self._has_safe_settings = rates, all(map(_is_safe, optimizer.param_groups))
+        self.is_risky = not self._has_safe_settings or (gradient_norm is not None and not gradient_norm < HUGE)
+        is_moderate = gradient_norm is not None and self.weight_norm is not None and self.weight_norm < HUGE
+        self.is_harmless = bool(self.steps_to_reading) and is_moderate and not self.is_risky
+        if self.steps_to_reading:
+            self.steps_to_reading -= 1
+        elif type(optimizer) in _PLAIN and all(map(_is_plain, optimizer.param_groups)):
+            self.steps_to_reading = _STEPS_BETWEEN_READINGS
+
     def gradients_have_changed(self, but_for_clipping: bool = False) -> bool:
-        """Whether its first or last gradient has been replaced or written to since this was last asked.
+        """Whether its first or last gradient has been replaced or written to since they were last read or looked at.
 
         torch's clipping is one write, and only shrinks moderate gradients, so a step need not read them again.
         """
@@ -78,14 +114,34 @@ class WatchedOptimizer:
         for parameter in reversed(parameters):
             if (last := parameter.grad) is not None:
                 break
-        # A tensor has one weak reference for as long as that is kept, and a new tensor gets another.
-        now = self._signature = ref(first), ref(last), version_of(first), version_of(last)
+        now = self._signature = _signature(first, last)
         if before is None or now[0] is not before[0] or now[1] is not before[1]:
             return True
         return max(now[2] - before[2], now[3] - before[3]) > (but_for_clipping and is_clipped)
 
     def forget_gradients(self) -> None:
         self._signature = None
+
+
+def _signature(first: Any, last: Any) -> tuple[object, object, int, int]:
+    # A tensor has one weak reference for as long as that is kept, and a new tensor gets another.
+    return ref(first), ref(last), version_of(first), version_of(last)
+
+
+def _is_safe(group: dict[str, Any]) -> bool:
+    """Whether a parameter group's settings keep a step with moderate gradients finite."""
+    rate, epsilon, decay = group.get("lr"), group.get("eps"), group.get("weight_decay")
+    if isinstance(rate, float) and not abs(rate) < (
+        1 / decay if isinstance(decay, float) and decay > 0 else _LARGEST_SAFE_RATE
+    ):
+        return False
+    is_half = bool(group["params"]) and group["params"][0].dtype is torch.float16
+    return not isinstance(epsilon, (int, float)) or epsilon > (_SMALLEST_HALF if is_half else 0)
+
+
+def _is_plain(group: dict[str, Any]) -> bool:
+    is_wide = all(parameter.dtype is not torch.float16 for parameter in group["params"])
+    return is_wide and isinstance(group["lr"], (int, float)) and group.get("momentum", 0) < 1
 
 
 def traced_check(

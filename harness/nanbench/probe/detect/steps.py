@@ -16,13 +16,14 @@ from nanbench.probe.detect.detector import Detectors
 from nanbench.probe.detect.guard import StepGuard
 from nanbench.probe.detect.hooks import distributed_rank
 from nanbench.probe.detect.ledger import Ledger
-from nanbench.probe.detect.optimizers import HUGE, StepState, WatchedOptimizer, traced_check
+from nanbench.probe.detect.optimizers import StepState, WatchedOptimizer, traced_check
 from nanbench.probe.introspect import torch_private
 from nanbench.probe.introspect.parameters import HandWrittenOptimizer, leaves_of, parameters_of
 from nanbench.probe.trace.tracer import Tracer
 
 # Gradients can accumulate for long with no step, and the queue must not grow with them.
 _MOST_WAITING_CHECKS = 256
+_TAKEN, _HELD = StepState.TAKEN, StepState.HELD  # looking one up in the enum is slow
 _MOST_LOOKED_THROUGH = 2
 """With more optimizers than this, the loss's graph is the quicker way to those that a backward() reaches."""
 
@@ -53,6 +54,7 @@ class StepTracker:
         """Those that have called backward() or step(), by their identifiers."""
         self.trains_in_a_thread = False
         self._lock = threading.RLock()
+        self._last_thread: int | None = None
         self._watched: dict[int, WatchedOptimizer] = {}
         """By the id of each live optimizer. A weak dictionary costs several times as much, at every update."""
         self._holders: dict[int, set[int]] = {}
@@ -74,23 +76,26 @@ class StepTracker:
     def adopt(self, optimizer: Any) -> None:
         """Watch an optimizer that has been made, or given new state or parameters."""
         with self._lock:
-            self._watch(optimizer).steps_to_state_reading = 0
+            self._watch(optimizer).start_afresh()
             self._holders.clear()
 
     def before_backward(self, losses: list[torch.Tensor]) -> None:
         with self._lock:
-            thread = self._note_thread()
-            if not self._ledger.observation.own_updates and (rank := distributed_rank()) is not None:
-                self._ledger.record_rank(rank)
+            if (thread := threading.get_ident()) != self._last_thread:
+                self._note_thread()
             if self._hand_written or not self._watched:
                 self._follow_by_hand(thread, losses)
             if self._doubtful:
                 self._review_unused_gradients()
-            is_few = len(self._watched) <= _MOST_LOOKED_THROUGH
-            reached = self._reached[thread] = self._own(self._watched.values() if is_few else self._holding(losses))
+            reached = (
+                list(self._watched.values()) if len(self._watched) <= _MOST_LOOKED_THROUGH else self._holding(losses)
+            )
+            reached = self._reached[thread] = reached if len(self.threads) == 1 else self._own(reached)
             with self._tracer.paused():
                 if self._tracer.is_on:
                     self._tracer.before_backward(losses)
+                if not self._ledger.observation.landmarks:
+                    self._before_first_backward(reached)
                 for detector in self._detectors["before_backward"]:
                     detector.before_backward(losses, reached)
 
@@ -105,9 +110,9 @@ class StepTracker:
             rewritten, self._rewritten = self._rewritten, None
             doubtful = []
             for watched in self._reached.get(threading.get_ident(), ()):
-                if watched.state is StepState.HELD or (optimizer := watched.optimizer()) is None:
+                if watched.state is _HELD or (optimizer := watched.optimizer()) is None:
                     continue
-                if watched.gradients_have_changed() or len(self._watched) == 1:
+                if len(self._watched) == 1 or watched.gradients_have_changed():
                     check = watched.read_gradients(self._tracer)
                     self._set_gradients(watched, check := rewritten if rewritten and not check.is_bad() else check)
                     if check.finite_norm is None:
@@ -130,30 +135,23 @@ class StepTracker:
             if watched.thread != threading.get_ident():
                 watched.thread = self._note_thread()
             check, is_as_read = watched.gradients, not watched.gradients_have_changed(but_for_clipping=True)
-            if self.guard:
-                if not is_as_read or check is None or check.finite_norm is None:
-                    check, is_as_read = self._judge_before_use(watched, is_as_read, self.guard), True
+            norm = check.finite_norm if check and is_as_read else None
+            if self.guard and norm is None:
+                check = self._judge_before_use(watched, is_as_read, self.guard)
                 norm = check.total() if check else 0.0
-            else:
-                norm = check.finite_norm if check and check.finite_norm is not None else math.inf
-            watched.has_moderate_gradients = is_as_read and norm < HUGE
+            watched.assess_step(norm)
             if self.guard:
-                self.guard.before_step(optimizer, watched.has_moderate_gradients)
+                self.guard.before_step(optimizer, watched.is_risky)
 
     def after_step(self, optimizer: Any) -> None:
         with self._lock:
             watched = self._watched.get(id(optimizer)) or self._watch(optimizer)
             with self._tracer.paused():
-                is_used, gradients = self._uses_gradients(watched), watched.gradients
-                is_doubtful = gradients is not None and gradients.finite_norm is None
-                if gradients and is_doubtful and not is_used and gradients.is_bad():
-                    self._skip(watched)
+                check = watched.gradients
+                if check and check.finite_norm and watched.read_in == self._ledger.observation.own_updates:
+                    watched.gradients, watched.state = None, _TAKEN
                 else:
-                    if gradients and is_doubtful and is_used:
-                        self._report_use(watched, gradients)
-                    watched.gradients, watched.state = None, StepState.TAKEN
-                if gradients and is_doubtful and gradients.is_known_bad():
-                    self._mark_by_products()
+                    self._settle_gradients(watched)
                 if len(self._watched) > 1:  # or gradients that the step changed would pass for new
                     watched.gradients_have_changed()
                 for detector in self._detectors["after_step"]:
@@ -180,8 +178,20 @@ class StepTracker:
         if key not in self._watched:
             while self._hand_written and not isinstance(optimizer, HandWrittenOptimizer):
                 del self._watched[id(self._hand_written.popitem()[1])]
-            self._watched[key] = WatchedOptimizer(ref(optimizer, lambda _: self._watched.pop(key, None)))
+            self._watched[key] = WatchedOptimizer(ref(optimizer, lambda _: self._forget(key)))
         return self._watched[key]
+
+    def _forget(self, key: int) -> None:
+        if watched := self._watched.pop(key, None):
+            watched.start_afresh()
+            if watched.gradients and watched.gradients.finite_norm is not None:
+                watched.gradients = None
+
+    def _before_first_backward(self, reached: list[WatchedOptimizer]) -> None:
+        if (rank := distributed_rank()) is not None:
+            self._ledger.record_rank(rank)
+        for detector in self._detectors["before_first_backward"]:
+            detector.before_first_backward(reached)
 
     def _note_thread(self) -> int:
         ident, thread = threading.get_ident(), threading.current_thread()
@@ -189,6 +199,8 @@ class StepTracker:
         if self.threads.get(ident) is not thread and torch_private.current_autograd_node() is None:
             self.threads[ident] = thread
             self.trains_in_a_thread |= thread is not threading.main_thread()
+        # Another thread's identifier can be used again once it has ended.
+        self._last_thread = ident if thread is threading.main_thread() else None
         return ident
 
     def _own(self, among: Iterable[WatchedOptimizer]) -> list[WatchedOptimizer]:
@@ -254,11 +266,21 @@ class StepTracker:
                 self._ledger.stamp()
             return check
 
+    def _settle_gradients(self, watched: WatchedOptimizer) -> None:
+        """Work out whether a step has used or skipped gradients that are not simply finite and just read."""
+        is_used, gradients = self._uses_gradients(watched), watched.gradients
+        if gradients and not is_used and gradients.is_bad():
+            self._skip(watched)
+        else:
+            if gradients and is_used and gradients.may_be_bad():
+                self._report_use(watched, gradients)
+            watched.gradients, watched.state = None, _TAKEN
+        if gradients and gradients.is_known_bad():
+            self._mark_by_products()
+
     def _uses_gradients(self, watched: WatchedOptimizer) -> bool:
         """Whether this step uses the gradients that were read. It reads them now if backward() did not make them."""
         optimizer, check = watched.optimizer(), watched.gradients
-        if check and check.finite_norm and watched.read_in == self._ledger.observation.own_updates:
-            return True
         has_gradients = any(parameter.grad is not None for parameter in parameters_of(optimizer))
         if has_gradients and (check is None or not (check.subjects or check.is_bad())):
             # They were assigned by hand, as when workers copy theirs to a shared model.
@@ -305,8 +327,9 @@ class StepTracker:
                 watched.state = StepState.BY_PRODUCT
 
     def _skip(self, watched: WatchedOptimizer) -> None:
-        for detector in self._detectors["on_skip"]:
-            detector.on_skip(watched)
+        with self._tracer.paused():
+            for detector in self._detectors["on_skip"]:
+                detector.on_skip(watched)
         watched.gradients, watched.state = None, StepState.SKIPPED
         if self.guard:
             self.guard.on_skip()

@@ -5,31 +5,64 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import torch
-
 from nanbench.probe.detect import norms
-from nanbench.probe.detect.checks import Check
+from nanbench.probe.detect.checks import Check, CheckQueue
 from nanbench.probe.detect.detector import Detector
+from nanbench.probe.detect.ledger import Ledger
 from nanbench.probe.detect.optimizers import WatchedOptimizer, traced_check
 from nanbench.probe.introspect.parameters import names_of, parameters_of
+from nanbench.probe.trace.tracer import Tracer
 
 
 class WeightDetector(Detector):
-    """Reads the weights after each step. Their norms are also how a replay is known to be the same run."""
+    """Reads the weights after each step that could have spoiled them. Their norms also tell a replay is the same run.
 
-    def before_backward(self, losses: list[torch.Tensor], reached: Sequence[WatchedOptimizer]) -> None:
-        if not self.ledger.observation.landmarks:
-            weights = [p.detach() for watched in reached for p in parameters_of(watched.optimizer())]
-            self.ledger.pass_landmark(0, Check(norms.read(weights)).total())
+    Weights that go unread can still be spoiled behind the optimizer's back, as through `.data`. That shows in the
+    next gradients, so they are read then, and before an error, a save or the end. The harm is dated to their step.
+    """
+
+    def __init__(self, ledger: Ledger, tracer: Tracer, checks: CheckQueue) -> None:
+        super().__init__(ledger, tracer, checks)
+        self._unread: dict[WatchedOptimizer, int] = {}
+        """Those whose weights have not been read since their step in that update."""
+
+    def before_first_backward(self, reached: Sequence[WatchedOptimizer]) -> None:
+        weights = [p.detach() for watched in reached for p in parameters_of(watched.optimizer())]
+        self.ledger.pass_landmark(0, Check(norms.read(weights)).total())
 
     def after_step(self, watched: WatchedOptimizer) -> None:
-        weights = parameters_of(watched.optimizer())
-        check = traced_check(self.tracer, watched.weights.read(weights), weights)
-        watched.weight_norm = check.finite_norm
+        update = self.ledger.observation.own_updates + 1
+        if self.ledger.is_lean and watched.is_harmless and update < self.ledger.next_landmark:
+            self._unread[watched] = update
+            return
+        self._unread.pop(watched, None)
+        check = self._read(watched)
         if check.finite_norm is None:
             self.checks.add(check, self._judge)
         else:
             self.ledger.measure("weights", check.finite_norm)
+
+    def on_gradients_used(self, watched: WatchedOptimizer, gradients: Check) -> None:
+        if gradients.is_known_bad():
+            self.catch_up()
+
+    def on_skip(self, watched: WatchedOptimizer) -> None:
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        unread, self._unread = self._unread, {}
+        for watched, update in sorted(unread.items(), key=lambda item: item[1]):
+            if watched.optimizer() is not None:
+                check = self._read(watched)
+                self.ledger.measure_late(update, check.total())
+                if check.is_bad():
+                    self.ledger.harm_late(update, check.bad_among(names_of(check.subjects)), check.origin)
+
+    def _read(self, watched: WatchedOptimizer) -> Check:
+        weights = parameters_of(watched.optimizer())
+        check = traced_check(self.tracer, watched.weights.read(weights), weights)
+        watched.weight_norm = check.finite_norm
+        return check
 
     def _judge(self, check: Check) -> None:
         self.ledger.measure("weights", norm := check.total())

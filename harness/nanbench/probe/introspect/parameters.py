@@ -14,8 +14,9 @@ _COVERED_STATE = frozenset({"step", "exp_avg", "momentum_buffer"})
 
 
 def parameters_of(optimizer: Any) -> list[torch.Tensor]:
-    groups = optimizer.param_groups
-    return list(groups[0]["params"]) if len(groups) == 1 else [p for group in groups for p in group["params"]]
+    """Returns the optimizer's parameters. The list may be its own, and must not be changed."""
+    groups: list[dict[str, list[torch.Tensor]]] = optimizer.param_groups
+    return groups[0]["params"] if len(groups) == 1 else [p for group in groups for p in group["params"]]
 
 
 def state_of(optimizer: Any, whole: bool = False) -> list[torch.Tensor]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import threading
 import time
 from collections import deque
 from typing import Any
@@ -20,7 +20,6 @@ from nanbench.probe.redo.search import Scene
 from nanbench.probe.redo.snapshot import Snapshot
 
 _LONG_AGO = 64
-_LARGEST_SAFE_RATE = 1e6
 
 
 class Recorder(StepGuard):
@@ -39,10 +38,6 @@ class Recorder(StepGuard):
         self._is_after_skip = False
         self.step_copy: StepCopy | None = None
 
-    @property
-    def awaits_a_hand_written_step(self) -> bool:
-        return self.step_copy is not None and isinstance(self.step_copy.optimizer, HandWrittenOptimizer)
-
     def after_backward(self, losses: list[torch.Tensor], bad: list[torch.Tensor] | None) -> None:
         if bad is not None and not self.probe.ledger.is_harmed:
             self._on_bad_gradients(losses, bad)
@@ -54,9 +49,9 @@ class Recorder(StepGuard):
     def on_bad_gradients_at_step(self, bad: list[torch.Tensor]) -> None:
         self._bad_gradients = self._scene(Failure.here("before_step", self.probe.frames, bad))
 
-    def before_step(self, optimizer: Any, is_moderate: bool) -> None:
+    def before_step(self, optimizer: Any, is_risky: bool) -> None:
         self.step_copy = None
-        if not (is_moderate and all(map(_is_safe, optimizer.param_groups))) and not self.probe.ledger.is_harmed:
+        if is_risky and not self.probe.ledger.is_harmed:
             self._copy(optimizer)
 
     def on_skip(self) -> None:
@@ -68,13 +63,23 @@ class Recorder(StepGuard):
         if not self.probe.ledger.is_harmed and (failure := Failure.of_error(error, self.probe.frames)):
             self._error = self._scene(failure)
 
+    def check_weights(self) -> None:
+        """Have the probe take the readings that it has put off, if this thread trains."""
+        steps = self.probe.steps
+        # A hand-written update with finite gradients may still be accumulating, and must not be counted.
+        if steps and threading.get_ident() in steps.threads and (self.step_copy or steps.optimizers):
+            self.probe.catch_up()
+
     def keep_step(self) -> None:
         self.step_copy = None
 
     def scene_of(self, harm: Harm, goes_on: bool) -> Scene | None:
         """Returns what a redo of this harm starts from. If the script `goes_on` first, the weights are copied too."""
-        if harm.kind in ("weights", "optimizer_state"):
-            scene: Scene | None = self._scene(Failure.here("step", self.probe.frames))
+        is_late = harm.kind == "weights" and harm.own_update <= self.probe.ledger.observation.own_updates
+        if is_late:  # found by what it led to
+            scene = self._error or self._bad_gradients
+        elif harm.kind in ("weights", "optimizer_state"):
+            scene = self._scene(Failure.here("step", self.probe.frames))
         else:
             scene = {"crash": self._error, "normaliser": None}.get(harm.kind, self._bad_gradients)
         if scene is None:
@@ -119,12 +124,3 @@ class Recorder(StepGuard):
 
     def _scene(self, failure: Failure) -> Scene:
         return Scene(failure, list(self._random.recent), self._clocks[0])
-
-
-def _is_safe(group: dict[str, Any]) -> bool:
-    """Whether a parameter group's settings keep a step with moderate gradients finite."""
-    rate, epsilon = group.get("lr"), group.get("eps")
-    if isinstance(rate, float) and not math.fabs(rate) < _LARGEST_SAFE_RATE:
-        return False
-    is_half = bool(group["params"]) and group["params"][0].dtype is torch.float16
-    return not isinstance(epsilon, (int, float)) or epsilon > (torch.finfo(torch.float16).tiny / 1000 if is_half else 0)

@@ -90,7 +90,7 @@ class Agent:
         """Start this process's record: when it starts, and again in a forked child."""
         name, replay = self._names.name, self._plan.replay
         self._seeding.begin(name, self._plan.seeds.get(name, {}))
-        self._ledger = Ledger(name, (replay.replays if replay else {}).get(name, self._plan.otherwise))
+        self._ledger = Ledger(name, (replay.replays if replay else {}).get(name, self._plan.otherwise), is_lean=True)
         self._reporter = Reporter(self._shared, self._ledger.observation, self._seeding.chosen)
         self._reporter.inputs_of = lambda origin: self._probe.tracer.inputs_of(origin) if self._probe else {}
         self._handler = self._changes.listener = HarmHandler(self._shared, self._plan, self._reporter)

@@ -54,9 +54,9 @@ class HarmHandler:
             self._stop()
 
     def before_any_change(self) -> None:
-        """Before a file changes, see whether bad gradients have been used by hand, which no hook tells of."""
-        if self.recorder and self.recorder.awaits_a_hand_written_step and not self.has_left_the_script:
-            self.recorder.probe.catch_up()
+        """Before a file changes, see whether the weights have been spoiled in a way that no hook tells of."""
+        if self.recorder and not self.has_left_the_script:
+            self.recorder.check_weights()
 
     def before_change(self, path: str, is_replacing: bool) -> None:
         if not self.has_left_the_script:
