@@ -6,10 +6,11 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from benchmarks.measuring import NANBENCH, ROOT, Row, timed
-from benchmarks.overhead import WITH_ANOMALY_DETECTION
+from benchmarks.overhead import WITH_ANOMALY_DETECTION, WORKLOADS
 from nanbench.run.environment import available_cores
 
 COLUMNS = ("Tool", "Right line", "False alarms")
@@ -20,7 +21,14 @@ Answer = tuple[bool, int | None]
 
 def measure() -> Iterator[Row]:
     known = [_known_line(script) for script in CASES]
-    tools: dict[str, Callable[[Path], Answer]] = {"nanbench diagnose": _diagnose, "detect_anomaly": _detect_anomaly}
+    tools: dict[str, Callable[[Path], Answer]] = {
+        "nanbench diagnose": partial(_diagnose, ["--", sys.executable]),
+        "started once": partial(_diagnose, ["--no-replay", "--", sys.executable]),
+        "started once, with gradient noise": partial(
+            _diagnose, ["--no-replay", "--", sys.executable, WORKLOADS / "with_gradient_noise.py"]
+        ),
+        "detect_anomaly": _detect_anomaly,
+    }
     for name, tool in tools.items():
         with ThreadPoolExecutor(available_cores()) as pool:
             answers = list(zip(known, pool.map(tool, CASES), strict=True))
@@ -33,9 +41,9 @@ def _known_line(script: Path) -> int | None:
     return next((n for n, line in enumerate(script.read_text().splitlines(), 1) if "# origin: " in line), None)
 
 
-def _diagnose(script: Path) -> Answer:
+def _diagnose(arguments: list[object], script: Path) -> Answer:
     with tempfile.TemporaryDirectory() as folder:
-        timed(*NANBENCH, "diagnose", "--out", folder, "--", sys.executable, script)
+        timed(*NANBENCH, "diagnose", "--out", folder, *arguments, script)
         diagnosis = json.loads((Path(folder) / "diagnosis.json").read_text())
     origin = diagnosis["origin"]
     return diagnosis["verdict"] != "healthy", origin["line"] if origin and origin["file"] == str(script) else None

@@ -51,6 +51,16 @@ def diagnose(folder, source, *options, arguments=(), python=sys.executable, **ru
     return done, strict_json(folder / "out" / "diagnosis.json")
 
 
+def line_of(source):
+    """Returns the number of the line that ends in `# here`."""
+    return source.partition("# here")[0].count("\n") + 1
+
+
+def take_the_terminal(terminal):
+    """Returns the options with which a new process is in the foreground of this terminal."""
+    return {"start_new_session": True, "preexec_fn": lambda: os.close(os.open(os.ttyname(terminal), os.O_RDWR))}
+
+
 def strict_json(path):
     def refuse(constant):
         raise AssertionError(f"{path} holds a bare {constant}")

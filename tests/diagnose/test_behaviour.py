@@ -1,8 +1,6 @@
 """The script must behave as usual, and the verdict must be honest when things go otherwise."""
 
 import os
-import pty
-import signal
 import subprocess
 import sys
 import sysconfig
@@ -11,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from support import FAULTY_LINE, NANBENCH, TRAIN, diagnose, nanbench, strict_json, wait_for
+from support import FAULTY_LINE, TRAIN, diagnose, nanbench, strict_json
 
 pytestmark = pytest.mark.slow
 WORKLOAD = Path(__file__).parent / "workloads" / "ppo.py"
@@ -23,15 +21,14 @@ def test_the_functions_that_are_wrapped_still_pickle(tmp_path):
     assert diagnose(tmp_path, source)[1]["verdict"] == "healthy"
 
 
-def test_output_arguments_and_input_are_as_usual_and_the_second_run_is_announced(tmp_path):
+def test_output_arguments_and_input_are_as_usual_up_to_the_harm(tmp_path):
     source = (
         "import sys\nprint(sys.argv[1:])\nprint('oops', file=sys.stderr)\ntrain(int(sys.stdin.read()))\nprint('end')"
     )
     done, diagnosis = diagnose(tmp_path, source, arguments=["--out", "a b", "--help"], input="70\n")
-    assert done.stdout == "['--out', 'a b', '--help']\nend\n"
-    assert done.stderr.index("it is run again") < done.stderr.index("oops") < done.stderr.index("Running it again")
-    assert done.stderr.count("oops") == 1
-    assert (diagnosis["origin"]["line"], diagnosis["harm"]["update"], diagnosis["runs"]) == (FAULTY_LINE, 71, 2)
+    assert (done.stdout, done.stderr.count("oops")) == ("['--out', 'a b', '--help']\n", 1)
+    assert done.stderr.index("the run is stopped") < done.stderr.index("oops") < done.stderr.index("How it was found")
+    assert (diagnosis["origin"]["line"], diagnosis["harm"]["update"], diagnosis["runs"]) == (FAULTY_LINE, 71, 1)
     assert diagnosis["remedy"]["scenarios"] == ["lstm_seq_len"]
 
 
@@ -51,34 +48,6 @@ def test_a_package_with_spaces_in_its_path_in_an_environment_without_nanbench(tm
     done = nanbench("diagnose", "--out", tmp_path / "the report", python, "-m", "agent", cwd=package.parent)
     origin = strict_json(tmp_path / "the report" / "diagnosis.json")["origin"]
     assert (done.returncode, origin["file"], origin["line"]) == (1, str(package / "learn.py"), FAULTY_LINE)
-
-
-RESUMES = """
-import os
-open("runs", "a").write("x")
-weights = torch.load("latest.pt") if os.path.exists("latest.pt") else None
-torch.save(train(0, weights), "latest.pt")
-"""
-
-
-def test_a_second_run_that_resumes_from_a_checkpoint_gets_no_line_guessed(tmp_path):
-    done, diagnosis = diagnose(tmp_path, RESUMES)
-    assert (done.returncode, diagnosis["origin"], diagnosis["replay"]) == (1, None, "diverged")
-    assert "--single-pass" in diagnosis["why_no_origin"]
-
-
-def test_single_pass_runs_it_once_and_to_the_end(tmp_path):
-    _, diagnosis = diagnose(tmp_path, RESUMES, "--single-pass")
-    assert (diagnosis["origin"]["line"], (tmp_path / "runs").read_text()) == (FAULTY_LINE, "x")
-    assert (tmp_path / "latest.pt").exists()
-
-
-def test_a_value_older_than_trace_from_gets_no_line_guessed(tmp_path):
-    source = "import numpy as np\nold = np.log(np.zeros(2))\nweights = train(-1)\n"
-    source += "(weights * torch.tensor(old)).sum().backward()\nweights.data += weights.grad"
-    _, diagnosis = diagnose(tmp_path, source, "--trace-from", "50")
-    assert (diagnosis["verdict"], diagnosis["origin"]) == ("failed", None)
-    assert "older than the first traced update" in diagnosis["why_no_origin"]
 
 
 @pytest.mark.parametrize(
@@ -106,7 +75,7 @@ def test_another_ending_is_inconclusive_and_says_what_it_was(tmp_path, source, s
 
 
 def test_a_fault_in_the_detectors_leaves_the_script_running_and_is_not_called_healthy(tmp_path):
-    source = "train(-1)\ntorch.vdot = None\ntrain(-1)\nprint('end')"
+    source = "train(-1)\ntorch.Tensor.vdot = None\ntrain(-1)\nprint('end')"
     done, diagnosis = diagnose(tmp_path, source)
     assert (done.stdout, diagnosis["verdict"]) == ("end\n", "inconclusive")
     assert "Watching stopped after 99 updates" in done.stderr
@@ -115,7 +84,8 @@ def test_a_fault_in_the_detectors_leaves_the_script_running_and_is_not_called_he
 def test_names_and_messages_that_are_not_utf8_are_stored_escaped(tmp_path):
     script = tmp_path / os.fsdecode(b"caf\xe9.py")
     script.write_text(TRAIN + "train(5)\nraise ValueError(__file__)")
-    done = nanbench("diagnose", "--out", "out", "--", sys.executable, script, cwd=tmp_path, errors="replace")
+    command = ("diagnose", "--out", "out", "--keep-going", "--", sys.executable, script)
+    done = nanbench(*command, cwd=tmp_path, errors="replace")
     diagnosis, shown = strict_json(tmp_path / "out" / "diagnosis.json"), f"{tmp_path}/caf\\udce9.py"
     assert (done.returncode, diagnosis["origin"]["file"], diagnosis["exception"]["message"]) == (1, shown, shown)
     assert shown in (tmp_path / "out" / "index.html").read_text()
@@ -131,42 +101,16 @@ def test_a_python_that_cannot_be_watched_is_not_called_healthy(tmp_path):
     assert (done.returncode, "Nothing was watched" in done.stderr) == (3, True)
 
 
-def test_a_script_that_would_go_on_for_ever_is_stopped_after_the_harm(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("nanbench.diagnose.investigation.GRACE_SECONDS", 0.2)
-    (tmp_path / "train.py").write_text(TRAIN + "train(5, steps=10**12)")
-    code, _, errors = cli("diagnose", "--", sys.executable, "train.py")
-    assert (code, "is being stopped" in errors, f"train.py:{FAULTY_LINE}" in errors) == (1, True, True)
+def test_a_script_that_would_go_on_for_ever_is_stopped_at_the_harm(tmp_path):
+    done, diagnosis = diagnose(tmp_path, "train(5, steps=10**12)")
+    assert (done.returncode, diagnosis["exit_code"], diagnosis["origin"]["line"]) == (1, None, FAULTY_LINE)
 
 
-@pytest.mark.parametrize("at_a_terminal", [False, True])
-def test_ctrl_c_reaches_the_script_exactly_once(tmp_path, at_a_terminal):
-    (tmp_path / "train.py").write_text(
-        "import signal, time\n"
-        "signal.signal(signal.SIGINT, lambda *_: open('interrupts', 'a').write('x'))\n"
-        "open('ready', 'w').close()\n"
-        "import os\n"
-        "while not os.path.exists('interrupts'): time.sleep(0.01)\n"
-        "time.sleep(0.5)\n"
-    )
-    keyboard, terminal = pty.openpty()
-
-    def take_the_terminal():
-        os.close(os.open(os.ttyname(terminal), os.O_RDWR))
-
-    with subprocess.Popen(
-        [*NANBENCH, "diagnose", "--out", "out", "--", sys.executable, "train.py"],
-        cwd=tmp_path,
-        stdin=terminal,
-        start_new_session=True,
-        preexec_fn=take_the_terminal if at_a_terminal else None,
-    ) as run:
-        wait_for((tmp_path / "ready").exists)
-        if at_a_terminal:
-            os.write(keyboard, b"\x03")
-        else:
-            run.send_signal(signal.SIGINT)
-    assert (run.returncode, (tmp_path / "interrupts").read_text()) == (130, "x")
-    assert strict_json(tmp_path / "out" / "diagnosis.json")["verdict"] == "inconclusive"
+def test_a_command_that_outlives_the_process_that_failed_is_stopped(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("nanbench.diagnose.stopping.GRACE_SECONDS", 0.2)
+    (tmp_path / "train.py").write_text(TRAIN + "train(-1)\ntorch.distributions.Normal(0, torch.tensor(-1.0).sqrt())")
+    code, _, errors = cli("diagnose", "--no-replay", "--", "sh", "-c", f"{sys.executable} train.py; sleep 6000")
+    assert (code, "a non-finite value stopped the run" in errors) == (1, True)
 
 
 def test_a_healthy_run_ends_with_identical_weights(tmp_path):

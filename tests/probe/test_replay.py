@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from nanbench.probe.data.observation import Observation
 from nanbench.probe.data.outcome import judge
-from nanbench.replay import ReplayFailed, divergence, find_origin, read_origin, traced_origin, windows
+from nanbench.replay import ReplayFailed, divergence, find_origin, traced_origin, windows
 from support import harm_at, moment, origin
 
 
@@ -89,25 +89,16 @@ def test_a_replay_that_diverges_or_cannot_run_ends_the_search_with_no_origin():
     ]
 
 
-@pytest.mark.parametrize(("is_confirmed", "kind"), [(True, "failed"), (False, "clean")])
-def test_one_replay_settles_a_suspected_normaliser(is_confirmed, kind):
-    suspect = failed(500, "normaliser", rollout_start=400, is_confirmed=False)
-    found, starts = search(suspect, lambda _: failed(450, "normaliser", is_confirmed=is_confirmed))
-    assert (judge(found.first_run).kind, starts) == (kind, [401])
+@pytest.mark.parametrize(("is_confirmed", "update"), [(True, 450), (False, 500)])
+def test_a_replay_that_sees_the_division_dates_a_normaliser_that_was_only_sampled(is_confirmed, update):
+    sampled = failed(500, "normaliser", rollout_start=400)
+    found, starts = search(sampled, lambda _: failed(450, "normaliser", "computed", is_confirmed=is_confirmed))
+    assert (judge(found.first_run).harm.moment.update, starts) == (update, [401])
 
 
-@pytest.mark.parametrize(
-    ("fields", "kind"), [({}, "clean"), ({"diverged_at": 9}, "suspect"), ({"own_updates": 9}, "suspect")]
-)
-def test_a_suspect_that_recovers_is_cleared_only_by_the_same_run(fields, kind):
-    suspect = failed(500, "normaliser", is_confirmed=False)
-    found, _ = search(suspect, lambda _: replace(suspect, harm=None, **fields))
-    assert judge(found.first_run).kind == kind
-
-
-def test_a_suspect_that_is_older_than_the_trace_is_not_cleared():
-    run = [failed(20, "normaliser", is_confirmed=False)]
-    assert judge(read_origin(run, run, traced_from=50, is_whole=False).first_run).kind == "suspect"
+def test_a_scripts_replay_starts_where_its_bad_arrays_were_last_seen_finite():
+    starts = [next(windows([failed(5000, clean_until=clean)], margin=64)).traced_from for clean in (4999, 3000)]
+    assert starts == [4936, 3001]
 
 
 def test_a_value_is_followed_back_into_the_process_that_sent_it():

@@ -22,6 +22,7 @@ from nanbench.probe.trace.tracer import Tracer
 
 if TYPE_CHECKING:
     from nanbench.probe.detect.hooks import TorchHooks, TorchListener
+    from nanbench.probe.detect.routine import Routine
     from nanbench.probe.detect.steps import StepTracker
 
 Target = TypeVar("Target")
@@ -51,6 +52,7 @@ class Probe:
         self.ledger = ledger
         self.tracer = Tracer(self.frames, lambda: ledger.progress.updates + 1, ledger.record_export, ledger.note)
         self.steps: StepTracker | None = None
+        self.routine: Routine | None = None
         self._checks = CheckQueue()
         self._detectors = Detectors()
         ledger.on_harm.insert(0, self._on_harm)
@@ -70,7 +72,7 @@ class Probe:
         from nanbench.probe.detect.hooks import TorchHooks
 
         steps = self._track_steps(existing(torch.optim.Optimizer) if search_heap else [])
-        self._hooks = TorchHooks(self._shielded(steps))
+        self._hooks = TorchHooks(self._listener_for(steps))
         self._hooks.install(self.undo)
         thread_events.listen_to_tasks(self.undo, self._shielded(self).on_failed_task)
         return steps
@@ -81,7 +83,7 @@ class Probe:
         self.tracer.stop()
         self._begin(ledger)
         if self._hooks:
-            self._hooks.listener = self._shielded(self._track_steps(optimizers))
+            self._hooks.listener = self._listener_for(self._track_steps(optimizers))
         self.trace_if_due()
 
     def close(self, error: BaseException | None = None, is_early: bool | None = None) -> None:
@@ -133,6 +135,7 @@ class Probe:
     # Events. They are called through `_shielded`.
 
     def on_numpy_warning(self, message: str, frame: FrameType) -> None:
+        self._leave_routine()
         with self.tracer.paused():
             for detector in self._detectors["on_numpy_warning"]:
                 detector.on_numpy_warning(message, frame)
@@ -141,6 +144,7 @@ class Probe:
         (self.on_possible_error if isinstance(error, SystemExit) else self.on_error)(error)
 
     def on_failed_task(self, task: object, error: BaseException | None) -> None:
+        self._leave_routine()
         with self.tracer.paused():
             for detector in self._detectors["on_failed_task"]:
                 detector.on_failed_task(task, error)
@@ -176,6 +180,7 @@ class Probe:
         self.ledger.close([thread.name for thread in others if thread.is_alive()])
 
     def settle(self) -> None:
+        self._leave_routine()
         if self.steps:
             self.steps.flush()
         with self.tracer.paused():
@@ -220,6 +225,30 @@ class Probe:
         for optimizer in optimizers:
             self.steps.adopt(optimizer)
         return self.steps
+
+    def _listener_for(self, steps: StepTracker) -> TorchListener:
+        from nanbench.probe.detect.routine import Routine
+
+        if self.ledger.is_lean and not self.ledger.replay:
+            self.routine = Routine(steps, self._shielded(steps), self._routine_allowance)
+        return self.routine or self._shielded(steps)
+
+    def _routine_allowance(self) -> int:
+        """Returns how many of the coming updates no detector needs to see, unless something happens in them."""
+        ledger = self.ledger
+        if (
+            ledger.is_harmed
+            or ledger.observation.is_blind
+            or self.tracer.window
+            or not (self.steps and self.steps.is_at_rest)
+        ):
+            return 0
+        due = min(detector.next_update_to_see() for detector in self._detectors["next_update_to_see"])
+        return max(0, due - 1 - ledger.observation.own_updates)
+
+    def _leave_routine(self) -> None:
+        if self.routine:
+            self.routine.leave()
 
     def _shielded(self, target: Target) -> Target:
         return cast(Target, _Shield(target, self)) if self._forgiving else target

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from types import FrameType
 from typing import TYPE_CHECKING
@@ -62,6 +63,13 @@ class Detector:
 
     def after_update(self) -> None:
         """Called when an update has been counted and its checks have been settled."""
+
+    def next_update_to_see(self) -> int:
+        """Returns the next update that must bring it events even if it is routine. See `Routine`."""
+        return sys.maxsize
+
+    def after_routine_updates(self, last_steps: dict[WatchedOptimizer, int]) -> None:
+        """Called in the place of their events, with the last of them in which each optimizer stepped."""
 
     def catch_up(self) -> None:
         """Called for any reading that was put off: before an error is judged, a file is changed or the run ends."""

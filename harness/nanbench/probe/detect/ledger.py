@@ -40,7 +40,7 @@ class Ledger:
         self.progress = progress or Progress()
         self.started = started or time.time()
         self.is_lean = is_lean
-        """Whether the weights may go unread after a harmless step. Only a process with a count of its own can."""
+        """Whether weights may go unread and routine updates be counted late. That needs a count of its own."""
         self.on_harm: list[Callable[[Harm], None]] = []
         self.on_news: list[Callable[[], None]] = []
         """Called for what must be reported at once, because a process with no updates may be killed at any time."""
@@ -48,7 +48,7 @@ class Ledger:
         self._harm: tuple[HarmKind, list[str], Origin | None] | None = None
         self._measures: dict[str, float] = {}
         self._uncounted_steps = 0
-        self.next_landmark = 0
+        self._next_landmark = 0
 
     def has_fired(self, detector: str) -> bool:
         return detector in self._fired or detector in self.observation.detections
@@ -118,6 +118,10 @@ class Ledger:
             self.stamp(update)
         observation.own_updates += 1
 
+    def finish_routine_update(self, loss: float | None, gradient_norm: float, in_a_thread: bool) -> None:
+        self._measures = {"gradients": gradient_norm} if loss is None else {"gradients": gradient_norm, "loss": loss}
+        self.finish_update(in_a_thread)
+
     def stamp(self, update: int | None = None) -> None:
         """Give the waiting events an update number: by default, that of the update in progress."""
         if not self._fired and self._harm is None:
@@ -137,9 +141,9 @@ class Ledger:
 
         Update 0 stands for the weights that training began with.
         """
-        if update >= self.next_landmark:
+        if update >= self._next_landmark:
             self.observation.landmarks[update] = weight_norm
-            self.next_landmark = math.ceil(update * _LANDMARK_SPACING)
+            self._next_landmark = math.ceil(update * _LANDMARK_SPACING)
         expected = self.replay.landmarks.get(update) if self.replay else None
         if expected is not None and self.observation.diverged_at is None:
             alike = math.isclose(weight_norm, expected, rel_tol=_TOLERANCE) or str(weight_norm) == str(expected)

@@ -42,8 +42,8 @@ class NormaliserDetector(Detector):
         self._histories: dict[str, History] = {}
         self._doubtful: list[History] = []
         """Those that have just turned bad. They are read at every update, since a sample could miss a recovery."""
-        self._searches = Pace(growth=32.0, share_of_time=1 / 3000)
-        self._readings = Pace(growth=2.0, share_of_time=1 / 1000)
+        self._searches = Pace(growth=32, share_of_time=1 / 3000)
+        self._readings = Pace(growth=2, share_of_time=1 / 1000)
         self._warnings_followed = 0
 
     def after_update(self) -> None:
@@ -72,6 +72,9 @@ class NormaliserDetector(Detector):
         else:
             lasting = (each for each in spoiled if update >= each.spoiled_at + _UPDATES_TO_SEE_A_RECOVERY)
             self._declare([each for each in lasting if each.is_suspect and each.is_confirmed and each.cannot_recover])
+
+    def next_update_to_see(self) -> int:
+        return 0 if self._doubtful else self._readings.next_update
 
     def on_harm(self, harm: Harm) -> None:
         """Record when the arrays that are bad now were last seen finite, since a replay must trace from before then."""

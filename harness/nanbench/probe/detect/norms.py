@@ -30,7 +30,7 @@ def read(tensors: Sequence[torch.Tensor], are_small: bool = False) -> Reading:
         return [0.0]
     if not is_asynchronous(tensors[0]):
         try:
-            quick = _quick_norm((torch_private.flatten_dense_tensors(tensors),) if are_small else _as_vectors(tensors))
+            quick = quick_norm(tensors, are_small)
         except RuntimeError:  # sparse gradients, or a mix of devices
             quick = math.nan
         if math.isfinite(quick):
@@ -38,8 +38,17 @@ def read(tensors: Sequence[torch.Tensor], are_small: bool = False) -> Reading:
     return _exact_norms(tensors)
 
 
+def quick_norm(tensors: Sequence[torch.Tensor], are_small: bool) -> float:
+    """Returns a norm that is finite only if every element is, but that may overflow on large finite elements."""
+    if are_small:  # a reduction shares its code with the training's own, so it is in the processor's cache
+        norm: float = torch.linalg.vector_norm(torch_private.flatten_dense_tensors(tensors)).item()
+        return norm
+    return _norm_of_vectors(_as_vectors(tensors))
+
+
 def small(tensors: Sequence[torch.Tensor]) -> bool:
-    return max(map(torch.Tensor.numel, tensors), default=0) < _SMALL
+    """Whether all are short, and in a type that is precise enough for their norm."""
+    return all(tensor.numel() < _SMALL and tensor.itemsize >= 4 for tensor in tensors)
 
 
 class RepeatedReader:
@@ -60,7 +69,7 @@ class RepeatedReader:
                 self._small = [view for view in views if len(view) < _SMALL]
                 self._large = [view for view in views if len(view) >= _SMALL]
                 self._addresses = addresses
-            quick = _quick_norm([torch.cat(self._small), *self._large] if self._small else self._large)
+            quick = _norm_of_vectors([torch.cat(self._small), *self._large] if self._small else self._large)
         except RuntimeError:  # a tensor with no flat view
             return read([tensor.detach() for tensor in tensors])
         return [quick] if math.isfinite(quick) else _exact_norms(tensors)
@@ -72,8 +81,7 @@ def _as_vectors(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     return [torch_private.flatten_dense_tensors(little), *large] if little else large
 
 
-def _quick_norm(vectors: Sequence[torch.Tensor]) -> float:
-    """Returns a norm that is finite only if every element is, but that may overflow on large finite elements."""
+def _norm_of_vectors(vectors: Sequence[torch.Tensor]) -> float:
     squares = 0.0
     for vector in vectors:
         wide = vector if vector.itemsize >= 4 else vector.float()

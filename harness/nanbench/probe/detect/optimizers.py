@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from enum import Enum
-from itertools import repeat
-from operator import attrgetter, is_, is_not, methodcaller
+from functools import partial
+from operator import attrgetter, is_not, methodcaller
 from typing import Any
 from weakref import ref
 
@@ -24,7 +25,7 @@ _SMALLEST_HALF = 6e-8
 # These keep sums of gradients and of their squares, and move a weight by a bounded multiple of its gradient.
 _PLAIN = tuple(getattr(torch.optim, name) for name in ("SGD", "Adam", "AdamW", "Adamax", "Adagrad", "RMSprop", "RAdam"))
 _STEPS_BETWEEN_READINGS = 64
-_gradient_of, _rate_of = attrgetter("grad"), methodcaller("get", "lr")
+_gradient_of, _is_given, _rate_of = attrgetter("grad"), partial(is_not, None), methodcaller("get", "lr")
 
 
 class StepState(Enum):
@@ -58,6 +59,8 @@ class WatchedOptimizer:
         self._has_safe_settings = False
         self.thread: int | None = None
         """The thread that last stepped it."""
+        self.followers: list[WatchedOptimizer] = []
+        """Those that have lately been given gradients next after its step."""
         self.weights, self.moments = norms.RepeatedReader(), norms.RepeatedReader()
         self._are_small: bool | None = None
         self._signature: tuple[object, object, int, int] | None = None
@@ -68,18 +71,24 @@ class WatchedOptimizer:
         self.steps_to_reading, self._are_small = 0, None
 
     def read_gradients(self, tracer: Tracer) -> Check:
-        parameters = parameters_of(self.optimizer())
+        parameters = [parameter for parameter in parameters_of(self.optimizer()) if parameter.grad is not None]
         gradients = list(map(_gradient_of, parameters))
-        if any(map(is_, gradients, repeat(None))):
-            parameters = [p for p in parameters if p.grad is not None]
-            gradients = list(map(_gradient_of, parameters))
         if self._are_small is None and gradients:
-            self._are_small = norms.small(parameters_of(self.optimizer())) and not isinstance(
-                self.optimizer(), HandWrittenOptimizer
-            )
-        self._signature = _signature(gradients[0], gradients[-1]) if gradients else None
-        self.is_clipped = False
+            is_real = not isinstance(self.optimizer(), HandWrittenOptimizer)
+            self._are_small = is_real and norms.small(parameters_of(self.optimizer()))
+        self._signature, self.is_clipped = _signature(gradients[0], gradients[-1]) if gradients else None, False
         return traced_check(tracer, norms.read(gradients, bool(self._are_small)), gradients, parameters)
+
+    def read_norm(self) -> float | None:
+        """Returns the gradients' quick norm, which is NaN if it cannot be had at once, or None if there are none."""
+        try:
+            gradients = list(filter(_is_given, map(_gradient_of, parameters_of(self.optimizer()))))
+            self._signature, self.is_clipped = _signature(gradients[0], gradients[-1]) if gradients else None, False
+            if not gradients:
+                return None
+            return norms.quick_norm(gradients, bool(self._are_small)) if gradients[0].is_cpu else math.nan
+        except Exception:  # they are sparse or on several devices, which `read_gradients` deals with
+            return math.nan
 
     def assess_step(self, gradient_norm: float | None) -> None:
         """Work out what the coming step can do, from the norm of the gradients that it will use, if that is known.

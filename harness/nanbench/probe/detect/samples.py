@@ -17,19 +17,19 @@ from nanbench.probe.introspect.statements import file_of
 class Pace:
     """Says when to sample: as often as time allows, and whenever the update count has grown by `growth`."""
 
-    def __init__(self, growth: float, share_of_time: float) -> None:
+    def __init__(self, growth: int, share_of_time: float) -> None:
         self._growth, self._share_of_time = growth, share_of_time
-        self._next_update = self._next_time = 0.0
+        self.next_update, self._next_time = 0, 0.0
 
     def is_due(self, update: int) -> bool:
-        return update >= self._next_update or time.perf_counter() >= self._next_time
+        return update >= self.next_update or time.perf_counter() >= self._next_time
 
     @contextmanager
     def turn(self, update: int) -> Iterator[None]:
         began = time.perf_counter()
         yield
         now = time.perf_counter()
-        self._next_update, self._next_time = update * self._growth, now + (now - began) / self._share_of_time
+        self.next_update, self._next_time = update * self._growth, now + (now - began) / self._share_of_time
 
 
 class Sample:

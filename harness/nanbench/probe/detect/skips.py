@@ -76,6 +76,9 @@ class SkipDetector(Detector):
             streak.longest_recovered, streak.length = max(streak.longest_recovered, streak.length), 0
             self.ledger.end_skip_streak()
 
+    def next_update_to_see(self) -> int:
+        return 0 if self._unused or any(streak.length for streak in self._streaks) else sys.maxsize
+
     def on_skip(self, watched: WatchedOptimizer) -> None:
         self._unused.pop(watched, None)
         if self.ledger.is_harmed:

@@ -24,8 +24,10 @@ from nanbench.probe.trace.tracer import Tracer
 # Gradients can accumulate for long with no step, and the queue must not grow with them.
 _MOST_WAITING_CHECKS = 256
 _TAKEN, _HELD = StepState.TAKEN, StepState.HELD  # looking one up in the enum is slow
-_MOST_LOOKED_THROUGH = 2
-"""With more optimizers than this, the loss's graph is the quicker way to those that a backward() reaches."""
+FEW_OPTIMIZERS = 4
+"""Up to this many are all looked at after each backward(). With more, only those that the loss reaches are."""
+RoutineUpdate = tuple[WatchedOptimizer, float | None, float]
+"""The optimizer that stepped, the loss, and the gradients' norm."""
 
 
 class StepTracker:
@@ -55,7 +57,7 @@ class StepTracker:
         self.trains_in_a_thread = False
         self._lock = threading.RLock()
         self._last_thread: int | None = None
-        self._watched: dict[int, WatchedOptimizer] = {}
+        self.watched: dict[int, WatchedOptimizer] = {}
         """By the id of each live optimizer. A weak dictionary costs several times as much, at every update."""
         self._holders: dict[int, set[int]] = {}
         """By the id of each tensor that a loss has reached, the ids of the optimizers that have it."""
@@ -71,7 +73,38 @@ class StepTracker:
     @property
     def optimizers(self) -> list[Any]:
         """The live ones, without any stand-in for hand-written updates."""
-        return [] if self._hand_written else [watched.optimizer() for watched in list(self._watched.values())]
+        return [] if self._hand_written else [watched.optimizer() for watched in list(self.watched.values())]
+
+    @property
+    def updates(self) -> int:
+        return self._ledger.observation.own_updates
+
+    @property
+    def reached(self) -> list[WatchedOptimizer]:
+        """Those that this thread's latest backward() may have given gradients to."""
+        return self._reached.get(threading.get_ident(), [])
+
+    @property
+    def is_at_rest(self) -> bool:
+        """Whether one thread trains, with torch.optim, and nothing is waiting to be judged."""
+        return len(self.threads) == 1 and not (self._hand_written or self._doubtful or self._checks)
+
+    def account_for(
+        self, finished: list[RoutineUpdate], loss: float | None, gradient_norms: dict[WatchedOptimizer, float]
+    ) -> None:
+        """Record routine updates, and then what has been read of the update in progress."""
+        with self._lock:
+            last_steps = {}
+            for watched, finished_loss, norm in finished:
+                self._ledger.finish_routine_update(finished_loss, norm, self.trains_in_a_thread)
+                watched.gradients, watched.state, last_steps[watched] = None, _TAKEN, self.updates
+            for detector in self._detectors["after_routine_updates"]:
+                detector.after_routine_updates(last_steps)
+            if loss is not None:
+                self._ledger.measure("loss", loss)
+            for watched, norm in gradient_norms.items():
+                if (optimizer := watched.optimizer()) is not None:
+                    self._set_gradients(watched, Check([norm], parameters_of(optimizer)))
 
     def adopt(self, optimizer: Any) -> None:
         """Watch an optimizer that has been made, or given new state or parameters."""
@@ -83,13 +116,11 @@ class StepTracker:
         with self._lock:
             if (thread := threading.get_ident()) != self._last_thread:
                 self._note_thread()
-            if self._hand_written or not self._watched:
+            if self._hand_written or not self.watched:
                 self._follow_by_hand(thread, losses)
             if self._doubtful:
                 self._review_unused_gradients()
-            reached = (
-                list(self._watched.values()) if len(self._watched) <= _MOST_LOOKED_THROUGH else self._holding(losses)
-            )
+            reached = list(self.watched.values()) if len(self.watched) <= FEW_OPTIMIZERS else self._holding(losses)
             reached = self._reached[thread] = reached if len(self.threads) == 1 else self._own(reached)
             with self._tracer.paused():
                 if self._tracer.is_on:
@@ -109,10 +140,10 @@ class StepTracker:
         with self._lock, self._tracer.paused():
             rewritten, self._rewritten = self._rewritten, None
             doubtful = []
-            for watched in self._reached.get(threading.get_ident(), ()):
+            for watched in self.reached:
                 if watched.state is _HELD or (optimizer := watched.optimizer()) is None:
                     continue
-                if len(self._watched) == 1 or watched.gradients_have_changed():
+                if len(self.watched) == 1 or watched.gradients_have_changed():
                     check = watched.read_gradients(self._tracer)
                     self._set_gradients(watched, check := rewritten if rewritten and not check.is_bad() else check)
                     if check.finite_norm is None:
@@ -126,12 +157,12 @@ class StepTracker:
                 self.guard.after_backward(losses, [p for c in doubtful for p in _spoiled(c)] if doubtful else None)
 
     def after_clip(self) -> None:
-        for watched in self._reached.get(threading.get_ident(), ()):
+        for watched in self.reached:
             watched.is_clipped = True
 
     def before_step(self, optimizer: Any) -> None:
         with self._lock:
-            watched = self._watched.get(id(optimizer)) or self._watch(optimizer)
+            watched = self.watched.get(id(optimizer)) or self._watch(optimizer)
             if watched.thread != threading.get_ident():
                 watched.thread = self._note_thread()
             check, is_as_read = watched.gradients, not watched.gradients_have_changed(but_for_clipping=True)
@@ -145,14 +176,14 @@ class StepTracker:
 
     def after_step(self, optimizer: Any) -> None:
         with self._lock:
-            watched = self._watched.get(id(optimizer)) or self._watch(optimizer)
+            watched = self.watched.get(id(optimizer)) or self._watch(optimizer)
             with self._tracer.paused():
                 check = watched.gradients
                 if check and check.finite_norm and watched.read_in == self._ledger.observation.own_updates:
                     watched.gradients, watched.state = None, _TAKEN
                 else:
                     self._settle_gradients(watched)
-                if len(self._watched) > 1:  # or gradients that the step changed would pass for new
+                if len(self.watched) > 1:  # or gradients that the step changed would pass for new
                     watched.gradients_have_changed()
                 for detector in self._detectors["after_step"]:
                     detector.after_step(watched)
@@ -170,19 +201,19 @@ class StepTracker:
         with self._lock:
             for thread, optimizer in list(self._hand_written.items()):
                 is_over = thread == threading.get_ident() or not self.threads[thread].is_alive()
-                if is_over and self._watched[id(optimizer)].gradients and self._has_stepped_by_hand(optimizer):
+                if is_over and self.watched[id(optimizer)].gradients and self._has_stepped_by_hand(optimizer):
                     self.after_step(optimizer)
 
     def _watch(self, optimizer: Any) -> WatchedOptimizer:
         key = id(optimizer)
-        if key not in self._watched:
+        if key not in self.watched:
             while self._hand_written and not isinstance(optimizer, HandWrittenOptimizer):
-                del self._watched[id(self._hand_written.popitem()[1])]
-            self._watched[key] = WatchedOptimizer(ref(optimizer, lambda _: self._forget(key)))
-        return self._watched[key]
+                del self.watched[id(self._hand_written.popitem()[1])]
+            self.watched[key] = WatchedOptimizer(ref(optimizer, lambda _: self._forget(key)))
+        return self.watched[key]
 
     def _forget(self, key: int) -> None:
-        if watched := self._watched.pop(key, None):
+        if watched := self.watched.pop(key, None):
             watched.start_afresh()
             if watched.gradients and watched.gradients.finite_norm is not None:
                 watched.gradients = None
@@ -214,11 +245,11 @@ class StepTracker:
     def _holding(self, losses: list[torch.Tensor]) -> list[WatchedOptimizer]:
         """Returns the optimizers of the losses' leaves. One that this misses has its gradients read at its step."""
         if not self._holders:
-            for key, watched in list(self._watched.items()):
+            for key, watched in list(self.watched.items()):
                 for parameter in parameters_of(watched.optimizer()):
                     self._holders.setdefault(id(parameter), set()).add(key)
         keys = {key for leaf in leaves_of(losses) for key in self._holders.get(id(leaf), ())}
-        return [self._watched[key] for key in keys if key in self._watched]
+        return [self.watched[key] for key in keys if key in self.watched]
 
     def _follow_by_hand(self, thread: int, losses: list[torch.Tensor]) -> None:
         """Finish this thread's last hand-written update, unless it is still accumulating, and follow the new loss."""

@@ -25,6 +25,8 @@ class WeightDetector(Detector):
         super().__init__(ledger, tracer, checks)
         self._unread: dict[WatchedOptimizer, int] = {}
         """Those whose weights have not been read since their step in that update."""
+        self._next_reading = 1
+        """The weights are also read whenever the count has doubled, so that a replay soon shows if it has diverged."""
 
     def before_first_backward(self, reached: Sequence[WatchedOptimizer]) -> None:
         weights = [p.detach() for watched in reached for p in parameters_of(watched.optimizer())]
@@ -32,15 +34,23 @@ class WeightDetector(Detector):
 
     def after_step(self, watched: WatchedOptimizer) -> None:
         update = self.ledger.observation.own_updates + 1
-        if self.ledger.is_lean and watched.is_harmless and update < self.ledger.next_landmark:
+        if self.ledger.is_lean and watched.is_harmless and update < self._next_reading:
             self._unread[watched] = update
             return
+        if update >= self._next_reading:
+            self._next_reading = 2 * update
         self._unread.pop(watched, None)
         check = self._read(watched)
         if check.finite_norm is None:
             self.checks.add(check, self._judge)
         else:
             self.ledger.measure("weights", check.finite_norm)
+
+    def next_update_to_see(self) -> int:
+        return self._next_reading
+
+    def after_routine_updates(self, last_steps: dict[WatchedOptimizer, int]) -> None:
+        self._unread.update(last_steps)
 
     def on_gradients_used(self, watched: WatchedOptimizer, gradients: Check) -> None:
         if gradients.is_known_bad():

@@ -133,6 +133,8 @@ class Agent:
             from nanbench.probe.redo.recorder import Recorder
 
             self._handler.recorder = probe.steps.guard = Recorder(probe, self._generators)
+        if probe.routine:
+            probe.routine.on_count = self._reporter.status.write
 
     def _on_multiprocessing(self, module: Any) -> None:
         def bootstrap(original: Callable[..., int], process: Any, *args: Any, **kwargs: Any) -> int:

@@ -24,11 +24,11 @@ class Reporter:
         self.inputs_of: Callable[[Origin], dict[str, Any]] = lambda origin: {}
         self.is_final = False
         """Nothing more is written, because what happens from now on is no part of the run."""
-        self._shared, self._status = shared, StatusWriter(shared.statuses / observation.process)
-        self._next_report, self._write_error = 0.0, 0
+        self._shared, self.status = shared, StatusWriter(shared.statuses / observation.process)
+        self._next_report = 0.0
 
     def count_update(self) -> None:
-        self._status.write(self.report.observation.own_updates, self._write_error)
+        self.status.write(self.report.observation.own_updates)
         if time.monotonic() >= self._next_report:
             self.write()
 
@@ -44,11 +44,11 @@ class Reporter:
         report.inputs = {each.clock: report.inputs.get(each.clock) or self._packed(each) for each in seen.exported}
         try:
             self._shared.write_report(report)
-            self._write_error = 0
+            self.status.write_error = 0
         except OSError as error:  # the disk is full, or this process has outlived the diagnosis
-            self._write_error = error.errno or errno.EIO
-        if has_news or self._write_error:
-            self._status.write(seen.own_updates, self._write_error)
+            self.status.write_error = error.errno or errno.EIO
+        if has_news or self.status.write_error:
+            self.status.write(seen.own_updates)
 
     def _packed(self, export: Origin) -> bytes:
         """Returns the arrays that went into an exported value as an .npz file, for the harmed process to save."""

@@ -27,14 +27,15 @@ class StatusWriter:
     def __init__(self, file: Path) -> None:
         self._file, self._pid = file, os.getpid()
         self._memory: mmap.mmap | bytearray | None = None
+        self.write_error = 0
 
-    def write(self, updates: int, write_error: int) -> None:
+    def write(self, updates: int) -> None:
         if self._memory is None:
             self._memory = bytearray(_LAYOUT.size)  # without shared memory, the reports have to do
             with contextlib.suppress(OSError), self._file.open("w+b", buffering=0) as file:
                 file.write(self._memory)
                 self._memory = mmap.mmap(file.fileno(), _LAYOUT.size)
-        _LAYOUT.pack_into(self._memory, 0, self._pid, updates, write_error)
+        _LAYOUT.pack_into(self._memory, 0, self._pid, updates, self.write_error)
 
 
 def read_statuses(folder: Path) -> dict[str, Status]:

@@ -1,0 +1,141 @@
+"""A short way through updates in which nothing happens, which are nearly all of a script's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import isfinite
+from threading import get_ident
+from time import monotonic
+from typing import Any
+
+import torch
+
+from nanbench.probe.detect.guard import StepGuard
+from nanbench.probe.detect.optimizers import HUGE, WatchedOptimizer
+from nanbench.probe.detect.steps import FEW_OPTIMIZERS, RoutineUpdate, StepTracker
+
+_MOST_UPDATES, _MOST_SECONDS = 64, 0.25
+
+
+class Routine:
+    """Stands before the step tracker, and does the bookkeeping of routine updates in batches.
+
+    Torch pushes the probe's code out of the processor's caches, so the tracker, detectors and ledger cost a small
+    update several times what its readings do. An update is routine if its loss is finite and on the CPU, its
+    gradients are moderate and its step is harmless. Those are still checked as they happen. At anything else, the
+    tracker is brought up to date and takes over, until it has finished an update after which `allowance` gives the
+    number of updates that no detector needs to see.
+    """
+
+    def __init__(self, steps: StepTracker, tracker: StepTracker, allowance: Callable[[], int]) -> None:
+        self._steps, self._allowance = steps, allowance
+        self._tracker = tracker
+        """`steps` as it is to be called, which may be through a shield."""
+        self.on_count: Callable[[int], None] = lambda updates: None
+        """Hears the count of finished updates after each routine one."""
+        self._count = self._until = 0
+        self._thread: int | None = None
+        """The one whose updates may be routine, or None while the tracker has taken over."""
+        self._deadline = 0.0
+        self._finished: list[RoutineUpdate] = []
+        self._loss: float | None = None
+        self._norms: dict[WatchedOptimizer, float] = {}
+        self._stepping: RoutineUpdate | None = None
+        self._few: list[WatchedOptimizer] = []
+        self._last: WatchedOptimizer | None = None
+        """The one that stepped last. Among many optimizers, it tells which the next backward() is for."""
+        self._is_alone = self._is_backward_unannounced = False
+        self._guard = StepGuard()
+
+    def leave(self) -> StepTracker:
+        """Bring the tracker up to date, and let it take over. Returns it."""
+        if self._thread is not None or self._finished:
+            finished, loss, norms = self._finished, self._loss, self._norms
+            self._thread, self._finished, self._loss, self._norms = None, [], None, {}
+            self._tracker.account_for(finished, loss, norms)
+        return self._tracker
+
+    def before_backward(self, losses: list[torch.Tensor]) -> None:
+        if get_ident() == self._thread and self._count < self._until and monotonic() < self._deadline:
+            try:
+                (loss,) = losses
+                if loss.is_cpu and isfinite(value := loss.item()):
+                    self._loss, self._is_backward_unannounced = value, True
+                    return
+            except Exception:  # it is no single number
+                pass
+        self._is_backward_unannounced = False
+        self.leave().before_backward(losses)
+
+    def after_backward(self, losses: list[torch.Tensor]) -> None:
+        if get_ident() == self._thread:
+            expected, is_routine = self._few or (self._last.followers if self._last else []), False
+            for watched in expected:
+                if self._is_alone or watched.gradients_have_changed():
+                    if (norm := watched.read_norm()) is None:
+                        self._norms.pop(watched, None)
+                    elif is_routine := norm < HUGE:
+                        self._norms[watched] = norm
+                    else:
+                        watched.forget_gradients()
+                        break
+            if is_routine:
+                return self._guard.after_backward(losses, None)
+        if self._is_backward_unannounced:
+            self.leave().before_backward(losses)
+        self.leave().after_backward(losses)
+        return self._learn(self._steps.reached)
+
+    def after_clip(self) -> None:
+        for watched in self._norms:
+            watched.is_clipped = True
+        if self._thread is None:
+            self._tracker.after_clip()
+
+    def before_step(self, optimizer: Any) -> None:
+        self._stepping = None
+        if get_ident() == self._thread and self._count < self._until:
+            for watched, norm in self._norms.items():
+                if watched.optimizer() is optimizer:
+                    if watched.steps_to_reading and not watched.gradients_have_changed(but_for_clipping=True):
+                        watched.assess_step(norm)
+                        if watched.is_harmless:
+                            self._stepping = watched, self._loss, norm
+                            return
+                    elif watched.steps_to_reading:
+                        watched.forget_gradients()
+                    break
+        self.leave().before_step(optimizer)
+
+    def after_step(self, optimizer: Any) -> None:
+        if self._stepping and get_ident() == self._thread:
+            self._finished.append(self._stepping)
+            self._last, self._loss, self._stepping = self._stepping[0], None, None
+            del self._norms[self._last]
+            self._count += 1
+            self.on_count(self._count)
+            return
+        self.leave().after_step(optimizer)
+        if stepped := self._steps.watched.get(id(optimizer)):
+            self._learn([stepped])
+            self._last = stepped
+        if allowance := self._allowance():
+            every = self._steps.watched
+            self._few = list(every.values()) if len(every) <= FEW_OPTIMIZERS else []
+            self._is_alone, self._guard = len(every) == 1, self._steps.guard or self._guard
+            self._count, self._deadline = self._steps.updates, monotonic() + _MOST_SECONDS
+            self._until, self._thread = self._count + min(allowance, _MOST_UPDATES), get_ident()
+
+    def adopt(self, optimizer: Any) -> None:
+        self.leave().adopt(optimizer)
+
+    def on_gradient_hook(self, given: torch.Tensor, rewritten: torch.Tensor) -> None:
+        self.leave().on_gradient_hook(given, rewritten)
+
+    def on_scaler_skip(self, optimizer: Any) -> None:
+        self.leave().on_scaler_skip(optimizer)
+
+    def _learn(self, given_gradients: list[WatchedOptimizer]) -> None:
+        if self._last:
+            latest = dict.fromkeys([*given_gradients, *self._last.followers])
+            self._last.followers = list(latest)[: max(FEW_OPTIMIZERS, len(given_gradients))]

@@ -1,0 +1,231 @@
+"""The promises in docs/diagnose.md: what `diagnose` leaves of a run's files, output and memory."""
+
+import gzip
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from support import FAULTY_LINE, TRAIN, diagnose, line_of, nanbench, strict_json
+
+pytestmark = pytest.mark.slow
+
+
+def files_in(folder):
+    return {str(file.relative_to(folder)): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def plainly_and_diagnosed(tmp_path, source, *options):
+    """Returns the process and the files of a plain run and of a diagnosed one, and the diagnosis."""
+    script = tmp_path / "train.py"
+    script.write_text(source)
+    (tmp_path / "plain").mkdir()
+    (tmp_path / "diagnosed").mkdir()
+    plain = subprocess.run(
+        [sys.executable, script], cwd=tmp_path / "plain", capture_output=True, text=True, check=False
+    )
+    command = ("diagnose", "--out", tmp_path / "out", *options, "--", sys.executable, script)
+    diagnosed = nanbench(*command, cwd=tmp_path / "diagnosed")
+    ends = [(plain, files_in(tmp_path / "plain")), (diagnosed, files_in(tmp_path / "diagnosed"))]
+    return *ends, strict_json(tmp_path / "out" / "diagnosis.json")
+
+
+HEALTHY = """
+import math, random, warnings, weakref
+import numpy as np, torch
+
+random.seed(1), np.random.seed(1), torch.manual_seed(1)
+open("starts", "a").write("x")
+net = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.Dropout(), torch.nn.Linear(8, 1))
+optimizer = torch.optim.Adam(net.parameters())
+
+def update(scale=1.0):
+    optimizer.zero_grad()
+    (net(torch.randn(8, 4)).square().mean() * scale).backward()
+    if all(p.grad.isfinite().all() for p in net.parameters()):
+        optimizer.step()
+
+next_evaluation, highest, visits = 50.0, np.float32(1), np.array([0.0, 1.0])
+with open("log.csv", "w") as log:
+    for step in range(1, 401):
+        update()
+        if step >= next_evaluation:
+            next_evaluation = next_evaluation + 50 if step < 150 else math.inf
+        if step == 20:
+            highest = highest * np.float32(1e30) * np.float32(1e30)
+        bonus = np.minimum(1 / visits, 5)
+        print(step, random.random(), np.random.rand(), file=log)
+        if step % 100 == 0:
+            torch.save({"step": step, "net": net.state_dict()}, "model.pt")
+
+def is_freed(scale):
+    rollout = torch.ones(2**20)
+    reference = weakref.ref(rollout)
+    for step in range(70):
+        update(scale if step == 60 else 1.0)
+    del rollout
+    return reference() is None
+
+print("freed", is_freed(1.0), "and after a skipped step", is_freed(math.nan))
+print(np.geterr(), np.geterrcall())
+heard = []
+with np.errstate(over="call", call=lambda kind, flag: heard.append(kind)):
+    np.exp(np.array([1e4])), np.log(np.zeros(1))
+np.seterrcall(lambda kind, flag: heard.append(kind))
+np.seterr(invalid="call")
+np.sqrt(-np.ones(1)), np.ones(1) / 0
+print(heard, np.geterr(), torch.rand(1))
+"""
+
+
+def test_a_healthy_script_runs_once_and_leaves_the_same_files_output_warnings_and_memory(tmp_path):
+    (plain, plain_files), (diagnosed, files), diagnosis = plainly_and_diagnosed(tmp_path, HEALTHY)
+    assert (diagnosis["verdict"], diagnosis["runs"], diagnosis["saved"]) == ("healthy", 1, []), diagnosed.stderr
+    assert "freed True and after a skipped step True" in plain.stdout
+    assert plain.stderr.count("RuntimeWarning") == 4
+    assert (diagnosed.stdout, files) == (plain.stdout, plain_files)
+    assert plain.stderr in diagnosed.stderr
+    assert set(files_in(tmp_path / "out")) == {"diagnosis.json", "index.html"}
+
+
+SAVES_WHENEVER_IT_CAN = """
+import atexit, glob, os, signal, sys, torch
+
+torch.manual_seed(0)
+net = torch.nn.Linear(4, 1)
+optimizer = torch.optim.Adam(net.parameters(), lr=0.01)
+
+def save(name="last.pt"):
+    torch.save({"step": step, "net": net.state_dict(), "optimizer": optimizer.state_dict()}, name)
+
+for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+    signal.signal(number, lambda *_: (save(), sys.exit()))
+atexit.register(save)
+try:
+    for step in range(1, 41):
+        room = torch.tensor([20.5 - step, 1.0])
+        loss = net(torch.randn(16, 4)).square().mean() * room.sqrt().sum()  # here
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        print(step)
+        if step % 10 == 0:
+            save(), save(f"step_{step}.pt")
+            for old in sorted(glob.glob("step_*.pt"))[:-2]:
+                os.remove(old)
+finally:
+    save()
+"""
+
+
+def test_it_is_stopped_before_the_step_with_its_checkpoints_whole_and_the_last_good_state_saved(tmp_path):
+    (tmp_path / "train.py").write_text(SAVES_WHENEVER_IT_CAN)
+    launch = f"trap 'rm last.pt' EXIT; {sys.executable} train.py; rm step_*.pt"
+    done = nanbench("diagnose", "--out", "out", "--", "bash", "-c", launch, cwd=tmp_path)
+    diagnosis = strict_json(tmp_path / "out" / "diagnosis.json")
+    assert (diagnosis["origin"]["line"], diagnosis["runs"]) == (line_of(SAVES_WHENEVER_IT_CAN), 1), done.stderr
+    assert (done.stdout.split()[-1], diagnosis["saved"]) == ("20", ["last_good.pt", "inputs.pt"])
+    assert sorted(file.name for file in tmp_path.glob("*.pt")) == ["last.pt", "step_10.pt", "step_20.pt"]
+
+    own, ours = (torch.load(tmp_path / name, weights_only=True) for name in ("last.pt", "out/last_good.pt"))
+    assert own["step"] == ours["update"] == 20
+    torch.testing.assert_close(ours["models"]["Linear"], dict(own["net"]), rtol=0, atol=0)
+    torch.testing.assert_close(ours["optimizers"]["Adam"]["state"], own["optimizer"]["state"], rtol=0, atol=0)
+    net = torch.nn.Linear(4, 1)
+    torch.optim.Adam(net.parameters()).load_state_dict(ours["optimizers"]["Adam"])
+    (given,) = torch.load(tmp_path / "out" / "inputs.pt", weights_only=True).values()
+    assert given.tolist() == [-0.5, 1.0]
+
+
+def test_keep_going_leaves_what_a_plain_run_does_and_still_gives_the_origin(tmp_path):
+    (plain, plain_files), (diagnosed, files), diagnosis = plainly_and_diagnosed(
+        tmp_path, SAVES_WHENEVER_IT_CAN, "--keep-going"
+    )
+    assert (diagnosed.stdout, files, diagnosis["exit_code"]) == (plain.stdout, plain_files, 0)
+    assert (diagnosis["origin"]["line"], diagnosis["runs"]) == (line_of(SAVES_WHENEVER_IT_CAN), 1), diagnosed.stderr
+    ours = torch.load(tmp_path / "out" / "last_good.pt", weights_only=True)
+    assert (ours["update"], bool(ours["models"]["Linear"]["weight"].isfinite().all())) == (20, True)
+
+
+def test_a_step_that_makes_its_own_poison_is_undone_in_what_is_saved(tmp_path):
+    source = """
+net = torch.nn.Linear(2, 1)
+optimizer = torch.optim.Adam(net.parameters())
+for step in range(20):
+    optimizer.zero_grad()
+    (net(torch.ones(2)).sum() * (1e30 if step == 9 else 1)).backward()
+    optimizer.step()
+    torch.save(optimizer.state_dict(), "own.pt")
+"""
+    _, diagnosis = diagnose(tmp_path, source)
+    assert (diagnosis["harm"]["kind"], diagnosis["origin"]["phase"]) == ("optimizer_state", "optimizer")
+    own, ours = (torch.load(tmp_path / name, weights_only=True) for name in ("own.pt", "out/last_good.pt"))
+    assert own["state"][0]["step"] == 9
+    torch.testing.assert_close(ours["optimizers"]["Adam"]["state"], own["state"], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    "save", ["torch.save(weights, 'last.pt')", "import numpy; numpy.save(open('last.pt', 'wb'), weights.detach())"]
+)
+def test_weights_that_a_hand_written_step_has_spoiled_are_not_saved_over_a_checkpoint(tmp_path, save):
+    (tmp_path / "last.pt").write_bytes(b"good")
+    _, diagnosis = diagnose(tmp_path, f"weights = train(9, steps=10)\n{save}")
+    assert ((tmp_path / "last.pt").read_bytes(), diagnosis["origin"]["line"]) == (b"good", FAULTY_LINE)
+    (weights,) = torch.load(tmp_path / "out" / "last_good.pt", weights_only=True)["other_parameters"]
+    assert weights.isfinite().all()
+
+
+@pytest.mark.parametrize("worker", ["threading.Thread", "multiprocessing.Process"])
+def test_a_save_in_the_background_is_let_finish(tmp_path, worker):
+    source = f"""
+import multiprocessing, os, threading, time
+
+def save():
+    with open("big.pt", "wb", buffering=0) as file:
+        for _ in range(30):
+            file.write(b"x")
+            time.sleep(0.1)
+
+{worker}(target=save).start()
+while not os.path.exists("big.pt"):
+    time.sleep(0.01)
+train(5)
+"""
+    _, diagnosis = diagnose(tmp_path, source)
+    assert ((tmp_path / "big.pt").read_bytes(), diagnosis["origin"]["line"]) == (b"x" * 30, FAULTY_LINE)
+
+
+def test_what_a_stopped_script_had_written_is_not_left_in_its_buffers(tmp_path):
+    source = """
+import gzip
+log, packed = open("log.txt", "w"), gzip.open("log.gz", "wt")
+for file in (log, packed, None):
+    print("so far", file=file)
+train(5)
+"""
+    done, _ = diagnose(tmp_path, source)
+    packed = gzip.decompress((tmp_path / "log.gz").read_bytes()).decode()
+    assert done.stdout == (tmp_path / "log.txt").read_text() == packed == "so far\n"
+
+
+def test_an_earlier_diagnosis_keeps_its_weights(tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "last_good.pt").write_bytes(b"the only copy")
+    diagnose(tmp_path, "train(5)")
+    assert (tmp_path / "out" / "last_good.1.pt").read_bytes() == b"the only copy"
+    assert torch.load(tmp_path / "out" / "last_good.pt", weights_only=True)["update"] == 5
+
+
+def test_a_script_that_dies_of_its_nan_ends_as_it_would_have(tmp_path):
+    source = TRAIN + (
+        "try:\n"
+        "    for step in range(9):\n"
+        "        train(-1, steps=2)\n"
+        "        torch.distributions.Normal(0, torch.tensor(5.5 - step).sqrt())  # here\n"
+        "finally:\n"
+        "    open('cleaned up', 'a').write('x')\n"
+    )
+    (plain, plain_files), (diagnosed, files), diagnosis = plainly_and_diagnosed(tmp_path, source)
+    assert (files, diagnosis["exit_code"], plain.stderr in diagnosed.stderr) == (plain_files, 1, True)
+    assert (diagnosis["origin"]["line"], diagnosis["runs"]) == (line_of(source), 1)

@@ -1,0 +1,131 @@
+"""Reading weights seldom and counting routine updates late must change neither what is detected nor when."""
+
+import math
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+
+from nanbench.probe.core import Probe
+from nanbench.probe.detect.checks import Check
+from nanbench.probe.detect.guard import StepGuard
+from nanbench.probe.detect.ledger import Ledger
+
+pytestmark = pytest.mark.xdist_group("torch")
+
+
+def watched(train, is_lean):
+    probe = Probe(Ledger(is_lean=is_lean))
+    with probe.undo:
+        probe.watch_numpy()
+        probe.watch_torch(search_heap=False).guard = StepGuard()
+        torch.manual_seed(0)
+        train()
+        probe.close()
+    return probe.ledger.observation
+
+
+def scale_the_loss(by):
+    return lambda net, optimizer: by
+
+
+def set_the_rate(net, optimizer):
+    optimizer.param_groups[0]["lr"] = math.inf
+
+
+def spoil_after_the_step(net, optimizer):
+    optimizer.register_step_post_hook(lambda *_: net.bias.data.fill_(math.nan))
+
+
+FAULTS = {
+    "NaN loss": scale_the_loss(math.nan),
+    "huge loss": scale_the_loss(1e25),
+    "infinite rate": set_the_rate,
+    "weights written behind its back": spoil_after_the_step,
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("kind", [torch.optim.Adam, torch.optim.RMSprop, torch.optim.Adadelta])
+@pytest.mark.parametrize("at", [70, 97, 120])
+def test_each_fault_is_dated_to_its_update_as_when_everything_is_read(fault, kind, at):
+    def train():
+        net = nn.Linear(3, 2)
+        optimizer = kind(net.parameters())
+        for update in range(1, 121):
+            scale = (FAULTS[fault](net, optimizer) if update == at else None) or 1
+            optimizer.zero_grad()
+            (net(torch.randn(4, 3)).square().mean() * scale).backward()
+            optimizer.step()
+
+    lean, whole = (watched(train, is_lean) for is_lean in (True, False))
+    assert (lean.harm.kind, lean.harm.moment.update, lean.harm.tensors) == (whole.harm.kind, at, whole.harm.tensors)
+    assert lean.detections[lean.harm.kind].update == at
+
+
+@pytest.mark.parametrize("count", [1, 3, 30])
+def test_most_updates_are_routine_however_many_optimizers_there_are(count):
+    def train():
+        nets = [nn.Linear(3, 2) for _ in range(count)]
+        optimizers = [torch.optim.Adam(net.parameters()) for net in nets]
+        for _ in range(200):
+            for net, optimizer in zip(nets, optimizers, strict=True):
+                optimizer.zero_grad()
+                net(torch.randn(4, 3)).square().mean().backward()
+                nn.utils.clip_grad_norm_(net.parameters(), 1.0)
+                optimizer.step()
+
+    with mock.patch.object(Check, "__init__", autospec=True, side_effect=Check.__init__) as reading:
+        updates = watched(train, is_lean=True).own_updates
+    assert updates == 200 * count
+    assert reading.call_count < 0.25 * updates
+
+
+HABITS = st.sampled_from(["steps", "skips", "zeroes", "rewrites", "clips", "accumulates", "shares", "warns"])
+# A root's derivative is NaN at 0, under a finite loss.
+FAULTY_LOSSES = st.sampled_from([lambda out: out.sum() * math.nan, lambda out: (out * 0).sqrt().sum(), torch.sum])
+
+
+@pytest.mark.filterwarnings("ignore:divide by zero")
+@given(st.sampled_from([1, 2, 3, 6]), st.dictionaries(st.integers(0, 99), st.tuples(HABITS, FAULTY_LOSSES), max_size=3))
+def test_any_run_is_observed_alike_with_and_without_the_short_way(count, surprises):
+    def train():
+        nets = [nn.Linear(3, 2) for _ in range(count)]
+        optimizers = [torch.optim.SGD(net.parameters(), lr=0.01) for net in nets]
+        for update in range(100):
+            net, optimizer = nets[update % count], optimizers[update % count]
+            habit, loss_of = surprises.get(update, ("steps", torch.sum))
+            optimizer.zero_grad()
+            loss = loss_of(net(torch.randn(4, 3)))
+            (loss + nets[update % count - 1](torch.ones(3)).sum() if habit == "shares" else loss).backward()
+            if habit == "accumulates":
+                net(torch.randn(4, 3)).sum().backward()
+            elif habit == "rewrites":
+                net.weight.grad.nan_to_num_(), net.bias.grad.nan_to_num_()
+            elif habit == "clips":
+                nn.utils.clip_grad_norm_(net.parameters(), 0.1)
+            elif habit == "zeroes":
+                optimizer.zero_grad()
+            elif habit == "warns":
+                np.log(np.zeros(1))
+            if habit != "skips":
+                optimizer.step()
+
+    def facts(seen):
+        harm = seen.harm and (seen.harm.kind, seen.harm.moment.update, seen.harm.tensors)
+        # `diagnose` stops at the harm, or else has no more to say of what follows.
+        last = harm[1] if harm else math.inf
+        detections = {name: at.update for name, at in seen.detections.items() if at.update <= last}
+        return (
+            harm,
+            detections,
+            seen.own_updates,
+            seen.skipped_updates,
+            [(row.update, f"{row.loss}") for row in seen.recent],
+        )
+
+    assert facts(watched(train, is_lean=True)) == facts(watched(train, is_lean=False))
