@@ -144,6 +144,7 @@ def test_keep_going_leaves_what_a_plain_run_does_and_still_gives_the_origin(tmp_
     )
     assert (diagnosed.stdout, files, diagnosis["exit_code"]) == (plain.stdout, plain_files, 0)
     assert (diagnosis["origin"]["line"], diagnosis["runs"]) == (line_of(SAVES_WHENEVER_IT_CAN), 1), diagnosed.stderr
+    assert diagnosis["origin"]["update"] == diagnosis["harm"]["update"] == 21
     ours = torch.load(tmp_path / "out" / "last_good.pt", weights_only=True)
     assert (ours["update"], bool(ours["models"]["Linear"]["weight"].isfinite().all())) == (20, True)
 

@@ -95,7 +95,8 @@ def test_numpys_warning_is_only_a_suspect_unless_its_value_is_followed_into_the_
     source = """
 import numpy as np
 weights, stored = torch.ones(2, requires_grad=True), [torch.ones(2)] * 99
-for step in range(99):
+steps = iter(range(99))
+for step in steps:
     if step == 3:
         np.log(np.zeros(1))  # here
         stored[50] = torch.ones(2) / 0

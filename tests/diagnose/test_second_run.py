@@ -11,13 +11,17 @@ import pytest
 from support import NANBENCH, TRAIN, diagnose, line_of, nanbench, strict_json, take_the_terminal
 
 pytestmark = pytest.mark.slow
-# Born in torch, once, and used 30 updates later. Nothing in the failing process can show where.
+# Born in torch, once, and used 30 updates later. Nothing in the failing process can show where, so the search
+# there is cut short.
 OLD_VALUE = """
+import nanbench.probe.script.aftermath as aftermath
+aftermath._SHORTEST_SEARCH = 3.0
 weights, stored = torch.ones(2, requires_grad=True), torch.ones(2)
-for step in range(1000):
-    if step == 900:
+steps = iter(range(300))
+for step in steps:
+    if step == 200:
         stored = torch.rand(2) / 0  # here
-    (weights * (stored if step == 930 else torch.rand(2))).sum().backward()
+    (weights * (stored if step == 230 else torch.rand(2))).sum().backward()
     weights.data -= 0.01 * weights.grad
     weights.grad = None
 """
@@ -34,7 +38,7 @@ def test_after_a_run_that_changed_no_file_it_starts_by_itself_with_the_same_inpu
     assert (found(diagnosis, source), diagnosis["runs"], diagnosis["found_by"]) == (True, 2, "second_run"), done.stderr
     assert done.stdout == (tmp_path / "out" / "replay.log").read_text() == "once\n"
     traced_from = int(done.stderr.partition("tracing from update ")[2].partition(".")[0].replace(",", ""))
-    assert 400 < traced_from <= 901
+    assert 100 < traced_from <= 201
 
 
 @pytest.mark.parametrize(
@@ -114,7 +118,7 @@ def test_single_pass_traces_the_only_run(tmp_path):
 
 
 def test_a_value_older_than_trace_from_gets_no_line_guessed_and_an_earlier_start(tmp_path):
-    _, diagnosis = diagnose(tmp_path, OLD_VALUE, "--trace-from", "920")
+    _, diagnosis = diagnose(tmp_path, OLD_VALUE, "--trace-from", "220")
     assert (diagnosis["verdict"], diagnosis["origin"], diagnosis["runs"]) == ("failed", None, 1)
     assert "older than the first traced update" in diagnosis["why_no_origin"]
-    assert int(diagnosis["next_command"].partition("--trace-from ")[2].split()[0]) <= 901
+    assert int(diagnosis["next_command"].partition("--trace-from ")[2].split()[0]) <= 201

@@ -3,6 +3,7 @@
 import runpy
 import sys
 import textwrap
+from itertools import islice
 
 import pytest
 from hypothesis import given
@@ -75,7 +76,10 @@ def test_a_method_keeps_its_private_names_its_base_class_its_globals_and_its_clo
             return Agent()
         make(4).learn(5)
     """
-    assert list(notes_of_each(*stopped_in(tmp_path / "s.py", source))) == [[], [(2, 3, 4, 5, 2)]]
+    assert list(notes_of_each(*stopped_in(tmp_path / "s.py", source))) == [
+        [],
+        *([(2, 3, 4, 5, total)] for total in (1, 2, 3)),
+    ]
 
 
 def test_a_statement_that_cannot_be_done_twice_leaves_its_target_as_it_really_was(tmp_path):
@@ -89,5 +93,5 @@ def test_a_statement_that_cannot_be_done_twice_leaves_its_target_as_it_really_wa
                 stop()
         train([7])
     """
-    seen = list(notes_of_each(*stopped_in(tmp_path / "s.py", source)))
-    assert seen[3] == [IndexError, 7]
+    *_, whole_body = islice(notes_of_each(*stopped_in(tmp_path / "s.py", source)), 4)
+    assert whole_body == [IndexError, 7]

@@ -34,7 +34,7 @@ class Leftover:
 
 def leftovers(shared: SharedFolder) -> list[Leftover]:
     """Returns a run's live processes, once the command itself has ended."""
-    trainers = {status.pid for status in read_statuses(shared.statuses).values() if status.updates}
+    trainers = {status.pid for status in read_statuses(shared.memory).values() if status.updates}
     found = []
     for process in _started_with(shared.folder):
         with contextlib.suppress(psutil.Error, OSError):
@@ -105,7 +105,7 @@ def _is_alive(process: psutil.Process) -> bool:
 
 def _clean_up_after_a_kill(scratch: Path) -> None:
     stop(lambda: family(scratch))
-    for link in scratch.glob("*/statuses"):
+    for link in scratch.glob("*/memory"):
         shutil.rmtree(link.resolve(), ignore_errors=True)
     shutil.rmtree(scratch, ignore_errors=True)
 

@@ -123,8 +123,8 @@ def _prepare(plan: RunPlan, scratch: Path, cleanup: contextlib.ExitStack) -> Sha
     try:
         shared = SharedFolder(Path(tempfile.mkdtemp(dir=scratch)))
         memory = _SHARED_MEMORY if os.access(_SHARED_MEMORY, os.W_OK) else scratch
-        statuses = tempfile.TemporaryDirectory(prefix="nanbench-", dir=memory, ignore_cleanup_errors=True)
-        shared.statuses.symlink_to(cleanup.enter_context(statuses))
+        in_memory = tempfile.TemporaryDirectory(prefix="nanbench-", dir=memory, ignore_cleanup_errors=True)
+        shared.memory.symlink_to(cleanup.enter_context(in_memory))
         shared.write_plan(plan)
         shutil.copy(startup.__file__, shared.folder / "sitecustomize.py")
     except OSError as error:

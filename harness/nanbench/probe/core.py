@@ -50,7 +50,7 @@ class Probe:
 
     def _begin(self, ledger: Ledger) -> None:
         self.ledger = ledger
-        self.tracer = Tracer(self.frames, lambda: ledger.progress.updates + 1, ledger.record_export, ledger.note)
+        self.tracer = Tracer(self.frames, ledger.traced_update, ledger.record_export, ledger.note)
         self.steps: StepTracker | None = None
         self.routine: Routine | None = None
         self._checks = CheckQueue()

@@ -87,6 +87,10 @@ class Ledger:
             if row.update == update:
                 row.weight_norm = weight_norm
 
+    def traced_update(self) -> int:
+        """Returns the update in progress. All that is traced after the harm is the harmed update, done again."""
+        return self.observation.harm.moment.update if self.observation.harm else self.progress.updates + 1
+
     def moment(self, update: int, clock: float | None = None) -> Moment:
         clock = clock or time.time()
         return Moment(update, self.progress.env_steps + self._uncounted_steps, clock - self.started, clock)
@@ -100,6 +104,11 @@ class Ledger:
         """Record this update's loss, or a norm. The last value is kept, unless an earlier one is not finite."""
         if math.isfinite(self._measures.get(name, 0.0)):
             self._measures[name] = value
+
+    @property
+    def is_loss_bad(self) -> bool:
+        """Whether a loss of the update in progress is known not to be finite."""
+        return not math.isfinite(self._measures.get("loss", 0.0))
 
     def finish_update(self, in_a_thread: bool) -> None:
         update = self.progress.finish_update(self._uncounted_steps)

@@ -21,7 +21,7 @@ class LossDetector(Detector):
         elif math.isfinite(loss := losses[0].item()):
             self.ledger.measure("loss", loss)
         else:
-            self.checks.add(Check([loss]), self._judge)
+            self._judge(Check([loss]))
 
     def _judge(self, check: Check) -> None:
         self.ledger.measure("loss", loss := check.total())

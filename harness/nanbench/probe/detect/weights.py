@@ -18,7 +18,8 @@ class WeightDetector(Detector):
     """Reads the weights after each step that could have spoiled them. Their norms also tell a replay is the same run.
 
     Weights that go unread can still be spoiled behind the optimizer's back, as through `.data`. That shows in the
-    next gradients, so they are read then, and before an error, a save or the end. The harm is dated to their step.
+    next loss or gradients, so they are read then, and before an error, a save or the end. The harm is dated to their
+    last step.
     """
 
     def __init__(self, ledger: Ledger, tracer: Tracer, checks: CheckQueue) -> None:
@@ -34,6 +35,8 @@ class WeightDetector(Detector):
 
     def after_step(self, watched: WatchedOptimizer) -> None:
         update = self.ledger.observation.own_updates + 1
+        if self._unread and self.ledger.is_loss_bad:
+            self.catch_up()
         if self.ledger.is_lean and watched.is_harmless and update < self._next_reading:
             self._unread[watched] = update
             return

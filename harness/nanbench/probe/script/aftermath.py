@@ -26,6 +26,7 @@ from nanbench.probe.script.saved_state import last_good_state, save_inputs
 from nanbench.probe.script.shared_folder import (
     INPUTS,
     LAST_GOOD,
+    WAITING,
     RunPlan,
     SearchReport,
     SharedFolder,
@@ -64,7 +65,11 @@ class Aftermath:
 
     def search(self, is_stopping: bool) -> None:
         """Fence the process and report the origin, or what is known of it."""
-        self._tell(is_stopping=is_stopping, deadline=time.time() + 2 * LONGEST_WAIT)
+        if not self._tell(is_stopping=is_stopping, deadline=time.time() + 2 * LONGEST_WAIT):
+            if is_stopping:
+                flush_everything()
+                self._shared.raise_flag(WAITING)
+            return
         reports, answer, fence, inputs = self._shared.reports(), Answer(), None, None
         exports = [export for report in reports for export in report.observation.exported]
         with self._noting("The inputs could not be saved"):
@@ -129,11 +134,14 @@ class Aftermath:
         flush_everything()
         return Fence(kept, let_saves_finish)
 
-    def _tell(self, **news: Any) -> None:
+    def _tell(self, **news: Any) -> bool:
+        """Report to `diagnose`. Returns whether that could be done."""
         self._report = replace(self._report, **news)
-        with contextlib.suppress(OSError):  # the disk is full, or this process has outlived the diagnosis
+        with contextlib.suppress(OSError):  # there is no room, or this process has outlived the diagnosis
             self._channel = self._channel or self._shared.open_search(self._process)
             append_report(self._channel, self._report)
+            return True
+        return False
 
     @contextlib.contextmanager
     def _noting(self, what: str) -> Iterator[None]:

@@ -47,7 +47,7 @@ class FileChanges:
         def audit(event: str, arguments: tuple[Any, ...]) -> None:  # called very often, so it is a plain function
             if event in _PATHS and (event != "open" or arguments[2] & _WRITING):
                 for path, folder in _PATHS[event]:
-                    self._note(arguments[path], None if folder is None else arguments[folder])
+                    self._note(arguments[path], None if folder is None else arguments[folder], event == "open")
 
         sys.addaudithook(audit)
 
@@ -59,7 +59,7 @@ class FileChanges:
         for owner in (torch, torch.jit):
             intercept(undo, owner, "save", save)
 
-    def _note(self, given: object, folder: int | None) -> None:
+    def _note(self, given: object, folder: int | None, is_opened: bool = False) -> None:
         if not isinstance(given, (str, bytes, os.PathLike)):
             return
         with suppress(OSError, ValueError):  # the call itself will say what is wrong with the path
@@ -67,6 +67,8 @@ class FileChanges:
             path = os.path.realpath(Path(within, os.fsdecode(given)))
             is_ours = path.startswith(self._private) or (path.startswith(self._out) and path.endswith(".partial"))
             if is_ours or _NOT_THE_USERS.search(path) or Path(path).is_socket():
+                return
+            if is_opened and Path(path).is_dir():  # as tempfile does, to make a file in it
                 return
             self.listener.before_any_change()
             if path not in self._seen and len(self._seen) < _MOST_PATHS:

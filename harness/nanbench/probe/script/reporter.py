@@ -24,7 +24,7 @@ class Reporter:
         self.inputs_of: Callable[[Origin], dict[str, Any]] = lambda origin: {}
         self.is_final = False
         """Nothing more is written, because what happens from now on is no part of the run."""
-        self._shared, self.status = shared, StatusWriter(shared.statuses / observation.process)
+        self._shared, self.status = shared, StatusWriter(shared.memory, observation.process)
         self._next_report = 0.0
 
     def count_update(self) -> None:

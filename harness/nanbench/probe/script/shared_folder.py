@@ -17,7 +17,7 @@ from nanbench.probe.script.status import read_statuses
 
 HARMED, DIVERGED, TRACING = "harmed", "diverged", "tracing"
 WAITING = "waiting"
-"""A process that has no search to make is waiting to be stopped."""
+"""A process that has no search to make, or cannot report on it, is waiting to be stopped."""
 LAST_GOOD, INPUTS = "last_good.pt", "inputs.pt"
 """The files that are saved beside a diagnosis."""
 
@@ -91,8 +91,8 @@ class SharedFolder:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.statuses = folder / "statuses"
-        """A link to the folder of the processes' live statuses."""
+        self.memory = folder / "memory"
+        """A link to a folder in memory, for what must get through when the disk is full: statuses, searches and flags."""
 
     def write_plan(self, plan: RunPlan) -> None:
         self._write("plan", plan)
@@ -120,7 +120,7 @@ class SharedFolder:
     def reports(self) -> list[ProcessReport]:
         """Returns each process's last report, brought up to date from its status."""
         reports = {file.stem: pickle.loads(file.read_bytes()) for file in self.folder.glob("*.report")}
-        for name, status in read_statuses(self.statuses).items():
+        for name, status in read_statuses(self.memory).items():
             report = reports.setdefault(name, ProcessReport(Observation(name)))
             if status.updates > report.observation.own_updates or status.write_error:
                 report.observation = replace(report.observation, own_updates=status.updates, is_closed=False)
@@ -131,12 +131,12 @@ class SharedFolder:
 
     def open_search(self, process: str) -> IO[bytes]:
         """Open the file that a process appends its search's reports to. Behind the fence it could not replace one."""
-        return (self.folder / f"{process}.search").open("ab", buffering=0)
+        return (self.memory / f"{process}.search").open("ab", buffering=0)
 
     def searches(self) -> list[SearchReport]:
         """Returns each harmed process's last whole report of its search."""
         latest = {}
-        for path in sorted(self.folder.glob("*.search")):
+        for path in sorted(self.memory.glob("*.search")):
             with path.open("rb") as file, contextlib.suppress(EOFError, pickle.UnpicklingError):
                 while True:
                     latest[path] = pickle.load(file)
@@ -156,11 +156,11 @@ class SharedFolder:
         return self.claim(f"task {task}") == f"task {task}"
 
     def raise_flag(self, flag: str) -> None:
-        with contextlib.suppress(OSError):  # the disk is full, or this process has outlived the diagnosis
-            (self.folder / flag).touch()
+        with contextlib.suppress(OSError):  # this process has outlived the diagnosis
+            (self.memory / flag).touch()
 
     def has_flag(self, flag: str) -> bool:
-        return (self.folder / flag).exists()
+        return (self.memory / flag).exists()
 
     def _write(self, name: str, content: object) -> None:
         partial = self.folder / f"{name}.{os.getpid()}.partial"

@@ -24,8 +24,8 @@ class Status(NamedTuple):
 
 
 class StatusWriter:
-    def __init__(self, file: Path) -> None:
-        self._file, self._pid = file, os.getpid()
+    def __init__(self, folder: Path, process: str) -> None:
+        self._file, self._pid = folder / f"{process}.status", os.getpid()
         self._memory: mmap.mmap | bytearray | None = None
         self.write_error = 0
 
@@ -40,5 +40,5 @@ class StatusWriter:
 
 def read_statuses(folder: Path) -> dict[str, Status]:
     """Returns them by the name of their process."""
-    contents = {file.name: file.read_bytes() for file in folder.iterdir()}
+    contents = {file.stem: file.read_bytes() for file in folder.glob("*.status")}
     return {name: Status(*_LAYOUT.unpack(data)) for name, data in contents.items() if len(data) == _LAYOUT.size}
