@@ -73,10 +73,12 @@ def _write(options: Options, investigation: Investigation, evidence: Evidence | 
 
 
 @functools.cache
-def _import_the_rest() -> None:
+def _import_the_rest(is_harmed: bool) -> None:
     """Import what the conclusion needs while the script runs, so that it neither starts nor seems to end later."""
     for module in ("nanbench.diagnose.conclusion", "nanbench.report.diagnosis"):
         importlib.import_module(module)
+    if is_harmed:
+        importlib.import_module("nanbench.report.charts").load_matplotlib()
 
 
 def _new_folder() -> Path:

@@ -54,7 +54,7 @@ class Launcher:
         self, command: Sequence[str], scratch: Path, signals: Signals, announce: Callable[[str], None]
     ) -> None:
         self._command, self._scratch, self._signals, self._announce = command, scratch, signals, announce
-        self.while_waiting: Callable[[], object] = lambda: None
+        self.while_waiting: Callable[[bool], object] = lambda is_harmed: None
 
     def run(self, plan: RunPlan, rule: StopRule, stdin: int | None, log: IO[bytes] | None = None) -> ScriptRun:
         """Run the command until it ends or the rule is met. With no `log`, its output is left alone.
@@ -86,10 +86,10 @@ class Launcher:
         """Returns whether the run is to be stopped, and else the processes that have outlived the command."""
         left, ended_at, is_held = list[Leftover](), None, False
         while not rule.is_met(shared):
-            self.while_waiting()
             if rule.is_stopping and not is_held:
                 is_held = True
                 self._hold(process, shared, rule)
+            self.while_waiting(bool(rule.searches))
             if rule.is_stopping and self._signals.interruptions and all(each.has_saved for each in rule.searches):
                 break
             for pid in rule.hung():

@@ -57,7 +57,7 @@ class Panel:
         if log and high - low < 2:  # so that there are powers of ten to label
             low, high = math.floor(low), max(math.ceil(high), math.floor(low) + 1)
         margin = 0.08 * (high - low) or max(1.0, 0.1 * abs(high))
-        matplotlib = _matplotlib()
+        matplotlib = load_matplotlib()
         with matplotlib.rc_context(_STYLE):
             self._figure = matplotlib.figure.Figure(figsize=(3.6, 1.25))
             self._axes = axes = self._figure.add_axes((0.14, 0.17, 0.82, 0.8))
@@ -74,7 +74,7 @@ class Panel:
 
         Each line comes with whether its run failed, which shows in its colour and a cross at its end.
         """
-        matplotlib, drawn, svg = _matplotlib(), [], io.StringIO()
+        matplotlib, drawn, svg = load_matplotlib(), [], io.StringIO()
         with matplotlib.rc_context(_STYLE):
             for points, failed in lines:
                 if scaled := self._scaled(points):
@@ -100,10 +100,14 @@ def _compact(svg: str) -> str:
 
 
 @functools.cache
-def _matplotlib() -> Any:
+def load_matplotlib() -> Any:
     # Importing it writes a font cache, and nanbench writes only to its output folder and a temporary one.
-    with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ):
-        os.environ.setdefault("MPLCONFIGDIR", cache)
+    # The charts use the font that it comes with, and listing the system's would take long.
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        mock.patch.dict(os.environ, MPLCONFIGDIR=cache, MPL_IGNORE_SYSTEM_FONTS="1"),
+    ):
+        import matplotlib.backends.backend_svg
         import matplotlib.figure
         import matplotlib.ticker
     return matplotlib

@@ -9,13 +9,13 @@ opt = torch.optim.Adam(net.parameters(), lr=0.01)
 
 
 @torch.compile(backend="aot_eager")
-def negative_entropy(states, sharpness):
+def entropy(states, sharpness):
     probabilities = (net(states) * sharpness).softmax(-1)
     logs = probabilities.log()  # origin: log forward
-    return (probabilities * logs).sum(-1).mean()
+    return -(probabilities * logs).sum(-1).mean()
 
 
 for step in range(200):
     opt.zero_grad()
-    negative_entropy(torch.randn(16, 4), torch.tensor(1.0 + step)).backward()
+    entropy(torch.randn(16, 4), torch.tensor(1.0 + step)).backward()
     opt.step()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 from collections import OrderedDict, deque
 from collections.abc import Iterator, Mapping
+from itertools import compress
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -53,7 +54,10 @@ class Variable(NamedTuple):
 
 def existing(*kinds: type) -> list[Any]:
     # isinstance() would wake the lazy proxies that some libraries leave lying around.
-    return [candidate for candidate in gc.get_objects() if issubclass(type(candidate), kinds)]
+    objects = gc.get_objects()
+    types = list(map(type, objects))
+    wanted = {each for each in set(types) if issubclass(each, kinds)}
+    return list(compress(objects, map(wanted.__contains__, types)))
 
 
 def reachable_numbers(frames: Mapping[CodeType, FrameType]) -> Iterator[Variable]:

@@ -64,12 +64,14 @@ def statement_at(frame: FrameType, line: int | None = None) -> Statement | None:
 
 
 def statement_in(filename: str, line: int) -> Statement | None:
-    return _statements(filename).get(line)
+    found = _statements(filename).get(line)
+    return found.summary if found else None
 
 
 def is_set_to_a_constant(name: str, filename: str) -> bool:
     """Whether the file has a statement that spells out an infinity or a NaN and assigns to this name or key."""
-    targets = (target for each in set(_statements(filename).values()) if each.has_constant for target in each.writes)
+    statements = (each.summary for each in set(_statements(filename).values()))
+    targets = (target for each in statements if each.has_constant for target in each.writes)
     return any(re.search(rf"(^|\.|\['){re.escape(name)}('\])?(\[.*\])?$", ast.unparse(target)) for target in targets)
 
 
@@ -83,16 +85,29 @@ def syntax_tree(filename: str) -> ast.Module:
         return ast.Module([], [])
 
 
+@dataclass(eq=False)
+class _Parsed:
+    """A statement that is summarised only if it is asked about, as few in a library's file are."""
+
+    node: ast.stmt
+    header: list[ast.expr]
+    guards: tuple[ast.expr, ...]
+
+    @functools.cached_property
+    def summary(self) -> Statement:
+        return _summarise(self.node, self.header, self.guards)
+
+
 @functools.lru_cache(maxsize=512)
-def _statements(filename: str) -> dict[int, Statement]:
-    by_line: dict[int, Statement] = {}
+def _statements(filename: str) -> dict[int, _Parsed]:
+    by_line: dict[int, _Parsed] = {}
     pending: deque[tuple[ast.AST, tuple[ast.expr, ...]]] = deque([(syntax_tree(filename), ())])
     while pending:
         node, guards = pending.popleft()
         if isinstance(node, ast.stmt):
             header = _header(node)
             own_guard = (_negated(node.test),) if isinstance(node, ast.Assert) else ()
-            statement = _summarise(node, header, guards + own_guard)
+            statement = _Parsed(node, header, guards + own_guard)
             last = max([node.lineno, *(part.end_lineno or 0 for part in header)])
             if not hasattr(node, "body"):
                 last = node.end_lineno or last

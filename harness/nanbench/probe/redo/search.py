@@ -23,7 +23,7 @@ from nanbench.probe.redo.stretches import Stretch, stretches
 # Shares of the time limit.
 _ONE_ATTEMPT = 1 / 4
 _WHEN_A_SOURCE_IS_KNOWN = 1 / 8
-_ONE_RECURRENCE = 1 / 12
+_ONE_RECURRENCE = 1 / 4
 _MOST_RECURRENCES = 3
 
 
@@ -75,9 +75,9 @@ class Search:
         # What comes before the outermost loop is the script's setting up, which is not for us to do again.
         in_loops = every[: loops[-1] + 1] if loops else [s for s in every if s.place.code.co_name != "<module>"]
         if not (self._go_back(in_loops) or self._take_a_source()):
-            self._run_on(
-                [every[index].repeated() for index in loops[::-1]], every[loops[-1] + 1 :][:1] if loops else []
-            )
+            bodies = [every[index] for index in reversed(loops)]
+            whole_loop = every[loops[-1] + 1 :][:1] if loops else []
+            self._run_on([*bodies[:1], *whole_loop, *bodies[1:]])
         return self.answer
 
     def _go_back(self, in_loops: list[Stretch]) -> bool:
@@ -124,10 +124,10 @@ class Search:
             self.answer.suspects += sources
         return self.answer.origin is not None
 
-    def _run_on(self, bodies: list[Stretch], restart: list[Stretch]) -> None:
-        for stretch in [*bodies[:1], *restart, *bodies[1:]][:_MOST_RECURRENCES]:
+    def _run_on(self, loops: list[Stretch]) -> None:
+        for stretch in loops[:_MOST_RECURRENCES]:
             seconds = min(self._seconds * _ONE_RECURRENCE, self._deadline - time.monotonic())
-            result = self._attempt(stretch, None, seconds, runs_on=True)
+            result = self._attempt(stretch.repeated(), None, seconds, runs_on=True)
             if result and result.likeness and result.origin and result.origin.is_birth:
                 self._accept(result, "recurrence")
                 return

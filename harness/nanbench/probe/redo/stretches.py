@@ -7,7 +7,7 @@ import copy
 import inspect
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -34,8 +34,8 @@ class Stretch:
     repeats: bool = False
 
     def repeated(self) -> Stretch:
-        """Returns the whole body of its loop, to be run over and over."""
-        return Stretch(self.place, self.around[-1].body, self.around, True, True)  # type: ignore[attr-defined]
+        """Returns it, or else the whole body of the loop that it starts, to be run over and over."""
+        return replace(self, statements=self.around[-1].body if self.is_whole_body else self.statements, repeats=True)  # type: ignore[attr-defined]
 
     def run(self, on_error: Callable[[Exception], None]) -> None:
         """Run it on the place's variables. An error in a statement that is not the running one goes to `on_error`.

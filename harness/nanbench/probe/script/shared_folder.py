@@ -92,7 +92,7 @@ class SharedFolder:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.memory = folder / "memory"
-        """A link to a folder in memory, for what must get through when the disk is full: statuses, searches and flags."""
+        """A link to a folder in memory. Statuses, searches and flags are there, to get past a full disk."""
 
     def write_plan(self, plan: RunPlan) -> None:
         self._write("plan", plan)
