@@ -13,7 +13,10 @@ from nanbench.report.html import render
 from nanbench.results.diagnosis import Diagnosis
 from nanbench.results.records import firing_order
 
-NEXT_COMMAND = "To find the origin, trace the run from before the value was born. This starts the script again:"
+NEXT_COMMAND = (
+    "To find the origin, trace the run from before the value was born. This starts the script again, so first move "
+    "any files that it would overwrite or resume from:"
+)
 _FOUND_BY: dict[FoundBy | None, str] = {
     "redo": "The failing code was run again inside the process, under the tracer, and failed in the same way.",
     "warning": "The value was followed from numpy's warning, in the same run, into what failed.",
