@@ -33,11 +33,11 @@ class Progress:
     def stop_at(self) -> int:
         return int(self._counts[_STOP_AT])
 
-    def finish_update(self, env_steps: int) -> int:
-        """Count an update, and the environment steps taken since this process's last. Returns its number."""
+    def finish_update(self, env_steps: int, count: int = 1) -> int:
+        """Count an update or several, and the environment steps taken before. Returns the last one's number."""
         with self._lock:
             counts = self._counts
-            counts[_UPDATES] += 1
+            counts[_UPDATES] += count
             counts[_ENV_STEPS] += env_steps
             return int(counts[_UPDATES])
 

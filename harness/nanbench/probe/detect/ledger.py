@@ -127,9 +127,15 @@ class Ledger:
             self.stamp(update)
         observation.own_updates += 1
 
-    def finish_routine_update(self, loss: float | None, gradient_norm: float, in_a_thread: bool) -> None:
-        self._measures = {"gradients": gradient_norm} if loss is None else {"gradients": gradient_norm, "loss": loss}
-        self.finish_update(in_a_thread)
+    def finish_routine_updates(self, measures: list[tuple[float | None, float]]) -> None:
+        """Count updates in which nothing happened, given each one's loss and gradient norm."""
+        observation, first = self.observation, self.progress.updates + 1
+        self.progress.finish_update(0, count=len(measures))
+        observation.own_updates += len(measures)
+        rows = [UpdateRow(update, loss, norm, None) for update, (loss, norm) in enumerate(measures, first)]
+        observation.recent = [*observation.recent, *rows][-_RECENT_UPDATES:]
+        for update, (_, norm) in enumerate(measures, first):
+            self.plot("gradient_norm", norm, update)
 
     def stamp(self, update: int | None = None) -> None:
         """Give the waiting events an update number: by default, that of the update in progress."""

@@ -62,27 +62,30 @@ class WatchedOptimizer:
         self.followers: list[WatchedOptimizer] = []
         """Those that have lately been given gradients next after its step."""
         self.weights, self.moments = norms.RepeatedReader(), norms.RepeatedReader()
+        self._parameters: list[torch.Tensor] = []
+        """As they were when `read_gradients` last ran. Routine updates do not look them up again."""
         self._are_small: bool | None = None
-        self._signature: tuple[object, object, int, int] | None = None
+        self._signature: tuple[Any, Any, int, int] | None = None
 
     def start_afresh(self) -> None:
         """Let go of its tensors, which have been replaced or are no longer wanted, and read them at its next step."""
         self.weights, self.moments = norms.RepeatedReader(), norms.RepeatedReader()
-        self.steps_to_reading, self._are_small = 0, None
+        self.steps_to_reading, self._are_small, self._parameters = 0, None, []
 
     def read_gradients(self, tracer: Tracer) -> Check:
-        parameters = [parameter for parameter in parameters_of(self.optimizer()) if parameter.grad is not None]
+        self._parameters = parameters_of(self.optimizer())
+        parameters = [parameter for parameter in self._parameters if parameter.grad is not None]
         gradients = list(map(_gradient_of, parameters))
         if self._are_small is None and gradients:
             is_real = not isinstance(self.optimizer(), HandWrittenOptimizer)
-            self._are_small = is_real and norms.small(parameters_of(self.optimizer()))
+            self._are_small = is_real and norms.small(self._parameters)
         self._signature, self.is_clipped = _signature(gradients[0], gradients[-1]) if gradients else None, False
         return traced_check(tracer, norms.read(gradients, bool(self._are_small)), gradients, parameters)
 
     def read_norm(self) -> float | None:
         """Returns the gradients' quick norm, which is NaN if it cannot be had at once, or None if there are none."""
         try:
-            gradients = list(filter(_is_given, map(_gradient_of, parameters_of(self.optimizer()))))
+            gradients = list(filter(_is_given, map(_gradient_of, self._parameters)))
             self._signature, self.is_clipped = _signature(gradients[0], gradients[-1]) if gradients else None, False
             if not gradients:
                 return None
@@ -107,6 +110,27 @@ class WatchedOptimizer:
             self.steps_to_reading -= 1
         elif type(optimizer) in _PLAIN and all(map(_is_plain, optimizer.param_groups)):
             self.steps_to_reading = _STEPS_BETWEEN_READINGS
+
+    def takes_routine_step(self, optimizer: Any) -> bool:
+        """Count the coming step if it is as harmless as the last, given gradients that `read_norm` found moderate.
+
+        It answers only for the commonest case, and changes nothing when it says no.
+        """
+        if not (self.steps_to_reading and self._signature and self._has_safe_settings):
+            return False
+        (first, last, first_version, last_version), parameters = self._signature, self._parameters
+        first, last, writes = first(), last(), self.is_clipped
+        if first is None or last is None or self.weight_norm is None or self.weight_norm >= HUGE:
+            return False
+        if version_of(first) - first_version > writes or version_of(last) - last_version > writes:
+            return False
+        if next(filter(_is_given, map(_gradient_of, parameters)), None) is not first:
+            return False
+        are_rates_new = any(map(is_not, map(_rate_of, optimizer.param_groups), self._rates or ()))
+        if are_rates_new and not all(map(_is_safe, optimizer.param_groups)):
+            return False
+        self.steps_to_reading -= 1
+        return True
 
     def gradients_have_changed(self, but_for_clipping: bool = False) -> bool:
         """Whether its first or last gradient has been replaced or written to since they were last read or looked at.

@@ -97,13 +97,9 @@ class Routine:
         if get_ident() == self._thread and self._count < self._until:
             for watched, norm in self._norms.items():
                 if watched.optimizer() is optimizer:
-                    if watched.steps_to_reading and not watched.gradients_have_changed(but_for_clipping=True):
-                        watched.assess_step(norm)
-                        if watched.is_harmless:
-                            self._stepping = watched, self._loss, norm
-                            return
-                    elif watched.steps_to_reading:
-                        watched.forget_gradients()
+                    if watched.takes_routine_step(optimizer):
+                        self._stepping = watched, (self._loss, norm)
+                        return
                     break
         self.leave().before_step(optimizer)
 

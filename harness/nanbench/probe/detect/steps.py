@@ -26,8 +26,8 @@ _MOST_WAITING_CHECKS = 256
 _TAKEN, _HELD = StepState.TAKEN, StepState.HELD  # looking one up in the enum is slow
 FEW_OPTIMIZERS = 4
 """Up to this many are all looked at after each backward(). With more, only those that the loss reaches are."""
-RoutineUpdate = tuple[WatchedOptimizer, float | None, float]
-"""The optimizer that stepped, the loss, and the gradients' norm."""
+RoutineUpdate = tuple[WatchedOptimizer, tuple[float | None, float]]
+"""The optimizer that stepped, with the loss and the gradients' norm."""
 
 
 class StepTracker:
@@ -94,10 +94,10 @@ class StepTracker:
     ) -> None:
         """Record routine updates, and then what has been read of the update in progress."""
         with self._lock:
-            last_steps = {}
-            for watched, finished_loss, norm in finished:
-                self._ledger.finish_routine_update(finished_loss, norm, self.trains_in_a_thread)
-                watched.gradients, watched.state, last_steps[watched] = None, _TAKEN, self.updates
+            last_steps = {watched: update for update, (watched, _) in enumerate(finished, self.updates + 1)}
+            self._ledger.finish_routine_updates([measures for _, measures in finished])
+            for watched in last_steps:
+                watched.gradients, watched.state = None, _TAKEN
             for detector in self._detectors["after_routine_updates"]:
                 detector.after_routine_updates(last_steps)
             if loss is not None:
