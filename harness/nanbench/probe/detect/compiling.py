@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -29,15 +28,15 @@ def _skip_our_files() -> None:
     torch_private.never_compile([str(file) for file in this.parents[1].rglob("*.py") if file != this])
 
 
-def listen_to_clipping(undo: ExitStack, listener: Callable[[], None]) -> None:
-    """Call the listener after each clip_grad_norm_() that is not being compiled, whose graph the call would break."""
+def listen_to_clipping(undo: ExitStack, hooks: Any) -> None:
+    """Tell the hooks' listener of each clip_grad_norm_() that is not being compiled, whose graph that would break."""
     original = torch.nn.utils.clip_grad_norm_
 
     @functools.wraps(original)
     def clip(*args: Any, **kwargs: Any) -> torch.Tensor:
         norm: torch.Tensor = original(*args, **kwargs)
         if not torch.compiler.is_compiling():
-            listener()
+            hooks.listener.after_clip()
         return norm
 
     clip.__module__ = "torch.nn.utils"  # so that it is pickled by name, as the original would be

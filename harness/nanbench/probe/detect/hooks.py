@@ -66,7 +66,7 @@ class TorchHooks:
         intercept(undo, Optimizer, "__setstate__", self._create)
         intercept(undo, Optimizer, "add_param_group", self._create)
         intercept(undo, torch.autograd, "backward", self._backward)
-        listen_to_clipping(undo, lambda: self.listener.after_clip())
+        listen_to_clipping(undo, self)
         intercept(undo, torch.Tensor, "register_hook", self._register_hook)
         intercept(undo, torch.amp.GradScaler, "step", self._scaler_step)
         undo.callback(register_optimizer_step_pre_hook(self._before_step).remove)
@@ -117,7 +117,7 @@ class TorchHooks:
         if found_inf is not None and bool(found_inf):  # a fused step, which GradScaler turns into a no-op
             return None
         changed = None
-        if callable(closure := kwargs.get("closure")):
+        if kwargs and callable(closure := kwargs.get("closure")):
             changed = args, {**kwargs, "closure": self._announcing(optimizer, closure)}
         elif len(args) == 2 and isinstance(args[1], (FunctionType, MethodType, partial)):
             changed = (args[0], self._announcing(optimizer, args[1])), kwargs

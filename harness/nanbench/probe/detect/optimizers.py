@@ -85,11 +85,12 @@ class WatchedOptimizer:
     def read_norm(self) -> float | None:
         """Returns the gradients' quick norm, which is NaN if it cannot be had at once, or None if there are none."""
         try:
-            gradients = list(filter(_is_given, map(_gradient_of, self._parameters)))
-            self._signature, self.is_clipped = _signature(gradients[0], gradients[-1]) if gradients else None, False
-            if not gradients:
+            if not (gradients := list(filter(_is_given, map(_gradient_of, self._parameters)))):
+                self._signature = None
                 return None
-            return norms.quick_norm(gradients, bool(self._are_small)) if gradients[0].is_cpu else math.nan
+            first, last, self.is_clipped = gradients[0], gradients[-1], False
+            self._signature = ref(first), ref(last), version_of(first), version_of(last)
+            return norms.quick_norm(gradients, bool(self._are_small)) if first.is_cpu else math.nan
         except Exception:  # they are sparse or on several devices, which `read_gradients` deals with
             return math.nan
 

@@ -13,6 +13,9 @@ from nanbench.probe.introspect.frames import Frames, Owner, release_locals, stac
 from nanbench.probe.introspect.reachable import Holders, Variable, reachable_numbers
 from nanbench.probe.introspect.statements import file_of
 
+EARLY_UPDATES = 8
+"""Readings that follow the count's growth take any count below this for this one, or they would crowd the start."""
+
 
 class Pace:
     """Says when to sample: as often as time allows, and whenever the update count has grown by `growth`."""
@@ -29,7 +32,7 @@ class Pace:
         began = time.perf_counter()
         yield
         now = time.perf_counter()
-        self.next_update, self._next_time = update * self._growth, now + (now - began) / self._share_of_time
+        self.next_update, self._next_time = max(update, EARLY_UPDATES) * self._growth, now + (now - began) / self._share_of_time
 
 
 class Sample:
