@@ -1,5 +1,6 @@
 """Reading weights seldom and counting routine updates late must change neither what is detected nor when."""
 
+import gc
 import math
 from unittest import mock
 
@@ -130,3 +131,19 @@ def test_any_run_is_observed_alike_with_and_without_the_short_way(count, surpris
         )
 
     assert facts(watched(train, is_lean=True)) == facts(watched(train, is_lean=False))
+
+
+def test_an_optimizer_that_is_deleted_among_routine_updates_is_forgotten():
+    def train():
+        nets = [nn.Linear(3, 2), nn.Linear(3, 2)]
+        optimizers = [torch.optim.SGD(net.parameters(), lr=0.01) for net in nets]
+        for update in range(30):
+            if update == 8:
+                del optimizers[0]
+                gc.collect()
+            for net, optimizer in zip(nets[::-1], optimizers[::-1], strict=False):
+                optimizer.zero_grad()
+                net(torch.randn(4, 3)).sum().backward()
+                optimizer.step()
+
+    assert watched(train, is_lean=True).own_updates == 38

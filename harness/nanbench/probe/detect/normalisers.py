@@ -42,7 +42,7 @@ class NormaliserDetector(Detector):
         self._histories: dict[str, History] = {}
         self._doubtful: list[History] = []
         """Those that have just turned bad. They are read at every update, since a sample could miss a recovery."""
-        self._searches = Pace(growth=16, share_of_time=1 / 3000)
+        self._searches = Pace(growth=32, share_of_time=1 / 3000)
         self._readings = Pace(growth=2, share_of_time=1 / 1000)
         self._warnings_followed = 0
 

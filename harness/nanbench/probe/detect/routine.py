@@ -24,7 +24,8 @@ class Routine:
     update several times what its readings do. An update is routine if its loss is finite and on the CPU, its
     gradients are moderate and its step is harmless. Those are still checked as they happen. At anything else, the
     tracker is brought up to date and takes over, until it has finished an update after which `allowance` gives the
-    number of updates that no detector needs to see.
+    number of updates that no detector needs to see. An error in the short way also hands over, and so never
+    reaches the script.
     """
 
     def __init__(self, steps: StepTracker, tracker: StepTracker, allowance: Callable[[], int]) -> None:
@@ -52,6 +53,7 @@ class Routine:
         if self._thread is not None or self._finished:
             finished, loss, norms = self._finished, self._loss, self._norms
             self._thread, self._finished, self._loss, self._norms = None, [], None, {}
+            self._stepping = None
             self._tracker.account_for(finished, loss, norms)
         return self._tracker
 
@@ -69,18 +71,21 @@ class Routine:
 
     def after_backward(self, losses: list[torch.Tensor]) -> None:
         if get_ident() == self._thread:
-            expected, is_routine = self._few or (self._last.followers if self._last else []), False
-            for watched in expected:
-                if self._is_alone or watched.gradients_have_changed():
-                    if (norm := watched.read_norm()) is None:
-                        self._norms.pop(watched, None)
-                    elif is_routine := norm < HUGE:
-                        self._norms[watched] = norm
-                    else:
-                        watched.forget_gradients()
-                        break
-            if is_routine:
-                return self._guard.after_backward(losses, None)
+            try:
+                is_routine = False
+                for watched in self._few or (self._last.followers if self._last else ()):
+                    if self._is_alone or watched.gradients_have_changed():
+                        if (norm := watched.read_norm()) is None:
+                            self._norms.pop(watched, None)
+                        elif is_routine := norm < HUGE:
+                            self._norms[watched] = norm
+                        else:
+                            watched.forget_gradients()
+                            break
+                if is_routine:
+                    return self._guard.after_backward(losses, None)
+            except Exception:  # as when one of the optimizers has been deleted
+                pass
         if self._is_backward_unannounced:
             self.leave().before_backward(losses)
         self.leave().after_backward(losses)
@@ -95,19 +100,20 @@ class Routine:
     def before_step(self, optimizer: Any) -> None:
         self._stepping = None
         if get_ident() == self._thread and self._count < self._until:
-            for watched, norm in self._norms.items():
-                if watched.optimizer() is optimizer:
-                    if watched.takes_routine_step(optimizer):
+            try:
+                for watched, norm in self._norms.items():
+                    if watched.optimizer() is optimizer and watched.takes_routine_step(optimizer):
                         self._stepping = watched, (self._loss, norm)
                         return
-                    break
+            except Exception:  # its settings are of a kind that the tracker has to judge
+                pass
         self.leave().before_step(optimizer)
 
     def after_step(self, optimizer: Any) -> None:
-        if self._stepping and get_ident() == self._thread:
-            self._finished.append(self._stepping)
-            self._last, self._loss, self._stepping = self._stepping[0], None, None
-            del self._norms[self._last]
+        if (finished := self._stepping) and get_ident() == self._thread:
+            self._finished.append(finished)
+            self._last, self._loss, self._stepping = finished[0], None, None
+            self._norms.pop(self._last, None)
             self._count += 1
             self.on_count(self._count)
             return
@@ -133,5 +139,5 @@ class Routine:
 
     def _learn(self, given_gradients: list[WatchedOptimizer]) -> None:
         if self._last:
-            latest = dict.fromkeys([*given_gradients, *self._last.followers])
+            latest = dict.fromkeys([*given_gradients, *(each for each in self._last.followers if each.optimizer())])
             self._last.followers = list(latest)[: max(FEW_OPTIMIZERS, len(given_gradients))]

@@ -13,8 +13,8 @@ from nanbench.probe.introspect.frames import Frames, Owner, release_locals, stac
 from nanbench.probe.introspect.reachable import Holders, Variable, reachable_numbers
 from nanbench.probe.introspect.statements import file_of
 
-EARLY_UPDATES = 8
-"""Readings that follow the count's growth take any count below this for this one, or they would crowd the start."""
+FEWEST_BETWEEN = 16
+"""Updates between readings that follow the count's growth. With fewer, they would crowd the start of a run."""
 
 
 class Pace:
@@ -32,7 +32,8 @@ class Pace:
         began = time.perf_counter()
         yield
         now = time.perf_counter()
-        self.next_update, self._next_time = max(update, EARLY_UPDATES) * self._growth, now + (now - began) / self._share_of_time
+        self.next_update = max(update * self._growth, update + FEWEST_BETWEEN)
+        self._next_time = now + (now - began) / self._share_of_time
 
 
 class Sample:

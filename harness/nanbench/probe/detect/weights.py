@@ -10,7 +10,7 @@ from nanbench.probe.detect.checks import Check, CheckQueue
 from nanbench.probe.detect.detector import Detector
 from nanbench.probe.detect.ledger import Ledger
 from nanbench.probe.detect.optimizers import WatchedOptimizer, traced_check
-from nanbench.probe.detect.samples import EARLY_UPDATES
+from nanbench.probe.detect.samples import FEWEST_BETWEEN
 from nanbench.probe.introspect.parameters import names_of, parameters_of
 from nanbench.probe.trace.tracer import Tracer
 
@@ -42,7 +42,7 @@ class WeightDetector(Detector):
             self._unread[watched] = update
             return
         if update >= self._next_reading:
-            self._next_reading = 2 * max(update, EARLY_UPDATES)
+            self._next_reading = update + max(update, FEWEST_BETWEEN)
         self._unread.pop(watched, None)
         check = self._read(watched)
         if check.finite_norm is None:
