@@ -24,7 +24,7 @@ _LARGEST_SAFE_RATE = 1e6
 _SMALLEST_HALF = 6e-8
 # These keep sums of gradients and of their squares, and move a weight by a bounded multiple of its gradient.
 _PLAIN = tuple(getattr(torch.optim, name) for name in ("SGD", "Adam", "AdamW", "Adamax", "Adagrad", "RMSprop", "RAdam"))
-_STEPS_BETWEEN_READINGS = 64
+_STEPS_BETWEEN_READINGS = 256
 _gradient_of, _is_given, _rate_of = attrgetter("grad"), partial(is_not, None), methodcaller("get", "lr")
 
 

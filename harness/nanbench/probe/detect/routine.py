@@ -14,7 +14,7 @@ from nanbench.probe.detect.guard import StepGuard
 from nanbench.probe.detect.optimizers import HUGE, WatchedOptimizer
 from nanbench.probe.detect.steps import FEW_OPTIMIZERS, RoutineUpdate, StepTracker
 
-_MOST_UPDATES, _MOST_SECONDS = 64, 0.25
+_MOST_UPDATES, _MOST_SECONDS = 256, 5.0
 
 
 class Routine:

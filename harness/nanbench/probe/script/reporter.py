@@ -15,7 +15,7 @@ from nanbench.probe.data.origin import Origin
 from nanbench.probe.script.shared_folder import ProcessReport, SharedFolder
 from nanbench.probe.script.status import StatusWriter
 
-_SECONDS_BETWEEN_REPORTS = 1.0
+_SECONDS_BETWEEN_REPORTS = 5.0
 
 
 class Reporter:
