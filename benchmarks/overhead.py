@@ -8,7 +8,15 @@ from pathlib import Path
 
 from benchmarks.measuring import NANBENCH, ROOT, Row, Timed, on_one_core, paired, ratio, timed
 
-COLUMNS = ("Workload", "Training loop", "Whole command", "Same weights", "detect_anomaly's loop", "Memory, 10x as long")
+COLUMNS = (
+    "Workload",
+    "Iterations",
+    "Training loop",
+    "Whole command",
+    "Same weights",
+    "detect_anomaly's loop",
+    "Memory",
+)
 WORKLOADS = ROOT / "tests" / "diagnose" / "workloads"
 WORKLOAD = WORKLOADS / "ppo.py"
 DIAGNOSE = (*NANBENCH, "diagnose", "--", sys.executable)
@@ -18,26 +26,27 @@ WITH_ANOMALY_DETECTION = (
     "import runpy, sys, torch; torch.autograd.set_detect_anomaly(True); del sys.argv[0];"
     "runpy.run_path(sys.argv[0], run_name='__main__')",
 )
-SHORT_RUN = {"small": 16, "wide": 2}
+ITERATIONS = {"small": 32, "wide": 6}
 
 
 def measure() -> Iterator[Row]:
-    for size, iterations in SHORT_RUN.items():
-        pairs = beside_plain(WORKLOAD, size)
-        ((beside_anomaly, anomaly),) = beside_plain(WORKLOAD, size, WITH_ANOMALY_DETECTION, pairs=1)
-        short, long = (timed(*DIAGNOSE, WORKLOAD, size, count) for count in (iterations, 10 * iterations))
-        yield (
-            size,
-            ratio([loop_seconds(watched) / loop_seconds(bare) for bare, watched in pairs]),
-            ratio([watched.cpu_seconds / bare.cpu_seconds for bare, watched in pairs]),
-            "yes" if len({_printed(run, "weights_hash") for pair in pairs for run in pair}) == 1 else "NO",
-            f"{loop_seconds(anomaly) / loop_seconds(beside_anomaly):.1f}x",
-            f"{int(_printed(long, 'peak_memory')) / int(_printed(short, 'peak_memory')):.2f}x",
-        )
+    for size, short in ITERATIONS.items():
+        for iterations in (short, 10 * short):
+            pairs = beside_plain(WORKLOAD, size, iterations)
+            ((beside, anomaly),) = beside_plain(WORKLOAD, size, iterations, prefix=WITH_ANOMALY_DETECTION, pairs=1)
+            yield (
+                size,
+                iterations,
+                ratio([loop_seconds(watched) / loop_seconds(bare) for bare, watched in pairs]),
+                ratio([watched.cpu_seconds / bare.cpu_seconds for bare, watched in pairs]),
+                "yes" if len({_printed(run, "weights_hash") for pair in pairs for run in pair}) == 1 else "NO",
+                f"{loop_seconds(anomaly) / loop_seconds(beside):.1f}x",
+                ratio([_peak_memory(watched) / _peak_memory(bare) for bare, watched in pairs]),
+            )
 
 
 def beside_plain(
-    script: Path, argument: object, prefix: Sequence[str] = DIAGNOSE, pairs: int = 5
+    script: Path, *arguments: object, prefix: Sequence[str] = DIAGNOSE, pairs: int = 5
 ) -> list[tuple[Timed, Timed]]:
     """Run the script plainly and under the prefix, at once and on one core, with their loops starting together."""
     timings = []
@@ -45,7 +54,7 @@ def beside_plain(
         with on_one_core(), tempfile.TemporaryDirectory() as folder:
             run = partial(timed, variables={"PAIR_FOLDER": folder, "PYTHONPATH": str(WORKLOADS)})
             timings += paired(
-                partial(run, sys.executable, script, argument), partial(run, *prefix, script, argument), 1
+                partial(run, sys.executable, script, *arguments), partial(run, *prefix, script, *arguments), 1
             )
     return timings
 
@@ -56,3 +65,7 @@ def _printed(run: Timed, name: str) -> str:
 
 def loop_seconds(run: Timed) -> float:
     return float(_printed(run, "loop_cpu_seconds"))
+
+
+def _peak_memory(run: Timed) -> int:
+    return int(_printed(run, "peak_memory"))

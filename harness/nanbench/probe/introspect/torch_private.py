@@ -19,7 +19,7 @@ PATHS = {
     "current_autograd_node": "torch._C:_current_autograd_node",
     "device_constructors": "torch.utils._device:_device_constructors",
     "dynamo": "torch._dynamo",
-    "flatten_dense_tensors": "torch._utils:_flatten_dense_tensors",
+    "flatten_dense_tensors": "torch._C._nn:flatten_dense_tensors",
     "foreach_copy": "torch:_foreach_copy_",
     "gather_traceback": "torch._C._profiler:gather_traceback",
     "next_sequence_number": "torch._C._autograd:_get_sequence_nr",
