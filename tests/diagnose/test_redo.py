@@ -125,3 +125,21 @@ for step in range(3):
     _, diagnosis = diagnose(tmp_path, source + STEP, "--no-replay")
     assert (diagnosis["verdict"], diagnosis["origin"]) == ("failed", None)
     assert "The value is older than the code that could be run again" in diagnosis["why_no_origin"]
+
+
+@pytest.mark.parametrize(
+    "start",
+    ["threading.Thread(target=learn).start()", "try:\n    learn()\nexcept ValueError:\n    os._exit(1)"],
+    ids=["thread", "handler"],
+)
+def test_a_redo_while_the_real_exception_is_being_handled_is_judged_by_its_own(tmp_path, start):
+    source = f"""
+import os, threading
+def learn():
+    train(-1, steps=5)
+    scale = torch.tensor(-1.0).sqrt()  # here
+    torch.distributions.Normal(0, scale)
+{start}
+"""
+    _, diagnosis = diagnose(tmp_path, source, "--no-replay")
+    assert (diagnosis["found_by"], diagnosis["origin"]["line"]) == ("redo", line_of(TRAIN + source))

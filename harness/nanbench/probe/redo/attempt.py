@@ -14,6 +14,7 @@ import torch
 
 from nanbench.probe.data.origin import Origin
 from nanbench.probe.introspect import torch_private
+from nanbench.probe.introspect.crashes import chain_of
 from nanbench.probe.introspect.frames import as_if_called_from
 from nanbench.probe.introspect.parameters import leaves_of, nodes_of, parameters_of, state_of
 from nanbench.probe.introspect.values import leaf_is_finite
@@ -65,10 +66,15 @@ class Attempt:
         return self._result
 
     def _run_traced(self, stretch: Stretch, seconds: float) -> None:
+        being_handled = sys.exc_info()[1]
         try:
             with time_limit(seconds), torch.enable_grad():
                 stretch.run(self._on_error_elsewhere)
         except (Exception, SystemExit) as error:
+            # Python chains new exceptions to one that is being handled, and that may be the real failure.
+            for each in chain_of(error):
+                if each.__context__ is being_handled:
+                    each.__context__ = None
             with self._tracer.paused():
                 if failure := Failure.of_error(error, self._tracer.frames):
                     self._fail(failure, self._tracer.origin_of_error(error))
