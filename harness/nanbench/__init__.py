@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from nanbench.checkpoints import inspect_checkpoint as inspect_checkpoint
+    from nanbench.errors import DivergenceWarning as DivergenceWarning
     from nanbench.errors import InputError as InputError
     from nanbench.errors import NonFiniteError as NonFiniteError
     from nanbench.errors import NotTestable as NotTestable
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
     from nanbench.terms import Finding as Finding
 
 _EXPORTS = {
-    "errors": ("InputError", "NonFiniteError", "NotTestable", "Skip"),
+    "errors": ("DivergenceWarning", "InputError", "NonFiniteError", "NotTestable", "Skip"),
     "checkpoints": ("inspect_checkpoint",),
     "probe.watch": ("watch",),
     "probe.trial.helpers": ("drop_nonfinite_gradients", "mean_return"),

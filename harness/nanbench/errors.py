@@ -20,6 +20,10 @@ class NotTestable(Exception):
     """Raised by a claim's test when the trials cannot decide it, with the reason."""
 
 
+class DivergenceWarning(RuntimeWarning):
+    """Issued under `nanbench.watch()` when a value is heading for its limit, or a NaN decides a comparison."""
+
+
 class NonFiniteError(FloatingPointError):
     """Raised under `nanbench.watch()`. `harm` says what was about to be poisoned, and `harm.origin` by what."""
 

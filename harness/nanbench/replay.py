@@ -6,13 +6,21 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from nanbench.probe.causes.of_data import is_settled
+from nanbench.probe.causes.root_cause import root_cause
+from nanbench.probe.data.causes import RootCause
 from nanbench.probe.data.exports import continued, possible_sources
+from nanbench.probe.data.flow import Flow
 from nanbench.probe.data.observation import Observation, Replay, ReplayPlan
 from nanbench.probe.data.origin import Origin
 from nanbench.probe.data.outcome import first_detections, first_harm
 
 _WIDENING = 32
 _RACED = "Workers race, so no two runs are alike. The origin is that of a run that failed alike."
+_WITHOUT_ORIGIN = {
+    "refused": "Nothing was non-finite, so there is no origin.",
+    "zeroed": "The infinity left only zeros behind it, which the tracer does not follow.",
+}
 Run = Sequence[Observation]
 
 
@@ -41,20 +49,44 @@ def find_origin(
 
     `run_again` carries out one plan, and may raise `ReplayFailed`.
     """
+    if why := without_origin(first_run):
+        return Search("untraceable", 0, first_run, note=why)
+    found = None
     for plan in windows(first_run, margin, check_anomaly):
         try:
             traced_run = run_again(plan)
         except ReplayFailed as failure:
-            return Search("failed", plan.traced_from, first_run, note=str(failure))
+            return found or Search("failed", plan.traced_from, first_run, note=str(failure))
         if how := divergence(first_run, traced_run, plan.is_exact):
-            return Search("diverged", plan.traced_from, first_run, traced_run, note=how)
+            return found or Search("diverged", plan.traced_from, first_run, traced_run, note=how)
         is_whole = not any(replay.trace_from for replay in plan.replays.values())
         search = read_origin(first_run, traced_run, plan.traced_from, is_whole)
         if search.origin and divergence(first_run, traced_run, exact=True):
             search = replace(search, note=f"{_RACED} {search.note}".strip())
-        if search.origin:
+        found = search if search.origin else found
+        if search.origin and is_settled(search.origin, flows_of(traced_run)):
             break
-    return search
+    return found or search
+
+
+def without_origin(run: Run) -> str:
+    """Say why the run's harm has no origin to look for, if it has none."""
+    harm = first_harm(run)
+    return _WITHOUT_ORIGIN.get(harm.kind, "") if harm else ""
+
+
+def flows_of(run: Run) -> list[Flow]:
+    """Returns what each process measured, beginning with the one that was harmed first."""
+    harm = first_harm(run)
+    return [each.flow for each in sorted(run, key=lambda each: each.harm is not harm) if each.flow]
+
+
+def root_cause_of(search: Search, measured: Sequence[Flow] = ()) -> RootCause | None:
+    """Returns the root cause of a search's harm. `measured` is what its process measured after the harm."""
+    harm = first_harm(search.first_run)
+    is_alike = search.traced_run and search.result in ("matched", "untraceable")
+    flows = [*measured, *flows_of(search.traced_run if is_alike else search.first_run)]
+    return root_cause(harm, search.origin, flows) if harm else None
 
 
 def read_origin(first_run: Run, traced_run: Run, traced_from: int, is_whole: bool) -> Search:

@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, get_args
 
 from nanbench.names import canonical
-from nanbench.terms import BASELINE, Fault, Finding, Remedy, Role
+from nanbench.probe.data.causes import Fault
+from nanbench.terms import BASELINE, Finding, Remedy, Role
 
 if TYPE_CHECKING:
     from nanbench.probe.trial.interface import Trial

@@ -4,9 +4,6 @@ from typing import Literal, NamedTuple
 
 Role = Literal["baseline", "fix", "workaround", "control"]
 Remedy = Literal["clip", "lower_lr", "skip"]
-Fault = Literal[
-    "exponential", "logarithm", "root", "division", "variance", "overflow", "low_precision", "mask", "domain", "data"
-]
 BASELINE = "baseline"
 
 

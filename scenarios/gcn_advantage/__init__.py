@@ -11,7 +11,7 @@ SCENARIO = Scenario(
     "Some iterations later the graph layer's output holds NaN, in the learner.",
     source="Ray forum: multi-agent PPO with PyTorch Geometric, on ray 2.2",
     reconstruction=True,
-    illustrates="overflow",
+    illustrates="feedback",
     config=Config(),
     train="train:train",
     random_score="train:random_score",

@@ -6,9 +6,10 @@ import shlex
 import subprocess
 import sys
 
+import psutil
 import pytest
 
-from support import NANBENCH, TRAIN, diagnose, line_of, nanbench, strict_json, take_the_terminal
+from support import NANBENCH, TRAIN, diagnose, line_of, nanbench, strict_json, take_the_terminal, wait_for
 
 pytestmark = pytest.mark.slow
 # Born in torch, once, and used 30 updates later. Nothing in the failing process can show where, so the search
@@ -91,6 +92,8 @@ def test_at_a_terminal_it_warns_and_asks_with_the_diagnosis_already_written(tmp_
             shown += os.read(keyboard, 4096)
         assert b"The run changed starts. A second run will write, overwrite or delete files again" in shown
         assert strict_json(tmp_path / "out" / "diagnosis.json")["verdict"] == "failed"
+        # Python does not notice a Ctrl-C that comes between a prompt and the read of its answer.
+        wait_for(lambda: psutil.Process(run.pid).status() == psutil.STATUS_SLEEPING)
         os.write(keyboard, answer)
     diagnosis = strict_json(tmp_path / "out" / "diagnosis.json")
     assert (run.returncode, (tmp_path / "starts").read_text()) == (1, starts)

@@ -245,15 +245,17 @@ numerical("own range", lambda: range_check(NAN), "", "value holds NaN")
 numerical("chained", lambda: reraised(lambda: int(INF)), "infinity", "that Python gives only")
 numerical("another process", lambda: in_another_process(NAN), "diverged", "in another process", slow=True)
 
+REFUSED = "out of range, and none was found that was not finite"
+other("python overflow", lambda: math.exp(1000), "math range error", REFUSED)
 other("python path", lambda: open("/nowhere/inf/nan.txt"), "nan.txt", "not a kind of error")  # noqa: PTH123, SIM115
 other("python literal", lambda: int("nan"), "invalid literal", 'holds "nan", but')
 other("numpy underflow", lambda: numpy_raising(lambda: np.exp(-10000.0)), "underflow", "is finite")
-other("numpy choice", lambda: np.random.choice(2, p=[0.5, 0.6]), "do not sum to 1", "none was found")
-other("torch scale", lambda: Normal(0.0, torch.tensor([-1.0])), "found invalid values", "none was found")
-other("torch simplex", lambda: off_the_simplex_beside_a_mask(torch.tensor([0, -INF, 0])), "Simplex", "none was")
-other("torch multinomial", lambda: sample([-1.0, 2]), "`inf`, `nan` or element < 0", 'holds "inf", but')
-other("torch literal", sample_a_literal, "element < 0", 'holds "inf", but')
-other("torch normal", lambda: draw(torch.tensor([-1.0])), "std >= 0", "none was found")
+other("numpy choice", lambda: np.random.choice(2, p=[0.5, 0.6]), "do not sum to 1", REFUSED)
+other("torch scale", lambda: Normal(0.0, torch.tensor([-1.0])), "found invalid values", REFUSED)
+other("torch simplex", lambda: off_the_simplex_beside_a_mask(torch.tensor([0, -INF, 0])), "Simplex", REFUSED)
+other("torch multinomial", lambda: sample([-1.0, 2]), "`inf`, `nan` or element < 0", REFUSED)
+other("torch literal", sample_a_literal, "element < 0", REFUSED)
+other("torch normal", lambda: draw(torch.tensor([-1.0])), "std >= 0", REFUSED)
 other("torch shapes", lambda: mismatch_with_a_mask(torch.full((2,), -INF)), "size", "none was found")
 other("torch norm", lambda: torch.linalg.matrix_norm(torch.eye(2), "inf"), "inf not supported", 'holds "inf", but')
 other("gymnasium action", lambda: step_cartpole(7), "invalid", "none was found")
@@ -282,3 +284,26 @@ def test_an_error_is_numerical_only_on_evidence_and_the_reason_is_given(provoke,
         provoke()
     crash = crashes.describe(raised.value, Frames())
     assert (crash.numerical, message in crash.message, reason in crash.reason) == (is_numerical, True, True), crash
+    assert crash.is_refusal == (reason == REFUSED)
+
+
+def index_from(value):
+    position = torch.tensor([value]).clamp(0, 3)
+    index = position.long()
+    return torch.zeros(4)[index + 9 * (value == 1)]
+
+
+def unrelated_index(padding):
+    count = int(np.nansum(padding))
+    position = 7
+    return [count][position]
+
+
+@pytest.mark.parametrize(
+    ("provoke", "is_numerical"),
+    [(lambda: index_from(NAN), True), (lambda: index_from(1.0), False), (lambda: unrelated_index([NAN, 1.0]), False)],
+)
+def test_a_bad_index_is_numerical_only_if_it_was_cast_from_nan(provoke, is_numerical):
+    with pytest.raises(IndexError) as raised:
+        provoke()
+    assert crashes.describe(raised.value, Frames()).numerical == is_numerical

@@ -18,6 +18,7 @@ import nanbench
 from nanbench.probe.core import Probe
 from nanbench.probe.detect import norms
 from nanbench.probe.detect.checks import Check
+from nanbench.probe.detect.headroom import HeadroomDetector
 from nanbench.probe.detect.ledger import Ledger
 from nanbench.probe.detect.normalisers import NormaliserDetector
 
@@ -345,7 +346,9 @@ def test_readings_that_stay_on_a_device_are_fetched_once_per_update(monkeypatch)
     """The path that CUDA takes, run on the CPU."""
     net, fetches = nn.Linear(3, 2), []
     optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
-    monkeypatch.delattr(NormaliserDetector, "after_update")  # it samples on a clock of its own
+    for sampling in (NormaliserDetector, HeadroomDetector):  # each has a clock of its own
+        monkeypatch.delattr(sampling, "after_update")
+    monkeypatch.delattr(HeadroomDetector, "on_optimizer")
     probe = Probe(Ledger())
     with probe.undo:
         probe.watch_torch(search_heap=False).adopt(optimizer)

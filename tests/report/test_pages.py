@@ -132,6 +132,11 @@ def test_inputs_are_named_for_a_reader(birth, operands, line):
     assert wording.inputs(Origin(**{"file": "train.py", "line": 1, "phase": "forward", **birth}, inputs=inputs)) == line
 
 
+def test_what_only_nanbench_prints_is_no_symptom():
+    group = trials("baseline", [5], messages={"headroom": "By update 3, `x` grew", "gradient_spike": "It was 9"})
+    assert list(overview.symptom_index(list(studies(results(group))))) == [overview.NO_ERROR]
+
+
 def test_errors_that_differ_only_in_shapes_are_one_symptom():
     groups = [
         trials("baseline", [5], scenario=name, messages={"crash": f"ValueError: bad (Tensor of shape {shape}):\nnan"})

@@ -83,7 +83,7 @@ def test_the_origin_is_traced_near_the_failure(run):
 def test_detectors_are_in_the_order_that_they_fired(run):
     for trial in of(run, "baseline"):
         fired = [name for name, update in trial.detections.items() if update is not None]
-        assert fired == ["hazard", "loss", "detect_anomaly", "gradients", "weights", "optimizer_state"]
+        assert fired == ["hazard", "headroom", "loss", "detect_anomaly", "gradients", "weights", "optimizer_state"]
         assert trial.detections["hazard"] < trial.detections["gradients"] == trial.failed_at
         assert trial.time_to_nan.env_steps == 10 * (trial.failed_at - 1)
         assert trial.updates == trial.failed_at + 3

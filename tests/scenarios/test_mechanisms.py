@@ -12,7 +12,7 @@ from nanbench import load_results
 from nanbench.run.launcher import Launcher
 from nanbench.run.plan import Request, plan
 from nanbench.run.trial import run_trial
-from support import NANBENCH
+from support import NANBENCH, ROOT
 
 pytestmark = pytest.mark.slow
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
@@ -45,6 +45,12 @@ def trial_of(device):
         launcher.close()
 
 
+def assert_root_cause(trial, fault):
+    """It lies in the file that holds the scenario's answer key."""
+    cause = trial.root_cause
+    assert (cause.fault, "# THE FAULT" in (ROOT / "scenarios" / cause.file).read_text()) == (fault, True), cause
+
+
 def test_ppo_overflows_std_while_its_weights_are_finite(trial_of):
     failed = trial_of.first_failure("ppo_logstd", lambda trial: trial.fired_before("policy_output", "gradients"))
     assert failed.hazard_peak > 42
@@ -56,6 +62,7 @@ def test_ppo_overflows_std_while_its_weights_are_finite(trial_of):
         "inf",
     )
     assert "parameter loc" in failed.exception.message
+    assert_root_cause(failed, "exponential")
     cured = trial_of("ppo_logstd", "tanh_head", failed.seed, budget=min(failed.failed_at, 240))
     assert (cured.status, cured.hazard_peak <= 1) == ("survived", True)
 
@@ -70,6 +77,7 @@ def test_ppo_on_the_new_stack_hides_its_nan_gradients(trial_of):
 def test_sac_trains_on_in_silence_and_crashes_on_reload(trial_of, device):
     failed = trial_of.first_failure("sac_torchscript", lambda trial: "last_good_checkpoint" in trial.facts)
     assert (failed.origin.op, failed.origin.phase, "THE FAULT" in failed.origin.code) == ("log", "forward", True)
+    assert_root_cause(failed, "logarithm")
     assert failed.hazard_peak > 8
     assert failed.facts["saves_were_exact"] is True
     assert failed.failed_at - 50 <= failed.facts["last_good_checkpoint"] < failed.failed_at
@@ -85,6 +93,7 @@ def test_a3c_is_poisoned_by_one_column_of_one_gradient_under_a_finite_loss(trial
     failed = trial_of.first_failure("a3c_shared_adam", bars=40)
     assert (failed.origin.cause, failed.origin.phase, failed.origin.value) == ("entered", "data", "inf")
     assert failed.origin.element == [6]  # the change in volume
+    assert_root_cause(failed, "data")
     assert [name for name, norm in failed.gradient_pattern.items() if norm == "nan"] == ["lstm.weight_ih"]
     assert failed.detections["env_io"] == failed.detections["weights"] == failed.failed_at
     assert failed.detections["loss"] == failed.failed_at + 4
@@ -103,6 +112,7 @@ def test_a3c_shares_its_weights_with_spawned_workers_too(trial_of):
 def test_lstm_gets_nan_only_in_front_of_the_square_root_and_only_with_padding(trial_of):
     failed = trial_of("lstm_seq_len")
     assert (failed.origin.op, failed.origin.phase, "THE FAULT" in failed.origin.code) == ("sqrt", "backward", True)
+    assert_root_cause(failed, "root")
     assert {name.split(".")[1] for name, norm in failed.gradient_pattern.items() if norm == "nan"} == {
         "linear1",
         "linear2",
@@ -123,6 +133,8 @@ def test_gcn_fails_at_the_same_update_without_the_overflow(trial_of):
     assert "rllib/utils/sgd.py" in failed.messages["numpy_warning"]
     assert (failed.hazard_peak > 1e19, failed.facts["spectral_radius"] > 3) == (True, True)
     assert ("norm" in failed.origin.op, failed.origin.phase, failed.bad_gradient_updates) == (True, "optimizer", 0)
+    assert_root_cause(failed, "feedback")
+    assert failed.detections["headroom"] < failed.failed_at
     without = trial_of("gcn_advantage", "float64_standardize", failed.seed)
     assert (without.failed_at, without.detections["numpy_warning"]) == (failed.failed_at, None)
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from nanbench.cli.terminal import say, show_table
+from nanbench.probe.data.causes import RootCause
 from nanbench.report import wording
 from nanbench.report.diagnosis import NEXT_COMMAND, answers
 from nanbench.results.comparison import Comparison
@@ -17,6 +18,8 @@ def show_results(results: Results) -> None:
         show_table(*wording.verdict_table(study), title=f"{study.scenario.name} on {study.device.upper()}")
         for label, sentence in wording.headline(study):
             say(f"{label}: {sentence}")
+            if label == "The line to change" and (cause := study.root_causes[0][0].root_cause):
+                _show_chain(cause)
     say()
     if not any(trial.device == "cuda" for trial in results.trials):
         say("CUDA was not run.")
@@ -41,9 +44,18 @@ def show_diagnosis(diagnosis: Diagnosis, folder: Path, err: bool = False) -> Non
     say(f"\nnanbench: {diagnosis.verdict}", err)
     for label, sentence in answers(diagnosis):
         say(f"{label}: {sentence}", err)
+        if label == "The edit" and diagnosis.root_cause:
+            _show_chain(diagnosis.root_cause, err)
     show_location(folder, err)
     if diagnosis.next_command:
         say(f"{NEXT_COMMAND}\n    {diagnosis.next_command}", err)
+
+
+def _show_chain(cause: RootCause, err: bool = False) -> None:
+    if cause.chain:
+        say("From there to the failure:", err)
+    for place, name, early, end in wording.chain(cause):
+        say(f"    {place}  {name}: {early} -> {end}", err)
 
 
 def show_location(folder: Path, err: bool = False) -> None:

@@ -7,15 +7,14 @@ import signal
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from nanbench.diagnose import remedies
 from nanbench.diagnose.first_run import Evidence
 from nanbench.diagnose.options import Options
 from nanbench.diagnose.script_run import ScriptRun
+from nanbench.probe.data.causes import RootCause
 from nanbench.probe.data.observation import Crash, Observation
-from nanbench.probe.data.origin import Origin
 from nanbench.probe.data.outcome import Outcome, count_steps, first_detections, judge
 from nanbench.registry import Registry
-from nanbench.replay import Search
+from nanbench.replay import Search, root_cause_of
 from nanbench.report.wording import plural
 from nanbench.results.diagnosis import Diagnosis, HarmRecord, Health, RemedyRecord, StoredNumber, UpdateRecord
 from nanbench.results.records import ErrorRecord
@@ -31,15 +30,18 @@ def conclude(options: Options, runs: list[ScriptRun], evidence: Evidence | None,
     failure: dict[str, Any] = {}
     if shown.harm and evidence and search and verdict == "failed":
         harm = shown.harm
+        redone = [each.flow for each in first.searches if each.flow and each.process == shown.process]
+        cause = root_cause_of(search, redone if len(runs) == 1 or search.result == "diverged" else ())
         failure = {
             "harm": HarmRecord(
                 kind=harm.kind, update=harm.moment.update, process=shown.process, rank=shown.rank, tensors=harm.tensors
             ),
+            "root_cause": cause,
             "origin": search.origin,
             "found_by": evidence.found_by,
             "suspects": evidence.suspects,
             "next_command": evidence.next_command,
-            "remedy": _remedy(search.origin) if search.origin else None,
+            "remedy": _remedy(cause) if cause else None,
         }
     return Diagnosis(
         verdict=verdict,
@@ -47,6 +49,7 @@ def conclude(options: Options, runs: list[ScriptRun], evidence: Evidence | None,
         **failure,
         why_no_origin=_why_no_origin(search) if outcome.is_harmed and search and not search.origin else "",
         exception=ErrorRecord.of(outcome.crash) if outcome.crash else None,
+        warnings=sorted((each for seen in first.observations for each in seen.warnings), key=lambda each: each.update),
         notes=list(dict.fromkeys(_notes(outcome, verdict, first, search))),
         detections=detections,
         detection_order=list(detections),
@@ -94,6 +97,9 @@ def _verdict(outcome: Outcome, shown: Observation, runs: list[ScriptRun]) -> tup
     if outcome.is_harmed and shown.harm and shown.harm.kind == "crash" and outcome.updates and not shown.own_updates:
         # An environment's process or a pool's parent has no count of its own to date it by.
         return "failed", f"A non-finite value stopped the run, which took {plural(outcome.updates, 'update')} in all."
+    if outcome.is_harmed and shown.harm and shown.harm.kind == "crash" and not shown.landmarks:
+        # It may have trained for long by torch.autograd.grad(), which is not counted.
+        return "failed", "A non-finite value stopped the run, in which no backward() or optimizer step had been seen."
     if outcome.is_harmed:
         return "failed", f"{shown.harm}{'' if shown.rank is None else f', on rank {shown.rank}'}."
     if outcome.harm:
@@ -138,7 +144,7 @@ def _why_no_origin(search: Search) -> str:
         return search.note
     crash = judge(search.traced_run).crash
     why = "It may have resumed from the first run's checkpoint, or depend on the clock, threads or the GPU's kernels"
-    if crash and not crash.numerical:
+    if crash and not crash.is_harm:
         why = f"It raised {_first_line(crash)}"
     return f"The second run diverged from the first: {search.note}. {why}."
 
@@ -152,7 +158,7 @@ def _notes(outcome: Outcome, verdict: Health, first: ScriptRun, search: Search |
         yield f"The script itself skipped {plural(skips, 'update')} with non-finite gradients."
     if in_a_row >= 10:
         yield f"An optimizer's last {in_a_row:,} updates were all skipped."
-    if outcome.is_harmed and crash and not crash.numerical:
+    if outcome.is_harmed and crash and not crash.is_harm:
         yield f"The script also died of {_first_line(crash)}."
     if first.exit_code is None:
         yield "The run was stopped at the harm. None of its signal handlers or exit handlers ran."
@@ -175,11 +181,10 @@ def _first_line(crash: Crash) -> str:
     return f"{crash.type}: {crash.message}".partition("\n")[0].rstrip(".: ")
 
 
-def _remedy(origin: Origin) -> RemedyRecord:
-    fault = remedies.fault_of(origin)
+def _remedy(cause: RootCause) -> RemedyRecord:
     plugins, _ = Registry().everything()
-    scenarios = [plugin.name for plugin in plugins if fault and plugin.scenario.illustrates == fault]
-    return RemedyRecord(fault=fault, advice=remedies.advice(fault), scenarios=scenarios)
+    scenarios = [plugin.name for plugin in plugins if cause.fault and plugin.scenario.illustrates == cause.fault]
+    return RemedyRecord(fault=cause.fault, advice=f"{cause.explanation} {cause.edit}", scenarios=scenarios)
 
 
 def _stored_number(number: float | None) -> StoredNumber:

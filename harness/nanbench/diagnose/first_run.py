@@ -8,7 +8,7 @@ from nanbench.diagnose.script_run import ScriptRun
 from nanbench.probe.data.origin import FoundBy, Origin
 from nanbench.probe.data.outcome import first_harm
 from nanbench.probe.script.shared_folder import SearchReport
-from nanbench.replay import Search, read_origin, traced_origin
+from nanbench.replay import Search, read_origin, traced_origin, without_origin
 
 _MOST_SUSPECTS = 3
 
@@ -40,7 +40,8 @@ def read_first_run(run: ScriptRun, traced_from: int | None) -> Evidence:
         return Evidence(Search("matched", 0, observations, origin=best.origin), best.found_by, best.process)
     if (origin := traced_origin(observations)) and origin.is_birth:  # from a process that has no torch
         return Evidence(Search("matched", 0, observations, origin=origin), "warning")
-    return Evidence(replace(search, origin=None), suspects=_suspects(run))
+    is_refusal = any(each.harm and each.harm.kind == "refused" for each in observations)
+    return Evidence(replace(search, origin=None), suspects=[] if is_refusal else _suspects(run))
 
 
 def _clock(search: SearchReport) -> float:
@@ -49,6 +50,8 @@ def _clock(search: SearchReport) -> float:
 
 def _why_not_found(run: ScriptRun) -> str:
     harm = first_harm(run.observations)
+    if why := without_origin(run.observations):
+        return why
     if harm and harm.kind == "normaliser":
         return "The normaliser was already non-finite when it was sampled."
     if arrival := next(filter(None, (search.arrival for search in run.searches)), None):

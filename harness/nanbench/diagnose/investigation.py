@@ -17,7 +17,7 @@ from nanbench.errors import InputError
 from nanbench.probe.data.observation import Replay, ReplayPlan
 from nanbench.probe.data.outcome import first_harm
 from nanbench.probe.script.shared_folder import RunPlan
-from nanbench.replay import ReplayFailed, Run, find_origin, windows
+from nanbench.replay import ReplayFailed, Run, find_origin, windows, without_origin
 
 REPLAY_LOG = "replay.log"
 # Where a script's rollouts begin is not known, so tracing starts well before the harm.
@@ -56,7 +56,7 @@ class Investigation:
         if harm is None:
             return None
         evidence = read_first_run(first, traced_from)
-        if evidence.search.origin or not harm.is_confirmed:
+        if evidence.search.origin or not harm.is_confirmed or without_origin(first.observations):
             return evidence
         obstacle = self._obstacle(first)
         if self._may_replay and not obstacle:

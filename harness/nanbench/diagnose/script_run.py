@@ -21,7 +21,7 @@ from nanbench.diagnose.stopping import StopRule
 from nanbench.errors import InputError
 from nanbench.probe.data.observation import Observation
 from nanbench.probe.script import process_names, startup
-from nanbench.probe.script.shared_folder import ProcessReport, RunPlan, SearchReport, SharedFolder
+from nanbench.probe.script.shared_folder import WARNED, ProcessReport, RunPlan, SearchReport, SharedFolder
 
 _POLL_SECONDS = 0.05
 SECONDS_FOR_LEFTOVERS = 10.0
@@ -85,7 +85,9 @@ class Launcher:
     ) -> tuple[bool, list[Leftover]]:
         """Returns whether the run is to be stopped, and else the processes that have outlived the command."""
         left, ended_at, is_held = list[Leftover](), None, False
+        shown: set[str] = set()
         while not rule.is_met(shared):
+            self._show_warnings(shared, shown)
             if rule.is_stopping and not is_held:
                 is_held = True
                 self._hold(process, shared, rule)
@@ -106,6 +108,14 @@ class Launcher:
             self._signals.pass_on([each.process.pid for each in left if each.has_trained])
             time.sleep(_POLL_SECONDS)
         return True, []
+
+    def _show_warnings(self, shared: SharedFolder, shown: set[str]) -> None:
+        """Print each kind of early warning once, however many processes give it."""
+        if shared.take_flag(WARNED) and not shared.read_plan().replay:
+            for warning in (each for report in shared.reports() for each in report.observation.warnings):
+                if warning.kind not in shown:
+                    shown.add(warning.kind)
+                    self._announce(f"Warning: {warning.message}")
 
     def _hold(self, process: subprocess.Popen[bytes], shared: SharedFolder, rule: StopRule) -> None:
         """Suspend the rest of the run while the harmed processes search, so that it saves nothing meanwhile."""

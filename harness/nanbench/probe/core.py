@@ -55,7 +55,10 @@ class Probe:
         self.routine: Routine | None = None
         self._checks = CheckQueue()
         self._detectors = Detectors()
+        self._error: BaseException | None = None
         ledger.on_harm.insert(0, self._on_harm)
+        self.tracer.meter.counts_calls = not ledger.is_trial
+        self.tracer.meter.on_send = lambda: ledger.record_flow(self.tracer.meter.flow)
         self._add_detectors("numpy")
 
     def watch_numpy(self) -> None:
@@ -162,7 +165,11 @@ class Probe:
         with self.tracer.paused():
             for detector in self._detectors["on_error"]:
                 detector.on_error(error)
-        self.ledger.stamp()
+        self._error = error
+        try:
+            self.ledger.stamp()
+        finally:
+            self._error = None
 
     def account_for_the_end(self, error: BaseException | None, is_early: bool | None) -> None:
         if error:
@@ -200,13 +207,15 @@ class Probe:
         with self.tracer.paused():
             for detector in self._detectors["after_update"]:
                 detector.after_update()
-        if self.tracer.window:
+        if self.tracer.window or self.tracer.is_on:
             self.tracer.count_update()
         for listener in self.on_update:
             listener()
 
     def _on_harm(self, harm: Harm) -> None:
         self.tracer.stop()
+        self.tracer.meter.read_stack(crashes.failing_stack(self._error, self.frames) if self._error else ())
+        self.ledger.record_flow(self.tracer.meter.flow)
         for detector in self._detectors["on_harm"]:
             detector.on_harm(harm)
 

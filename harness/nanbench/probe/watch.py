@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from nanbench.errors import NonFiniteError
+from nanbench.errors import DivergenceWarning, NonFiniteError
 from nanbench.probe.core import Probe
+from nanbench.probe.data.causes import EarlyWarning
 from nanbench.probe.data.observation import Harm, Observation, Replay
 from nanbench.probe.data.outcome import judge
 from nanbench.probe.detect.guard import StepGuard
@@ -20,10 +22,12 @@ def watch(trace: bool = False) -> Iterator[Observation]:
     """Raise `NonFiniteError` from `optimizer.step()`, with the weights and optimizer state as they were before it.
 
     With `trace`, which is several times slower, the error also names the origin. Yields what the detectors see.
+    A value that is heading for its limit, or a NaN that decides a comparison, gets a `DivergenceWarning`.
     """
     probe = Probe(Ledger(replay=Replay() if trace else None))
     with probe.undo:
         probe.undo.callback(probe.tracer.stop)
+        probe.ledger.on_warning.append(_warn)
         probe.watch_numpy()
         guard = _Guard(probe)
         try:
@@ -34,6 +38,10 @@ def watch(trace: bool = False) -> Iterator[Observation]:
             guard.close(error)
             raise
         guard.close(None)
+
+
+def _warn(warning: EarlyWarning) -> None:
+    warnings.warn_explicit(warning.message, DivergenceWarning, warning.file, warning.line)
 
 
 class _Guard(StepGuard):
@@ -50,7 +58,7 @@ class _Guard(StepGuard):
         self._probe.ledger.on_harm.remove(self._refuse)
         self._probe.close(error)
         outcome = judge([self._probe.ledger.observation])
-        if outcome.harm and outcome.is_harmed:
+        if outcome.harm and outcome.is_harmed and outcome.harm.kind != "refused":  # that error says it all
             raise NonFiniteError(outcome.harm) from error
 
     def before_step(self, optimizer: Any, is_risky: bool) -> None:

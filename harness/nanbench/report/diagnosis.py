@@ -34,19 +34,27 @@ _SAVED = {
 def answers(diagnosis: Diagnosis) -> list[tuple[str, str]]:
     """Returns the short form of a diagnosis, which the terminal shows too."""
     found = [("What happened", diagnosis.summary)]
+    remedy = diagnosis.remedy
+    if cause := diagnosis.root_cause:
+        found += wording.root_cause(cause)
     if (error := diagnosis.exception) and error.reason:
         found.append((f"The {error.type}", error.reason))
     if origin := diagnosis.origin:
-        found += [("Where", f"{origin}."), ("The line", origin.code), ("Inputs", wording.inputs(origin))]
+        is_shown = cause is not None and (cause.file, cause.line) == (origin.file, origin.line)
+        found += [("Where", f"{origin}."), ("The line", "" if is_shown else origin.code)]
+        found.append(("Inputs", wording.inputs(origin)))
         found.append(("How it was found", _FOUND_BY.get(diagnosis.found_by, "")))
+    elif diagnosis.harm and diagnosis.harm.kind == "refused":
+        found.append(("Where", diagnosis.why_no_origin))
     elif diagnosis.why_no_origin:
         found.append(("Where", f"Not established. {diagnosis.why_no_origin}"))
     for suspect in diagnosis.suspects:
         found.append(("A suspect", f"{suspect}. It was not shown to have caused the harm."))
-    if remedy := diagnosis.remedy:
+    if remedy and not cause:  # version 0.1.0 stored no root cause
         found.append(("What to do", remedy.advice))
-        if remedy.scenarios:
-            found.append(("See it happen", "; ".join(f"nanbench reproduce {name}" for name in remedy.scenarios)))
+    if remedy:
+        found.append(("See it happen", "; ".join(f"nanbench reproduce {name}" for name in remedy.scenarios)))
+    found += [("Warning", warning.message) for warning in diagnosis.warnings]
     found.append(("Saved", " ".join(_SAVED[name] for name in diagnosis.saved if name in _SAVED)))
     return [(label, text) for label, text in found if text] + [("Note", note) for note in diagnosis.notes]
 

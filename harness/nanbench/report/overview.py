@@ -14,6 +14,8 @@ from nanbench.results.verdicts import Arm, Study
 from nanbench.terms import Remedy
 
 REMEDIES = {"clip": "Clip gradients", "lower_lr": "Lower the learning rate", "skip": "Skip bad updates"}
+_UNSEEN_BY_USERS = (ANOMALY_DETECTOR, "headroom", "gradient_spike")
+"""Their messages are no symptoms, since a plain run does not print them."""
 NO_ERROR = "No error and no warning: the run goes on, or ends normally"
 
 
@@ -41,7 +43,7 @@ def symptom_index(studies: Sequence[Study]) -> dict[str, dict[str, list[str]]]:
 
 
 def _symptoms(trial: TrialRecord) -> Iterator[str]:
-    messages = {name: text for name, text in trial.messages.items() if name != ANOMALY_DETECTOR}
+    messages = {name: text for name, text in trial.messages.items() if name not in _UNSEEN_BY_USERS}
     for name, message in messages.items():
         if name == "numpy_warning":
             yield f"RuntimeWarning: {trial.numpy_warning}"

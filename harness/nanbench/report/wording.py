@@ -6,7 +6,9 @@ import math
 import statistics
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import PurePath
 
+from nanbench.probe.data.causes import RootCause
 from nanbench.probe.data.origin import Operand, Origin, family_of
 from nanbench.results.detections import first_to_fire
 from nanbench.results.records import TrialRecord, Verdict
@@ -104,6 +106,38 @@ def inputs(origin: Origin) -> str:
     return f"in its derivative, {line}" if line and origin.phase == "backward" else line
 
 
+def root_cause(cause: RootCause, share: str = "") -> list[tuple[str, str]]:
+    """Returns the line to change, why, and the edit, with any other line that the evidence fits."""
+    doubt = " The evidence does not single out this line." if cause.candidates else ""
+    return [
+        ("Root cause", f"{cause.file}:{cause.line}{share}. {cause.explanation}{doubt}"),
+        ("The line to change", cause.code),
+        ("The edit", cause.edit),
+        *(("Or it may be", f"{each.file}:{each.line}, `{each.code}`. {each.reason}") for each in cause.candidates),
+    ]
+
+
+CHAIN_COLUMNS = ["Value", "Early", "At the end"]
+
+
+def chain(cause: RootCause) -> list[list[str]]:
+    """Returns a row for each link from the root cause to the origin."""
+
+    def size(value: float | None, update: int | None) -> str:
+        return "-" if value is None else f"{number(value)} (update {update:,})"
+
+    held = {"nan": "held NaN", "inf": "held inf"}
+    return [
+        [
+            f"{PurePath(link.file).name}:{link.line}",
+            link.name,
+            size(link.early, link.early_update),
+            held[link.held] if link.held else size(link.end, link.end_update),
+        ]
+        for link in cause.chain
+    ]
+
+
 def verdict_table(study: Study) -> tuple[list[str], list[list[str]]]:
     columns = ["Variant", "Verdict", "Failed", "95% interval", "Median update", f"Median {study.scenario.score_name}"]
     rows = [
@@ -123,8 +157,13 @@ def verdict_table(study: Study) -> tuple[list[str], list[list[str]]]:
 def headline(study: Study) -> list[tuple[str, str]]:
     """Returns what broke, where, what would have caught it and what to do, each only if the trials say."""
     answers = [("What broke", _what_broke(study))]
+    if study.root_causes and (cause := study.root_causes[0][0].root_cause):
+        share = f" ({len(study.root_causes[0])} of {plural(len(study.baseline.failed), 'failure')})"
+        # The edit is left to the fixes, which have been run.
+        answers += [each for each in root_cause(cause, share) if each[0] != "The edit"]
     if study.baseline.failed:
         line = next((trials[0].origin.code for trials in study.origins if trials[0].origin), "")
+        line = "" if ("The line to change", line) in answers else line
         answers += [("Where", _where(study)), ("The line", line), ("First warning", _first_warning(study))]
     if study.baseline.mostly_fails:
         answers += [("What to do", _what_to_do(study)), ("What does not work", _what_does_not_work(study))]

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Literal
 
+from nanbench.probe.data.causes import EarlyWarning, Fault, RootCause
 from nanbench.probe.data.observation import HarmKind
 from nanbench.probe.data.origin import FoundBy
 from nanbench.results.records import Count, ErrorRecord, Record, StoredOrigin
-from nanbench.terms import Fault
 
 Health = Literal["failed", "healthy", "inconclusive"]
 StoredNumber = float | Literal["nan", "inf", "-inf"] | None
@@ -38,6 +38,7 @@ class Diagnosis(Record):
     format: Literal[1] = 1
     verdict: Health
     summary: str
+    root_cause: RootCause | None = None
     origin: StoredOrigin | None = None
     found_by: FoundBy | None = None
     why_no_origin: str = ""
@@ -50,6 +51,7 @@ class Diagnosis(Record):
     harm: HarmRecord | None = None
     remedy: RemedyRecord | None = None
     exception: ErrorRecord | None = None
+    warnings: list[EarlyWarning] = []
     notes: list[str] = []
     detections: dict[str, Count] = {}
     """Of the process that was harmed."""

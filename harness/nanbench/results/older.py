@@ -6,8 +6,8 @@ from typing import Any
 
 from nanbench.probe.data.origin import Origin
 
-_BEFORE_THE_LOSS = ("hazard", "env_io", "numpy_warning", "policy_output")
-_FROM_THE_LOSS = ("loss", "detect_anomaly", "gradients", "weights", "optimizer_state", "crash")
+_BEFORE_THE_LOSS = ("headroom", "hazard", "env_io", "numpy_warning", "policy_output")
+_FROM_THE_LOSS = ("loss", "detect_anomaly", "gradient_spike", "gradients", "weights", "optimizer_state", "crash")
 
 
 def usual_order(detectors: Iterable[str]) -> list[str]:

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, GetCoreSchema
 from pydantic_core import to_json
 
 from nanbench.files import escaped
+from nanbench.probe.data.causes import RootCause
 from nanbench.probe.data.observation import Crash
 from nanbench.probe.data.origin import Origin
 from nanbench.results import older
@@ -119,6 +120,7 @@ class TrialRecord(Record):
     """Detectors that fired come first, in the order that they did. One that was not run is absent."""
     detection_order: list[str] = []
     """The same order, for JSON tools that do not keep that of an object's keys. Version 0.1.0 did not write it."""
+    root_cause: RootCause | None = None
     origin: StoredOrigin | None = None
     replay: ReplayRecord | None = None
     reason: str | None = None

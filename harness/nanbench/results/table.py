@@ -34,6 +34,9 @@ _COLUMNS = {
     "origin_file": "string",
     "origin_line": "Int64",
     "origin_phase": "string",
+    "root_cause_file": "string",
+    "root_cause_line": "Int64",
+    "root_cause_fault": "string",
     "reason": "string",
     "exception": "string",
     "machine": "string",
@@ -76,4 +79,6 @@ def _row(trial: TrialRecord) -> dict[str, object]:
         row |= {f"nan_{name}": value for name, value in trial.time_to_nan}
     if trial.origin:
         row |= {f"origin_{name}": getattr(trial.origin, name) for name in ("op", "file", "line", "phase")}
+    if trial.root_cause:
+        row |= {f"root_cause_{name}": getattr(trial.root_cause, name) for name in ("file", "line", "fault")}
     return row | {f"detected_{name}": update for name, update in trial.detections.items()}

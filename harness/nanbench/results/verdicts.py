@@ -128,7 +128,16 @@ class Study:
     def baseline(self) -> Arm:
         return self.arms[BASELINE]
 
-    @cached_property
+    @property
+    def root_causes(self) -> list[list[TrialRecord]]:
+        """The baseline's failures that have one, grouped by the line to change. The commonest is first."""
+        groups = defaultdict(list)
+        for trial in self.baseline.failed:
+            if trial.root_cause:
+                groups[trial.root_cause.file, trial.root_cause.line].append(trial)
+        return sorted(groups.values(), key=len, reverse=True)
+
+    @property
     def origins(self) -> list[list[TrialRecord]]:
         """The baseline's traced failures, grouped by the line that they were born on. The commonest is first."""
         groups = defaultdict(list)

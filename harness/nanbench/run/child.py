@@ -34,6 +34,7 @@ def _train(source: Source, job: Job, scratch: Path) -> TrialReport:
         aftermath=scenario.aftermath,
         hazard_alarm=scenario.hazard.alarm_level if scenario.hazard else None,
         detectors=frozenset([*DETECTORS, *scenario.detectors]),
+        own_detectors=frozenset(scenario.detectors),
         user_root=source.location,
         scratch=scratch,
         watched=job.watched,

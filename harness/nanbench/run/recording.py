@@ -8,7 +8,7 @@ from nanbench.probe.data.observation import Curve, Moment
 from nanbench.probe.data.outcome import POISON_DETECTORS, Outcome, first_detections, judge
 from nanbench.probe.detect.catalogue import ANOMALY_DETECTOR, DETECTORS
 from nanbench.probe.trial.messages import TrialReport
-from nanbench.replay import Run, Search
+from nanbench.replay import Run, Search, root_cause_of
 from nanbench.results.records import ErrorRecord, ReplayRecord, ScenarioRecord, Status, TimeToNan, TrialRecord
 from nanbench.run.job import Aborted, Job, JobResult
 from nanbench.terms import BASELINE
@@ -93,10 +93,11 @@ def _traced(record: TrialRecord, search: Search | None) -> dict[str, Any]:
         return {"replay": ReplayRecord(outcome="untraceable", traced_from=0, note=note)}
     note = f"The replay diverged: {search.note}." if search.result == "diverged" else search.note
     fields = {
+        "root_cause": root_cause_of(search),
         "origin": search.origin,
         "replay": ReplayRecord(outcome=search.result, traced_from=search.traced_from, note=note),
     }
-    is_same_run = search.result in ("matched", "untraceable")
+    is_same_run = search.result in ("matched", "untraceable") and search.traced_run
     return fields | _anomaly_detection(record, search.traced_run) if is_same_run else fields
 
 

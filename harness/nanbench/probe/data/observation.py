@@ -7,9 +7,13 @@ import time
 from dataclasses import dataclass, field
 from typing import Literal
 
+from nanbench.probe.data.causes import EarlyWarning
+from nanbench.probe.data.flow import Flow
 from nanbench.probe.data.origin import Origin
 
-HarmKind = Literal["gradients", "weights", "optimizer_state", "crash", "stopped", "skipped", "normaliser"]
+HarmKind = Literal[
+    "gradients", "weights", "optimizer_state", "crash", "stopped", "skipped", "normaliser", "refused", "zeroed"
+]
 _HARMS = {
     "gradients": "an optimizer step was given non-finite gradients",
     "weights": "weights became non-finite",
@@ -18,6 +22,8 @@ _HARMS = {
     "stopped": "the run stopped on non-finite gradients",
     "skipped": "non-finite gradients began, and every step from then on was skipped, so learning stopped",
     "normaliser": "a normaliser had become non-finite for good, which wipes out whatever it scales",
+    "refused": "a value was refused as out of range, though nothing was non-finite",
+    "zeroed": "a division by infinity made every gradient 0, and they stayed so, so learning stopped",
 }
 
 CURVE_POINTS = 80
@@ -70,6 +76,12 @@ class Crash:
     is_task: bool = False
     """It ended a task in a pool, whose outcome the script never fetched."""
     clock: float = field(default_factory=time.time)
+    is_refusal: bool = False
+    """A distribution, a sampler or a conversion refused a finite value, such as a negative standard deviation."""
+
+    @property
+    def is_harm(self) -> bool:
+        return self.numerical or self.is_refusal
 
 
 @dataclass
@@ -149,6 +161,9 @@ class Observation:
     """numpy's first warning from each of the latest lines to give one."""
     clean_until: int | None = None
     """Its finished updates when all the arrays that were non-finite at the harm had last been seen finite."""
+    warnings: list[EarlyWarning] = field(default_factory=list)
+    flow: Flow | None = field(default=None, repr=False, compare=False)
+    """What was measured. It is kept once there is harm, or a non-finite value has left the process."""
 
     def went_blind(self, fault: Exception) -> None:
         self.is_blind = True

@@ -107,6 +107,8 @@ class Origin:
     path: list[PathStep] = field(default_factory=list)
     derivative_op: str = ""
     """For a value born in backward, the operator within `op`'s derivative that made it and took `inputs`."""
+    expression: str = ""
+    """The part of the user's line that ran the operation, where Python can tell."""
 
     @property
     def is_birth(self) -> bool:
@@ -118,6 +120,11 @@ class Origin:
         """The text of the line that `file` and `line` name."""
         excerpts = filter(None, (self.user, self.library))
         return next((e.text for e in excerpts if (e.file, e.line) == (self.file, self.line)), "")
+
+    @property
+    def bare_code(self) -> str:
+        """The same without its comment, which is no evidence of anything."""
+        return self.code.partition("#")[0].rstrip()
 
     def __str__(self) -> str:
         value = "NaN" if self.value == "nan" else self.value

@@ -19,7 +19,9 @@ Kind = Literal["failed", "hidden", "suspect", "crashed", "incomplete", "guarded"
 """The first of these that applies:
 
 failed: a non-finite value poisoned the weights, the optimizer or a normaliser, or stopped the run.
-hidden: non-finite gradients were rewritten, or skipped to the end, so learning suffered under finite weights.
+    A refused value counts too.
+hidden: non-finite gradients were rewritten or skipped to the end, or an infinity made every gradient 0, so learning
+    suffered under finite weights.
 suspect: a number turned non-finite for good, and could not be followed to see whether it is a normaliser.
 crashed: an exception with another cause ended a process or a thread.
 incomplete: the run fell short of its budget, or was not watched to its end.
@@ -56,7 +58,7 @@ def judge(observations: Sequence[Observation], budget: int | None = None, update
     harm, crash = first_harm(observations), _first_crash(observations)
     if harm and harm.moment.update > last:
         harm = None
-    if crash and crash.numerical and not is_poisoned:
+    if crash and crash.is_harm and not is_poisoned:
         crash = None
     gap = _gap(observations, budget, updates)
     kind: Kind
@@ -105,7 +107,7 @@ def _first_crash(observations: Sequence[Observation]) -> Crash | None:
         if observation.crash
         and (observation.crash.type not in _ORPHANED or observation.own_updates or observation.process == "main")
     ]
-    return min(crashes, key=lambda crash: (not crash.numerical, crash.type in _ORPHANED, crash.clock), default=None)
+    return min(crashes, key=lambda crash: (not crash.is_harm, crash.type in _ORPHANED, crash.clock), default=None)
 
 
 def _gave_up(

@@ -16,6 +16,8 @@ class Entry(NamedTuple):
 _ENV_IO = "Actions into the environment, observations and rewards out of it (what VecCheckNan sees)"
 _POLICY_OUTPUT = "Policy outputs and log-probabilities"
 _NUMPY_WARNING = "A numpy warning of overflow, division by zero or an invalid value"
+_GRADIENT_SPIKE = "The raw gradient norm passes 10 times its median over the last 100 updates"
+_HEADROOM = "A sampled value is heading for the limit of its type or of an operation"
 
 # Those that need the same library get each event in this order, and the first to report harm is believed.
 CATALOGUE = (
@@ -29,7 +31,10 @@ CATALOGUE = (
     Entry("hazard:HazardDetector", "torch", {"hazard": "The scenario's hazard passes its alarm level"}),
     Entry("crash:CrashDetector", "numpy", {"crash": "The framework's own exception"}),
     Entry("skips:SkipDetector", "torch", {}),
+    Entry("gradient_spike:GradientSpikeDetector", "torch", {"gradient_spike": _GRADIENT_SPIKE}),
+    Entry("headroom:HeadroomDetector", "torch", {"headroom": _HEADROOM}),
     Entry("normalisers:NormaliserDetector", "torch", {}),
+    Entry("zero_gradients:ZeroGradientDetector", "torch", {}),
 )
 DETECTORS = {name: checks for entry in CATALOGUE for name, checks in entry.fires.items()}
 ANOMALY_DETECTOR = "detect_anomaly"

@@ -40,6 +40,6 @@ class CrashDetector(Detector):
 
     def _record(self, crash: Crash, origin: Origin | None) -> None:
         self.ledger.record_crash(crash)
-        if crash.numerical:
+        if crash.is_harm:
             self.ledger.fire("crash", f"{crash.type}: {crash.message}")
-            self.ledger.harm("crash", [], origin)
+            self.ledger.harm("refused" if crash.is_refusal else "crash", [], origin)

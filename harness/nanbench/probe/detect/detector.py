@@ -43,6 +43,9 @@ class Detector:
     def on_hazard(self, value: torch.Tensor | float, alarm: float | None) -> None:
         """Called when a scenario logs its hazard."""
 
+    def on_optimizer(self, watched: WatchedOptimizer) -> None:
+        """Called when an optimizer has been made, or given new state or parameters."""
+
     def before_first_backward(self, reached: Sequence[WatchedOptimizer]) -> None:
         """Called once, with the optimizers that the first backward() may give gradients to."""
 

@@ -6,7 +6,9 @@ import math
 import time
 from collections.abc import Callable
 
+from nanbench.probe.data.causes import EarlyWarning
 from nanbench.probe.data.exports import HABITUAL
+from nanbench.probe.data.flow import Flow
 from nanbench.probe.data.observation import Crash, Curve, Harm, HarmKind, Moment, Observation, Replay, UpdateRow
 from nanbench.probe.data.origin import Origin
 from nanbench.probe.data.progress import Progress
@@ -33,6 +35,7 @@ class Ledger:
         progress: Progress | None = None,
         started: float | None = None,
         is_lean: bool = False,
+        is_trial: bool = False,
     ) -> None:
         self.observation = Observation(process)
         self.replay = replay
@@ -41,6 +44,11 @@ class Ledger:
         self.started = started or time.time()
         self.is_lean = is_lean
         """Whether weights may go unread and routine updates be counted late. That needs a count of its own."""
+        self.is_trial = is_trial
+        """Whether detection points are compared between runs, so that none may depend on the clock."""
+        self.left_to_the_scenario: frozenset[str] = frozenset()
+        """The names of its own detectors. `headroom` and `gradient_spike` give way to one that has their name."""
+        self.on_warning: list[Callable[[EarlyWarning], None]] = []
         self.on_harm: list[Callable[[Harm], None]] = []
         self.on_news: list[Callable[[], None]] = []
         """Called for what must be reported at once, because a process with no updates may be killed at any time."""
@@ -199,6 +207,17 @@ class Ledger:
         observation.warned = [*observation.warned[1 - _MOST_EXPORTS :], origin]
         self._tell_news()
 
+    def warn(self, warning: EarlyWarning) -> None:
+        self.observation.warnings.append(warning)
+        self._tell_news()
+        for listener in self.on_warning:
+            listener(warning)
+
+    def record_flow(self, flow: Flow) -> None:
+        if self.observation.flow is None:
+            self.observation.flow = flow
+            self._tell_news()
+
     def record_clean_until(self, update: int) -> None:
         self.observation.clean_until = update
 
@@ -206,9 +225,9 @@ class Ledger:
         self.observation.gradient_pattern = norms
 
     def record_crash(self, crash: Crash) -> None:
-        """Keep the first exception, unless a later one is the first that is numerical."""
+        """Keep the first exception, unless a later one is the first that a value caused."""
         known = self.observation.crash
-        if known is None or crash.numerical > known.numerical:
+        if known is None or crash.is_harm > known.is_harm:
             self.observation.crash = crash
             self._tell_news()
 

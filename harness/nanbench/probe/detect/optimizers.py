@@ -12,6 +12,7 @@ from weakref import ref
 
 import torch
 
+from nanbench.probe.data.flow import Line
 from nanbench.probe.detect import norms
 from nanbench.probe.detect.checks import Check
 from nanbench.probe.introspect.parameters import HandWrittenOptimizer, parameters_of
@@ -55,6 +56,11 @@ class WatchedOptimizer:
         self.weight_norm: float | None = None
         """At the latest reading, if that is at hand and finite."""
         self.steps_to_reading = 0
+        self.made_at: Line | None = None
+        self.sampled_norm: float | None = None
+        """The gradients' norm at first, or when it last brought a sample forward."""
+        self.notable_norm = HUGE
+        """An update whose gradients reach this norm is not routine."""
         self._rates: list[object] | None = None
         self._has_safe_settings = False
         self.thread: int | None = None
@@ -152,6 +158,11 @@ class WatchedOptimizer:
         if before is None or now[0] is not before[0] or now[1] is not before[1]:
             return True
         return max(now[2] - before[2], now[3] - before[3]) > (but_for_clipping and is_clipped)
+
+    def has_only_zero_gradients(self) -> bool:
+        optimizer = self.optimizer()
+        gradients = [p.grad for p in parameters_of(optimizer) if p.grad is not None] if optimizer else []
+        return bool(gradients) and Check(norms.read(gradients)).total() == 0
 
     def forget_gradients(self) -> None:
         self._signature = None

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from nanbench.probe.detect.guard import StepGuard
-from nanbench.probe.detect.optimizers import HUGE, WatchedOptimizer
+from nanbench.probe.detect.optimizers import WatchedOptimizer
 from nanbench.probe.detect.steps import FEW_OPTIMIZERS, RoutineUpdate, StepTracker
 
 _MOST_UPDATES, _MOST_SECONDS = 256, 5.0
@@ -77,7 +77,7 @@ class Routine:
                     if self._is_alone or watched.gradients_have_changed():
                         if (norm := watched.read_norm()) is None:
                             self._norms.pop(watched, None)
-                        elif is_routine := norm < HUGE:
+                        elif is_routine := 0 < norm < watched.notable_norm:
                             self._norms[watched] = norm
                         else:
                             watched.forget_gradients()

@@ -109,8 +109,11 @@ class StepTracker:
     def adopt(self, optimizer: Any) -> None:
         """Watch an optimizer that has been made, or given new state or parameters."""
         with self._lock:
-            self._watch(optimizer).start_afresh()
+            watched = self._watch(optimizer)
+            watched.start_afresh()
             self._holders.clear()
+            for detector in self._detectors["on_optimizer"]:
+                detector.on_optimizer(watched)
 
     def before_backward(self, losses: list[torch.Tensor]) -> None:
         with self._lock:

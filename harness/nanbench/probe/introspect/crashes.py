@@ -9,12 +9,14 @@ import ast
 import re
 import traceback
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from types import FrameType, ModuleType
 from typing import Any
 
 from nanbench.probe.data.observation import Crash
+from nanbench.probe.introspect import casts
 from nanbench.probe.introspect.crash_text import describe_crash
-from nanbench.probe.introspect.frames import Frames, Owner
+from nanbench.probe.introspect.frames import Frames, Owner, stack_of
 from nanbench.probe.introspect.statements import (
     Statement,
     attributes,
@@ -45,6 +47,11 @@ _SAMPLER = re.compile("multinomial")
 _REFUSES_A_VALUE = re.compile(
     r">= ?0|between 0 and 1|invalid values|invalid multinomial|probabilit|p_in|without overflow|exceeds valid bounds"
 )
+_REFUSAL = re.compile(
+    r"of the distribution|to satisfy the constraint|normal expects (all elements of )?std >= ?0|or element < 0"
+    r"|invalid multinomial distribution|0 <= p_in|^scale < 0|[Pp]robabilities (are not non-negative|do not sum to 1)"
+    r"|^math range error|Numerical result out of range|cannot be converted to type [\w:]+ without overflow"
+)
 _NAMES_THE_VALUE = re.compile(
     r"(?<![\w./-])-?(nans?|infs?|infinity|infinite|non-?finite|not finite)\b(?![./-]\w)", re.I
 )
@@ -60,11 +67,31 @@ Running = tuple[FrameType, Statement]
 
 def describe(error: BaseException, frames: Frames) -> Crash:
     """Describe the first numerical exception in the chain that led to this one, or else this one."""
-    for cause in chain_of(error):
-        is_numerical, reason = classify(cause, frames)
-        if is_numerical:
-            return describe_crash(cause, True, reason, frames.display)
+    if cause := numerical_cause(error, frames):
+        return describe_crash(cause, True, classify(cause, frames)[1], frames.display)
+    if refusal := _refusal(error):
+        reason = "It is raised for a value that is out of range, and none was found that was not finite."
+        return replace(describe_crash(refusal, False, reason, frames.display), is_refusal=True)
     return describe_crash(error, False, classify(error, frames)[1], frames.display)
+
+
+def numerical_cause(error: BaseException, frames: Frames) -> BaseException | None:
+    """Returns the first exception in the chain that a non-finite value caused."""
+    return next((each for each in chain_of(error) if classify(each, frames)[0]), None)
+
+
+def failing_stack(error: BaseException, frames: Frames) -> list[tuple[FrameType, int]]:
+    """Returns the frames and lines that were running when a bad value raised an exception, the innermost first."""
+    cause = numerical_cause(error, frames) or _refusal(error)
+    if cause is None or cause.__traceback__ is None:
+        return []
+    outer = [(frame, frame.f_lineno) for frame in stack_of(cause.__traceback__.tb_frame.f_back)]
+    return [*reversed(list(traceback.walk_tb(cause.__traceback__))), *outer]
+
+
+def _refusal(error: BaseException) -> BaseException | None:
+    kinds = (ValueError, RuntimeError, OverflowError)
+    return next((each for each in chain_of(error) if isinstance(each, kinds) and _REFUSAL.search(str(each))), None)
 
 
 def classify(error: BaseException, frames: Frames) -> tuple[bool, str]:
@@ -74,10 +101,13 @@ def classify(error: BaseException, frames: Frames) -> tuple[bool, str]:
         if message.startswith("underflow"):
             return False, "An underflow gives 0, which is finite."
         return True, "It is a FloatingPointError, which is raised for overflow and for invalid arithmetic."
-    if isinstance(error, (*_ABOUT_SOMETHING_ELSE, KeyboardInterrupt)):
-        return False, f"{type(error).__name__} is not a kind of error that the value of a number causes."
-    if evidence := next(_evidence(message, _running(error, frames)[:_FRAMES_READ]), None):
+    is_unrelated = isinstance(error, (*_ABOUT_SOMETHING_ELSE, KeyboardInterrupt))
+    if not is_unrelated and (evidence := next(_evidence(message, _running(error, frames)[:_FRAMES_READ]), None)):
         return True, evidence
+    if cast := casts.evidence(error, frames):
+        return True, cast.reason
+    if is_unrelated:
+        return False, f"{type(error).__name__} is not a kind of error that the value of a number causes."
     if word := _NAMES_THE_VALUE.search(message):
         return False, f'Its message holds "{word[0]}", but no such value was found to have caused it.'
     return False, "No check for non-finite values raised it, and none was found to have caused it."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import inspect
 import linecache
 import re
@@ -9,15 +10,16 @@ import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from enum import Enum
+from itertools import islice
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
 from typing import NamedTuple
 
 from nanbench.probe.data.origin import Excerpt, Phase
 from nanbench.probe.introspect import torch_private
-from nanbench.probe.introspect.statements import file_of, statement_at
+from nanbench.probe.introspect.statements import file_of, statement_at, statement_in
 
 _OWN_PACKAGE = Path(__file__).resolve().parents[2]
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
@@ -67,6 +69,26 @@ class Location:
     callee: str | None
     """The library function that the user's line called, when it is not torch's."""
     stack: tuple[Site, ...]
+    instruction: int = -1
+    code: CodeType | None = field(default=None, compare=False)
+    """With `instruction`, the place within the user's line."""
+
+    @property
+    def expression(self) -> str:
+        """The part of the user's line that was running. Python 3.10 does not record it."""
+        positions: Iterable[tuple[int, ...]] = getattr(self.code, "co_positions", tuple)()
+        span = next(islice(positions, self.instruction // 2, None), ()) if self.instruction >= 0 else ()
+        statement = statement_in(self.user.file, self.user.line) if self.user else None
+        for node in ast.walk(statement.node) if statement and span and None not in span else ():
+            # A method's call is dated from its name, and not from the start of its receiver.
+            if (
+                isinstance(node, (ast.Call, ast.BinOp, ast.AugAssign))
+                and (node.end_lineno, node.end_col_offset) == span[1::2]
+            ):
+                starts = (node.lineno, node.col_offset) == span[::2]
+                if starts or (isinstance(node, ast.Call) and node.lineno < span[0]):
+                    return ast.unparse(node)[:_LONGEST_LINE]
+        return ""
 
 
 @dataclass
@@ -128,7 +150,10 @@ class Frames:
     def __init__(self, user_roots: Iterable[Path] = ()) -> None:
         self.user_roots = [root.resolve() for root in user_roots]
         self._owners: dict[str, Owner] = {}
+        self._displayed: dict[str, str] = {}
         self._loop_starts: set[Site] = set()
+        self.cast_under: dict[tuple[str, int], list[object]] = {}
+        """By file and line, the traced values that were cast to integers while it ran, in the update in progress."""
 
     def owner(self, filename: str) -> Owner:
         owner = self._owners.get(filename)
@@ -168,7 +193,10 @@ class Frames:
 
     def locate(self, frame: FrameType | None, inner: Sequence[Site] = ()) -> Location:
         """Returns where the frame is. `inner` holds calls below Python's innermost one, such as TorchScript's."""
-        return self.location([*inner, *self.sites(frame)])
+        location = self.location([*inner, *self.sites(frame)])
+        user = next((each for each in stack_of(frame) if self.owner(file_of(each)) is Owner.USER), None)
+        is_that_line = user is not None and location.user is not None and location.user.line == user.f_lineno
+        return replace(location, instruction=user.f_lasti, code=user.f_code) if user and is_that_line else location
 
     def location(self, sites: Sequence[Site]) -> Location:
         library = callee = None
@@ -195,6 +223,11 @@ class Frames:
 
     def display(self, filename: str) -> str:
         """Returns the name to store for a file, without this machine's folders where they can be left out."""
+        if filename not in self._displayed:
+            self._displayed[filename] = self._display(filename)
+        return self._displayed[filename]
+
+    def _display(self, filename: str) -> str:
         if filename.startswith("<"):
             return filename
         if _GENERATED.search(filename):

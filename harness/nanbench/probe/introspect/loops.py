@@ -1,12 +1,21 @@
-"""Reading from its source whether a training loop could have been left early."""
+"""Reading from its source where a training loop lies, and whether it could have been left early."""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Sequence
+from types import FrameType
 
 from nanbench.probe.introspect.frames import Site
-from nanbench.probe.introspect.statements import EXITS, called_name, references, syntax_tree
+from nanbench.probe.introspect.statements import (
+    EXITS,
+    Statement,
+    called_name,
+    file_of,
+    references,
+    statement_in,
+    syntax_tree,
+)
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _LOOPS = (ast.For, ast.While)
@@ -24,6 +33,16 @@ def runs_to_its_end(stack: Sequence[Site]) -> bool:
         for node in ast.walk(block)
     )
     return bool(loops) and not can_raise and not any(map(_can_be_left, loops))
+
+
+def statements_up_to(frame: FrameType, current: Statement) -> list[Statement]:
+    """Returns those of the frame's outermost loop, or else of its function, as they last ran before this one."""
+    file, code = file_of(frame), frame.f_code
+    loop = next((each for each in _blocks_around(Site(file, current.line, "")) if isinstance(each, _LOOPS)), None)
+    first, last = (loop.lineno, loop.end_lineno or 0) if loop else (0, current.line)
+    lines = sorted({line for *_, line in code.co_lines() if line and first <= line <= last} | {current.line})
+    statements = dict.fromkeys(filter(None, (statement_in(file, line) for line in lines)))
+    return sorted((each for each in statements if each.expressions), key=lambda each: each.line <= current.line)
 
 
 def _blocks_around(site: Site) -> list[ast.AST]:

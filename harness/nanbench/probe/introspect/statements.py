@@ -26,6 +26,11 @@ _ARITHMETIC_CALLS = frozenset(
 _INDEX_ARITHMETIC = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mod: operator.mod}
 _OPERATOR_NAMES = {ast.Div: "divide", ast.Mult: "multiply", ast.Pow: "power", ast.Sub: "subtract"}
 EXITS = frozenset({"exit", "_exit", "quit"})
+GROWS = frozenset({"append", "extend", "insert"})
+SENDS = frozenset(
+    """send put put_nowait dump dumps save savez savez_compressed savetxt tofile to_csv to_parquet to_pickle""".split()  # noqa: SIM905
+)
+"""Calls that hand data to another process or to a file."""
 MISSING: Any = object()
 
 
@@ -34,6 +39,7 @@ class Statement:
     """One statement, without any block under it."""
 
     line: int
+    node: ast.stmt
     expressions: tuple[ast.expr, ...]
     reads: tuple[ast.expr, ...]
     writes: tuple[ast.expr, ...]
@@ -154,6 +160,7 @@ def _summarise(node: ast.stmt, header: list[ast.expr], guards: tuple[ast.expr, .
     risky = [_OPERATOR_NAMES[type(o.op)] for o in operations if type(o.op) in _OPERATOR_NAMES]
     return Statement(
         line=node.lineno,
+        node=node,
         expressions=tuple(header),
         reads=tuple(reads),
         writes=(*writes, *outs),
@@ -163,7 +170,7 @@ def _summarise(node: ast.stmt, header: list[ast.expr], guards: tuple[ast.expr, .
         guards=guards,
         calls=names,
         stops=isinstance(node, (ast.Raise, ast.Assert)) or bool(names & EXITS),
-        has_constant=any(map(_is_constant, nodes)),
+        has_constant=any(map(is_constant, nodes)),
         arithmetic=next(iter([*sorted(names & _ARITHMETIC_CALLS), *risky]), None),
     )
 
@@ -188,7 +195,7 @@ _REFERENCES = (ast.Name, ast.Attribute, ast.Subscript)
 
 def references(node: ast.AST) -> Iterator[ast.expr]:
     """Yield the outermost names, attributes and subscripts that an expression loads."""
-    if _is_constant(node):
+    if is_constant(node):
         return
     if isinstance(node, _REFERENCES):
         if not isinstance(node.ctx, ast.Load):
@@ -208,7 +215,7 @@ def called_name(call: ast.Call) -> str:
     return str(getattr(call.func, "attr", None) or getattr(call.func, "id", ""))
 
 
-def _is_constant(node: ast.AST) -> bool:
+def is_constant(node: ast.AST) -> bool:
     if isinstance(node, ast.Attribute):
         return node.attr.lower() in _CONSTANT_NAMES and isinstance(node.value, ast.Name)
     if isinstance(node, ast.Name):

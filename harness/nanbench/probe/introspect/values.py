@@ -14,6 +14,7 @@ import numpy as np
 _MAX_DEPTH = 6
 # Up to this length, starting a numpy operation costs more than a loop in Python.
 _SHORT = 32
+_LARGEST_READ = 2**22
 _PLAIN = frozenset({np.ndarray, float, int, np.float32, np.float64, np.int32, np.int64})
 Fields = Callable[[object, int], list[Any]]
 
@@ -106,6 +107,15 @@ def is_finite(value: object) -> bool:
 
 def size_of(leaf: Any) -> int:
     return int(leaf.numel() if is_tensor(leaf) else getattr(leaf, "size", 1))
+
+
+def may_read(leaf: Any) -> bool:
+    """Whether a value can be looked at cheaply, and without entering a CUDA graph or a TorchScript trace."""
+    if is_tensor(leaf):
+        torch = sys.modules["torch"]
+        if torch.jit.is_tracing() or (leaf.is_cuda and torch.cuda.is_current_stream_capturing()):
+            return False
+    return size_of(leaf) <= _LARGEST_READ
 
 
 def nonfinite_leaves(value: object, limit: int = 100_000) -> list[Any]:

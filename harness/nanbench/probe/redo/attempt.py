@@ -57,7 +57,7 @@ class Attempt:
         self._given = dict(stretch.place.variables)
         callers = list(dropwhile(lambda place: place is not stretch.place, self._real.places))[1:]
         with as_if_called_from(sys._getframe(), [c.site for c in callers], any(c.is_in_env for c in callers)):
-            self._tracer.start()
+            self._tracer.start("thorough")
             try:
                 with contextlib.suppress(_Over, OutOfTime):
                     self._run_traced(stretch, seconds)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import traceback
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -87,12 +86,9 @@ class Failure:
     @classmethod
     def of_error(cls, error: BaseException, frames: Frames) -> Failure | None:
         """Returns None unless a non-finite value caused the exception, or one that led to it."""
-        cause = next((each for each in crashes.chain_of(error) if crashes.classify(each, frames)[0]), None)
-        if cause is None or cause.__traceback__ is None:
-            return None
-        outer = [(frame, frame.f_lineno) for frame in stack_of(cause.__traceback__.tb_frame.f_back)]
-        stack = [*reversed(list(traceback.walk_tb(cause.__traceback__))), *outer]
-        return cls("error", _places(stack, frames), error_type=type(cause))
+        cause = crashes.numerical_cause(error, frames)
+        stack = crashes.failing_stack(error, frames)
+        return cls("error", _places(stack, frames), error_type=type(cause)) if cause and stack else None
 
     def let_go_of_large_values(self) -> None:
         """Stop keeping large arrays alive, for a run that goes on and may well be healthy."""

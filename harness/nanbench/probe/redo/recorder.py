@@ -81,7 +81,9 @@ class Recorder(StepGuard):
         elif harm.kind in ("weights", "optimizer_state"):
             scene = self._scene(Failure.here("step", self.probe.frames))
         else:
-            scene = {"crash": self._error, "normaliser": None}.get(harm.kind, self._bad_gradients)
+            scene = {"crash": self._error, "normaliser": None, "refused": None, "zeroed": None}.get(
+                harm.kind, self._bad_gradients
+            )
         if scene is None:
             return None
         step_copy, places = self.step_copy, scene.failure.places

@@ -97,7 +97,9 @@ class Aftermath:
                         save_inputs(values, inputs)
                         self._report.inputs_of = answer.origin.clock
             found = {name: getattr(answer, name) for name in ("origin", "found_by", "suspects", "arrival")}
-            self._tell(**found, was_redone=bool(fence and self._scene), is_done=True)
+            self._tell(
+                **found, flow=self._probe.tracer.meter.flow, was_redone=bool(fence and self._scene), is_done=True
+            )
 
     def _traced_answer(self, origin: Origin, exports: list[Origin]) -> Answer:
         """Returns the origin that the harm came with, or else what the trace shows it to have been sent as."""

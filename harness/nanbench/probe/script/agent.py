@@ -25,7 +25,7 @@ from nanbench.probe.script.imports import ImportWatch
 from nanbench.probe.script.process_names import ProcessNames
 from nanbench.probe.script.reporter import Reporter
 from nanbench.probe.script.seeding import Seeding
-from nanbench.probe.script.shared_folder import TRACING, SharedFolder
+from nanbench.probe.script.shared_folder import TRACING, WARNED, SharedFolder
 
 if TYPE_CHECKING:
     from nanbench.probe.core import Probe
@@ -96,6 +96,7 @@ class Agent:
         self._handler = self._changes.listener = HarmHandler(self._shared, self._plan, self._reporter)
         self._ledger.on_harm.append(self._handler.on_harm)
         self._ledger.on_news.append(self._reporter.write)
+        self._ledger.on_warning.append(lambda _: self._shared.raise_flag(WARNED))
         if self._probe:
             self._probe.restart(self._ledger)
             self._start_recording(self._probe)

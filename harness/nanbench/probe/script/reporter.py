@@ -36,7 +36,7 @@ class Reporter:
         report, seen = self.report, self.report.observation
         self._next_report = time.monotonic() + _SECONDS_BETWEEN_REPORTS
         # A data loader can fork thousands of processes with nothing to say.
-        has_news = any((seen.own_updates, seen.detections, seen.crash, seen.exported, seen.warned))
+        has_news = any((seen.own_updates, seen.detections, seen.crash, seen.exported, seen.warned, seen.flow))
         if self.is_final or not (has_news or seen.is_blind or any(report.seeds.values()) or "." not in seen.process):
             return
         for name in ("torch", "numpy"):

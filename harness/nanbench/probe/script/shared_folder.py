@@ -11,11 +11,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO
 
+from nanbench.probe.data.flow import Flow
 from nanbench.probe.data.observation import Observation, Replay, ReplayPlan
 from nanbench.probe.data.origin import FoundBy, Origin
 from nanbench.probe.script.status import read_statuses
 
 HARMED, DIVERGED, TRACING = "harmed", "diverged", "tracing"
+WARNED = "warned"
+"""A report holds an early warning that `diagnose` has not yet shown."""
 WAITING = "waiting"
 """A process that has no search to make, or cannot report on it, is waiting to be stopped."""
 LAST_GOOD, INPUTS = "last_good.pt", "inputs.pt"
@@ -79,6 +82,8 @@ class SearchReport:
     suspects: list[Origin] = field(default_factory=list)
     arrival: Origin | None = None
     """Where the failing code first read the value, if it was older than that code."""
+    flow: Flow | None = None
+    """With what was measured in the code that was run again."""
     notes: list[str] = field(default_factory=list)
 
 
@@ -158,6 +163,12 @@ class SharedFolder:
     def raise_flag(self, flag: str) -> None:
         with contextlib.suppress(OSError):  # this process has outlived the diagnosis
             (self.memory / flag).touch()
+
+    def take_flag(self, flag: str) -> bool:
+        """Lower the flag. Returns whether it was raised."""
+        if is_raised := self.has_flag(flag):
+            (self.memory / flag).unlink()
+        return is_raised
 
     def has_flag(self, flag: str) -> bool:
         return (self.memory / flag).exists()

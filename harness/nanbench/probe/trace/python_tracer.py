@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from nanbench.probe.introspect import casts, line_events
 from nanbench.probe.introspect.frames import (
     Frames,
     Location,
@@ -21,11 +22,13 @@ from nanbench.probe.introspect.frames import (
     is_environment,
     phase_of,
     receiver_of,
-    release_locals,
     stack_of,
 )
+from nanbench.probe.introspect.line_events import Interest
 from nanbench.probe.introspect.statements import (
+    GROWS,
     MISSING,
+    SENDS,
     Statement,
     attribute,
     attributes,
@@ -34,7 +37,7 @@ from nanbench.probe.introspect.statements import (
     peek,
     statement_at,
 )
-from nanbench.probe.introspect.values import is_tensor, leaf_is_finite, leaves, worst
+from nanbench.probe.introspect.values import is_tensor, leaf_is_finite, leaves, may_read, worst
 from nanbench.probe.trace.candidates import Candidate, Candidates, best_match
 from nanbench.probe.trace.labels import Birth, Label, Operation, most_to_blame
 from nanbench.probe.trace.numpy_births import describe_result, from_warning, record_inputs
@@ -43,9 +46,8 @@ from nanbench.probe.trace.windows import Window
 
 # Results are looked at after every statement, so only this many items of a container are.
 _RESULT_ITEMS = 256
-_SENDS = frozenset({"send", "put", "put_nowait"})
+_NO_INTEREST = Interest.NONE  # looking one up in the enum is slow
 _DATASET_METHODS = frozenset({"__getitem__", "__iter__", "__next__"})
-_GROWS = frozenset({"append", "extend", "insert"})
 
 
 @dataclass
@@ -91,35 +93,34 @@ class PythonTracer:
         self.tensor_label: Callable[[Any], Label | None] = self._tag_of
 
     def install(self, undo: ExitStack) -> None:
-        undo.callback(self._release, sys.gettrace())
-        self._follow_this_thread()
+        line_events.of_this_thread().add(self, displaces=True)
+        undo.callback(self._release, None)
+        self._follow_running_frames()
 
     def follow(self, window: Window) -> bool:
         """Follow this thread until the window is spent. Returns False if a debugger or the like is tracing it."""
-        if sys.gettrace() not in (None, self._on_call):
+        was_following = self.is_following
+        if not line_events.of_this_thread().add(self):
             return False
         self._window = window
-        if sys.gettrace() is None:
+        if not was_following:
             self._outermost = Candidates()
-            self._follow_this_thread()
+            self._follow_running_frames()
         return True
 
-    def _follow_this_thread(self) -> None:
-        sys.settrace(self._on_call)
-        for frame in stack_of(sys._getframe()):
-            if self._is_followed(frame):
-                self._running[frame] = _Running()
-                self._begin(frame)
-                frame.f_trace = self._on_event
+    @property
+    def is_following(self) -> bool:
+        return line_events.of_this_thread().has(self)
 
-    def _release(self, earlier_tracer: Any, innermost: FrameType | None = None) -> None:
-        sys.settrace(earlier_tracer)
-        for frame in (*self._running, *self._awaited):
-            frame.f_trace = None
+    def _follow_running_frames(self) -> None:
+        for frame in filter(self._is_followed, stack_of(sys._getframe())):
+            self._begin(frame)
+            line_events.of_this_thread().attach(frame, Interest.LINES)
+
+    def _release(self, innermost: FrameType | None) -> None:
+        line_events.of_this_thread().remove(self, innermost or sys._getframe())
         self._running.clear()
         self._awaited.clear()
-        for frame in filter(self._is_followed, stack_of(innermost)):
-            release_locals(frame)
 
     # Questions from the tracer.
 
@@ -185,7 +186,7 @@ class PythonTracer:
         elif caller not in self._awaited:
             # In code that is not followed, the warning counts only if a bad value outlives the call.
             self._awaited[caller] = birth
-            caller.f_trace, caller.f_trace_lines = self._on_awaited_event, False
+            line_events.of_this_thread().attach(caller, Interest.RETURN)
         return birth
 
     # Following frames.
@@ -197,24 +198,24 @@ class PythonTracer:
         name = frame.f_code.co_name
         return self._owner(frame) is Owner.USER and (name == "<module>" or not name.startswith("<"))
 
-    def _on_call(self, frame: FrameType, event: str, arg: object) -> Any:
+    def on_call(self, frame: FrameType) -> Interest:
         if self._window and not self._window.allows_a_call(counts=self._owner(frame) is not Owner.PLUMBING):
-            self._release(None, frame.f_back)
-            return None
+            self._release(frame.f_back)
+            return Interest.NONE
         if not self._is_followed(frame):
-            return None
+            return _NO_INTEREST
         self._running[frame] = _Running()
-        return self._on_event
+        return Interest.LINES
 
-    def _on_event(self, frame: FrameType, event: str, arg: object) -> Any:
+    def on_event(self, frame: FrameType, event: str, arg: object) -> None:
         running = self._running.get(frame)
-        if running is None:
-            return None
-        if self._window and not self._window.allows_a_statement():
-            frame.f_trace = None  # the rest is released at the next call, where this frame's variables can be
-            return None
         try:
-            if event == "line" and statement_at(frame) is not running.statement:
+            if running is None:
+                if event == "return" and frame in self._awaited:
+                    self._label_what_outlives(frame, self._awaited.pop(frame), arg)
+            elif self._window and not self._window.allows_a_statement():
+                del self._running[frame]  # the rest is released at the next call, where this frame's variables can be
+            elif event == "line" and statement_at(frame) is not running.statement:
                 self._finish(frame, running, MISSING)
                 self._begin(frame)
             elif event == "return":
@@ -223,16 +224,6 @@ class PythonTracer:
                 del self._running[frame]
         except Exception as fault:  # a fault of ours must not change the run
             self._on_fault(fault)
-        return self._on_event
-
-    def _on_awaited_event(self, frame: FrameType, event: str, arg: object) -> Any:
-        if event == "return" and frame in self._awaited:
-            birth = self._awaited.pop(frame)
-            try:
-                self._label_what_outlives(frame, birth, arg)
-            except Exception as fault:  # a fault of ours must not change the run
-                self._on_fault(fault)
-        return self._on_awaited_event
 
     def _label_what_outlives(self, frame: FrameType, birth: Birth, returned: object) -> None:
         kept = list(attributes(receiver_of(frame)).values())
@@ -261,6 +252,8 @@ class PythonTracer:
         statement = statement_at(frame)
         inputs = [peek(node, frame) for node in statement.reads] if statement else []
         self._running[frame] = _Running(statement, inputs)
+        if statement and casts.is_cast(statement):
+            self._note_cast(frame, inputs)
         if statement and self.tags:
             for node in statement.divisors:
                 if label := self.tags.get(peek(node, frame)):
@@ -268,6 +261,13 @@ class PythonTracer:
             for node in statement.updated:
                 if label := self.tags.get(evaluate(node, frame)):
                     label.birth.is_fed_back = True
+
+    def _note_cast(self, frame: FrameType, inputs: list[Any]) -> None:
+        labelled = ((leaf, self.label_of(leaf)) for leaf in leaves(inputs, _RESULT_ITEMS))
+        if values := [leaf for leaf, label in labelled if label and not label.birth.is_mask]:
+            for outer, running in self._enclosing(frame):
+                if running.statement:
+                    self._frames.cast_under[file_of(outer), running.statement.line] = values
 
     def _finish(self, frame: FrameType, running: _Running, returned: object) -> None:
         statement = running.statement
@@ -277,7 +277,7 @@ class PythonTracer:
             candidate.label.birth.used_as_divisor = True
         written = [(node, peek(node, frame)) for node in statement.writes]
         receivers = [peek(node, frame) for node in statement.receivers]
-        grown = [r[-1] for r in receivers if type(r) in (list, deque) and r and statement.calls & _GROWS]
+        grown = [r[-1] for r in receivers if type(r) in (list, deque) and r and statement.calls & GROWS]
         overwritten = {id(value) for node, value in written if not isinstance(node, ast.Name)}
         for leaf in self._bad_leaves([[value for _, value in written], grown, returned]):
             if self.tags.get(leaf) is None or id(leaf) in overwritten or statement.has_constant:
@@ -328,7 +328,7 @@ class PythonTracer:
 
     def _pass_to_libraries(self, running: _Running, statement: Statement, holders: list[Any]) -> None:
         opaque = [holder for holder in holders if self._is_opaque(holder)]
-        sends = bool(statement.calls & _SENDS)
+        sends = bool(statement.calls & SENDS)
         if not opaque and not sends:
             return
         candidates = [*self._labelled(running.inputs, _RESULT_ITEMS, tensors=sends), *running.candidates.all()]
@@ -410,7 +410,7 @@ class PythonTracer:
         return Operation(op, location, phase_of(frame, "data"), self._current_update())
 
     def _bad_leaves(self, value: object, limit: int = _RESULT_ITEMS) -> list[Any]:
-        is_read = self._window.may_read if self._window else lambda leaf: not is_tensor(leaf)
+        is_read = may_read if self._window else lambda leaf: not is_tensor(leaf)
         return [leaf for leaf in leaves(value, limit, self._fields) if is_read(leaf) and not leaf_is_finite(leaf)]
 
     def _fields(self, item: object, depth: int) -> list[Any]:

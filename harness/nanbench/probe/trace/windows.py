@@ -4,14 +4,10 @@ from __future__ import annotations
 
 import sys
 import time
-from typing import Any
-
-from nanbench.probe.introspect.values import is_tensor, size_of
 
 _CALLS_IN_A_STATEMENT = 5
 """How many calls into libraries cost as much to follow as one statement of the user's."""
 _SECONDS_FOR_A_STATEMENT = 1e-3
-_LARGEST_READ = 2**22
 _ALWAYS_FOLLOWED = 3
 _SHARE_OF_TIME = 1 / 500
 _MOST_LINES = 256
@@ -45,27 +41,19 @@ class Window:
     def close(self) -> None:
         self.calls_left = 0
 
-    @staticmethod
-    def may_read(leaf: Any) -> bool:
-        """Whether a number, array or tensor can be looked at cheaply, and without spoiling a CUDA graph's capture."""
-        is_on_gpu = is_tensor(leaf) and leaf.is_cuda
-        return size_of(leaf) <= _LARGEST_READ and not (
-            is_on_gpu and sys.modules["torch"].cuda.is_current_stream_capturing()
-        )
-
 
 class WarningPace:
     """Chooses the numpy warnings to follow: each line's first few, and later ones as a small share of time allows."""
 
     def __init__(self) -> None:
-        self._counts: dict[tuple[str, int], int] = {}
+        self._counts: dict[tuple[str, int, bool], int] = {}
         self._latest: Window | None = None
 
-    def count(self, file: str, line: int) -> int:
-        """Count a warning from this line. Returns how many there have been, or a large number past the limit."""
-        if (file, line) not in self._counts and len(self._counts) >= _MOST_LINES:
+    def count(self, file: str, line: int, is_nan: bool) -> int:
+        """Count a warning of NaN, or of infinity, from this line. Returns how many there have been, if it is kept."""
+        if (file, line, is_nan) not in self._counts and len(self._counts) >= _MOST_LINES:
             return sys.maxsize
-        self._counts[file, line] = count = self._counts.get((file, line), 0) + 1
+        self._counts[file, line, is_nan] = count = self._counts.get((file, line, is_nan), 0) + 1
         return count
 
     def window_for(self, count: int) -> Window | None:

@@ -19,6 +19,8 @@ class Setup:
     detectors: frozenset[str]
     user_root: Path
     scratch: Path
+    own_detectors: frozenset[str] = frozenset()
+    """Those among `detectors` that the scenario declares, and fires itself."""
     watched: bool = True
     audit_devices: bool = False
     plan: ReplayPlan | None = None

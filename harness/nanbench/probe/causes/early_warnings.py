@@ -1,0 +1,49 @@
+"""The sentences of early warnings."""
+
+from __future__ import annotations
+
+from nanbench.probe.causes.blame import blame
+from nanbench.probe.causes.carriers import carriers
+from nanbench.probe.causes.chains import link_of, movement
+from nanbench.probe.causes.drift import Walk
+from nanbench.probe.data.causes import EarlyWarning
+from nanbench.probe.data.flow import Flow, Quantity
+
+_OUTCOMES = {
+    "overflow": "be too large to compute with",
+    "exponent": "pass what exp() can take",
+    "zero": "reach 0",
+    "one": "round to 1",
+}
+
+
+def of_drift(flow: Flow, quantity: Quantity, limit: str, update: int, forecast: int) -> EarlyWarning:
+    """Name the value where the drift begins, and the one that will give out."""
+    walk, subject, is_falling = Walk(flow), quantity, limit == "zero"
+    if starts := walk.drifted([quantity], 0.5, is_falling):
+        found = blame(flow, walk.trails(starts)[0])
+        subject = found.subject
+        is_falling = any(drift.is_falling for drift in found.path if drift.quantity is subject)
+    link, (file, line) = link_of(subject, is_falling), quantity.line.place
+    which = "it" if subject.name == quantity.name else f"`{quantity.name}` ({file}:{line})"
+    message = (
+        f"By update {update:,}, {movement(link)} at {link.file}:{link.line}. "
+        f"At this rate {which} will {_OUTCOMES[limit]} at about update {forecast:,}."
+    )
+    return EarlyWarning("headroom", update, link.file, link.line, link.name, message, forecast)
+
+
+def of_comparison(flow: Flow, update: int) -> EarlyWarning | None:
+    """Name a NaN that was computed and then compared. One that the code spells out is a deliberate placeholder."""
+    for compared in (each for each in flow.quantities if "compared" in each.uses and "nan" in each.held):
+        path = carriers([flow], compared, "nan")
+        first = path[0]
+        is_computed = first.role != "read" and first.kind != "table" and not any(q.line.has_constant for q in path)
+        if is_computed and not first.line.calls & {"empty", "empty_like", "new_empty"} and compared.line.is_users:
+            (file, line), (its_file, its_line) = first.line.place, compared.line.place
+            message = (
+                f"By update {update:,}, `{first.name}` was NaN at {file}:{line}, and `{compared.name}` then decided a "
+                f"comparison at {its_file}:{its_line}. Every comparison with NaN is false, and argmax() picks it."
+            )
+            return EarlyWarning("comparison", update, file, line, first.name, message)
+    return None

@@ -1,0 +1,42 @@
+"""`root_cause`, which trials and `diagnose` both call."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from nanbench.probe.causes import local_advice
+from nanbench.probe.causes.chains import cause_at_origin
+from nanbench.probe.causes.guards import defeated_guard
+from nanbench.probe.causes.of_data import of_a_checked_bound, of_an_infinite_divisor, of_data
+from nanbench.probe.causes.of_drift import AT_A_POLE, of_a_drift, of_a_jump, of_a_sudden_overflow
+from nanbench.probe.causes.of_refusal import of_a_refusal
+from nanbench.probe.causes.operations import fault_of
+from nanbench.probe.data.causes import RootCause
+from nanbench.probe.data.flow import Flow
+from nanbench.probe.data.observation import Harm
+from nanbench.probe.data.origin import Origin
+
+
+def root_cause(harm: Harm, origin: Origin | None, flows: Sequence[Flow]) -> RootCause | None:
+    """Returns the line to edit, if there is evidence of one. The first flow is that of the harmed process."""
+    flow, fault = flows[0] if flows else Flow(), fault_of(origin) if origin else None
+    if harm.kind == "refused":
+        return of_a_refusal(flow)
+    if found := of_a_jump(flow, harm):
+        return found
+    if origin is None:
+        found = of_an_infinite_divisor(flows) if harm.kind == "zeroed" else of_a_checked_bound(flow)
+        return found or of_a_drift(flow, None, None)
+    if fault == "data":
+        return of_data(origin, flows)
+    if fault in AT_A_POLE and (guard := defeated_guard(origin, flow)):
+        return cause_at_origin(origin, "low_precision", local_advice.of_a_guard(guard), guard.line)
+    if fault not in ("variance", "mask") and (found := of_a_drift(flow, origin, fault)):
+        return found
+    if fault == "overflow" and (found := of_a_sudden_overflow(flow, origin)):
+        return found
+    inputs = [each for each in flow.at(origin.file, origin.line) if each.role != "write"]
+    upstream = " ".join(source.line.code for each in inputs for source in flow.sources_of(each))
+    is_the_optimizers = origin.phase == "optimizer" and origin.library and len(flow.optimizers) == 1
+    line = flow.optimizers[0] if is_the_optimizers and fault in ("low_precision", "division") else None
+    return cause_at_origin(origin, fault, local_advice.of_an_operation(origin, fault, upstream), line)

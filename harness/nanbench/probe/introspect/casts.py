@@ -1,0 +1,90 @@
+"""Finding the NaN behind an exception when it has turned into an integer on the way, as an index or an argmax."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import re
+import traceback
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nanbench.probe.introspect.frames import Frames, Owner
+from nanbench.probe.introspect.loops import statements_up_to
+from nanbench.probe.introspect.statements import Statement, file_of, peek, references, statement_at
+from nanbench.probe.introspect.values import is_tensor, nonfinite_leaves, size_of, worst
+
+_CASTS = frozenset({"long", "argmax", "argmin", "argsort", "topk", "digitize", "searchsorted", "bucketize"})
+_TO_AN_INTEGER = re.compile(r"(astype\(|\.to\(|dtype=)[\w.']*(int|long)|\.int\(\)")
+# What x86 makes of NaN and infinity, perhaps with a small offset added since.
+_LOWEST_INTEGER = re.compile(r"-(92233720368547\d{5}|21474836\d\d)\b")
+_OUT_OF_RANGE = re.compile("out of (range|bounds)|non-negative|negative element")
+_OF_A_BAD_INDEX = (LookupError, ValueError, RuntimeError, AssertionError)
+
+
+class Evidence(NamedTuple):
+    reason: str
+    values: list[Any]
+    """The non-finite ones, if any is still at hand."""
+
+
+@functools.lru_cache(maxsize=4096)
+def is_cast(statement: Statement) -> bool:
+    """Whether the statement turns floats into integers with no complaint about NaN."""
+    may_convert = not statement.calls.isdisjoint({"astype", "int", "to", "tensor", "as_tensor", "array", "asarray"})
+    return not _CASTS.isdisjoint(statement.calls) or (
+        may_convert and any(_TO_AN_INTEGER.search(ast.unparse(each)) for each in statement.expressions)
+    )
+
+
+def evidence(error: BaseException, frames: Frames) -> Evidence | None:
+    """Returns why the exception is taken to come from a cast of NaN. The failing line must depend on that cast."""
+    if not isinstance(error, _OF_A_BAD_INDEX):
+        return None
+    has_passed_a_cast = False
+    for frame, statement in _leading_to(error, frames):
+        if any("nan" in name for name in statement.calls):  # it has been dealt with
+            break
+        has_passed_a_cast = has_passed_a_cast or is_cast(statement)
+        values = frames.cast_under.get((file_of(frame), statement.line), [])
+        if has_passed_a_cast and not values:
+            at_hand = nonfinite_leaves([peek(node, frame) for node in statement.reads])
+            values = [leaf for leaf in at_hand if worst(leaf) == "nan"]  # an infinity may be a mask
+        if values:
+            where = f"{frames.display(file_of(frame))}:{statement.line}"
+            return Evidence(
+                f"The failing line depends on an integer that was made from a non-finite value, by way of {where}.",
+                values,
+            )
+    *_, (innermost, _) = (None, 0), *traceback.walk_tb(error.__traceback__)
+    arguments = innermost.f_locals.values() if innermost and innermost.f_code.co_name != "<module>" else ()
+    if _OUT_OF_RANGE.search(str(error)) and _LOWEST_INTEGER.search(" ".join([str(error), *map(_lowest, arguments)])):
+        return Evidence("Its index is the lowest integer, which is what a cast makes of NaN or infinity.", [])
+    return None
+
+
+def _lowest(value: Any) -> str:
+    """Returns the least element of an array or tensor of integers on the CPU, as text."""
+    is_array = type(value) is np.ndarray or (is_tensor(value) and value.is_cpu)
+    return str(int(value.min())) if is_array and "int" in str(value.dtype) and size_of(value) else ""
+
+
+def _leading_to(error: BaseException, frames: Frames) -> Iterator[tuple[FrameType, Statement]]:
+    """Yield the user's statements that the failing one depends on, going back from it and out through its callers."""
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if frames.owner(file_of(frame)) is Owner.USER and (failing := statement_at(frame, line)):
+            guarding = [node for guard in failing.guards for node in references(guard)]
+            wanted = set(map(_variable, (*failing.reads, *guarding)))
+            for statement in reversed(statements_up_to(frame, failing)):
+                if statement is failing or wanted.intersection(map(_variable, statement.writes)):
+                    wanted.update(map(_variable, statement.reads))
+                    yield frame, statement
+
+
+def _variable(node: ast.expr) -> str:
+    while isinstance(node, ast.Subscript):
+        node = node.value
+    return ast.unparse(node)

@@ -1,0 +1,137 @@
+"""Root causes and early warnings in `diagnose`, beyond the scripts with known answers."""
+
+import pytest
+
+from support import TRAIN, diagnose, line_of
+
+pytestmark = pytest.mark.slow
+LOOP = """
+torch.manual_seed(0)
+net = torch.nn.Linear(3, 1)
+optimizer = torch.optim.SGD(net.parameters(), lr=1e-3)
+
+def update(loss):
+    optimizer.zero_grad()
+    loss.backward()
+    torch.nn.utils.clip_grad_norm_(net.parameters(), 1.0)
+    optimizer.step()
+"""
+
+
+def run(folder, source, *options):
+    done, diagnosis = diagnose(folder, LOOP + source, *options)
+    return done, diagnosis, line_of(TRAIN + LOOP + source)
+
+
+def test_an_early_warning_is_printed_while_the_script_runs_and_changes_no_verdict(tmp_path):
+    source = """
+import time
+weight = 1.0
+for step in range(80):
+    weight *= 1.5  # here
+    update(weight * net(torch.randn(4, 3)).square().mean())
+time.sleep(2)
+"""
+    done, diagnosis, line = run(tmp_path, source)
+    (warning,) = diagnosis["warnings"]
+    assert (done.returncode, diagnosis["verdict"], warning["line"]) == (0, "healthy", line)
+    assert done.stderr.partition("nanbench: healthy")[0].count(warning["message"]) == 1
+    assert "<code>weight</code> grew from" in (tmp_path / "out" / "index.html").read_text()
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        """
+stake = 1.0
+for step in range(200):
+    stake = min(2 * stake, 1e25)  # here
+    rewards = stake * torch.randn(8)
+    advantages = rewards / rewards.square().mean().sqrt()
+    update((net(torch.randn(8, 3))[:, 0] * advantages).mean())
+""",
+        """
+weight = 1.0
+for step in range(200):
+    weight = min(2 * weight, 1e25)  # here
+    update(weight * net(torch.randn(4, 3)).square().mean())
+""",
+    ],
+    ids=["divisor", "clipping"],
+)
+def test_an_infinity_that_leaves_every_gradient_0_fails_the_run(tmp_path, source):
+    done, diagnosis, line = run(tmp_path, source)
+    assert (done.returncode, diagnosis["harm"]["kind"], diagnosis["root_cause"]["line"]) == (1, "zeroed", line), (
+        done.stderr
+    )
+
+
+def test_gradients_that_are_0_for_no_such_reason_are_healthy(tmp_path):
+    done, *_ = run(tmp_path, "for step in range(100):\n    update(net(torch.randn(4, 3)).sum() * (step < 10))")
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    "carry",
+    [
+        "rows = pickle.loads(pickle.dumps(column.to_numpy()))",
+        "np.savez('rows.npz', rows=column.to_numpy())\nrows = np.load('rows.npz')['rows']",
+    ],
+    ids=["pickle", "npz"],
+)
+def test_a_value_from_pandas_is_followed_through_a_file_to_the_statement_that_first_held_it(tmp_path, carry):
+    source = f"""
+import pickle, numpy as np, pandas as pd
+table = pd.DataFrame({{"volume": [float(day % 20) for day in range(1, 40)]}})
+table["change"] = table["volume"].pct_change()  # here
+column = table.dropna()["change"]
+{carry}
+for row in rows:
+    update(net(torch.ones(3) * torch.tensor(row, dtype=torch.float32)).sum())
+"""
+    done, diagnosis, line = run(tmp_path, source, "--replay")
+    cause = diagnosis["root_cause"]
+    assert (cause["line"], cause["fault"], cause["chain"][0]["held"]) == (line, "data", "inf"), done.stderr
+    assert "replace([np.inf" in cause["edit"]
+
+
+def test_a_library_parameter_is_named_where_no_line_of_the_users_takes_part(tmp_path):
+    source = """
+from stable_baselines3 import PPO
+options = dict(n_steps=32, batch_size=16, n_epochs=4, ent_coef=5.0, learning_rate=0.2, seed=0)
+PPO("MlpPolicy", "Pendulum-v1", policy_kwargs={"net_arch": [8]}, **options).learn(4000)
+"""
+    done, diagnosis = diagnose(tmp_path, source)
+    cause = diagnosis["root_cause"]
+    assert cause["file"].startswith("stable_baselines3/"), done.stderr
+    assert cause["explanation"].startswith("The parameter `log_std` grew"), done.stderr
+    assert diagnosis["remedy"]["scenarios"] == ["ppo_logstd"]
+
+
+def test_an_infinite_action_bound_is_followed_to_the_line_that_sets_it(tmp_path):
+    source = """
+import gymnasium as gym, numpy as np
+from stable_baselines3 import PPO
+env = gym.make("Pendulum-v1")
+env.action_space = gym.spaces.Box(0.0, np.inf, (1,), np.float32)  # here
+PPO("MlpPolicy", env)
+"""
+    done, diagnosis = diagnose(tmp_path, source, "--replay")
+    assert (diagnosis["root_cause"] or {}).get("line") == line_of(TRAIN + source), done.stderr
+    assert "finite bounds" in diagnosis["remedy"]["advice"]
+
+
+def test_candidates_are_shown_when_the_evidence_does_not_single_out_a_line(tmp_path):
+    source = """
+optimizer = torch.optim.SGD(net.parameters(), lr=0.9)  # here
+for step in range(400):
+    loss = (net(2 * torch.randn(8, 3)) - 1).square().mean()
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+"""
+    done, diagnosis, line = run(tmp_path, source)
+    cause = diagnosis["root_cause"]
+    assert (cause["fault"], cause["line"]) == ("step_size", line), done.stderr
+    assert line + 2 in [candidate["line"] for candidate in cause["candidates"]]
+    assert "does not single out" in done.stderr
