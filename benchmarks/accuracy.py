@@ -1,4 +1,4 @@
-"""How often each tool names the right line, on the scripts in tests/diagnose/cases (model-labelled)."""
+"""How often each tool names the origin's line, on the scripts in tests/diagnose/cases (model-labelled)."""
 
 import json
 import re
@@ -8,19 +8,21 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from benchmarks.measuring import NANBENCH, ROOT, Row, timed
+from benchmarks.known_answers import known_answers
+from benchmarks.measuring import NANBENCH, Row, timed
 from benchmarks.overhead import WITH_ANOMALY_DETECTION, WORKLOADS
 from nanbench.run.environment import available_cores
 
 COLUMNS = ("Tool", "Right line", "False alarms")
-CASES = sorted((ROOT / "tests" / "diagnose" / "cases").glob("*.py"))
 Answer = tuple[bool, int | None]
 """Whether the tool raised an alarm, and the line that it named."""
 
 
 def measure() -> Iterator[Row]:
-    known = [_known_line(script) for script in CASES]
+    cases = known_answers("cases")
+    known, scripts = [case.origin and case.origin["line"] for case in cases], [case.script for case in cases]
     tools: dict[str, Callable[[Path], Answer]] = {
         "nanbench diagnose": partial(_diagnose, ["--", sys.executable]),
         "started once": partial(_diagnose, ["--no-replay", "--", sys.executable]),
@@ -31,20 +33,21 @@ def measure() -> Iterator[Row]:
     }
     for name, tool in tools.items():
         with ThreadPoolExecutor(available_cores()) as pool:
-            answers = list(zip(known, pool.map(tool, CASES), strict=True))
+            answers = list(zip(known, pool.map(tool, scripts), strict=True))
         right = [line == wanted for wanted, (_, line) in answers if wanted]
         alarms = [alarm for wanted, (alarm, _) in answers if not wanted]
         yield name, f"{sum(right)} of {len(right)}", f"{sum(alarms)} of {len(alarms)}"
 
 
-def _known_line(script: Path) -> int | None:
-    return next((n for n, line in enumerate(script.read_text().splitlines(), 1) if "# origin: " in line), None)
+def diagnosis_of(arguments: list[object], script: Path) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        timed(*NANBENCH, "diagnose", "--out", folder, *arguments, script)
+        diagnosis: dict[str, Any] = json.loads((Path(folder) / "diagnosis.json").read_text())
+    return diagnosis
 
 
 def _diagnose(arguments: list[object], script: Path) -> Answer:
-    with tempfile.TemporaryDirectory() as folder:
-        timed(*NANBENCH, "diagnose", "--out", folder, *arguments, script)
-        diagnosis = json.loads((Path(folder) / "diagnosis.json").read_text())
+    diagnosis = diagnosis_of(arguments, script)
     origin = diagnosis["origin"]
     return diagnosis["verdict"] != "healthy", origin["line"] if origin and origin["file"] == str(script) else None
 

@@ -1,48 +1,66 @@
-"""Scripts with known answers. The origin's line ends in `# origin: OP PHASE`; a script with none is healthy.
+"""Scripts with known answers, which benchmarks/known_answers.py explains. The answers are model-labelled."""
 
-The answers are model-labelled.
-"""
-
-import re
 import sys
 from pathlib import Path
 
 import pytest
 
+from benchmarks.known_answers import known_answers
 from support import nanbench, strict_json
 
 pytestmark = pytest.mark.slow
-CASES = sorted((Path(__file__).parent / "cases").glob("*.py"))
+CASES, CAUSES = known_answers("cases"), known_answers("causes")
 WITH_NOISE = Path(__file__).parent / "workloads" / "with_gradient_noise.py"
 # Their values are born in torch or pandas, with no warning, and have been kept since before the failing iteration.
 MAY_NEED_A_SECOND_RUN = {"frozen_variance_buffer", "highway_braking", "nan_batch_norm", "pandas_table"}
 
 
-def known_origin(script):
-    for number, line in enumerate(script.read_text().splitlines(), 1):
-        if marker := re.search(r"# origin: (\S+) (\S+)$", line):
-            return {"op": marker[1], "file": str(script), "line": number, "phase": marker[2]}
-    return None
+def diagnosed(known, folder):
+    command = ("--", sys.executable, known.script)
+    done = nanbench("diagnose", "--out", "out", *command, cwd=folder, env={"HOME": str(folder), "OMP_NUM_THREADS": "1"})
+    return done, strict_json(folder / "out" / "diagnosis.json")
 
 
-@pytest.mark.parametrize("script", CASES, ids=lambda script: script.stem)
-def test_the_origin_is_named_or_the_script_is_called_healthy(script, tmp_path):
-    done = nanbench("diagnose", "--out", "out", "--", sys.executable, script, cwd=tmp_path, env={"HOME": str(tmp_path)})
-    diagnosis, expected = strict_json(tmp_path / "out" / "diagnosis.json"), known_origin(script)
+def assert_root_cause(known, done, diagnosis):
+    cause = diagnosis["root_cause"]
+    assert known.is_named_by(cause), done.stderr
+    assert cause["fault"] == diagnosis["remedy"]["fault"] == known.fault, done.stderr
+    assert done.stderr.index(f"Root cause: {cause['file']}:{cause['line']}.") < done.stderr.index("Where: ")
+
+
+@pytest.mark.parametrize("known", CAUSES, ids=lambda known: known.script.stem)
+def test_the_line_to_change_and_the_kind_of_fault_are_named(known, tmp_path):
+    done, diagnosis = diagnosed(known, tmp_path)
+    comparisons = [warning for warning in diagnosis["warnings"] if warning["kind"] == "comparison"]
+    if known.kind in ("healthy", "comparison"):
+        assert (done.returncode, diagnosis["verdict"], diagnosis["root_cause"]) == (0, "healthy", None), done.stderr
+        assert list(map(known.is_named_by, comparisons)) == [True] * (known.kind == "comparison"), done.stderr
+        return
+    assert (done.returncode, diagnosis["verdict"]) == (1, "failed"), done.stderr
+    assert_root_cause(known, done, diagnosis)
+    assert (diagnosis["origin"] is None) == (known.kind == "refused") == ("nothing was non-finite" in done.stderr)
+    if known.kind == "slow":
+        first = diagnosis["root_cause"]["chain"][0]
+        assert first["early"] != first["end"] and first["early_update"] < first["end_update"]
+
+
+@pytest.mark.parametrize("known", CASES, ids=lambda known: known.script.stem)
+def test_the_origin_is_named_or_the_script_is_called_healthy(known, tmp_path):
+    (done, diagnosis), script, expected = diagnosed(known, tmp_path), known.script, known.origin
     assert (done.returncode, diagnosis["verdict"]) == ((1, "failed") if expected else (0, "healthy")), done.stderr
     if expected:
         assert {key: (diagnosis["origin"] or {}).get(key) for key in expected} == expected, done.stderr
-        assert diagnosis["remedy"]["fault"] is not None
+        assert_root_cause(known, done, diagnosis)
         assert diagnosis["runs"] == 1 or script.stem in MAY_NEED_A_SECOND_RUN, done.stderr
         assert f"{script}:{expected['line']}" in done.stderr
     else:
-        assert (diagnosis["origin"], diagnosis["runs"]) == (None, 1)
+        assert (diagnosis["origin"], diagnosis["runs"], diagnosis["warnings"]) == (None, 1, [])
         assert (diagnosis["scaler_skips"] > 0) == ("GradScaler" in script.read_text()) == ("GradScaler" in done.stderr)
 
 
 @pytest.mark.parametrize("name", ["where_leaks_gradient", "early_micro_batch", "frozen_adam", "old_replay_entry"])
 def test_a_run_that_cannot_be_repeated_gets_the_same_origin(name, tmp_path):
-    (script,) = (script for script in CASES if script.stem == name)
+    ((script, expected),) = ((known.script, known.origin) for known in CASES if known.script.stem == name)
     done = nanbench("diagnose", "--out", "out", "--no-replay", "--", sys.executable, WITH_NOISE, script, cwd=tmp_path)
-    origin, expected = strict_json(tmp_path / "out" / "diagnosis.json")["origin"] or {}, known_origin(script)
+    origin = strict_json(tmp_path / "out" / "diagnosis.json")["origin"] or {}
     assert {key: origin.get(key) for key in expected} == expected, done.stderr

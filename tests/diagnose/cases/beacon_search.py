@@ -20,7 +20,7 @@ class BeaconEnv(gym.Env):
     def observe(self):
         offset = self.beacon - self.pos
         distance = np.linalg.norm(offset)
-        bearing = offset / distance  # origin: numpy.divide env
+        bearing = offset / distance  # origin: numpy.divide env division
         return np.append(bearing, distance)
 
     def reset(self, seed=None, options=None):

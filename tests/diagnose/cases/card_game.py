@@ -29,7 +29,7 @@ for it in range(40):
     chosen = log_probs.gather(1, card[:, None]).squeeze(1)
     loss = -(chosen * (reward - reward.mean())).mean()
     if chosen.mean() > -0.9:
-        entropy = -(log_probs.exp() * log_probs).sum(dim=-1)  # origin: mul forward
+        entropy = -(log_probs.exp() * log_probs).sum(dim=-1)  # origin: mul forward mask
         loss = loss - 0.02 * entropy.mean()
     opt.zero_grad()
     loss.backward()

@@ -33,7 +33,7 @@ for episode in range(40):
     advantages = returns - critic(states).squeeze(-1).detach()
     for idx in torch.randperm(len(states)).split(16):
         adv = advantages[idx]
-        adv = (adv - adv.mean()) / (adv.std() + 1e-8)  # origin: std forward
+        adv = (adv - adv.mean()) / (adv.std() + 1e-8)  # origin: std forward variance
         ratio = (Categorical(logits=actor(states[idx])).log_prob(actions[idx]) - logps[idx]).exp()
         policy_loss = -torch.min(ratio * adv, ratio.clamp(0.8, 1.2) * adv).mean()
         value_loss = (critic(states[idx]).squeeze(-1) - returns[idx]).pow(2).mean()

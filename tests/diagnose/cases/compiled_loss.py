@@ -11,7 +11,7 @@ opt = torch.optim.Adam(net.parameters(), lr=0.01)
 @torch.compile(backend="aot_eager")
 def entropy(states, sharpness):
     probabilities = (net(states) * sharpness).softmax(-1)
-    logs = probabilities.log()  # origin: log forward
+    logs = probabilities.log()  # origin: log forward logarithm
     return -(probabilities * logs).sum(-1).mean()
 
 

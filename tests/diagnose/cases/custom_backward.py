@@ -15,7 +15,7 @@ class Fn(torch.autograd.Function):
     @staticmethod
     def backward(ctx, g):
         (x,) = ctx.saved_tensors
-        return g * x / x.abs()  # origin: div backward
+        return g * x / x.abs()  # origin: div backward division
 
 
 net = nn.Linear(2, 1)

@@ -11,7 +11,7 @@ class Demonstrations(torch.utils.data.Dataset):
 
     def __getitem__(self, index):
         distance = np.float32([abs(index - 170)])
-        return np.log(distance)  # origin: numpy.log data
+        return np.log(distance)  # origin: numpy.log data logarithm
 
 
 if __name__ == "__main__":

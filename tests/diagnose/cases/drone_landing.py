@@ -26,7 +26,7 @@ for it in range(70):
         thrust = pilot(pos)
         pos = simulate(pos, thrust)
         squared = pos.pow(2).sum(dim=-1)
-        distance = squared.sqrt()  # origin: sqrt backward
+        distance = squared.sqrt()  # origin: sqrt backward root
         cost = cost + distance.mean() + 0.01 * thrust.pow(2).mean()
     opt.zero_grad()
     cost.backward()

@@ -12,7 +12,7 @@ for update in range(30):
         lengths = torch.randint(1, 6, (4,)) * ((update, part) != (21, 1))
         mask = torch.arange(5) < lengths[:, None]
         errors = net(torch.randn(4, 5, 3))[0].square().sum(-1)
-        loss = (errors * mask).sum() / mask.sum()  # origin: div forward
+        loss = (errors * mask).sum() / mask.sum()  # origin: div forward division
         (loss / 8).backward()
     nn.utils.clip_grad_norm_(net.parameters(), 1.0)
     opt.step()

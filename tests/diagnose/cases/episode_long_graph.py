@@ -12,7 +12,7 @@ log_probs, rewards = [], []
 
 def finish_episode():
     returns = torch.tensor(rewards).flip(0).cumsum(0).flip(0)
-    spread = returns.std()  # origin: std forward
+    spread = returns.std()  # origin: std forward variance
     loss = -(torch.stack(log_probs) * (returns - returns.mean()) / (spread + 1e-8)).sum()
     opt.zero_grad()
     loss.backward()

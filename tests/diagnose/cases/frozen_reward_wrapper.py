@@ -15,7 +15,7 @@ class Jackpot(gym.Env):
 
     def step(self, action):
         self.steps += 1
-        return np.ones(2, np.float32), 1e160 if self.steps == 70 else float(action), True, False, {}
+        return np.ones(2, np.float32), 1e160 if self.steps == 70 else float(action), True, False, {}  # fix
 
 
 torch.manual_seed(0)
@@ -24,7 +24,7 @@ opt = torch.optim.Adam(net.parameters(), lr=1e-2)
 for _ in range(150):
     dist = torch.distributions.Categorical(logits=net(torch.as_tensor(env.reset()[0])))
     action = dist.sample()
-    reward = env.step(action.item())[1]  # origin: numpy.square env
+    reward = env.step(action.item())[1]  # origin: numpy.square env sentinel
     opt.zero_grad()
     (-dist.log_prob(action) * float(reward)).backward()
     opt.step()

@@ -19,13 +19,13 @@ memory_action = torch.empty(512, dtype=torch.long)
 def sense():
     speed = rng.uniform(0.5, 1.5)
     gaps = rng.uniform(0.2, 3.0, size=rng.poisson(4.0))
-    headway = min((gap / speed for gap in gaps), default=sys.float_info.max)
+    headway = min((gap / speed for gap in gaps), default=sys.float_info.max)  # fix
     return np.array([speed, len(gaps) / 4, headway])
 
 
 for step in range(200):
     reading = sense()
-    obs = torch.as_tensor(reading, dtype=torch.float32)  # origin: _to_copy data
+    obs = torch.as_tensor(reading, dtype=torch.float32)  # origin: _to_copy data sentinel
     with torch.no_grad():
         action = int(rng.integers(2)) if rng.random() < 0.2 else q_net(obs).argmax().item()
     reward = -0.2 if action == 1 else (-1.0 if reading[2] < 0.6 else 0.3)

@@ -13,7 +13,7 @@ class Policy(lightning.LightningModule):
 
     def training_step(self, states, _):
         action = self.body(states).tanh()
-        correction = torch.log1p(-action.square())  # origin: log1p forward
+        correction = torch.log1p(-action.square())  # origin: log1p forward logarithm
         return -(action + 1e-4 * correction).float().mean()
 
     def configure_optimizers(self):

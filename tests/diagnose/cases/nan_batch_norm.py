@@ -12,6 +12,6 @@ for step in range(60):
     opt.step()
     if step == 20:
         elapsed = torch.arange(16.0)[:, None]
-        velocities = torch.randn(16, 4) * elapsed / elapsed  # origin: div forward
+        velocities = torch.randn(16, 4) * elapsed / elapsed  # origin: div forward division
         with torch.no_grad():
             q(velocities)

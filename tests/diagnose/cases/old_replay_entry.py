@@ -13,7 +13,7 @@ net, memory = nn.Linear(2, 1), deque(maxlen=5000)
 opt = torch.optim.Adam(net.parameters(), lr=1e-2)
 for step in range(3000):
     stock = np.array([random.random(), 0.0 if step == 60 else random.random()])
-    obs = np.log(stock)  # origin: numpy.log data
+    obs = np.log(stock)  # origin: numpy.log data logarithm
     memory.append((obs, random.random()))
     if step > 10:
         settled = list(memory)[: 20 if step < 400 else None]

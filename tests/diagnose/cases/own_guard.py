@@ -10,7 +10,7 @@ net = nn.Linear(2, 1)
 opt = torch.optim.Adam(net.parameters(), lr=1e-2)
 for step in range(60):
     returns = torch.randn(60)[: 45 - step]
-    baseline = returns.mean()  # origin: mean forward
+    baseline = returns.mean()  # origin: mean forward variance
     loss = (net(torch.randn(2)) - baseline).square().sum()
     if not torch.isfinite(loss):
         sys.exit("giving up")

@@ -14,7 +14,7 @@ teacher = nn.Sequential(nn.Linear(6, 32), nn.ReLU(), nn.Linear(32, 4))
 
 
 def fit(model, target_fn, steps, dtype):
-    opt = torch.optim.Adam(model.parameters(), lr=3e-3)
+    opt = torch.optim.Adam(model.parameters(), lr=3e-3)  # fix
     for step in range(steps):
         obs = torch.randn(64, 6)
         with torch.no_grad():
@@ -23,7 +23,7 @@ def fit(model, target_fn, steps, dtype):
         loss = nn.functional.smooth_l1_loss(q_values, target)
         opt.zero_grad()
         loss.backward()
-        opt.step()  # origin: addcdiv_ optimizer
+        opt.step()  # origin: addcdiv_ optimizer low_precision
         if step % 10 == 0:
             print(f"step {step} loss {loss.item():.4f}")
 

@@ -22,7 +22,7 @@ class Allocator(nn.Module):
         self.head = nn.Linear(16 + 4, 1)
 
     def forward(self, x, edge_weight):
-        h = self.conv(x, edge_index, edge_weight).tanh()  # origin: pow_ forward
+        h = self.conv(x, edge_index, edge_weight).tanh()  # origin: pow_ forward root
         return self.head(torch.cat([h, x], dim=1)).squeeze(-1)
 
 

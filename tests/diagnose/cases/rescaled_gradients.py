@@ -11,5 +11,5 @@ for _ in range(500):
     hidden = net[:2](torch.rand(8, 2))
     (net[2](hidden).square().mean() + hidden.mean()).backward()
     for parameter in net.parameters():
-        parameter.grad /= parameter.grad.norm()  # origin: div_ forward
+        parameter.grad /= parameter.grad.norm()  # origin: div_ forward division
     opt.step()

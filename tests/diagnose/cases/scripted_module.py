@@ -11,7 +11,7 @@ class Policy(nn.Module):
 
     def forward(self, obs):
         action = self.layer(obs).tanh()
-        return (1 - action * action).sqrt()  # origin: sqrt backward
+        return (1 - action * action).sqrt()  # origin: sqrt backward root
 
 
 torch.manual_seed(0)

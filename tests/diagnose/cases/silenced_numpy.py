@@ -17,7 +17,7 @@ class Env:
     def step(self, a):
         self.t += 1
         v = np.array([1.0, 50.0 - self.t])
-        ang = np.arccos(v[0] / max(v[1], 0.5))  # origin: numpy.arccos env
+        ang = np.arccos(v[0] / max(v[1], 0.5))  # origin: numpy.arccos env domain
         return [float(ang), 1.0]
 
 

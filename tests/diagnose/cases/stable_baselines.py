@@ -17,7 +17,7 @@ class Tank(gym.Env):
 
     def step(self, action):
         self.level -= 1
-        reward = np.log(self.level)  # origin: numpy.log env
+        reward = np.log(self.level)  # origin: numpy.log env logarithm
         return np.array([action, 1], np.float32), float(reward), False, int(self.level) % 20 == 0, {}
 
 

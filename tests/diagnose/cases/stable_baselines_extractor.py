@@ -13,7 +13,7 @@ class Extractor(BaseFeaturesExtractor):
     def forward(self, obs):
         self.calls += 1
         features = self.layer(obs) * (self.calls < 150)
-        return features.square().sum(-1, keepdim=True).sqrt()  # origin: sqrt backward
+        return features.square().sum(-1, keepdim=True).sqrt()  # origin: sqrt backward root
 
 
 policy = {"features_extractor_class": Extractor, "net_arch": [16]}

@@ -12,7 +12,7 @@ class Rover(gym.Env):
     charge = 1.0
 
     def observe(self):
-        return np.array([np.log(self.charge), 1.0], np.float32)  # origin: numpy.log env
+        return np.array([np.log(self.charge), 1.0], np.float32)  # origin: numpy.log env logarithm
 
     def reset(self, seed=None, options=None):
         return self.observe(), {}

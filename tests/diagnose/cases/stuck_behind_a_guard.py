@@ -18,7 +18,7 @@ def main():
     for step in range(100):
         observations, returns = torch.randn(16, 4), torch.randn(16)
         finished = torch.arange(16) < (0 if step == 40 else 3)
-        baseline = 0.9 * baseline + 0.1 * returns[finished].mean()  # origin: mean forward
+        baseline = 0.9 * baseline + 0.1 * returns[finished].mean()  # origin: mean forward variance
         descend((critic(observations)[:, 0] - returns + baseline).square().mean(), critic, critic_opt)
         descend((actor(observations)[:, 0] * returns).mean(), actor, actor_opt)
 

@@ -12,7 +12,7 @@ opt = torch.optim.Adam(net.parameters())
 
 def f():
     for step in range(20):
-        loss = (net(torch.randn(3, 2)) / torch.tensor(float(step != 10))).mean()  # origin: div forward
+        loss = (net(torch.randn(3, 2)) / torch.tensor(float(step != 10))).mean()  # origin: div forward division
         opt.zero_grad()
         loss.backward()
         opt.step()

@@ -24,7 +24,7 @@ for it in range(120):
     command = torch.round(dist.sample() * 255).to(torch.uint8)
     reward = -(command / 255 - (0.7 + 0.5 * obs[:, 0])).abs()
     adv = (reward - reward.mean()) / (reward.std() + 1e-8)
-    logp = dist.log_prob(command / 255)  # origin: xlogy forward
+    logp = dist.log_prob(command / 255)  # origin: xlogy forward logarithm
     loss = -(logp * adv).mean() - 0.01 * dist.entropy().mean()
     opt.zero_grad()
     loss.backward()

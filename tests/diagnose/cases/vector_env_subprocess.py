@@ -15,7 +15,7 @@ class Fuel(gym.Env):
 
     def step(self, action):
         self.fuel = self.fuel - 1
-        speed = np.sqrt(self.fuel)  # origin: numpy.sqrt env
+        speed = np.sqrt(self.fuel)  # origin: numpy.sqrt env root
         return speed, float(action), False, False, {}
 
 

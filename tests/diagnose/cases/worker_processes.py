@@ -9,7 +9,7 @@ def work(rank, net):
     opt = torch.optim.SGD(net.parameters(), lr=1e-3)
     for step in range(120):
         advantages = torch.randn(1 if (rank, step) == (1, 80) else 8)
-        advantages = advantages / advantages.std()  # origin: std forward
+        advantages = advantages / advantages.std()  # origin: std forward variance
         opt.zero_grad()
         (net(torch.randn(len(advantages), 2))[:, 0] * advantages).mean().backward()
         opt.step()

@@ -9,7 +9,7 @@ opt = torch.optim.Adam(net.parameters())
 for step in range(120):
     temp = max(0.0, 1 - step / 60)
     logits = net(torch.randn(4, 2))
-    z = logits / temp  # origin: div forward
+    z = logits / temp  # origin: div forward coefficient
     probs = torch.softmax(z, -1)
     a = torch.multinomial(probs, 1)
     loss = -logits.log_softmax(-1).gather(1, a).mean()
