@@ -7,7 +7,17 @@ import click
 from nanbench.cli.terminal import say, show_table
 from nanbench.run.environment import describe_environment
 
-BENCHMARKS = ("watching", "harness", "overhead", "optimizers", "late_failure", "accuracy", "reporting", "false_alarms")
+BENCHMARKS = (
+    "watching",
+    "harness",
+    "overhead",
+    "optimizers",
+    "late_failure",
+    "accuracy",
+    "root_causes",
+    "reporting",
+    "false_alarms",
+)
 
 
 @click.command()
