@@ -59,8 +59,8 @@ SCENARIO = Scenario(
     exhibits=EXHIBITS,
     differences=(
         "The report shows neither its policy nor its environment. This is a tanh-squashed Gaussian on Pendulum-v1.",
-        "On CPU the silence needs the oneDNN fuser, which is off by default and is turned on here. It stands in for "
-        "the fused clamp on CUDA, where the default fuser is used.",
+        "On CPU the silence needs the oneDNN fuser, which is off by default and is turned on here. On CUDA the "
+        "default fuser is used. Run on a CPU, its clamp keeps NaN, so on CUDA the live process is expected to crash.",
         "The report subclasses torch.jit.ScriptModule. Here torch.jit.script compiles the same forward methods, "
         "so that one switch gives the eager control.",
     ),

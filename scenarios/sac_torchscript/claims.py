@@ -1,6 +1,6 @@
 """What the public report said, each with its test, and the story of each failed run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from nanbench import Claim, Evidence, Exhibit, Finding, NotTestable, TrialRecord
 
@@ -24,9 +24,31 @@ def _only_reload_crashed(trial: TrialRecord) -> bool:
     return _ran_on(trial) and trial.facts.get("reload") == "crashed"
 
 
+def _what_happened_instead(evidence: Evidence) -> str:
+    """Describes the failures that were not silent. A fuser whose clamp keeps NaN has no others."""
+    failures = evidence.failures()
+    crashed = [(trial, trial.exception) for trial in failures if trial.exception]
+    if not crashed:
+        return ""
+    saved = sum("poisoned_checkpoints" in trial.facts for trial, _ in crashed)
+    message = crashed[0][1].message.strip().partition("\n")[0]
+    return (
+        f'In {len(crashed)} of {len(failures)} the live process crashed instead, with "{message}". '
+        f"It had saved a poisoned checkpoint in {saved} of those."
+    )
+
+
+def _silence(holds: Callable[[TrialRecord], bool], what: str) -> Callable[[Evidence], Finding]:
+    def test(evidence: Evidence) -> Finding:
+        is_confirmed, sentence = evidence.in_most_failures(holds, what)
+        return Finding(is_confirmed, f"{sentence} {_what_happened_instead(evidence)}".strip())
+
+    return test
+
+
 def _warm_up_hides_the_crash(evidence: Evidence) -> Finding:
     if not any(map(_only_reload_crashed, evidence.failures())):
-        raise NotTestable("No baseline run crashed on reload.")
+        raise NotTestable(f"No baseline run crashed on reload. {_what_happened_instead(evidence)}".strip())
     return evidence.in_most_failures(
         lambda trial: _ran_on(trial) and trial.facts.get("reload") == "ran",
         "The poisoned checkpoint loaded and acted without an error",
@@ -80,13 +102,11 @@ CLAIMS = (
     Claim("torch.save does not corrupt anything.", _saving_is_harmless),
     Claim(
         "The live networks keep running while full of NaN.",
-        lambda evidence: evidence.in_most_failures(_ran_on, "Training saved NaN weights and raised nothing"),
+        _silence(_ran_on, "Training saved NaN weights and raised nothing"),
     ),
     Claim(
         "Only the reloaded process crashes.",
-        lambda evidence: evidence.in_most_failures(
-            _only_reload_crashed, "The live process ran on and a new one crashed on its checkpoint"
-        ),
+        _silence(_only_reload_crashed, "The live process ran on and a new one crashed on its checkpoint"),
     ),
     Claim("The reload crashes because its first call is unfused (our explanation).", _warm_up_hides_the_crash),
     Claim("Changing the learning rate does not prevent it.", lambda evidence: evidence.does_not_prevent("lr_1e-3")),
