@@ -5,6 +5,7 @@ import signal
 import pytest
 from hypothesis import settings
 
+import cuda_like
 from nanbench.cli.main import run
 from nanbench.run.environment import gpu_ids
 
@@ -15,9 +16,53 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_AUTO_CONNECT="0", OMP_NUM_THREADS="1")
 
 
+CUDA_LIKE = pytest.param("cuda-like", marks=pytest.mark.cuda_like)
+FUSED = pytest.param("cuda-like-fused", marks=pytest.mark.cuda_like)
+CUDA = pytest.param("cuda", marks=pytest.mark.cuda)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--cuda-like", choices=["foreach", "fused"], help="start every script in the CUDA-like mode")
+
+
+def pytest_configure(config):
+    if optimizers := config.getoption("--cuda-like"):
+        os.environ.update(cuda_like.variables(optimizers))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not gpu_ids():
         pytest.skip("no CUDA device is visible")
+
+
+def on_device(name):
+    import torch
+
+    is_simulated = name.startswith("cuda-like")
+    with cuda_like.simulated(name.endswith("fused")) if is_simulated else torch.device(name):
+        yield name
+
+
+@pytest.fixture(params=["cpu", CUDA_LIKE, FUSED, CUDA])
+def any_device(request):
+    """Runs the test with each kind of device as the default one."""
+    yield from on_device(request.param)
+
+
+@pytest.fixture(params=[CUDA_LIKE, CUDA])
+def gpu(request):
+    yield from on_device(request.param)
+
+
+@pytest.fixture(params=["cpu", CUDA_LIKE])
+def cpu_and_cuda_like(request):
+    yield from on_device(request.param)
+
+
+@pytest.fixture(params=[CUDA_LIKE, CUDA])
+def gpu_variables(request):
+    """The environment of a script that trains on `os.environ["DEVICE"]`."""
+    return {"DEVICE": "cuda"} if request.param == "cuda" else {"DEVICE": "cpu", **cuda_like.variables()}
 
 
 @pytest.fixture

@@ -21,6 +21,10 @@ _WITHOUT_ORIGIN = {
     "refused": "Nothing was non-finite, so there is no origin.",
     "zeroed": "The infinity left only zeros behind it, which the tracer does not follow.",
 }
+NOT_A_VALUE = (
+    "It failed under the tracer too, which saw no bad value go into a sampler or a loss, so look for a bad index. "
+    "With CUDA_LAUNCH_BLOCKING=1, the traceback names the line."
+)
 Run = Sequence[Observation]
 
 
@@ -47,7 +51,8 @@ def find_origin(
 ) -> Search:
     """Replay a harmed run, tracing from earlier each time, until the origin is known or cannot be.
 
-    `run_again` carries out one plan, and may raise `ReplayFailed`.
+    `run_again` carries out one plan, and may raise `ReplayFailed`. A GPU kernel's failed assertion is replayed too,
+    and if the tracer finds a bad value behind it, the search's `first_run` has that harm in its place.
     """
     if why := without_origin(first_run):
         return Search("untraceable", 0, first_run, note=why)
@@ -57,8 +62,11 @@ def find_origin(
             traced_run = run_again(plan)
         except ReplayFailed as failure:
             return found or Search("failed", plan.traced_from, first_run, note=str(failure))
+        first_run = _with_assert_explained(first_run, traced_run, plan.is_exact)
         if how := divergence(first_run, traced_run, plan.is_exact):
             return found or Search("diverged", plan.traced_from, first_run, traced_run, note=how)
+        if why := without_origin(first_run) or (NOT_A_VALUE if has_device_assert(first_run) else ""):
+            return Search("untraceable", plan.traced_from, first_run, traced_run, note=why)
         is_whole = not any(replay.trace_from for replay in plan.replays.values())
         search = read_origin(first_run, traced_run, plan.traced_from, is_whole)
         if search.origin and divergence(first_run, traced_run, exact=True):
@@ -73,6 +81,11 @@ def without_origin(run: Run) -> str:
     """Say why the run's harm has no origin to look for, if it has none."""
     harm = first_harm(run)
     return _WITHOUT_ORIGIN.get(harm.kind, "") if harm else ""
+
+
+def has_device_assert(run: Run) -> bool:
+    harm = first_harm(run)
+    return harm is not None and harm.kind == "device_assert"
 
 
 def flows_of(run: Run) -> list[Flow]:
@@ -183,3 +196,17 @@ def _with_normaliser_dated(first_run: Run, traced_run: Run) -> Run:
     if not (sampled and traced and sampled.kind == traced.kind == "normaliser" and traced.is_confirmed):
         return first_run
     return [replace(each, harm=traced) if each.harm is sampled else each for each in first_run]
+
+
+def _with_assert_explained(first_run: Run, traced_run: Run, exact: bool) -> Run:
+    """Replace a failed assertion with the harm that the traced run met in its place, if it met any by then."""
+    assertion, traced = first_harm(first_run), first_harm(traced_run)
+    if not (assertion and assertion.kind == "device_assert" and traced and traced.is_confirmed):
+        return first_run
+    if exact and (traced.moment.update > assertion.moment.update or any(each.diverged_at for each in traced_run)):
+        return first_run
+    source, seconds = next(each for each in traced_run if each.harm is traced), assertion.moment.seconds
+    # The readings that were on the device were lost with it. Tracing is slow, so its times are not kept.
+    detections = {name: replace(at, seconds=min(at.seconds, seconds)) for name, at in source.detections.items()}
+    seen = {"harm": traced, "crash": source.crash, "detections": detections, "messages": source.messages}
+    return [replace(each, **seen) if each.harm is assertion else each for each in first_run]  # type: ignore[arg-type]

@@ -20,7 +20,7 @@ from nanbench.probe.measure.headroom import Trends
 from nanbench.probe.measure.magnitudes import Reader
 from nanbench.probe.measure.schedule import Schedule
 
-pytestmark = pytest.mark.xdist_group("torch")
+pytestmark = [pytest.mark.xdist_group("torch"), pytest.mark.usefixtures("cpu_and_cuda_like")]
 
 
 def train(updates, growth=1.0, each_update=lambda: None):

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
+import cuda_like
 from nanbench.probe.core import Probe
 from nanbench.probe.detect.checks import Check
 from nanbench.probe.detect.guard import StepGuard
@@ -27,11 +28,11 @@ def small_heap():
     gc.unfreeze()
 
 
-def watched(train, is_lean):
+def watched(train, is_lean, has_guard=True):
     probe = Probe(Ledger(is_lean=is_lean))
     with probe.undo:
         probe.watch_numpy()
-        probe.watch_torch(search_heap=False).guard = StepGuard()
+        probe.watch_torch(search_heap=False).guard = StepGuard() if has_guard else None
         torch.manual_seed(0)
         train()
         probe.close()
@@ -61,7 +62,7 @@ FAULTS = {
 @pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.parametrize("kind", [torch.optim.Adam, torch.optim.RMSprop, torch.optim.Adadelta])
 @pytest.mark.parametrize("at", [70, 97, 119])
-def test_each_fault_is_dated_to_its_update_as_when_everything_is_read(fault, kind, at):
+def test_each_fault_is_dated_to_its_update_as_when_everything_is_read(cpu_and_cuda_like, fault, kind, at):
     def train():
         net = nn.Linear(3, 2)
         optimizer = kind(net.parameters())
@@ -102,7 +103,7 @@ FAULTY_LOSSES = st.sampled_from([lambda out: out.sum() * math.nan, lambda out: (
 @pytest.mark.filterwarnings("ignore:divide by zero")
 @settings(max_examples=30)
 @given(st.sampled_from([1, 2, 3, 6]), st.dictionaries(st.integers(0, 99), st.tuples(HABITS, FAULTY_LOSSES), max_size=3))
-def test_any_run_is_observed_alike_with_and_without_the_short_way(count, surprises):
+def test_any_run_is_observed_alike_with_and_without_the_short_way_and_on_any_device(count, surprises):
     def train():
         nets = [nn.Linear(3, 2) for _ in range(count)]
         optimizers = [torch.optim.SGD(net.parameters(), lr=0.01) for net in nets]
@@ -138,7 +139,12 @@ def test_any_run_is_observed_alike_with_and_without_the_short_way(count, surpris
             [(row.update, f"{row.loss}") for row in seen.recent],
         )
 
-    assert facts(watched(train, is_lean=True)) == facts(watched(train, is_lean=False))
+    expected = facts(watched(train, is_lean=False))
+    assert facts(watched(train, is_lean=True)) == expected
+    with cuda_like.simulated():
+        assert facts(watched(train, is_lean=True)) == expected
+        deferred = facts(watched(train, is_lean=False, has_guard=False))
+    assert deferred == facts(watched(train, is_lean=False, has_guard=False))
 
 
 def test_an_optimizer_that_is_deleted_among_routine_updates_is_forgotten():

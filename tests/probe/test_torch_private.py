@@ -62,6 +62,16 @@ def test_version_counts_changes_in_place():
     assert torch_private.version_of(tensor) < torch_private.version_of(tensor.add_(1))
 
 
+def test_local_tensor_is_a_dtensors_shard():
+    from torch.distributed.tensor import DTensor
+
+    assert "_local_tensor" in DTensor.__slots__
+
+
+def test_is_zerotensor_tells_a_zero_that_has_no_memory():
+    assert list(map(torch_private.is_implicit_zero, (torch._efficientzerotensor(2), torch.zeros(2)))) == [True, False]
+
+
 def test_schema_names_an_operator_and_its_arguments():
     schema = torch_private.schema_of(torch.ops.aten.div.Tensor)
     assert (schema.name, [argument.name for argument in schema.arguments]) == ("aten::div", ["self", "other"])

@@ -1,6 +1,7 @@
 """`nanbench.watch()`, and through it the detectors and the tracer."""
 
 import copy
+import inspect
 import linecache
 import math
 import subprocess
@@ -13,23 +14,21 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import nanbench
 from nanbench.probe.core import Probe
 from nanbench.probe.detect import norms
 from nanbench.probe.detect.checks import Check
-from nanbench.probe.detect.headroom import HeadroomDetector
 from nanbench.probe.detect.ledger import Ledger
-from nanbench.probe.detect.normalisers import NormaliserDetector
 
 pytestmark = [pytest.mark.xdist_group("torch"), pytest.mark.filterwarnings("ignore:invalid value")]
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
-def net(request):
+@pytest.fixture
+def net(any_device):
     torch.manual_seed(0)
-    with torch.device(request.param):
-        yield nn.Linear(3, 2)
+    return nn.Linear(3, 2)
 
 
 def step(net, optimizer, loss_of):
@@ -70,7 +69,8 @@ def test_bad_gradients_are_refused_before_they_reach_the_weights(net):
 
 @pytest.mark.parametrize(("dtype", "scale", "healthy_steps"), [(torch.float16, 1e-4, 0), (torch.float32, 1e25, 2)])
 def test_a_step_that_makes_its_own_poison_is_undone(net, dtype, scale, healthy_steps):
-    optimizer = torch.optim.Adam(net.to(dtype).parameters())
+    # The fused kernel works in float32, and so makes no poison of float16's small gradients.
+    optimizer = torch.optim.Adam(net.to(dtype).parameters(), fused=False if dtype is torch.float16 else None)
     with pytest.raises(nanbench.NonFiniteError), nanbench.watch():
         for _ in range(healthy_steps):
             step(net, optimizer, torch.sum)
@@ -158,6 +158,45 @@ def born_in_backward(out):
     return 2 * distance
 
 
+def born_in_a_checkpointed_backward(out):
+    def distance(part):
+        return (part - part.detach()).square().sum().sqrt()  # origin: sqrt backward
+
+    return checkpoint(distance, out, use_reentrant=True)
+
+
+def born_in_a_second_derivative(out):
+    size = (out * 0).abs().pow(1.5).sum()  # origin: pow backward
+    return torch.autograd.grad(size, out, create_graph=True)[0].sum()
+
+
+def born_in_numpy_inside_a_backward(out):
+    class Scaled(torch.autograd.Function):
+        forward = staticmethod(lambda context, values: values.clone())
+
+        @staticmethod
+        def backward(context, gradient):
+            scale = np.sqrt(-gradient.cpu().numpy())  # origin: numpy.sqrt data
+            return torch.as_tensor(scale, device=gradient.device)
+
+    return Scaled.apply(out).sum()
+
+
+def sampled_from_a_fully_masked_row(out):
+    probs = out.masked_fill(torch.tensor(True), -torch.inf).softmax(-1)  # origin: _softmax forward
+    return out.gather(1, torch.multinomial(probs, 1)).sum()
+
+
+def drawn_with_a_nan_probability(out):
+    chance = (out.detach() * 0) / 0  # origin: div forward
+    return (out * torch.bernoulli(chance)).sum()
+
+
+def given_to_cross_entropy(out):
+    chance = (-out.exp()).sqrt()  # origin: sqrt forward
+    return nn.functional.binary_cross_entropy(chance, torch.ones_like(chance))
+
+
 def refused_by_a_distribution(out):
     logits = out / torch.zeros(())  # origin: div forward
     return torch.distributions.Categorical(logits=logits.abs()).entropy().sum()
@@ -174,6 +213,12 @@ def refused_by_a_distribution(out):
         out_into_numpy_and_back,
         stored_in_an_object,
         born_in_backward,
+        born_in_a_checkpointed_backward,
+        born_in_a_second_derivative,
+        born_in_numpy_inside_a_backward,
+        sampled_from_a_fully_masked_row,
+        drawn_with_a_nan_probability,
+        given_to_cross_entropy,
         refused_by_a_distribution,
     ],
 )
@@ -182,7 +227,7 @@ def test_tracing_names_the_value_that_did_the_harm(net, loss_of):
     with pytest.raises(nanbench.NonFiniteError) as raised, nanbench.watch(trace=True):
         step(net, optimizer, loss_of)
     origin = raised.value.harm.origin
-    assert origin.user.function == loss_of.__name__
+    assert linecache.getline(origin.file, origin.line) in inspect.getsource(loss_of)
     assert linecache.getline(origin.file, origin.line).endswith(f"# origin: {origin.op} {origin.phase}\n")
     assert f"{origin.file}:{origin.line}" in str(raised.value)
 
@@ -230,7 +275,7 @@ def test_the_log_of_zero_is_minus_infinity_whatever_the_statement_does_with_it(n
 @pytest.mark.parametrize(
     ("habit", "harm", "skips"), [("steps", "gradients", 0), ("skips", None, 1), ("accumulates", "gradients", 0)]
 )
-def test_a_hand_written_update_is_skipped_only_if_the_weights_stayed(habit, harm, skips):
+def test_a_hand_written_update_is_skipped_only_if_the_weights_stayed(any_device, habit, harm, skips):
     weights = torch.ones(2, requires_grad=True)
     probe = Probe(Ledger())
     seen = probe.ledger.observation
@@ -247,7 +292,7 @@ def test_a_hand_written_update_is_skipped_only_if_the_weights_stayed(habit, harm
 
 
 @pytest.mark.parametrize(("answer", "kind", "update"), [("skip", "skipped", 22), ("stop", "stopped", 21)])
-def test_one_optimizers_guard_is_seen_while_another_steps_on_the_same_backward(answer, kind, update):
+def test_one_optimizers_guard_is_seen_while_another_steps_on_the_same_backward(any_device, answer, kind, update):
     nets = [nn.Linear(2, 1), nn.Linear(2, 1)]
     optimizers = [torch.optim.SGD(each.parameters(), lr=0.01) for each in nets]
     with pytest.raises(nanbench.NonFiniteError) as raised, nanbench.watch():
@@ -263,8 +308,9 @@ def test_one_optimizers_guard_is_seen_while_another_steps_on_the_same_backward(a
     assert (raised.value.harm.kind, raised.value.harm.moment.update) == (kind, update)
 
 
-def test_gradients_that_another_optimizer_gets_from_a_skipped_step_are_no_skip_of_its_own():
-    actor, critic, scaler = nn.Linear(2, 2), nn.Linear(2, 1), torch.amp.GradScaler("cpu")
+def test_gradients_that_another_optimizer_gets_from_a_skipped_step_are_no_skip_of_its_own(any_device):
+    actor, critic = nn.Linear(2, 2), nn.Linear(2, 1)
+    scaler = torch.amp.GradScaler(actor.weight.device.type)
     optimizer, bystander = (torch.optim.SGD(each.parameters(), lr=0.01) for each in (actor, critic))
     with nanbench.watch() as seen:
         for index in range(6):
@@ -342,38 +388,17 @@ def test_watching_changes_no_weight(net, trace):
         assert torch.equal(train(net), plain)
 
 
-def test_readings_that_stay_on_a_device_are_fetched_once_per_update(monkeypatch):
-    """The path that CUDA takes, run on the CPU."""
-    net, fetches = nn.Linear(3, 2), []
-    optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
-    for sampling in (NormaliserDetector, HeadroomDetector):  # each has a clock of its own
-        monkeypatch.delattr(sampling, "after_update")
-    monkeypatch.delattr(HeadroomDetector, "on_optimizer")
-    probe = Probe(Ledger())
-    with probe.undo:
-        probe.watch_torch(search_heap=False).adopt(optimizer)
-        step(net, optimizer, torch.sum)
-        monkeypatch.setattr(norms, "is_asynchronous", lambda tensor: True)
-        for name in ("tolist", "item", "__bool__", "__float__"):
-            fetch = getattr(torch.Tensor, name)
-            monkeypatch.setattr(torch.Tensor, name, lambda tensor, fetch=fetch: fetches.append(1) or fetch(tensor))
-        for _ in range(5):
-            probe.log_hazard(net.weight.max(), alarm=None)
-            probe.check_values("policy_output", [net.bias])
-            step(net, optimizer, torch.sum)
-        assert len(fetches) == 5
-        step(net, optimizer, born_in_backward)
-    harm = probe.ledger.observation.harm
-    assert (harm.kind, harm.moment.update) == ("gradients", 7)
-
-
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
 @pytest.mark.parametrize("size", [3, 20_000])
-def test_the_largest_finite_values_are_not_mistaken_for_infinite_ones(dtype, size):
-    tensors = [torch.full((size,), torch.finfo(dtype).max, dtype=dtype), torch.ones(2, 2).t()]
+def test_the_largest_finite_values_are_not_mistaken_for_infinite_ones(any_device, dtype, size):
+    tensors = [
+        torch.full((size,), torch.finfo(dtype).max, dtype=dtype),
+        torch.ones(2, 2).t(),
+        torch.ones(0, dtype=dtype),
+    ]
     for read in (norms.read, norms.RepeatedReader().read):
         assert not Check(read(tensors)).is_bad()
         for bad in (math.inf, -math.inf, math.nan):
             spoiled = tensors[0].clone()
             spoiled[-1] = bad
-            assert Check(read([spoiled, tensors[1]])).is_bad()
+            assert Check(read([spoiled, *tensors[1:]])).is_bad()

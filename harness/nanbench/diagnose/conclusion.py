@@ -14,7 +14,7 @@ from nanbench.probe.data.causes import RootCause
 from nanbench.probe.data.observation import Crash, Observation
 from nanbench.probe.data.outcome import Outcome, count_steps, first_detections, judge
 from nanbench.registry import Registry
-from nanbench.replay import Search, root_cause_of
+from nanbench.replay import Search, has_device_assert, root_cause_of
 from nanbench.report.wording import plural, scaler_note
 from nanbench.results.diagnosis import Diagnosis, HarmRecord, Health, RemedyRecord, StoredNumber, UpdateRecord
 from nanbench.results.records import ErrorRecord
@@ -43,6 +43,8 @@ def conclude(options: Options, runs: list[ScriptRun], evidence: Evidence | None,
             "next_command": evidence.next_command,
             "remedy": _remedy(cause) if cause else None,
         }
+    elif evidence and search and has_device_assert(observations):
+        summary, failure = f"{summary} {_why_no_origin(search)}", {"next_command": evidence.next_command}
     return Diagnosis(
         verdict=verdict,
         summary=summary,
@@ -50,7 +52,7 @@ def conclude(options: Options, runs: list[ScriptRun], evidence: Evidence | None,
         why_no_origin=_why_no_origin(search) if outcome.is_harmed and search and not search.origin else "",
         exception=ErrorRecord.of(outcome.crash) if outcome.crash else None,
         warnings=sorted((each for seen in first.observations for each in seen.warnings), key=lambda each: each.update),
-        notes=list(dict.fromkeys(_notes(outcome, verdict, first, search))),
+        notes=[note for note in dict.fromkeys(_notes(outcome, verdict, first, search)) if note and note not in summary],
         detections=detections,
         detection_order=list(detections),
         recent_updates=[
@@ -102,9 +104,11 @@ def _verdict(outcome: Outcome, shown: Observation, runs: list[ScriptRun]) -> tup
         return "failed", "A non-finite value stopped the run, in which no backward() or optimizer step had been seen."
     if outcome.is_harmed:
         return "failed", f"{shown.harm}{'' if shown.rank is None else f', on rank {shown.rank}'}."
+    if outcome.harm and outcome.harm.kind == "device_assert":
+        return "inconclusive", f"{outcome.harm}. NaN in a sampler does that, and so does an index that is out of range."
     if outcome.harm:
         return "inconclusive", f"{outcome.harm.tensors[0]} became non-finite and stayed so. It may be a normaliser."
-    is_blind = any(observation.is_blind for observation in runs[0].observations)
+    is_blind = any(observation.is_blind or observation.unwatched for observation in runs[0].observations)
     so_far = (
         ""
         if is_blind or not outcome.updates
@@ -124,7 +128,10 @@ def _doubt(outcome: Outcome, runs: list[ScriptRun]) -> str | None:
         process = next(each.process for each in first.observations if each.crash is crash)
         who = "The script" if "." not in process else f"The script's process {process}"
         who = "A task in a pool" if crash.is_task else f"The script's thread {crash.thread}" if crash.thread else who
-        return f"{who} died of something other than a non-finite value: {_first_line(crash)}."
+        is_unexamined = any(each.unwatched or each.is_blind for each in first.observations if each.crash is crash)
+        return (
+            f"{who} died of{'' if is_unexamined else ' something other than a non-finite value:'} {_first_line(crash)}."
+        )
     if code := first.exit_code:
         how = f"was killed by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
         return f"The script {how}."
@@ -172,7 +179,7 @@ def _notes(outcome: Outcome, verdict: Health, first: ScriptRun, search: Search |
             yield f"numpy warned, with no harm seen to follow: {observation.messages['numpy_warning']}."
         if verdict == "healthy" and "loss" in detections and "gradients" not in detections:
             yield f"The loss was not finite at update {detections['loss'].update:,}, but every gradient seen was."
-        yield from observation.notes
+        yield from (*observation.notes, observation.unwatched)
     if search and search.origin and search.note:
         yield search.note
 

@@ -8,7 +8,7 @@ from nanbench.diagnose.script_run import ScriptRun
 from nanbench.probe.data.origin import FoundBy, Origin
 from nanbench.probe.data.outcome import first_harm
 from nanbench.probe.script.shared_folder import SearchReport
-from nanbench.replay import Search, read_origin, traced_origin, without_origin
+from nanbench.replay import Search, has_device_assert, read_origin, traced_origin, without_origin
 
 _MOST_SUSPECTS = 3
 
@@ -52,6 +52,8 @@ def _why_not_found(run: ScriptRun) -> str:
     harm = first_harm(run.observations)
     if why := without_origin(run.observations):
         return why
+    if has_device_assert(run.observations):
+        return "Only a traced run can tell what the assertion failed on."
     if harm and harm.kind == "normaliser":
         return "The normaliser was already non-finite when it was sampled."
     if arrival := next(filter(None, (search.arrival for search in run.searches)), None):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +18,7 @@ from nanbench.errors import InputError
 from nanbench.probe.data.observation import Replay, ReplayPlan
 from nanbench.probe.data.outcome import first_harm
 from nanbench.probe.script.shared_folder import RunPlan
-from nanbench.replay import ReplayFailed, Run, find_origin, windows, without_origin
+from nanbench.replay import NOT_A_VALUE, ReplayFailed, Run, find_origin, windows, without_origin
 
 REPLAY_LOG = "replay.log"
 # Where a script's rollouts begin is not known, so tracing starts well before the harm.
@@ -56,7 +57,11 @@ class Investigation:
         if harm is None:
             return None
         evidence = read_first_run(first, traced_from)
-        if evidence.search.origin or not harm.is_confirmed or without_origin(first.observations):
+        is_suspected_normaliser = harm.kind == "normaliser" and not harm.is_confirmed
+        has_been_traced = harm.kind == "device_assert" and (traced_from or math.inf) < harm.moment.update
+        if has_been_traced:
+            return replace(evidence, search=replace(evidence.search, note=NOT_A_VALUE))
+        if evidence.search.origin or is_suspected_normaliser or without_origin(first.observations):
             return evidence
         obstacle = self._obstacle(first)
         if self._may_replay and not obstacle:

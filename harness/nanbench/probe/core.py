@@ -13,9 +13,11 @@ from nanbench.probe.data.observation import Harm
 from nanbench.probe.detect import numpy_events, thread_events
 from nanbench.probe.detect.catalogue import CATALOGUE
 from nanbench.probe.detect.checks import CheckQueue
+from nanbench.probe.detect.crash import record_device_assert
 from nanbench.probe.detect.detector import Detectors
 from nanbench.probe.detect.ledger import Ledger
-from nanbench.probe.introspect import crashes
+from nanbench.probe.introspect import crashes, devices
+from nanbench.probe.introspect.crash_text import describe_crash
 from nanbench.probe.introspect.frames import Frames
 from nanbench.probe.introspect.reachable import existing
 from nanbench.probe.trace.tracer import Tracer
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from nanbench.probe.detect.steps import StepTracker
 
 Target = TypeVar("Target")
+_CAPTURED = "A backward() or an optimizer step was captured in a CUDA graph, whose replays cannot be watched."
 
 
 class Probe:
@@ -34,7 +37,7 @@ class Probe:
     Call `watch_numpy`, then `watch_torch` if the process loads torch, and `close` when the run ends. What was seen
     is in `ledger.observation` at any time. The hooks are process-wide, so every thread is watched, but only the
     thread that trains is traced. A `forgiving` probe answers a fault of its own by going blind instead of raising,
-    so that somebody else's training carries on.
+    so that somebody else's training carries on. Any probe stands aside from training that it does not support.
     """
 
     def __init__(self, ledger: Ledger, frames: Frames | None = None, forgiving: bool = False) -> None:
@@ -68,14 +71,18 @@ class Probe:
         thread_events.listen_to_threads(self.undo, shielded.on_thread_death)
         self.trace_if_due()
 
-    def watch_torch(self, search_heap: bool = True) -> StepTracker:
-        """Hook into torch. `search_heap` finds the optimizers that exist already, which takes a while."""
+    def watch_torch(self, search_heap: bool = True) -> StepTracker | None:
+        """Hook into torch, unless it is too old. `search_heap` finds the optimizers that exist, which takes a while."""
         import torch
 
+        if devices.torch_release() < devices.OLDEST_TORCH:
+            oldest = "{}.{}".format(*devices.OLDEST_TORCH)
+            self._give_up(f"torch {torch.__version__} is not watched, because nanbench needs {oldest} or later.")
+            return None
         from nanbench.probe.detect.hooks import TorchHooks
 
         steps = self._track_steps(existing(torch.optim.Optimizer) if search_heap else [])
-        self._hooks = TorchHooks(self._listener_for(steps))
+        self._hooks = TorchHooks(self._listener_for(steps), lambda: self.ledger.stand_aside(_CAPTURED))
         self._hooks.install(self.undo)
         thread_events.listen_to_tasks(self.undo, self._shielded(self).on_failed_task)
         return steps
@@ -159,12 +166,22 @@ class Probe:
             self.on_error(error)
 
     def on_error(self, error: BaseException) -> None:
-        if self.steps and self.steps.guard:
-            self.steps.guard.on_error(error)
-        self.settle()
-        with self.tracer.paused():
-            for detector in self._detectors["on_error"]:
-                detector.on_error(error)
+        if cause := next(filter(devices.is_device_assert, crashes.chain_of(error)), None):
+            self._stop_watching()
+            record_device_assert(self.ledger, describe_crash(cause, False, "", self.frames.display))
+            return
+        if not self._detectors["on_error"]:  # watching has stopped
+            self._record_unexamined(error)
+        try:
+            if self.steps and self.steps.guard:
+                self.steps.guard.on_error(error)
+            self.settle()
+            with self.tracer.paused():
+                for detector in self._detectors["on_error"]:
+                    detector.on_error(error)
+        except Exception:  # the error may have left the device unreadable, and must not be lost with it
+            self._record_unexamined(error)
+            raise
         self._error = error
         try:
             self.ledger.stamp()
@@ -189,11 +206,43 @@ class Probe:
     def settle(self) -> None:
         self._leave_routine()
         if self.steps:
+            if devices.is_capturing():
+                return
             self.steps.flush()
         with self.tracer.paused():
             self._checks.settle()
             for detector in self._detectors["catch_up"]:
                 detector.catch_up()
+
+    def answer_fault(self, fault: Exception) -> bool:
+        """Deal with an exception from the probe's own work. Returns False if it is to be raised."""
+        if isinstance(fault, devices.Unsupported):
+            self._give_up(str(fault))
+        elif devices.is_device_assert(fault):  # the training code meets it too, at its next use of the device
+            self._stop_watching()
+            record_device_assert(self.ledger, None)
+        elif self._forgiving:
+            self.ledger.go_blind(fault)
+        else:
+            return False
+        return True
+
+    def _record_unexamined(self, error: BaseException) -> None:
+        self.ledger.record_crash(describe_crash(error, False, "Its values could not be read.", self.frames.display))
+
+    def _give_up(self, reason: str) -> None:
+        self._stop_watching()
+        self.ledger.stand_aside(reason)
+
+    def _stop_watching(self) -> None:
+        """Read no tensor from now on."""
+        self._leave_routine()
+        self._detectors.silence()
+        self._checks.clear()
+        self.tracer.stop()
+        self.steps = self.routine = None
+        if self._hooks:
+            self._hooks.mute()
 
     def _finish_update(self, optimizers: list[Any]) -> None:
         if self.counted is not None and not any(map(self.counts, optimizers)):
@@ -260,11 +309,11 @@ class Probe:
             self.routine.leave()
 
     def _shielded(self, target: Target) -> Target:
-        return cast(Target, _Shield(target, self)) if self._forgiving else target
+        return cast(Target, _Shield(target, self))
 
 
 class _Shield:
-    """Stands in for an object whose methods must not raise. After the first fault they are no longer called."""
+    """Stands in for an object whose exceptions the probe answers. Once that is blind, it is no longer called."""
 
     def __init__(self, target: object, probe: Probe) -> None:
         self._target, self._probe = target, probe
@@ -277,7 +326,8 @@ class _Shield:
                 try:
                     method(*args)
                 except Exception as fault:
-                    self._probe.ledger.go_blind(fault)
+                    if not self._probe.answer_fault(fault):
+                        raise
 
         setattr(self, name, call)
         return call

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -23,11 +24,13 @@ def watch(trace: bool = False) -> Iterator[Observation]:
 
     With `trace`, which is several times slower, the error also names the origin. Yields what the detectors see.
     A value that is heading for its limit, or a NaN that decides a comparison, gets a `DivergenceWarning`.
+    Training that cannot be watched goes on as it is, with a `RuntimeWarning`.
     """
     probe = Probe(Ledger(replay=Replay() if trace else None))
     with probe.undo:
         probe.undo.callback(probe.tracer.stop)
         probe.ledger.on_warning.append(_warn)
+        probe.ledger.on_news.append(_tell_once_if_unwatched(probe.ledger.observation))
         probe.watch_numpy()
         guard = _Guard(probe)
         try:
@@ -44,6 +47,11 @@ def _warn(warning: EarlyWarning) -> None:
     warnings.warn_explicit(warning.message, DivergenceWarning, warning.file, warning.line)
 
 
+def _tell_once_if_unwatched(observation: Observation) -> Callable[[], None]:
+    tell = functools.cache(lambda reason: warnings.warn(f"nanbench: {reason}", RuntimeWarning, stacklevel=1))
+    return lambda: tell(observation.unwatched) if observation.unwatched else None
+
+
 class _Guard(StepGuard):
     """Refuses bad gradients, and undoes a step that makes poison out of good ones, as Adam can in float16."""
 
@@ -51,7 +59,8 @@ class _Guard(StepGuard):
         self._probe, self._copy = probe, StepCopy()
         probe.ledger.on_harm.append(self._refuse)
         probe.on_update.append(self._copy.keep_step)
-        probe.watch_torch().guard = self
+        if steps := probe.watch_torch():
+            steps.guard = self
 
     def close(self, error: Exception | None) -> None:
         """Close the run, and raise if it was harmed."""
@@ -68,5 +77,6 @@ class _Guard(StepGuard):
             self._copy.take(optimizer)
 
     def _refuse(self, harm: Harm) -> None:
-        self._copy.undo_step()
-        raise NonFiniteError(harm)
+        if harm.is_confirmed:
+            self._copy.undo_step()
+            raise NonFiniteError(harm)

@@ -1,11 +1,12 @@
 """A run and its regressions, as JUnit XML and as a Markdown job summary."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from xml.etree import ElementTree
 
-from nanbench.report import headline
+from nanbench.report import devices, headline
 from nanbench.results.comparison import Comparison, Regression
+from nanbench.results.records import Results
 from nanbench.results.verdicts import Arm, studies
 from nanbench.terms import BASELINE
 
@@ -66,11 +67,21 @@ def job_summary(comparison: Comparison, exit_code: int) -> str:
     ]
     lines += _list("Findings", map(str, comparison.regressions))
     lines += _list("Notes", [*comparison.notes(), *(f"{k} was left out: {v}" for k, v in results.unavailable.items())])
+    lines += _list("CPU and CUDA", _device_differences(results))
     for study in studies(results):
         columns, rows = headline.verdict_table(study)
         lines += _list(f"{study.scenario.name} on {study.device.upper()}", map(": ".join, headline.answers(study)))
         lines += ["", _row(map(_text, columns)), _row("---" for _ in columns), *(_row(map(_text, row)) for row in rows)]
     return "\n".join(lines) + "\n"
+
+
+def _device_differences(results: Results) -> Iterator[str]:
+    """Yield how the devices differ tonight, which is no finding: each is compared only with itself in the reference."""
+    by_key = {(study.scenario.name, study.device): study for study in studies(results)}
+    for scenario in results.scenarios:
+        cpu, cuda = by_key.get((scenario.name, "cpu")), by_key.get((scenario.name, "cuda"))
+        if cpu and cuda and devices.are_comparable(cpu, cuda):
+            yield from (f"{scenario.name}: {difference}" for difference in devices.differences(cpu, cuda))
 
 
 def _list(title: str, items: Iterable[str]) -> list[str]:

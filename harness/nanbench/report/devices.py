@@ -43,6 +43,16 @@ def _differences(cpu: Study, cuda: Study) -> Iterator[str]:
     for label, fact in facts.items():
         if fact(cpu) and fact(cuda) and fact(cpu) != fact(cuda):
             yield f"{label} is {fact(cpu)} on CPU and {fact(cuda)} on CUDA."
+    yield from _claims_that_differ(cpu)
+
+
+def _claims_that_differ(study: Study) -> Iterator[str]:
+    findings = study.scenario.findings
+    on_cpu = {claim.statement: claim.result for claim in findings["cpu"].claims} if "cpu" in findings else {}
+    for claim in findings["cuda"].claims if "cuda" in findings else ():
+        if {claim.result, on_cpu.get(claim.statement)} == {"confirmed", "refuted"}:
+            where = "on CUDA and not on CPU" if claim.result == "confirmed" else "on CPU and not on CUDA"
+            yield f'The claim "{claim.statement.rstrip(".")}" holds {where}. On CUDA: {claim.evidence}'
 
 
 def _judged_on_both(cpu: Study, cuda: Study) -> list[tuple[Arm, Arm]]:

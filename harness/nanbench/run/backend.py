@@ -9,15 +9,16 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Protocol
 
-from nanbench.run.environment import available_cores, describe_environment, gpu_ids
+from nanbench.run.environment import available_cores, describe_environment, gpu_ids, why_no_gpu
 from nanbench.run.launcher import Launcher
 from nanbench.run.trial import Finished, Task, run_task
 
 
 class Backend(Protocol):
-    where: str
-
     def gpu_count(self) -> int: ...
+
+    def no_gpu_message(self) -> str:
+        """Returns a clause that says that there is no GPU, and why."""
 
     def run(self, tasks: Sequence[Task]) -> Generator[Finished]:
         """Yields each task's result as it ends. Closing the iterator stops whatever is running."""
@@ -35,14 +36,15 @@ def open_backend(ray_address: str | None, jobs: int | None, trials_per_gpu: int)
 
 
 class LocalBackend:
-    where = "on this machine"
-
     def __init__(self, jobs: int | None = None, trials_per_gpu: int = 2) -> None:
         self._jobs = jobs or available_cores()
         self._trials_per_gpu = trials_per_gpu
 
     def gpu_count(self) -> int:
         return len(gpu_ids())
+
+    def no_gpu_message(self) -> str:
+        return f"no CUDA device is visible on this machine ({why_no_gpu()})"
 
     def run(self, tasks: Sequence[Task]) -> Generator[Finished]:
         experiments = {experiment.plugin.name: experiment for experiment, _ in tasks}

@@ -65,38 +65,45 @@ def _answers_http(connection: HTTPConnection) -> bool:
 
 class RayBackend:
     def __init__(self, ray: Any, address: str, jobs: int | None, trials_per_gpu: int) -> None:
-        self._ray, self._jobs, self._trials_per_gpu = ray, jobs, trials_per_gpu
-        self.where = f"in the Ray cluster at {address}"
+        self._ray, self._address, self._jobs, self._trials_per_gpu = ray, address, jobs, trials_per_gpu
 
     def gpu_count(self) -> int:
         return int(self._ray.cluster_resources().get("GPU", 0))
 
+    def no_gpu_message(self) -> str:
+        return f"no CUDA device is visible in the Ray cluster at {self._address} (only nodes that are up count)"
+
     def run(self, tasks: Sequence[Task]) -> Generator[Finished]:
         ray = self._ray
         # max_calls=0 keeps a worker, and so its preloaded server, after a GPU task. The worker never uses CUDA.
-        remote = ray.remote(max_retries=RETRIES, retry_exceptions=[ServerDied], max_calls=0)(run_task_on_worker)
+        # Given any retries at all, Ray would repeat for ever a task that it kills for lack of memory.
+        remote = ray.remote(max_retries=0, max_calls=0)(run_task_on_worker)
         sources = {experiment.plugin.name: experiment.plugin.source for experiment, _ in tasks}
         packed_plugins = {
             name: ray.put(PackedPlugin.of(source)) for name, source in sources.items() if source.kind != "built-in"
         }
         largest_node = max([1, *(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"])])
-        waiting = list(reversed(tasks))
-        running: dict[Any, Task] = {}
+        waiting = [(task, RETRIES) for task in reversed(tasks)]
+        running: dict[Any, tuple[Task, int]] = {}
         try:
             while waiting or running:
                 while waiting and len(running) < (self._jobs or len(tasks)):
-                    experiment, job = task = waiting.pop()
+                    (experiment, job), _ = attempt = waiting.pop()
                     needs = remote.options(
                         name=f"nanbench {experiment.plugin.name} {job.variant} {job.device} {job.seed}",
                         num_cpus=min(experiment.plugin.scenario.processes, largest_node),
                         num_gpus=1 / self._trials_per_gpu if job.device == "cuda" else 0,
                     )
-                    running[needs.remote(experiment.record, job, packed_plugins.get(experiment.plugin.name))] = task
+                    running[needs.remote(experiment.record, job, packed_plugins.get(experiment.plugin.name))] = attempt
                 for done in ray.wait(list(running), timeout=1.0)[0]:
-                    experiment, job = running.pop(done)
+                    (experiment, job), retries = running.pop(done)
                     try:
                         finished = ray.get(done)
                     except ray.exceptions.RayError as error:
+                        is_lost = isinstance(error, ServerDied) or not isinstance(error, ray.exceptions.RayTaskError)
+                        if is_lost and retries and not isinstance(error, ray.exceptions.TaskCancelledError):
+                            waiting.append(((experiment, job), retries - 1))
+                            continue
                         last_line = str(error).strip().splitlines()[-1]
                         finished = abandoned(experiment.record, job, f"Ray could not run it: {last_line[:300]}")
                     yield finished

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from collections.abc import Iterable
 from pathlib import Path
+from textwrap import shorten
 
 import nanbench
 from nanbench.registry import digest_of
@@ -18,11 +19,16 @@ OWN_SOURCE = "nanbench-source"
 """Listed as a library whose version is a digest, because nanbench's code can change while its version does not."""
 _RUNS_TRIALS = ("adapters/*.py", "probe/**/*.py", "run/*.py", "replay.py", "scenario.py")
 _LIBRARIES = ("nanbench", "torch", "numpy", "gymnasium")
-_LIST_GPUS = (
-    "import json, torch;"
-    "count = torch.cuda.device_count() if torch.cuda.is_available() else 0;"
-    "print(json.dumps([torch.cuda.get_device_name(index) for index in range(count)]))"
-)
+# init() raises the driver's own error, where is_available() would only say no.
+_LIST_GPUS = """
+import json, sys
+try:
+    import torch
+    torch.cuda.init()
+    print(json.dumps([torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]))
+except Exception as error:
+    sys.exit(str(error))
+"""
 
 
 def library_versions(extra: Iterable[str] = ()) -> dict[str, str]:
@@ -52,15 +58,26 @@ def available_cores() -> int:
 
 def visible_gpus() -> list[str]:
     """Returns the GPUs' names. Another process asks torch, so that this one never touches CUDA."""
-    return _ask_torch(os.environ.get("CUDA_VISIBLE_DEVICES"))
+    return _ask_torch(os.environ.get("CUDA_VISIBLE_DEVICES"))[0]
+
+
+def why_no_gpu() -> str:
+    """Returns a clause on why no GPU is visible, such as torch's own error for a broken driver."""
+    return _ask_torch(os.environ.get("CUDA_VISIBLE_DEVICES"))[1]
 
 
 @functools.cache
-def _ask_torch(visible_devices: str | None) -> list[str]:
-    if visible_devices == "" or library_versions()["torch"].endswith("+cpu"):
-        return []
-    probe = subprocess.run([sys.executable, "-P", "-c", _LIST_GPUS], capture_output=True, text=True, check=False)
-    return list(json.loads(probe.stdout.splitlines()[-1])) if probe.returncode == 0 else []
+def _ask_torch(visible_devices: str | None) -> tuple[list[str], str]:
+    if visible_devices == "":
+        return [], "CUDA_VISIBLE_DEVICES is empty"
+    if (version := library_versions()["torch"]).endswith("+cpu"):
+        return [], f"torch {version} is built without CUDA"
+    command = [sys.executable, "-P", "-W", "ignore", "-c", _LIST_GPUS]
+    probe = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if probe.returncode == 0:
+        return json.loads(probe.stdout.splitlines()[-1]), ""
+    said = probe.stderr.strip()
+    return [], f"torch says: {shorten(said, 400)}" if said else f"asking torch ended with code {probe.returncode}"
 
 
 def gpu_ids() -> list[str]:

@@ -19,9 +19,7 @@ def nightly(
 ) -> tuple[Comparison, Path, int]:
     """Returns the comparison, the output folder and the exit code."""
     if request.device != "cpu" and not backend.gpu_count():
-        raise InputError(
-            f"no CUDA device is visible {backend.where}. To run without one, pass --cpu-only (make: DEVICE=cpu)"
-        )
+        raise InputError(f"{backend.no_gpu_message()}. To run without one, pass --cpu-only (make: DEVICE=cpu)")
     old = load_results(reference)
     # A new folder each night, or tonight's run would reuse last night's trials.
     folder = out or Path("reports") / f"nightly-{datetime.now(UTC):%Y%m%d-%H%M%S}"

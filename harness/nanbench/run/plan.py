@@ -104,9 +104,7 @@ def plan(request: Request) -> tuple[list[Experiment], list[Broken]]:
     return [_experiment(plugin, request, wanted, len(plugins) > 1) for plugin in plugins], broken
 
 
-def choose_devices(asked: str, gpus: int, where: str) -> list[Device]:
-    if asked == "cuda" and not gpus:
-        raise InputError(f"--device cuda was asked for, but no CUDA device is visible {where}")
+def choose_devices(asked: str, gpus: int) -> list[Device]:
     if asked == "all":
         return ["cpu", "cuda"] if gpus else ["cpu"]
     return ["cuda" if asked == "cuda" else "cpu"]

@@ -79,6 +79,8 @@ def _status(outcome: Outcome) -> tuple[Status, str | None]:
         return "failed", None
     if outcome.crash:
         return "error", " ".join(f"{outcome.crash.type}: {outcome.crash.message}".split())
+    if outcome.harm and outcome.harm.kind == "device_assert":
+        return "error", str(outcome.harm)
     if outcome.harm and outcome.kind == "suspect":
         return "error", f"{outcome.harm.tensors[0]} became non-finite too late to tell if it is a normaliser"
     if outcome.gap:

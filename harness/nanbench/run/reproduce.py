@@ -53,7 +53,9 @@ class Reproduction:
 
 def reproduce(request: Request, backend: Backend, listener: ProgressListener, out: Path | None = None) -> Reproduction:
     experiments, broken = plan(request)
-    devices = choose_devices(request.device, backend.gpu_count(), backend.where)
+    if request.device == "cuda" and not backend.gpu_count():
+        raise InputError(f"--device cuda was asked for, but {backend.no_gpu_message()}")
+    devices = choose_devices(request.device, backend.gpu_count())
     folder = out or default_folder(request, experiments)
     wanted = {
         (experiment.plugin.name, job.variant, job.device, job.seed): (experiment, job)

@@ -47,7 +47,10 @@ def run_trial(scenario: ScenarioRecord, job: Job, run: Callable[[Job], JobResult
 def finish_trial(
     scenario: ScenarioRecord, job: Job, first: JobResult, run: Callable[[Job], JobResult], wants_origin: bool
 ) -> TrialRecord:
-    """Make the record of a trial's first run. A broken normaliser is always replayed, because only that dates it."""
+    """Make the record of a trial's first run.
+
+    Any variant is replayed to date a broken normaliser, or to learn what a GPU kernel's assertion failed on.
+    """
     if not isinstance(first, TrialReport):
         return record_of(scenario, job, first)
 
@@ -58,7 +61,8 @@ def finish_trial(
         return second.observations
 
     outcome = judge(first.observations, scenario.budget, first.updates)
-    if outcome.harm and outcome.kind == "failed" and (wants_origin or outcome.harm.kind == "normaliser"):
+    is_failure = outcome.harm and outcome.kind == "failed" and (wants_origin or outcome.harm.kind == "normaliser")
+    if is_failure or (outcome.harm and outcome.harm.kind == "device_assert"):
         search = find_origin(first.observations, run_again, _MARGIN, check_anomaly=wants_origin)
         settled = replace(first, observations=list(search.first_run))
         return record_of(scenario, job, settled, search if wants_origin else None)

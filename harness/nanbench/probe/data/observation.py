@@ -12,7 +12,16 @@ from nanbench.probe.data.flow import Flow
 from nanbench.probe.data.origin import Origin
 
 HarmKind = Literal[
-    "gradients", "weights", "optimizer_state", "crash", "stopped", "skipped", "normaliser", "refused", "zeroed"
+    "gradients",
+    "weights",
+    "optimizer_state",
+    "crash",
+    "stopped",
+    "skipped",
+    "normaliser",
+    "refused",
+    "zeroed",
+    "device_assert",
 ]
 _HARMS = {
     "gradients": "an optimizer step was given non-finite gradients",
@@ -24,6 +33,7 @@ _HARMS = {
     "normaliser": "a normaliser had become non-finite for good, which wipes out whatever it scales",
     "refused": "a value was refused as out of range, though nothing was non-finite",
     "zeroed": "a division by infinity made every gradient 0, and they stayed so, so learning stopped",
+    "device_assert": "a GPU kernel failed an assertion, after which nothing on the device could be read",
 }
 
 CURVE_POINTS = 80
@@ -55,7 +65,7 @@ class Harm:
     tensors: list[str] = field(default_factory=list)
     origin: Origin | None = None
     is_confirmed: bool = True
-    """False for a non-finite number that has not been seen to divide anything."""
+    """False for a non-finite number that has not been seen to divide anything, and for a failed assertion on a GPU."""
 
     def __str__(self) -> str:
         names = ", ".join(self.tensors[:3]) + (f" and {len(self.tensors) - 3} more" if len(self.tensors) > 3 else "")
@@ -164,6 +174,8 @@ class Observation:
     warnings: list[EarlyWarning] = field(default_factory=list)
     flow: Flow | None = field(default=None, repr=False, compare=False)
     """What was measured. It is kept once there is harm, or a non-finite value has left the process."""
+    unwatched: str = ""
+    """A sentence on training that nanbench does not support, and so left alone."""
 
     def went_blind(self, fault: Exception) -> None:
         self.is_blind = True

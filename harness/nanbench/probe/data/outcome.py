@@ -23,6 +23,7 @@ failed: a non-finite value poisoned the weights, the optimizer or a normaliser, 
 hidden: non-finite gradients were rewritten or skipped to the end, or an infinity made every gradient 0, so learning
     suffered under finite weights.
 suspect: a number turned non-finite for good, and could not be followed to see whether it is a normaliser.
+    Or a GPU kernel failed an assertion, and only tracing can tell on what.
 crashed: an exception with another cause ended a process or a thread.
 incomplete: the run fell short of its budget, or was not watched to its end.
 guarded: there were non-finite gradients, and their steps were skipped.
@@ -64,10 +65,10 @@ def judge(observations: Sequence[Observation], budget: int | None = None, update
     kind: Kind
     if is_poisoned or _gave_up(harm, crash, detections, budget, updates):
         kind = "failed"
-    elif harm and harm.kind == "normaliser":
-        kind = "failed" if harm.is_confirmed else "suspect"
+    elif harm and not harm.is_confirmed:
+        kind = "suspect"
     elif harm:
-        kind = "hidden"
+        kind = "failed" if harm.kind == "normaliser" else "hidden"
     elif crash or gap:
         kind = "crashed" if crash else "incomplete"
     else:
@@ -123,6 +124,8 @@ def _gave_up(
 
 
 def _gap(observations: Sequence[Observation], budget: int | None, updates: int) -> str | None:
+    if unwatched := next(filter(None, (observation.unwatched for observation in observations)), None):
+        return unwatched
     if budget is not None and updates < budget:
         return f"train() returned after {updates} of {budget} updates, while trial.running was true"
     for observation in observations:

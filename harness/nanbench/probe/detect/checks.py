@@ -1,4 +1,4 @@
-"""Readings that wait for the end of their update, so that one synchronisation with the device fetches them all."""
+"""Readings that wait until one of them is needed, so that one synchronisation with the device fetches them all."""
 
 from __future__ import annotations
 
@@ -29,11 +29,20 @@ class Check:
         self.finite_norm = reading[0] if type(reading) is list and len(reading) == 1 and isfinite(reading[0]) else None
         """The total, if it is at hand and finite. Nearly every check is such, and then needs no queue."""
 
+    @property
+    def is_on_device(self) -> bool:
+        return not isinstance(self.reading, list)
+
+    def receive(self, numbers: list[float]) -> list[float]:
+        """Replace a reading that was on the device by its numbers, and return them."""
+        self.reading = numbers
+        if isfinite(total := self.total()):
+            self.finite_norm = total
+        return numbers
+
     def numbers(self) -> list[float]:
         """Returns the reading, synchronising if it is still on the device."""
-        if not isinstance(self.reading, list):
-            self.reading = self.reading.tolist()
-        return self.reading
+        return self.reading if isinstance(self.reading, list) else self.receive(self.reading.tolist())
 
     def total(self) -> float:
         """Returns the norm of all the tensors together."""
@@ -45,13 +54,9 @@ class Check:
     def is_bad(self) -> bool:
         return self.finite_norm is None and not all(map(isfinite, self.numbers()))
 
-    def is_known_bad(self) -> bool:
-        """Like `is_bad`, but false while the reading is on the device, so it never synchronises."""
-        return isinstance(self.reading, list) and self.is_bad()
-
     def may_be_bad(self) -> bool:
         """Like `is_bad`, but true while the reading is on the device, so it never synchronises."""
-        return not isinstance(self.reading, list) or self.is_bad()
+        return self.is_on_device or self.is_bad()
 
     def bad_among(self, names: Sequence[Name]) -> list[Name]:
         """Given a name for each subject, returns those of the subjects that are not finite."""
@@ -70,17 +75,22 @@ class CheckQueue:
     def add(self, check: Check, handle: Callable[[Check], None]) -> None:
         self._waiting.append((check, handle))
 
-    def settle(self) -> None:
-        if not self._waiting:
+    def clear(self) -> None:
+        self._waiting.clear()
+
+    def settle(self, *others: Check) -> None:
+        """Handle the waiting checks. `others` are fetched with them."""
+        if not (self._waiting or others):
             return
         waiting, self._waiting = self._waiting, []
-        on_device = {check: check.reading for check, _ in waiting if not isinstance(check.reading, list)}
+        every = (*others, *(check for check, _ in waiting))
+        on_device = {check: check.reading for check in every if not isinstance(check.reading, list)}
         if on_device:
             import torch  # not at the top, because an environment's process may never load it
 
             device = next(iter(on_device.values())).device
             numbers = iter(torch.cat([reading.to(device) for reading in on_device.values()]).tolist())
             for check, reading in on_device.items():
-                check.reading = [next(numbers) for _ in range(len(reading))]
+                check.receive([next(numbers) for _ in range(len(reading))])
         for check, handle in waiting:
             handle(check)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from nanbench.probe.data.observation import Crash
 from nanbench.probe.data.origin import Origin
 from nanbench.probe.detect.checks import CheckQueue
@@ -43,3 +45,17 @@ class CrashDetector(Detector):
         if crash.is_harm:
             self.ledger.fire("crash", f"{crash.type}: {crash.message}")
             self.ledger.harm("refused" if crash.is_refusal else "crash", [], origin)
+
+
+def record_device_assert(ledger: Ledger, crash: Crash | None) -> None:
+    """Record a GPU kernel's failed assertion. `crash` is None when nanbench met it before the training code did."""
+    is_poisoned = ledger.has_fired("weights")
+    if crash:
+        reason = "The weights were already non-finite." if is_poisoned else "The assertion does not name its value."
+        ledger.record_crash(replace(crash, numerical=is_poisoned, reason=reason))
+        if is_poisoned:
+            ledger.fire("crash", f"{crash.type}: {crash.message}")
+    ledger.stamp()
+    if not ledger.is_harmed:
+        ledger.record_clean_until(ledger.observation.own_updates)  # or a replay would be traced from its start
+        ledger.declare(replace(ledger.harm_now("device_assert", None), is_confirmed=False))

@@ -56,7 +56,7 @@ class Detector:
         """Called when an optimizer's raw gradients have been read."""
 
     def on_gradients_used(self, watched: WatchedOptimizer, gradients: Check) -> None:
-        """Called when a step is taken with gradients that may be bad, even if they have been rewritten since."""
+        """Called when a step is taken with bad gradients, even if they have been rewritten since."""
 
     def on_skip(self, watched: WatchedOptimizer) -> None:
         """Called when an optimizer's update was left out because its gradients were not finite."""

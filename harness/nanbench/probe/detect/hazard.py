@@ -14,11 +14,8 @@ from nanbench.probe.detect.detector import Detector
 
 class HazardDetector(Detector):
     def on_hazard(self, value: torch.Tensor | float, alarm: float | None) -> None:
-        if isinstance(value, torch.Tensor) and norms.is_asynchronous(value):
-            check = Check(value.detach().double().reshape(1))
-        else:
-            check = Check([float(value.item() if isinstance(value, torch.Tensor) else value)])
-        self.checks.add(check, partial(self._judge, alarm))
+        reading = norms.read_number(value) if isinstance(value, torch.Tensor) else [float(value)]
+        self.checks.add(Check(reading), partial(self._judge, alarm))
 
     def _judge(self, alarm: float | None, check: Check) -> None:
         value = check.total()

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from types import FrameType, FunctionType, MethodType
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import torch
 from torch.optim import Optimizer
@@ -16,6 +16,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 
 from nanbench.probe.detect.compiling import keep_the_compiler_out, listen_to_clipping
 from nanbench.probe.introspect import torch_private
+from nanbench.probe.introspect.devices import is_capturing
 from nanbench.probe.introspect.frames import stack_of
 from nanbench.probe.introspect.patching import intercept
 
@@ -48,12 +49,23 @@ class _ThreadState(threading.local):
     steps = 0
 
 
-class TorchHooks:
-    """Tells `listener` of each backward() and each step exactly once, however the calls are nested."""
+class _NoListener:
+    def __getattr__(self, event: str) -> Callable[..., None]:
+        return lambda *_: None
 
-    def __init__(self, listener: TorchListener) -> None:
-        self.listener = listener
+
+class TorchHooks:
+    """Tells `listener` of each backward() and each step exactly once, however the calls are nested.
+
+    For one that is being captured in a CUDA graph, it only calls `on_capture`.
+    """
+
+    def __init__(self, listener: TorchListener, on_capture: Callable[[], None]) -> None:
+        self.listener, self._on_capture = listener, on_capture
         self._thread = _ThreadState()
+
+    def mute(self) -> None:
+        self.listener = cast(TorchListener, _NoListener())
 
     def hand_over(self, listener: TorchListener) -> None:
         """Tell another listener from now on, and of every step, as if none were in progress."""
@@ -72,13 +84,18 @@ class TorchHooks:
         undo.callback(register_optimizer_step_pre_hook(self._before_step).remove)
         undo.callback(register_optimizer_step_post_hook(self._after_step).remove)
 
+    def _is_captured(self) -> bool:
+        if is_captured := is_capturing():
+            self._on_capture()
+        return is_captured
+
     def _create(self, original: Callable[..., None], optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
         original(optimizer, *args, **kwargs)
         keep_the_compiler_out()  # making an optimizer loads it
         self.listener.adopt(optimizer)
 
     def _backward(self, original: Callable[..., None], tensors: Any, *args: Any, **kwargs: Any) -> None:
-        if torch_private.current_autograd_node() is not None:  # activation checkpointing re-enters
+        if torch_private.current_autograd_node() is not None or self._is_captured():  # checkpointing re-enters
             return original(tensors, *args, **kwargs)
         if isinstance(tensors, torch.Tensor):
             losses = [tensors]
@@ -93,7 +110,7 @@ class TorchHooks:
         @torch.utils.hooks.unserializable_hook  # type: ignore[untyped-decorator]
         def observed(gradient: torch.Tensor | None) -> Any:
             rewritten = hook(gradient)
-            if gradient is not None and rewritten is not None and rewritten is not gradient:
+            if gradient is not None and rewritten is not None and rewritten is not gradient and not is_capturing():
                 self.listener.on_gradient_hook(gradient, rewritten)
             return rewritten
 
@@ -104,11 +121,13 @@ class TorchHooks:
     ) -> Any:
         steps = self._thread.steps
         result = original(scaler, optimizer, *args, **kwargs)
-        if self._thread.steps == steps:
+        if self._thread.steps == steps and not is_capturing():
             self.listener.on_scaler_skip(optimizer)
         return result
 
     def _before_step(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._is_captured():
+            return None
         frame = sys._getframe(1)
         # Hooks fire again when one optimizer's step calls another's.
         if self._thread.step_frame is not None and any(outer is self._thread.step_frame for outer in stack_of(frame)):

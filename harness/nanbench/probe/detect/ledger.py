@@ -252,6 +252,12 @@ class Ledger:
     def close(self, running_threads: list[str]) -> None:
         self.observation.is_closed, self.observation.running_threads = True, running_threads
 
+    def stand_aside(self, reason: str) -> None:
+        """Record why some or all of the training cannot be watched. Only the first reason is kept."""
+        if not self.observation.unwatched:
+            self.observation.unwatched = reason
+            self._tell_news()
+
     def go_blind(self, fault: Exception) -> None:
         """Record that a fault of nanbench's own ended the watching."""
         self.observation.went_blind(fault)

@@ -15,13 +15,12 @@ from nanbench.probe.detect.optimizers import WatchedOptimizer
 
 class LossDetector(Detector):
     def before_backward(self, losses: list[torch.Tensor], reached: Sequence[WatchedOptimizer]) -> None:
-        is_at_hand = len(losses) == 1 and losses[0].numel() == 1 and not norms.is_asynchronous(losses[0])
-        if not is_at_hand:
-            self.checks.add(Check(norms.read([loss.detach() for loss in losses])), self._judge)
-        elif math.isfinite(loss := losses[0].item()):
-            self.ledger.measure("loss", loss)
+        is_one_number = len(losses) == 1 and losses[0].numel() == 1
+        check = Check(norms.read_number(losses[0]) if is_one_number else norms.read([loss.detach() for loss in losses]))
+        if check.is_on_device:
+            self.checks.add(check, self._judge)
         else:
-            self._judge(Check([loss]))
+            self._judge(check)
 
     def _judge(self, check: Check) -> None:
         self.ledger.measure("loss", loss := check.total())

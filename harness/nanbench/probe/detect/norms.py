@@ -11,13 +11,15 @@ from collections.abc import Sequence
 
 import torch
 
-from nanbench.probe.introspect import torch_private
+from nanbench.probe.introspect import devices, torch_private
 
 Reading = list[float] | torch.Tensor
 """Norms whose hypot is the total norm. There is one for each tensor whenever any is not finite."""
 
 # Below this size, a call per tensor costs more than copying them all into one.
 _SMALL = 16_384
+_IN_FLOAT64 = {"dtype": torch.float64} if devices.torch_release() >= (2, 4) else {}
+_ORDINARY = frozenset({torch.Tensor, torch.nn.Parameter})
 
 
 def is_asynchronous(tensor: torch.Tensor) -> bool:
@@ -38,17 +40,26 @@ def read(tensors: Sequence[torch.Tensor], are_small: bool = False) -> Reading:
     return _exact_norms(tensors)
 
 
+def read_number(number: torch.Tensor) -> Reading:
+    """Read a tensor of one element, with its sign."""
+    number = torch_private.local_part(number)
+    if is_asynchronous(number):
+        _require_float64(number)
+        return number.detach().to(torch.float64, copy=True).reshape(1)
+    return [float(number.item())]
+
+
 def quick_norm(tensors: Sequence[torch.Tensor], are_small: bool) -> float:
     """Returns a norm that is finite only if every element is, but that may overflow on large finite elements."""
     if are_small:  # a reduction shares its code with the training's own, so it is in the processor's cache
         norm: float = torch.linalg.vector_norm(torch_private.flatten_dense_tensors(tensors)).item()
         return norm
-    return _norm_of_vectors(_as_vectors(tensors))
+    return _norm_of_vectors(_as_vectors(list(map(torch_private.local_part, tensors))))
 
 
 def small(tensors: Sequence[torch.Tensor]) -> bool:
-    """Whether all are short, and in a type that is precise enough for their norm."""
-    return all(tensor.numel() < _SMALL and tensor.itemsize >= 4 for tensor in tensors)
+    """Whether all are short, not sharded, and in a type that is precise enough for their norm."""
+    return all(type(tensor) in _ORDINARY and tensor.numel() < _SMALL and tensor.itemsize >= 4 for tensor in tensors)
 
 
 class RepeatedReader:
@@ -62,6 +73,8 @@ class RepeatedReader:
     def read(self, tensors: Sequence[torch.Tensor]) -> Reading:
         if not tensors or is_asynchronous(tensors[0]):
             return read(tensors)
+        if not _ORDINARY.issuperset(map(type, tensors)):
+            tensors = list(map(torch_private.local_part, tensors))
         try:
             addresses = list(map(torch.Tensor.data_ptr, tensors))
             if addresses != self._addresses:
@@ -89,17 +102,34 @@ def _norm_of_vectors(vectors: Sequence[torch.Tensor]) -> float:
     return math.sqrt(squares)
 
 
+def _require_float64(tensor: torch.Tensor) -> None:
+    if tensor.is_mps:
+        raise devices.Unsupported("Training on MPS is not watched, because the checks need float64.")
+
+
 def _exact_norms(tensors: Sequence[torch.Tensor]) -> Reading:
-    norms = torch.stack([_exact_norm(tensor.detach()).to(tensors[0].device) for tensor in tensors])
+    """Returns each tensor's norm, with a number of operators that does not grow with theirs."""
+    _require_float64(tensors[0])
+    with torch.no_grad():
+        dense, found = list(map(_dense_and_real, tensors)), dict[int, torch.Tensor]()
+        for group in devices.alike(dense):
+            together = _norms_of_alike([dense[index] for index in group]).to(dense[0].device)
+            found.update(zip(group, together.unbind(), strict=True))
+        norms = torch.stack([found[index] for index in range(len(dense))])
     return norms if is_asynchronous(norms) else norms.tolist()
 
 
-def _exact_norm(tensor: torch.Tensor) -> torch.Tensor:
+def _dense_and_real(tensor: torch.Tensor) -> torch.Tensor:
+    tensor = torch_private.local_part(tensor)
     if tensor.is_sparse:
         tensor = tensor.coalesce().values()
     if tensor.is_complex():
         tensor = torch.view_as_real(tensor.resolve_conj())
-    norm: torch.Tensor = torch.linalg.vector_norm(tensor, dtype=torch.float64)
-    if tensor.dtype == torch.float64:  # the only type whose squares can overflow a float64
-        norm = torch.where(norm.isinf() & tensor.isfinite().all(), 1e300, norm)
-    return norm
+    return tensor if tensor.numel() else tensor.new_zeros(1)  # an empty one has no largest element
+
+
+def _norms_of_alike(tensors: list[torch.Tensor]) -> torch.Tensor:
+    norms = torch.stack(torch_private.foreach_norm(tensors, 2, **_IN_FLOAT64))
+    if norms.dtype == tensors[0].dtype:  # the squares may have overflowed, and then the largest element stands in
+        norms = torch.where(norms.isinf(), torch.stack(torch_private.foreach_norm(tensors, math.inf)), norms)
+    return norms.double()

@@ -8,7 +8,7 @@ from typing import Any
 from nanbench.probe.detect import norms
 from nanbench.probe.detect.checks import Check
 from nanbench.probe.detect.detector import Detector
-from nanbench.probe.detect.optimizers import WatchedOptimizer, traced_check
+from nanbench.probe.detect.optimizers import WatchedOptimizer
 from nanbench.probe.introspect.parameters import state_names, state_of
 
 
@@ -18,9 +18,7 @@ class StateDetector(Detector):
     def after_step(self, watched: WatchedOptimizer) -> None:
         if watched.is_harmless and watched.weight_norm is not None:
             return
-        optimizer = watched.optimizer()
-        state = state_of(optimizer)
-        self.checks.add(traced_check(self.tracer, watched.moments.read(state), state), partial(self._judge, optimizer))
+        self.checks.add(watched.read_state(self.tracer), partial(self._judge, watched.optimizer()))
 
     def _judge(self, optimizer: Any, check: Check) -> None:
         ledger = self.ledger

@@ -15,8 +15,8 @@ import torch
 from nanbench.probe.data.flow import Line
 from nanbench.probe.detect import norms
 from nanbench.probe.detect.checks import Check
-from nanbench.probe.introspect.parameters import HandWrittenOptimizer, parameters_of
-from nanbench.probe.introspect.torch_private import version_of
+from nanbench.probe.introspect.parameters import HandWrittenOptimizer, parameters_of, state_of
+from nanbench.probe.introspect.torch_private import local_part, version_of
 from nanbench.probe.trace.tracer import Tracer
 
 HUGE = 1e14
@@ -67,7 +67,8 @@ class WatchedOptimizer:
         """The thread that last stepped it."""
         self.followers: list[WatchedOptimizer] = []
         """Those that have lately been given gradients next after its step."""
-        self.weights, self.moments = norms.RepeatedReader(), norms.RepeatedReader()
+        self._weights, self._moments = norms.RepeatedReader(), norms.RepeatedReader()
+        self._read_ahead: dict[str, Check] = {}
         self._parameters: list[torch.Tensor] = []
         """As they were when `read_gradients` last ran. Routine updates do not look them up again."""
         self._are_small: bool | None = None
@@ -75,7 +76,7 @@ class WatchedOptimizer:
 
     def start_afresh(self) -> None:
         """Let go of its tensors, which have been replaced or are no longer wanted, and read them at its next step."""
-        self.weights, self.moments = norms.RepeatedReader(), norms.RepeatedReader()
+        self._weights, self._moments = norms.RepeatedReader(), norms.RepeatedReader()
         self.steps_to_reading, self._are_small, self._parameters = 0, None, []
 
     def read_gradients(self, tracer: Tracer) -> Check:
@@ -87,6 +88,19 @@ class WatchedOptimizer:
             self._are_small = is_real and norms.small(self._parameters)
         self._signature, self.is_clipped = _signature(gradients[0], gradients[-1]) if gradients else None, False
         return traced_check(tracer, norms.read(gradients, bool(self._are_small)), gradients, parameters)
+
+    def read_weights(self, tracer: Tracer) -> Check:
+        weights = parameters_of(self.optimizer())
+        return self._read_ahead.pop("weights", None) or traced_check(tracer, self._weights.read(weights), weights)
+
+    def read_state(self, tracer: Tracer) -> Check:
+        state = state_of(self.optimizer())
+        return self._read_ahead.pop("state", None) or traced_check(tracer, self._moments.read(state), state)
+
+    def read_ahead(self, tracer: Tracer) -> list[Check]:
+        """Read the weights and the state for the detectors that are about to ask, so that one fetch can serve all."""
+        self._read_ahead = {"weights": self.read_weights(tracer), "state": self.read_state(tracer)}
+        return list(self._read_ahead.values())
 
     def read_norm(self) -> float | None:
         """Returns the gradients' quick norm, which is NaN if it cannot be had at once, or None if there are none."""
@@ -195,5 +209,5 @@ def traced_check(
     """Returns a check of `tensors`. While tracing, a bad one gets its origin now, before their values change."""
     check = Check(reading, tensors if subjects is None else subjects)
     if tracer.is_on and check.is_bad():
-        check.origin = tracer.origin_of(tensors)
+        check.origin = tracer.origin_of(map(local_part, tensors))
     return check

@@ -16,7 +16,8 @@ from nanbench.probe.detect.detector import Detectors
 from nanbench.probe.detect.guard import StepGuard
 from nanbench.probe.detect.hooks import distributed_rank
 from nanbench.probe.detect.ledger import Ledger
-from nanbench.probe.detect.optimizers import StepState, WatchedOptimizer, traced_check
+from nanbench.probe.detect.optimizers import StepState, WatchedOptimizer
+from nanbench.probe.detect.rewritten import RewrittenGradients
 from nanbench.probe.introspect import torch_private
 from nanbench.probe.introspect.parameters import HandWrittenOptimizer, leaves_of, parameters_of
 from nanbench.probe.trace.tracer import Tracer
@@ -67,8 +68,7 @@ class StepTracker:
         """Those that were given gradients which may be bad."""
         self._hand_written: dict[int, HandWrittenOptimizer] = {}
         """One for each thread, for as long as there is no real optimizer."""
-        self._rewritten: Check | None = None
-        """Bad gradients that a hook has replaced in the backward pass that is running."""
+        self._rewritten = RewrittenGradients(tracer)
 
     @property
     def optimizers(self) -> list[Any]:
@@ -134,30 +134,30 @@ class StepTracker:
                     detector.before_backward(losses, reached)
 
     def on_gradient_hook(self, given: torch.Tensor, rewritten: torch.Tensor) -> None:
-        if self._rewritten is None:
-            with self._tracer.paused():
-                check = traced_check(self._tracer, norms.read([given.detach()]), [given], subjects=())
-                self._rewritten = check if check.is_bad() else None
+        with self._tracer.paused():
+            self._rewritten.add(given)
 
     def after_backward(self, losses: list[torch.Tensor]) -> None:
         with self._lock, self._tracer.paused():
-            rewritten, self._rewritten = self._rewritten, None
-            doubtful = []
+            replaced, read = self._rewritten.take(), []
             for watched in self.reached:
                 if watched.state is _HELD or (optimizer := watched.optimizer()) is None:
                     continue
                 if len(self.watched) == 1 or watched.gradients_have_changed():
-                    check = watched.read_gradients(self._tracer)
-                    self._set_gradients(watched, check := rewritten if rewritten and not check.is_bad() else check)
-                    if check.finite_norm is None:
-                        doubtful.append(check)
-                    if self._hand_written and check.is_bad():
+                    read.append((watched, optimizer, watched.read_gradients(self._tracer)))
+            if self.guard or self._hand_written or replaced:  # otherwise nothing is needed before the step
+                self._checks.settle(*replaced, *(check for _, _, check in read if check.is_on_device))
+            rewritten, bad = next(filter(Check.is_bad, replaced), None), []
+            for watched, optimizer, check in read:
+                self._set_gradients(watched, check := rewritten if rewritten and not check.is_bad() else check)
+                if not check.is_on_device and check.is_bad():
+                    bad.append(check)
+                    if self._hand_written:
                         optimizer.norm_at_bad_gradients = _norm(optimizer)
             if self.guard:
-                if doubtful:
+                if bad:
                     self._checks.settle()
-                    doubtful = [check for check in doubtful if check.is_bad()]
-                self.guard.after_backward(losses, [p for c in doubtful for p in _spoiled(c)] if doubtful else None)
+                self.guard.after_backward(losses, [p for check in bad for p in _spoiled(check)] if bad else None)
 
     def after_clip(self) -> None:
         for watched in self.reached:
@@ -182,6 +182,8 @@ class StepTracker:
             watched = self.watched.get(id(optimizer)) or self._watch(optimizer)
             with self._tracer.paused():
                 check = watched.gradients
+                if check and check.is_on_device:
+                    self._checks.settle(check, *watched.read_ahead(self._tracer))
                 if check and check.finite_norm and watched.read_in == self._ledger.observation.own_updates:
                     watched.gradients, watched.state = None, _TAKEN
                 else:
@@ -306,10 +308,10 @@ class StepTracker:
         if gradients and not is_used and gradients.is_bad():
             self._skip(watched)
         else:
-            if gradients and is_used and gradients.may_be_bad():
+            if gradients and is_used and gradients.is_bad():
                 self._report_use(watched, gradients)
             watched.gradients, watched.state = None, _TAKEN
-        if gradients and gradients.is_known_bad():
+        if gradients and gradients.is_bad():
             self._mark_by_products()
 
     def _uses_gradients(self, watched: WatchedOptimizer) -> bool:
@@ -321,7 +323,7 @@ class StepTracker:
             self._set_gradients(watched, check := watched.read_gradients(self._tracer))
         elif check and watched.read_in != self._ledger.observation.own_updates:  # they belong to this update
             self._set_gradients(watched, check, watched.state)
-        if check is None or not (check.is_known_bad() or self._hand_written):
+        if check is None or not (check.is_bad() or self._hand_written):
             return has_gradients
         if isinstance(optimizer, HandWrittenOptimizer):  # its gradients are often cleared right after their use
             return self._has_stepped_by_hand(optimizer)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 from nanbench.probe.detect import norms
 from nanbench.probe.detect.checks import Check, CheckQueue
 from nanbench.probe.detect.detector import Detector
 from nanbench.probe.detect.ledger import Ledger
-from nanbench.probe.detect.optimizers import WatchedOptimizer, traced_check
+from nanbench.probe.detect.optimizers import WatchedOptimizer
 from nanbench.probe.detect.samples import FEWEST_BETWEEN
 from nanbench.probe.introspect.parameters import names_of, parameters_of
 from nanbench.probe.trace.tracer import Tracer
@@ -46,7 +47,7 @@ class WeightDetector(Detector):
         self._unread.pop(watched, None)
         check = self._read(watched)
         if check.finite_norm is None:
-            self.checks.add(check, self._judge)
+            self.checks.add(check, partial(self._judge, watched))
         else:
             self.ledger.measure("weights", check.finite_norm)
 
@@ -57,8 +58,7 @@ class WeightDetector(Detector):
         self._unread.update(last_steps)
 
     def on_gradients_used(self, watched: WatchedOptimizer, gradients: Check) -> None:
-        if gradients.is_known_bad():
-            self.catch_up()
+        self.catch_up()
 
     def on_skip(self, watched: WatchedOptimizer) -> None:
         self.catch_up()
@@ -69,16 +69,17 @@ class WeightDetector(Detector):
             if watched.optimizer() is not None:
                 check = self._read(watched)
                 self.ledger.measure_late(update, check.total())
+                watched.weight_norm = check.finite_norm
                 if check.is_bad():
                     self.ledger.harm_late(update, check.bad_among(names_of(check.subjects)), check.origin)
 
     def _read(self, watched: WatchedOptimizer) -> Check:
-        weights = parameters_of(watched.optimizer())
-        check = traced_check(self.tracer, watched.weights.read(weights), weights)
+        check = watched.read_weights(self.tracer)
         watched.weight_norm = check.finite_norm
         return check
 
-    def _judge(self, check: Check) -> None:
+    def _judge(self, watched: WatchedOptimizer, check: Check) -> None:
+        watched.weight_norm = check.finite_norm
         self.ledger.measure("weights", norm := check.total())
         if not math.isfinite(norm):
             self.ledger.fire("weights", clock=check.clock)

@@ -39,6 +39,7 @@ _ONLY_FOR_NON_FINITE = {
     r"|input tensor should not contain infs or NaNs|histc: range of \[.*\] is not finite",
     "numpy or scipy": r"[Pp]robabilities contain NaN|[Aa]rray must not contain infs or NaNs"
     r"|(autodetected|supplied) range of \[.*\] is not finite",
+    "nanbench's tracer": r"was given a non-finite value, which its GPU kernel",
     "scikit-learn": r"Input (\w+ )?contains (NaN|infinity)",
     "Stable-Baselines3": r"found (nan|inf) in [^\n]*\nOriginated from",
 }
@@ -51,6 +52,7 @@ _REFUSAL = re.compile(
     r"of the distribution|to satisfy the constraint|normal expects (all elements of )?std >= ?0|or element < 0"
     r"|invalid multinomial distribution|0 <= p_in|^scale < 0|[Pp]robabilities (are not non-negative|do not sum to 1)"
     r"|^math range error|Numerical result out of range|cannot be converted to type [\w:]+ without overflow"
+    r"|was given a value out of range, which its GPU kernel"
 )
 _NAMES_THE_VALUE = re.compile(
     r"(?<![\w./-])-?(nans?|infs?|infinity|infinite|non-?finite|not finite)\b(?![./-]\w)", re.I

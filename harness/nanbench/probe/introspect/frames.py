@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import ast
+import csv
+import functools
 import inspect
 import linecache
 import re
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from itertools import islice
@@ -283,4 +285,18 @@ def _installed_name(path: Path) -> str | None:
     for index in reversed(range(len(path.parts))):
         if path.parts[index] in _PACKAGE_FOLDERS:
             return "/".join(path.parts[index + 1 :])
+    for entry in list(sys.path):
+        folder, installed = _installed_in(str(entry))
+        if installed and path.is_relative_to(folder) and (name := path.relative_to(folder).as_posix()) in installed:
+            return name
     return None
+
+
+@functools.cache
+def _installed_in(entry: str) -> tuple[Path, frozenset[str]]:
+    """Returns a folder on Python's path, and the sources that `pip install --target` has put there."""
+    folder, names = Path(entry).resolve(), set[str]()
+    for record in () if folder.name in _PACKAGE_FOLDERS else folder.glob("*.dist-info/RECORD"):
+        with suppress(OSError):
+            names.update(row[0] for row in csv.reader(record.read_text("utf-8", "replace").splitlines()) if row)
+    return folder, frozenset(name for name in names if name.endswith(".py"))

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from nanbench.probe.introspect import torch_private
+from nanbench.probe.introspect import devices, torch_private
 from nanbench.probe.introspect.parameters import parameters_of
 
 
@@ -26,12 +26,12 @@ class StepCopy:
     def take(self, optimizer: Any) -> None:
         self._state = {key: dict(state) for key, state in optimizer.state.items() if isinstance(state, dict)}
         moments = [v for state in self._state.values() for v in state.values() if isinstance(v, torch.Tensor)]
-        tensors = [*parameters_of(optimizer), *moments]
+        tensors = list(map(torch_private.local_part, (*parameters_of(optimizer), *moments)))
         if len(tensors) == len(self._tensors) and all(
             now is was and (now.dtype, now.device, now.shape) == (copy.dtype, copy.device, copy.shape)
             for now, was, copy in zip(tensors, self._tensors, self._copies, strict=True)
         ):
-            torch_private.foreach_copy(self._copies, tensors)
+            _copy(self._copies, tensors)
         else:
             self._tensors, self._copies = tensors, [tensor.detach().clone() for tensor in tensors]
         self.optimizer = optimizer
@@ -54,7 +54,12 @@ class StepCopy:
     def undo_step(self) -> None:
         if self.optimizer is not None:
             # By way of .data, so that a graph which has saved a weight can still be used.
-            torch_private.foreach_copy([tensor.data for tensor in self._tensors], self._copies)
+            _copy([tensor.data for tensor in self._tensors], self._copies)
             for key in [key for key, state in self.optimizer.state.items() if isinstance(state, dict)]:
                 del self.optimizer.state[key]
             self.optimizer.state.update({key: dict(state) for key, state in self._state.items()})
+
+
+def _copy(targets: list[torch.Tensor], sources: list[torch.Tensor]) -> None:
+    for group in devices.alike(targets):  # Adam keeps its step counts on the CPU
+        torch_private.foreach_copy([targets[index] for index in group], [sources[index] for index in group])

@@ -10,8 +10,10 @@ import contextlib
 import pkgutil
 import weakref
 from collections.abc import Callable
-from operator import attrgetter
-from typing import Any
+from operator import attrgetter, methodcaller
+from typing import Any, TypeVar
+
+Tensor = TypeVar("Tensor")
 
 PATHS = {
     "TorchDispatchMode": "torch.utils._python_dispatch:TorchDispatchMode",
@@ -21,6 +23,7 @@ PATHS = {
     "dynamo": "torch._dynamo",
     "flatten_dense_tensors": "torch._C._nn:flatten_dense_tensors",
     "foreach_copy": "torch:_foreach_copy_",
+    "foreach_norm": "torch:_foreach_norm",
     "gather_traceback": "torch._C._profiler:gather_traceback",
     "next_sequence_number": "torch._C._autograd:_get_sequence_nr",
     "symbolize_tracebacks": "torch._C._profiler:symbolize_tracebacks",
@@ -42,8 +45,15 @@ SCALER_FLAG = "found_inf"
 
 version_of: Callable[[Any], int] = attrgetter("_version")
 """Counts the in-place changes to a tensor."""
+is_implicit_zero: Callable[[Any], bool] = methodcaller("_is_zerotensor")
+"""Whether a tensor is one of autograd's zeros that have no memory. Reading one inside a dispatch mode segfaults."""
 schema_of: Callable[[Any], Any] = attrgetter("_schema")
 """Gives an ATen operator's name and arguments."""
+
+
+def local_part(tensor: Tensor) -> Tensor:
+    """Returns this rank's shard of a DTensor, and any other tensor as it is. Reading a whole one is a collective."""
+    return getattr(tensor, "_local_tensor", tensor)
 
 
 def sequence_number_of(node: Any) -> int:

@@ -11,6 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from nanbench.probe.introspect.devices import is_capturing
+from nanbench.probe.introspect.torch_private import is_implicit_zero
+
 _MAX_DEPTH = 6
 # Up to this length, starting a numpy operation costs more than a loop in Python.
 _SHORT = 32
@@ -78,6 +81,7 @@ def is_plain_float_tensor(tensor: Any) -> bool:
         and not tensor.is_nested
         and type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
         and not torch.nn.parameter.is_lazy(tensor)
+        and not is_implicit_zero(tensor)
     )
 
 
@@ -111,10 +115,8 @@ def size_of(leaf: Any) -> int:
 
 def may_read(leaf: Any) -> bool:
     """Whether a value can be looked at cheaply, and without entering a CUDA graph or a TorchScript trace."""
-    if is_tensor(leaf):
-        torch = sys.modules["torch"]
-        if torch.jit.is_tracing() or (leaf.is_cuda and torch.cuda.is_current_stream_capturing()):
-            return False
+    if is_tensor(leaf) and (sys.modules["torch"].jit.is_tracing() or is_capturing()):
+        return False
     return size_of(leaf) <= _LARGEST_READ
 
 

@@ -16,6 +16,7 @@ from nanbench.probe.data.exports import possible_sources
 from nanbench.probe.data.observation import Harm
 from nanbench.probe.data.origin import Origin
 from nanbench.probe.introspect import torch_private
+from nanbench.probe.introspect.parameters import parameters_of
 from nanbench.probe.introspect.step_copy import StepCopy
 from nanbench.probe.redo.fence import Fence
 from nanbench.probe.redo.recorder import Recorder
@@ -116,6 +117,9 @@ class Aftermath:
         if not (is_wanted and self._probe.steps and self._shared.is_first_to(LAST_GOOD)):
             return
         optimizers = self._probe.steps.optimizers or ([step_copy.optimizer] if step_copy else [])
+        if any(torch_private.local_part(p) is not p for each in optimizers for p in parameters_of(each)):
+            self._report.notes.append("No weights were saved, because each rank holds only a shard of them.")
+            return
         with step_copy.undone() if step_copy else contextlib.nullcontext():
             own_updates = self._probe.ledger.observation.own_updates
             if state := last_good_state(optimizers, own_updates):

@@ -38,7 +38,7 @@ class HarmHandler:
     def on_harm(self, harm: Harm) -> None:
         self._reporter.write()
         self._shared.raise_flag(HARMED)
-        stops = bool(self._plan.replay) or not (self._plan.keeps_going or self.is_ending)
+        stops = bool(self._plan.replay) or (harm.is_confirmed and not (self._plan.keeps_going or self.is_ending))
         if self.recorder and harm.is_confirmed:
             from nanbench.probe.script.aftermath import Aftermath
 

@@ -37,7 +37,8 @@ class Reporter:
         self._next_report = time.monotonic() + _SECONDS_BETWEEN_REPORTS
         # A data loader can fork thousands of processes with nothing to say.
         has_news = any((seen.own_updates, seen.detections, seen.crash, seen.exported, seen.warned, seen.flow))
-        if self.is_final or not (has_news or seen.is_blind or any(report.seeds.values()) or "." not in seen.process):
+        has_gap = seen.is_blind or seen.unwatched
+        if self.is_final or not (has_news or has_gap or any(report.seeds.values()) or "." not in seen.process):
             return
         for name in ("torch", "numpy"):
             report.versions[name] = str(getattr(sys.modules.get(name), "__version__", "not loaded"))

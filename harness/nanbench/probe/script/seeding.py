@@ -77,6 +77,9 @@ class Seeding:
         intercept(self._undo, torch.random, "seed", reseed)
         self._repeat_seeds(torch.random, ["manual_seed"])
         torch.seed, torch.manual_seed = torch.random.seed, torch.random.manual_seed
+        self._repeat_seeds(torch.cuda, ["manual_seed", "manual_seed_all"])
+        intercept(self._undo, torch.cuda, "seed", lambda _: torch.cuda.manual_seed(self._draw("cuda")))
+        intercept(self._undo, torch.cuda, "seed_all", lambda _: torch.cuda.manual_seed_all(self._draw("cuda")))
 
     def _repeat_seeds(self, module: Any, names: list[str]) -> None:
         def call(key: str, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -12,9 +12,11 @@ import torch
 
 from nanbench.probe.data.origin import Cause, Phase
 from nanbench.probe.introspect import torch_private
+from nanbench.probe.introspect.devices import is_capturing
 from nanbench.probe.introspect.frames import Location
 from nanbench.probe.introspect.patching import intercept
 from nanbench.probe.introspect.values import is_plain_float_tensor, leaf_is_finite
+from nanbench.probe.trace.assertions import refuse_bad_inputs
 from nanbench.probe.trace.births import birth_in, by_value, copies, operands
 from nanbench.probe.trace.labels import Birth, Label, Operation, most_to_blame
 from nanbench.probe.trace.locator import Locator
@@ -48,6 +50,8 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
 
     def install(self, undo: ExitStack) -> None:
         undo.enter_context(self)
+        # A GPU's backward pass would run on a thread that has neither the user's frames nor the Python tracer.
+        undo.enter_context(torch.autograd.set_multithreading_enabled(False))
         for name in ("numpy", "tolist", "item", "__float__"):
             intercept(undo, torch.Tensor, name, self._export)
 
@@ -68,7 +72,7 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
 
     def _labels_of(self, tensor: torch.Tensor) -> list[Label]:
         with self.paused():
-            if not is_plain_float_tensor(tensor) or leaf_is_finite(tensor):
+            if is_capturing() or not is_plain_float_tensor(tensor) or leaf_is_finite(tensor):
                 return []
             label_table = LabelTable()
             return [label_table[code] for code in codes_in(self._codes(tensor, tensor, label_table))]
@@ -80,7 +84,7 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if self._paused:
+        if self._paused or is_capturing():
             return func(*args, **kwargs)
         op = operator(func)
         self._locator.remember_forward(op.name)
@@ -91,6 +95,7 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
         self.refused, self._paused = None, True
         try:
             try:
+                refuse_bad_inputs(op, arguments)
                 result = func(*args, **kwargs)
             except Exception:
                 tensors = [tensor for value in arguments.values() for tensor in float_tensors(value)]

@@ -9,6 +9,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from multiprocessing.context import ForkContext
 from typing import Any
@@ -60,6 +61,9 @@ class Session:
     def run(self, train: Callable[[Trial], Any], seed: int) -> Any:
         """Returns what `train` does. An exception other than `Skip` is recorded, not raised."""
         torch.set_num_threads(1)
+        # A GPU's scatter_add otherwise sums in a new order each time, and the replay would be another run.
+        torch.use_deterministic_algorithms(True, warn_only=True)
+        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]  # it fills with NaN
         random.seed(seed)
         np.random.seed(seed % 2**32)
         torch.manual_seed(seed)
@@ -76,7 +80,8 @@ class Session:
         self._probe.undo.close()
         self.report.updates = self._progress.updates
         self.report.seconds = time.time() - self._probe.ledger.started
-        self.report.weights_digest = _digest(self._optimizers)
+        with suppress(RuntimeError):  # a kernel's failure leaves its device unreadable
+            self.report.weights_digest = _digest(self._optimizers)
         return result
 
     def _install(self) -> None:
@@ -86,6 +91,8 @@ class Session:
             DeviceAudit(probe.frames, self.report.device_faults).install(probe.undo)
         if self._setup.watched:
             probe.on_update.append(self._stop_if_done)
+            probe.ledger.on_news.append(self._stop_if_unwatched)
+            probe.ledger.on_harm.append(lambda _: self._stop_if_unwatched())
             probe.watch_numpy()
             probe.watch_torch()
         else:
@@ -98,6 +105,12 @@ class Session:
     def _count_bare_step(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
         if self._probe.counts(optimizer):
             self._progress.finish_update(0)
+
+    def _stop_if_unwatched(self) -> None:
+        """End a trial whose updates are no longer counted, since it would never spend its budget."""
+        observation = self._probe.ledger.observation
+        if observation.unwatched or (observation.harm and observation.harm.kind == "device_assert"):
+            self._progress.stop_by(0)
 
     def _stop_if_done(self) -> None:
         observation, plan = self._probe.ledger.observation, self._setup.plan

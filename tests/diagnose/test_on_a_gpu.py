@@ -1,0 +1,189 @@
+"""Scripts on a GPU, real or simulated, and training that `diagnose` does not support."""
+
+import sys
+
+import pytest
+
+import cuda_like
+from benchmarks.known_answers import known_answers
+from support import TRAIN, diagnose, line_of, nanbench, strict_json
+
+pytestmark = pytest.mark.slow
+KNOWN = {known.script.stem: known for folder in ("cases", "causes") for known in known_answers(folder)}
+SAMPLING = """
+import os, sys
+torch.set_default_device(os.environ["DEVICE"])
+net = torch.nn.Linear(3, 4)
+optimizer = torch.optim.Adam(net.parameters())
+for step in range(100):
+    fault = sys.argv[1] if step == 80 else ""
+    legal = torch.tensor([fault != "mask", fault != "mask", False, False])
+    logits = net(torch.randn(3))
+    probs = logits.masked_fill(~legal, -torch.inf).softmax(-1)  # here
+    action = torch.multinomial(probs - 0.1 * (fault == "negative"), 1)
+    loss = -probs.gather(0, action + 9 * (fault == "index")).sum()
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+    reward = loss.item()
+"""
+
+
+def sampling(folder, variables, fault, *options):
+    return diagnose(folder, SAMPLING, *options, arguments=[fault], env=variables)
+
+
+def line_in_the_script(source):
+    return line_of(TRAIN + source)
+
+
+def test_a_nan_that_fails_a_kernels_assertion_is_traced_in_a_second_run(tmp_path, gpu_variables):
+    done, diagnosis = sampling(tmp_path, gpu_variables, "mask")
+    assert (done.returncode, diagnosis["found_by"], diagnosis["runs"]) == (1, "second_run", 2), done.stderr
+    assert (diagnosis["harm"]["kind"], diagnosis["harm"]["update"]) == ("crash", 81)
+    assert (diagnosis["origin"]["op"], diagnosis["origin"]["line"]) == ("_softmax", line_in_the_script(SAMPLING))
+    assert diagnosis["root_cause"]["fault"] == "mask"
+    assert "tracing from update 17" in done.stderr
+
+
+def test_with_no_second_run_the_assertion_is_inconclusive_and_the_next_command_settles_it(tmp_path, gpu_variables):
+    done, diagnosis = sampling(tmp_path, gpu_variables, "mask", "--no-replay")
+    assert (done.returncode, "a GPU kernel failed an assertion" in diagnosis["summary"]) == (3, True), done.stderr
+    assert ("something other than" in done.stderr, "--trace-from 17 " in diagnosis["next_command"]) == (False, True)
+    done, diagnosis = sampling(tmp_path, gpu_variables, "mask", "--trace-from", "17")
+    assert (done.returncode, diagnosis["origin"]["op"], diagnosis["runs"]) == (1, "_softmax", 1), done.stderr
+
+
+def test_an_assertion_on_a_negative_probability_is_a_refusal(tmp_path, gpu_variables):
+    done, diagnosis = sampling(tmp_path, gpu_variables, "negative")
+    assert (done.returncode, diagnosis["harm"]["kind"], diagnosis["origin"]) == (1, "refused", None), done.stderr
+
+
+def test_an_assertion_on_an_index_is_not_blamed_on_a_nan(tmp_path, gpu_variables):
+    done, diagnosis = sampling(tmp_path, gpu_variables, "index")
+    assert (done.returncode, diagnosis["runs"], diagnosis["harm"]) == (3, 2, None), done.stderr
+    assert ("look for a bad index" in diagnosis["summary"], diagnosis["next_command"]) == (True, "")
+
+
+CAPTURED = """
+import os
+torch.set_default_device(device := os.environ["DEVICE"])
+net, inputs = torch.nn.Linear(3, 1), torch.ones(3)
+optimizer = torch.optim.SGD(net.parameters(), lr=0.01)
+
+def update():
+    net(inputs).sum().backward()
+    optimizer.step()
+
+if device == "cuda":
+    with torch.cuda.stream(torch.cuda.Stream()):
+        update()
+    torch.cuda.synchronize()
+    optimizer.zero_grad()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        update()
+    graph.replay()
+else:
+    import cuda_like
+    update()
+    with cuda_like.capture():
+        update()
+        open("written during the capture", "w").close()
+print("trained", bool(net.weight.isfinite().all()))
+"""
+
+
+def test_a_captured_step_is_left_alone_and_the_run_is_not_called_healthy(tmp_path, gpu_variables):
+    done, diagnosis = diagnose(tmp_path, CAPTURED, env=gpu_variables)
+    assert (done.returncode, done.stdout, diagnosis["exit_code"]) == (3, "trained True\n", 0), done.stderr
+    assert diagnosis["summary"].endswith("captured in a CUDA graph, whose replays cannot be watched.")
+
+
+@pytest.mark.parametrize(
+    ("pretence", "said"),
+    [
+        ("import torch; torch.Tensor.is_cpu, torch.Tensor.is_mps = False, True", "Training on MPS is not watched"),
+        ("import torch; torch.__version__ = '1.13.1'; del torch.amp.GradScaler", "torch 1.13.1 is not watched"),
+    ],
+)
+def test_a_device_or_a_torch_that_is_not_supported_is_named(tmp_path, pretence, said):
+    (tmp_path / "sitecustomize.py").write_text(f"import sys\nif '-m' not in sys.orig_argv: exec({pretence!r})")
+    done, diagnosis = diagnose(tmp_path, "print(train(5).isnan().all().item())", env={"PYTHONPATH": str(tmp_path)})
+    assert (done.returncode, done.stdout, diagnosis["exit_code"]) == (3, "True\n", 0), done.stderr
+    assert diagnosis["summary"].startswith(said)
+
+
+def test_a_second_run_reuses_a_cuda_seed_that_came_from_the_clock(tmp_path):
+    source = """
+import time
+seed = time.time_ns() % 2**31
+torch.manual_seed(seed), torch.cuda.manual_seed_all(seed)
+if torch.cuda.is_available():
+    print("seed", torch.cuda.initial_seed())
+else:
+    print("seed", torch.cuda._lazy_seed_tracker.manual_seed_all_cb[0].__closure__[0].cell_contents)
+kept = torch.zeros(2) / 0
+weights = train(-1, steps=3)
+for step in range(3):
+    (weights * (kept if step else 1)).sum().backward()
+    weights.data += weights.grad
+"""
+    done, diagnosis = diagnose(tmp_path, source, "--replay")
+    assert diagnosis["runs"] == 2, done.stderr
+    assert (tmp_path / "out" / "replay.log").read_text().splitlines()[0] == done.stdout.splitlines()[0]
+
+
+SHARDED = """
+import os, sys, torch.distributed as dist
+from torch.distributed.fsdp import fully_shard
+
+def work(rank):
+    dist.init_process_group("gloo", f"file://{sys.argv[1]}/{os.getppid()}", rank=rank, world_size=2)
+    net = fully_shard(torch.nn.Linear(2, 4), mesh=dist.init_device_mesh("cpu", (2,)))
+    optimizer = torch.optim.Adam(net.parameters())
+    for step in range(20):
+        optimizer.zero_grad()
+        (net(torch.randn(4, 2)).square() * (step != int(sys.argv[2]))).sqrt().sum().backward()  # here
+        optimizer.step()
+    dist.destroy_process_group()
+
+if __name__ == "__main__":
+    torch.multiprocessing.start_processes(work, nprocs=2, start_method="fork")
+"""
+
+
+@pytest.mark.parametrize(("bad_step", "variables"), [(-1, {}), (12, {}), (12, cuda_like.variables())])
+def test_sharded_parameters_are_watched(tmp_path, bad_step, variables):
+    env = {"GLOO_SOCKET_IFNAME": "lo", **variables}
+    done, diagnosis = diagnose(tmp_path, SHARDED, "--replay", arguments=[tmp_path, bad_step], env=env)
+    if bad_step < 0:
+        assert (diagnosis["verdict"], diagnosis["updates"], diagnosis["notes"]) == ("healthy", 20, []), done.stderr
+        return
+    assert (diagnosis["harm"]["update"], (diagnosis["origin"] or {}).get("op")) == (13, "sqrt"), done.stderr
+    assert diagnosis["origin"]["line"] == line_in_the_script(SHARDED)
+    assert ("last_good.pt" in diagnosis["saved"], "only a shard" in done.stderr) == (False, True)
+
+
+@pytest.mark.cuda_like
+@pytest.mark.parametrize(
+    ("name", "optimizers"),
+    [
+        ("custom_backward", "foreach"),
+        ("early_micro_batch", "foreach"),
+        ("hand_written_update", "foreach"),
+        ("stuck_behind_a_scaler", "fused"),
+        ("frozen_adam", "foreach"),
+        ("frozen_adam", "fused"),
+        ("logstd_head", "foreach"),
+        ("fed_back_embedding", "fused"),
+    ],
+)
+def test_the_first_run_gives_the_line_to_change_in_the_cuda_like_mode(tmp_path, name, optimizers):
+    """`pytest --cuda-like foreach tests/diagnose` runs every case so."""
+    known, command = KNOWN[name], ("diagnose", "--out", "out", "--no-replay", "--", sys.executable)
+    done = nanbench(*command, known.script, cwd=tmp_path, env=cuda_like.variables(optimizers))
+    diagnosis = strict_json(tmp_path / "out" / "diagnosis.json")
+    assert known.is_named_by(diagnosis["root_cause"]), done.stderr
+    assert diagnosis["root_cause"]["fault"] == known.fault
+    assert known.origin is None or diagnosis["origin"]["line"] == known.origin["line"]
+    assert known.kind != "slow" or diagnosis["warnings"][0]["update"] < diagnosis["harm"]["update"]
