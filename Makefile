@@ -4,18 +4,20 @@ PYTHON ?= python3
 VENV ?= $(if $(filter latest,$(STACK)),.venv-latest,.venv)
 SCENARIO ?= ppo_logstd
 DEVICE ?= all
+OLDEST_PYTHON ?= python3.10
 
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 INSTALLED := $(VENV)/.installed
 COMMON := $(if $(PROFILE),--profile $(PROFILE)) $(if $(SEEDS),--seeds $(SEEDS)) $(if $(OUT),--out "$(OUT)") $(ARGS)
 
-.PHONY: help install reproduce nightly test test-quick lint format bench
+.PHONY: help install reproduce nightly gpu-check test test-quick test-oldest lint format bench
 
 help:
 	@echo "make reproduce SCENARIO=ppo_logstd|all [DEVICE=all|cpu|cuda] [SEEDS=5] [PROFILE=quick|full] [OUT=DIR] [ARGS=...]"
 	@echo "make nightly [DEVICE=cpu] [STACK=latest] [OUT=DIR]    run everything and compare with reports/reference"
-	@echo "make install | test | test-quick | lint | format | bench"
+	@echo "make gpu-check [PARTS='tests scenarios diagnose cost'] [DEVICE=cpu] [SEEDS=3] [OUT=DIR]"
+	@echo "make install | test | test-quick | test-oldest | lint | format | bench"
 
 install: $(INSTALLED)
 
@@ -39,11 +41,24 @@ reproduce: install
 nightly: install
 	@$(BIN)/nanbench nightly $(if $(filter cpu,$(DEVICE)),--cpu-only) $(COMMON)
 
+gpu-check: install
+	@$(BIN)/python -m benchmarks.gpu_check $(PARTS) $(if $(filter cpu,$(DEVICE)),--device cpu) $(COMMON)
+
 test: install
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadgroup $(ARGS)
 
 test-quick: install
 	$(BIN)/python -m pytest --quiet --numprocesses 2 --dist loadgroup -m "not slow and not cuda" $(ARGS)
+
+# The oldest Python and torch that diagnose and watch() promise to work in. nanbench itself stays in $(VENV).
+.venv-oldest/.installed:
+	$(OLDEST_PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/python -m pip install --quiet torch==2.3.0 "numpy<2" gymnasium pandas
+	@touch $@
+
+test-oldest: install .venv-oldest/.installed
+	SCRIPT_PYTHON="$(CURDIR)/.venv-oldest/bin/python" $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 \
+		tests/diagnose/test_cases.py tests/diagnose/test_redo.py tests/diagnose/test_second_run.py tests/test_no_deps.py $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

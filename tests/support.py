@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -18,6 +19,8 @@ from nanbench.results.verdicts import studies
 ROOT = Path(__file__).parents[1]
 PLUGINS = ROOT / "tests" / "plugins"
 NANBENCH = (sys.executable, "-m", "nanbench")
+SCRIPT_PYTHON = os.environ.get("SCRIPT_PYTHON", sys.executable)
+"""What runs the scripts that are diagnosed. `make test-oldest` sets it."""
 BUDGET = 1000
 
 
@@ -43,12 +46,29 @@ def train(bad_step, weights=None, steps=100):
 FAULTY_LINE = 7
 
 
-def diagnose(folder, source, *options, arguments=(), python=sys.executable, **run_options):
+def diagnose(folder, source, *options, arguments=(), python=SCRIPT_PYTHON, **run_options):
     (folder / "train.py").write_text(TRAIN + source)
     done = nanbench(
         "diagnose", "--out", "out", *options, "--", python, "train.py", *arguments, cwd=folder, **run_options
     )
     return done, strict_json(folder / "out" / "diagnosis.json")
+
+
+def build_wheel(folder):
+    source = folder / "source"
+    for part in ("harness", "scenarios"):
+        shutil.copytree(ROOT / part, source / part, ignore=shutil.ignore_patterns("__pycache__", "*.egg-info"))
+    for file in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / file, source)
+    offline = ["--quiet", "--no-deps", "--no-build-isolation", "--no-index"]
+    subprocess.run([sys.executable, "-m", "pip", "wheel", *offline, "--wheel-dir", folder, source], check=True)
+    return next(folder.glob("*.whl"))
+
+
+def empty_environment(folder, python=sys.executable):
+    """Returns the Python of a new virtual environment that has nothing installed, and its site-packages."""
+    subprocess.run([python, "-m", "venv", "--without-pip", folder], check=True)
+    return folder / "bin" / "python", next(folder.glob("lib/python*/site-packages"))
 
 
 def line_of(source):

@@ -1,7 +1,6 @@
 """Packaging, and the rules of the architecture."""
 
 import ast
-import shutil
 import subprocess
 import sys
 import zipfile
@@ -9,7 +8,7 @@ import zipfile
 import pytest
 
 import nanbench
-from support import ROOT, results, saved, trials
+from support import ROOT, build_wheel, results, saved, trials
 from support import nanbench as command
 
 HARNESS = ROOT / "harness" / "nanbench"
@@ -64,14 +63,7 @@ def test_every_public_name_loads():
 
 @pytest.mark.slow
 def test_a_wheel_works_from_any_folder(tmp_path):
-    source = tmp_path / "source"
-    for folder in ("harness", "scenarios"):
-        shutil.copytree(ROOT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__", "*.egg-info"))
-    for file in ("pyproject.toml", "README.md"):
-        shutil.copy(ROOT / file, source)
-    offline = ["--quiet", "--no-deps", "--no-build-isolation", "--no-index"]
-    subprocess.run([sys.executable, "-m", "pip", "wheel", *offline, "--wheel-dir", tmp_path, source], check=True)
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+    with zipfile.ZipFile(build_wheel(tmp_path)) as wheel:
         wheel.extractall(tmp_path / "site")
     assert {path.name for path in (tmp_path / "site").iterdir() if "dist-info" not in path.name} == {
         "nanbench",

@@ -33,10 +33,10 @@ jobs:
       STACK: ${{ matrix.stack }}
       DEVICE: ${{ inputs.cpu_only && 'cpu' || 'all' }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
       - run: make install
@@ -57,9 +57,35 @@ jobs:
             echo "The run did not finish. Its log says why." >> "$GITHUB_STEP_SUMMARY"
             if [ -f reports/nightly/results.json ]; then .venv*/bin/nanbench report reports/nightly; fi
           fi
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: nanbench-${{ matrix.stack }}
           path: reports/nightly
           if-no-files-found: warn
+
+  diagnose:
+    name: diagnose, ${{ matrix.name }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 90
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - name: on the newest torch
+            make: test STACK=latest ARGS="tests/diagnose tests/probe"
+          - name: on Python 3.10 and torch 2.3
+            make: test-oldest
+          - name: in the CUDA-like mode
+            make: test ARGS="--cuda-like foreach tests/diagnose/test_cases.py"
+    steps:
+      - uses: actions/checkout@v7
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v7
+        with:
+          # The last is the default one.
+          python-version: |
+            3.10
+            3.11
+      - run: make ${{ matrix.make }}

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.known_answers import known_answers
-from support import nanbench, strict_json
+from support import SCRIPT_PYTHON, nanbench, strict_json
 
 pytestmark = pytest.mark.slow
 CASES, CAUSES = known_answers("cases"), known_answers("causes")
@@ -16,9 +16,13 @@ MAY_NEED_A_SECOND_RUN = {"frozen_variance_buffer", "highway_braking", "nan_batch
 
 
 def diagnosed(known, folder):
-    command = ("--", sys.executable, known.script)
+    command = ("--", SCRIPT_PYTHON, known.script)
     done = nanbench("diagnose", "--out", "out", *command, cwd=folder, env={"HOME": str(folder), "OMP_NUM_THREADS": "1"})
-    return done, strict_json(folder / "out" / "diagnosis.json")
+    diagnosis = strict_json(folder / "out" / "diagnosis.json")
+    error = diagnosis["exception"] or {}
+    if sys.executable != SCRIPT_PYTHON and error.get("type") == "ModuleNotFoundError":
+        pytest.skip(error["message"])
+    return done, diagnosis
 
 
 def assert_root_cause(known, done, diagnosis):
@@ -61,6 +65,6 @@ def test_the_origin_is_named_or_the_script_is_called_healthy(known, tmp_path):
 @pytest.mark.parametrize("name", ["where_leaks_gradient", "early_micro_batch", "frozen_adam", "old_replay_entry"])
 def test_a_run_that_cannot_be_repeated_gets_the_same_origin(name, tmp_path):
     ((script, expected),) = ((known.script, known.origin) for known in CASES if known.script.stem == name)
-    done = nanbench("diagnose", "--out", "out", "--no-replay", "--", sys.executable, WITH_NOISE, script, cwd=tmp_path)
+    done = nanbench("diagnose", "--out", "out", "--no-replay", "--", SCRIPT_PYTHON, WITH_NOISE, script, cwd=tmp_path)
     origin = strict_json(tmp_path / "out" / "diagnosis.json")["origin"] or {}
     assert {key: origin.get(key) for key in expected} == expected, done.stderr

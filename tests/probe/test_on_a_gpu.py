@@ -174,13 +174,17 @@ def test_an_error_is_kept_when_the_device_cannot_be_read_after_it():
 @pytest.mark.parametrize("trace", [False, True])
 def test_nothing_is_fetched_during_a_capture_and_watching_goes_on_after_it(trace):
     net = nn.Linear(2, 2)
-    with cuda_like.simulated(), pytest.warns(RuntimeWarning, match="CUDA graph") as warned:
-        with pytest.raises(nanbench.NonFiniteError, match="At update 2"), nanbench.watch(trace) as seen:
-            net.bias.register_hook(lambda gradient: gradient.clamp(-1, 1))
-            update(net, optimizer := torch.optim.SGD(net.parameters(), lr=0.1))
-            with cuda_like.capture():
-                update(net, optimizer)
-            update(net, optimizer, math.nan)
+    with (
+        cuda_like.simulated(),
+        pytest.warns(RuntimeWarning, match="CUDA graph") as warned,
+        pytest.raises(nanbench.NonFiniteError, match="At update 2"),
+        nanbench.watch(trace) as seen,
+    ):
+        net.bias.register_hook(lambda gradient: gradient.clamp(-1, 1))
+        update(net, optimizer := torch.optim.SGD(net.parameters(), lr=0.1))
+        with cuda_like.capture():
+            update(net, optimizer)
+        update(net, optimizer, math.nan)
     assert (len(warned), seen.notes) == (1, [])
 
 

@@ -1,13 +1,16 @@
 """The same loop gets the same judgement as a scenario, as a script and under `watch()`."""
 
 import linecache
+import os
 import runpy
 import sys
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
+import cuda_like
 import nanbench
 from nanbench.report import seeds
 from nanbench.run.launcher import Launcher
@@ -26,6 +29,7 @@ JUDGEMENTS = {
     "idle_infinity": ("survived", "healthy", None),
     "poisoned": ("failed", "failed", "gradients"),
     "refused": ("failed", "failed", "crash"),
+    "samples": ("failed", "failed", "crash"),
     "thread_dies": ("failed", "failed", "crash"),
     "other_error": ("error", "inconclusive", None),
     "stops": ("failed", "failed", "stopped"),
@@ -43,6 +47,41 @@ def trial_of():
         yield lambda variant="baseline", **settings: run_trial(
             experiment.record, replace(experiment.job(variant), settings=settings), launcher.run
         )
+
+
+@pytest.fixture(scope="module")
+def cuda_like_trial_of():
+    (experiment,), _ = plan(Request(["loops"], scenario_paths=[SCENARIOS]))
+    with Launcher(experiment.plugin.source) as launcher:
+        with mock.patch.dict(os.environ, cuda_like.variables()):
+            launcher.run(replace(experiment.job("healthy"), settings={"budget": 1}))  # starts its server
+        yield lambda variant="baseline", **settings: run_trial(
+            experiment.record, replace(experiment.job(variant), settings=settings), launcher.run
+        )
+
+
+@pytest.mark.cuda_like
+@pytest.mark.parametrize("habit", JUDGEMENTS)
+def test_a_trial_gets_the_same_record_in_the_cuda_like_mode(trial_of, cuda_like_trial_of, habit):
+    def facts(trial):
+        origin = trial.origin and (trial.origin.op, trial.origin.line)
+        return (
+            trial.status,
+            trial.failed_at,
+            trial.detections,
+            trial.detection_order,
+            origin,
+            trial.bad_gradient_updates,
+        )
+
+    assert facts(cuda_like_trial_of(habit=habit)) == facts(trial_of(habit=habit))
+
+
+@pytest.mark.cuda_like
+def test_a_failed_assertion_is_settled_by_a_replay_in_any_variant(cuda_like_trial_of):
+    sampled, indexed = cuda_like_trial_of("samples"), cuda_like_trial_of(habit="bad_index")
+    assert (sampled.failed_at, "multinomial was given" in sampled.exception.message) == (11, True)
+    assert (indexed.status, "device-side assert" in indexed.reason) == ("error", True)
 
 
 @pytest.mark.parametrize("habit", JUDGEMENTS)
@@ -71,7 +110,7 @@ def test_a_suspected_normaliser_is_settled_in_any_variant(trial_of):
 
 @pytest.mark.filterwarnings("ignore:overflow", "ignore::pytest.PytestUnhandledThreadExceptionWarning")
 @pytest.mark.parametrize("habit", JUDGEMENTS)
-def test_watch_agrees_with_them(habit):
+def test_watch_agrees_with_them(cpu_and_cuda_like, habit):
     run, raised = runpy.run_path(str(SCRIPT))["run"], None
     try:
         with nanbench.watch(trace=True):

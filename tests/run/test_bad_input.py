@@ -12,7 +12,7 @@ from nanbench.files import claimed
 from nanbench.run.environment import gpu_ids
 from nanbench.run.plan import Request, default_folder, plan
 from nanbench.settings import parse_settings, spell
-from support import results, saved, trials
+from support import nanbench, results, saved, trials
 
 PPO = ("reproduce", "ppo_logstd")
 
@@ -66,6 +66,15 @@ def test_asking_for_a_gpu_that_is_not_there(cli, tmp_path, arguments):
         pytest.skip("there is a GPU")
     code, _, errors = cli(*arguments)
     assert (code, "no CUDA device is visible" in errors, list(tmp_path.iterdir())) == (2, True, [])
+
+
+@pytest.mark.slow
+def test_a_broken_driver_is_reported_in_torchs_words(tmp_path):
+    (tmp_path / "torch-2.13.0.dist-info").mkdir()
+    (tmp_path / "torch-2.13.0.dist-info" / "METADATA").write_text("Name: torch\nVersion: 2.13.0")
+    (tmp_path / "torch.py").write_text("class cuda:\n    def init(): raise RuntimeError('Error 804: forward\\ncompat')")
+    done = nanbench("nightly", cwd=tmp_path, env={"PYTHONPATH": str(tmp_path), "CUDA_VISIBLE_DEVICES": "0"})
+    assert (done.returncode, "(torch says: Error 804: forward compat)" in done.stderr) == (2, True), done.stderr
 
 
 @pytest.mark.parametrize("listening", [False, True])

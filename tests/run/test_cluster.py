@@ -4,12 +4,14 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from nanbench import InputError, load_results
 from nanbench.registry import Source
 from nanbench.run import packing
+from nanbench.run.cluster import RayBackend
 from nanbench.run.cluster_worker import run_task_on_worker
 from nanbench.run.launcher import Launcher
 from nanbench.run.plan import Request, plan
@@ -69,3 +71,16 @@ def test_a_worker_with_other_libraries_does_not_run_the_trial():
     trial = run_task_on_worker(planned, experiment.job(), None).trial
     assert trial.status == "error"
     assert trial.reason.endswith("not 1.0")
+
+
+def test_a_trial_that_ray_kills_for_memory_is_tried_four_times_and_recorded_once():
+    """With a stand-in for the cluster. Ray repeats such a task for ever unless its `max_retries` is 0."""
+    from ray import exceptions
+
+    ray = mock.MagicMock(exceptions=exceptions)
+    ray.wait.side_effect = lambda running, timeout: (running, [])
+    ray.get.side_effect = exceptions.OutOfMemoryError("The node ran low on memory")
+    (experiment,), _ = plan(Request(["ppo_logstd"]))
+    (finished,) = RayBackend(ray, "here", None, 1).run([(experiment, experiment.job())])
+    assert (finished.trial.status, "low on memory" in finished.trial.reason) == ("error", True)
+    assert (ray.remote.call_args.kwargs["max_retries"], ray.get.call_count) == (0, 4)

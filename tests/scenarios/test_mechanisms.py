@@ -8,7 +8,11 @@ import time
 import psutil
 import pytest
 
+import cuda_like
 from nanbench import load_results
+from nanbench.report import ci, devices
+from nanbench.results.comparison import Comparison
+from nanbench.results.verdicts import studies
 from nanbench.run.launcher import Launcher
 from nanbench.run.plan import Request, plan
 from nanbench.run.trial import run_trial
@@ -81,7 +85,9 @@ def test_sac_trains_on_in_silence_and_crashes_on_reload(trial_of, device):
     assert failed.hazard_peak > 8
     assert failed.facts["saves_were_exact"] is True
     assert failed.failed_at - 50 <= failed.facts["last_good_checkpoint"] < failed.failed_at
-    if device == "cpu":  # whether CUDA's fuser hides the NaN too is for a run to find out
+    if device == "cuda" and failed.exception:  # its fuser's clamp keeps NaN
+        assert (failed.detections["crash"] <= failed.failed_at + 1, "reload" in failed.facts) == (True, False)
+    else:
         assert (failed.exception, failed.detections["env_io"]) == (None, None)
         assert failed.updates == failed.failed_at + 400
         assert (failed.facts["nan_share"], failed.facts["reload"]) == (1, "crashed")
@@ -137,6 +143,36 @@ def test_gcn_fails_at_the_same_update_without_the_overflow(trial_of):
     assert failed.detections["headroom"] < failed.failed_at
     without = trial_of("gcn_advantage", "float64_standardize", failed.seed)
     assert (without.failed_at, without.detections["numpy_warning"]) == (failed.failed_at, None)
+
+
+@pytest.mark.cuda_like
+def test_gcn_repeats_where_sums_come_in_any_order(monkeypatch):
+    for name, value in cuda_like.variables().items():
+        monkeypatch.setenv(name, value)
+    (experiment,), _ = plan(Request(["gcn_advantage"], assignments=["budget=32"]))
+    with Launcher(experiment.plugin.source) as launcher:
+        first, second = (launcher.run(experiment.job()) for _ in range(2))
+    assert (first.updates, first.weights_digest) == (32, second.weights_digest)
+    assert first.weights_digest
+
+
+def test_a_sac_run_that_is_not_silent_says_what_happened_and_is_no_regression(cli, tmp_path):
+    """A CPU run with no fuser stands in for CUDA's, beside the reference's own CPU trials."""
+    options = ["--variants", "baseline", "--seeds", "3", "--set", "executor=unfused", "--device", "cpu"]
+    assert cli("reproduce", "sac_torchscript", *options, "--out", "live")[0] == 0
+    live, reference = load_results(tmp_path / "live"), load_results(ROOT / "reports" / "reference")
+    silence = live.scenarios[0].findings["cpu"].claims[1]
+    assert (silence.result, "the live process crashed instead" in silence.evidence) == ("refuted", True)
+    (sac,) = (scenario for scenario in reference.scenarios if scenario.name == "sac_torchscript")
+    both = sac.model_copy(update={"findings": {**sac.findings, "cuda": live.scenarios[0].findings["cpu"]}})
+    trials = [trial for trial in reference.trials if trial.scenario == sac.name]
+    trials += [trial.model_copy(update={"device": "cuda"}) for trial in live.trials]
+    tonight = reference.model_copy(update={"scenarios": [both], "trials": trials})
+    for old in (reference, tonight):
+        comparison = Comparison(old, tonight)
+        assert (comparison.exit_code, "<failure" in ci.junit(comparison)) == (0, False)
+    assert "holds on CPU and not on CUDA" in ci.job_summary(comparison, 0)
+    assert "the live process crashed instead" in devices.comparison(*studies(tonight))
 
 
 def watched_run(arguments, folder):

@@ -38,7 +38,8 @@ def library_versions(extra: Iterable[str] = ()) -> dict[str, str]:
             versions[name] = importlib.metadata.version(name)
         except importlib.metadata.PackageNotFoundError:
             versions[name] = "absent"
-    return versions | {OWN_SOURCE: _own_digest()}
+    # A checkout that is not installed has no metadata.
+    return versions | {"nanbench": nanbench.__version__, OWN_SOURCE: _own_digest()}
 
 
 @functools.cache

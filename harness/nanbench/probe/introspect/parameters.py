@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from nanbench.probe.introspect.reachable import existing
+from nanbench.probe.introspect.torch_private import local_part
 
 # A bad value in a first moment reaches the weights in the same step, so the weights' check covers it.
 _COVERED_STATE = frozenset({"step", "exp_avg", "momentum_buffer"})
@@ -17,6 +18,11 @@ def parameters_of(optimizer: Any) -> list[torch.Tensor]:
     """Returns the optimizer's parameters. The list may be its own, and must not be changed."""
     groups: list[dict[str, list[torch.Tensor]]] = optimizer.param_groups
     return groups[0]["params"] if len(groups) == 1 else [p for group in groups for p in group["params"]]
+
+
+def is_sharded(optimizer: Any) -> bool:
+    """Whether other ranks hold parts of its parameters, as under FSDP2."""
+    return any(local_part(parameter) is not parameter for parameter in parameters_of(optimizer))
 
 
 def state_of(optimizer: Any, whole: bool = False) -> list[torch.Tensor]:

@@ -81,8 +81,16 @@ def is_plain_float_tensor(tensor: Any) -> bool:
         and not tensor.is_nested
         and type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
         and not torch.nn.parameter.is_lazy(tensor)
-        and not is_implicit_zero(tensor)
+        and _has_memory(tensor)
     )
+
+
+def _has_memory(tensor: Any) -> bool:
+    """Whether reading the tensor is safe. FSDP frees the storage under its gathered parameters between uses."""
+    try:
+        return not is_implicit_zero(tensor) and bool(tensor.untyped_storage().nbytes() or not tensor.numel())
+    except NotImplementedError:  # it is inside vmap() or the like
+        return False
 
 
 def has_finite_sum(tensor: Any) -> bool:

@@ -101,8 +101,7 @@ class Attempt:
 
     def after_step(self, optimizer: Any) -> None:
         with self._tracer.paused():
-            whole = [*parameters_of(optimizer), *state_of(optimizer)] if self._real.kind == "step" else []
-            tensors = list(map(torch_private.local_part, whole))
+            tensors = [*parameters_of(optimizer), *state_of(optimizer)] if self._real.kind == "step" else []
             if not all(map(leaf_is_finite, tensors)):
                 self._fail(Failure.here("step", self._tracer.frames), self._tracer.origin_of(tensors))
 
@@ -169,5 +168,4 @@ def drop_gradients(parameters: list[torch.Tensor]) -> None:
 
 
 def _dense(gradient: Any) -> Any:
-    gradient = torch_private.local_part(gradient)
     return gradient.coalesce().values() if gradient.is_sparse else gradient

@@ -16,7 +16,7 @@ from nanbench.probe.data.exports import possible_sources
 from nanbench.probe.data.observation import Harm
 from nanbench.probe.data.origin import Origin
 from nanbench.probe.introspect import torch_private
-from nanbench.probe.introspect.parameters import parameters_of
+from nanbench.probe.introspect.parameters import is_sharded
 from nanbench.probe.introspect.step_copy import StepCopy
 from nanbench.probe.redo.fence import Fence
 from nanbench.probe.redo.recorder import Recorder
@@ -55,11 +55,13 @@ class Aftermath:
         self._report = SearchReport(self._process, os.getpid(), is_rank=observation.rank is not None)
         self._scene: Scene | None = None
         self._channel: IO[bytes] | None = None
+        self._is_sharded = any(map(is_sharded, self._probe.steps.optimizers if self._probe.steps else ()))
         if stops:
             self._tell(is_stopping=True, deadline=time.time() + _SECONDS_TO_SAVE)
         with self._noting("The last good weights could not be saved"):
             self._save_last_good(recorder.step_copy)
-        if not plan.replay and not (harm.origin and harm.origin.is_birth):
+        # A rank runs alone while it searches, and so could not gather sharded weights.
+        if not (plan.replay or self._is_sharded or (harm.origin and harm.origin.is_birth)):
             with self._noting("The failing code could not be run again"):
                 self._scene = recorder.scene_of(harm, goes_on=not stops and harm.kind != "crash")
         self._tell(has_saved=True)
@@ -117,7 +119,7 @@ class Aftermath:
         if not (is_wanted and self._probe.steps and self._shared.is_first_to(LAST_GOOD)):
             return
         optimizers = self._probe.steps.optimizers or ([step_copy.optimizer] if step_copy else [])
-        if any(torch_private.local_part(p) is not p for each in optimizers for p in parameters_of(each)):
+        if self._is_sharded:
             self._report.notes.append("No weights were saved, because each rank holds only a shard of them.")
             return
         with step_copy.undone() if step_copy else contextlib.nullcontext():

@@ -45,6 +45,8 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
         self._reciprocal: tuple[torch.Tensor, torch.Tensor] | None = None
         self._scalars: dict[tuple[Location, str], Label] = {}
         self._in_loss: list[Label] = []
+        self._scattered: Label | None = None
+        """What the latest backward() has sent to be summed over the ranks. Its shards come back unlabelled."""
         self.refused: Label | None = None
         """The label among the inputs of the latest operator call, if that call raised."""
 
@@ -68,6 +70,7 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
         return most_to_blame(self._labels_of(tensor))
 
     def before_backward(self, losses: list[torch.Tensor]) -> None:
+        self._scattered = None
         self._in_loss = [label for loss in losses for label in self._labels_of(loss) if not label.birth.is_mask]
 
     def _labels_of(self, tensor: torch.Tensor) -> list[Label]:
@@ -111,6 +114,10 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
 
     def _follow(self, call: Call, before: dict[int, torch.Tensor], result: Any) -> None:
         op = call.op
+        if op.rule is Rule.SCATTER:
+            summed = float_tensors(list(call.arguments.values())[1])
+            self._scattered = self._scattered or most_to_blame(map(self.label_of, summed))
+            return
         outputs = outputs_of(op, call.arguments, result)
         reciprocal, self._reciprocal = self._reciprocal, None
         if op.divisor:
@@ -256,6 +263,8 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
         traced = self._python.tags.of_memory(tensor)
         if traced:
             return traced.through(operation, value)
+        if self._scattered and not entering:
+            return self._scattered.through(operation, value, inferred=True)
         if not entering:
             return Label.of(birth_in(operation, "found", value, tensor, where))
         traced = self._python.source_of(frame, value, tuple(tensor.shape), operation)

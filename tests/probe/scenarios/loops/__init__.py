@@ -24,6 +24,9 @@ SCENARIO = Scenario(
     config=Config(),
     train=train,
     learned_score=0.5,
-    variants=[Variant(habit, "fix", habit, {"habit": habit}) for habit in ("healthy", "normaliser", "idle_infinity")],
+    variants=[
+        Variant(habit, "fix", habit, {"habit": habit})
+        for habit in ("healthy", "normaliser", "idle_infinity", "samples")
+    ],
     aftermath=2,
 )

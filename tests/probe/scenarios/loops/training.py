@@ -31,6 +31,10 @@ def train(habit, is_running):
         mean = (weights.abs() * inputs + 0.5).sqrt()  # origin of the NaN
         if habit in ("refused", "thread_dies"):
             torch.distributions.Normal(mean, 1.0)
+        if habit == "samples":
+            torch.multinomial(mean.detach(), 1).item()
+        if (habit, step) == ("bad_index", 11):
+            mean.gather(0, torch.tensor([2])).item()
         optimizer.zero_grad()
         rewards = torch.full((2,), 1e25 if habit == "divides_by_infinity" and step >= 11 else 1.0)
         ((mean - 1).square().sum() / rewards.square().mean().sqrt()).backward()
@@ -42,7 +46,7 @@ def train(habit, is_running):
             break
 
 
-MEETS_A_NAN = ("poisoned", "refused", "thread_dies", "rewrites", "skips_once", "stops")
+MEETS_A_NAN = ("poisoned", "refused", "thread_dies", "rewrites", "skips_once", "stops", "samples")
 
 
 def run(habit, is_running=lambda step: step < UPDATES):

@@ -1,0 +1,1 @@
+"""`make gpu-check`: a short trial of everything on one GPU. docs/cuda.md describes it."""
