@@ -49,7 +49,7 @@ class Request:
                 _stop(process)
                 raise OutOfTime from None
             file.seek(start)
-            return int(code), file.read()
+            return code or 0, file.read()
 
 
 def _stop(process: psutil.Process) -> None:

@@ -206,7 +206,11 @@ def _with_assert_explained(first_run: Run, traced_run: Run, exact: bool) -> Run:
     if exact and (traced.moment.update > assertion.moment.update or any(each.diverged_at for each in traced_run)):
         return first_run
     source, seconds = next(each for each in traced_run if each.harm is traced), assertion.moment.seconds
+    real, crash = next(each for each in first_run if each.harm is assertion), source.crash
+    if real.crash and crash:  # the error that the user saw, with the tracer's reason for it
+        crash = replace(real.crash, numerical=crash.numerical, is_refusal=crash.is_refusal, reason=crash.reason)
     # The readings that were on the device were lost with it. Tracing is slow, so its times are not kept.
     detections = {name: replace(at, seconds=min(at.seconds, seconds)) for name, at in source.detections.items()}
-    seen = {"harm": traced, "crash": source.crash, "detections": detections, "messages": source.messages}
-    return [replace(each, **seen) if each.harm is assertion else each for each in first_run]  # type: ignore[arg-type]
+    messages = source.messages | ({"crash": f"{crash.type}: {crash.message}"} if crash else {})
+    explained = replace(real, harm=traced, crash=crash, detections=detections, messages=messages)
+    return [explained if each is real else each for each in first_run]

@@ -1,10 +1,12 @@
 """Scripts with known answers, which benchmarks/known_answers.py explains. The answers are model-labelled."""
 
+import os
 import sys
 from pathlib import Path
 
 import pytest
 
+import cuda_like
 from benchmarks.known_answers import known_answers
 from support import SCRIPT_PYTHON, nanbench, strict_json
 
@@ -13,6 +15,14 @@ CASES, CAUSES = known_answers("cases"), known_answers("causes")
 WITH_NOISE = Path(__file__).parent / "workloads" / "with_gradient_noise.py"
 # Their values are born in torch or pandas, with no warning, and have been kept since before the failing iteration.
 MAY_NEED_A_SECOND_RUN = {"frozen_variance_buffer", "highway_braking", "nan_batch_norm", "pandas_table"}
+IS_CUDA_LIKE = cuda_like.VARIABLE in os.environ
+if IS_CUDA_LIKE:  # its sampler fails an assertion
+    MAY_NEED_A_SECOND_RUN.add("zero_temperature")
+
+
+def origin_in(diagnosis, expected):
+    origin = {key: (diagnosis["origin"] or {}).get(key) for key in expected}
+    return origin | {"op": origin["op"].removeprefix("_foreach_")} if IS_CUDA_LIKE and origin["op"] else origin
 
 
 def diagnosed(known, folder):
@@ -53,7 +63,7 @@ def test_the_origin_is_named_or_the_script_is_called_healthy(known, tmp_path):
     (done, diagnosis), script, expected = diagnosed(known, tmp_path), known.script, known.origin
     assert (done.returncode, diagnosis["verdict"]) == ((1, "failed") if expected else (0, "healthy")), done.stderr
     if expected:
-        assert {key: (diagnosis["origin"] or {}).get(key) for key in expected} == expected, done.stderr
+        assert origin_in(diagnosis, expected) == expected, done.stderr
         assert_root_cause(known, done, diagnosis)
         assert diagnosis["runs"] == 1 or script.stem in MAY_NEED_A_SECOND_RUN, done.stderr
         assert f"{script}:{expected['line']}" in done.stderr
@@ -66,5 +76,4 @@ def test_the_origin_is_named_or_the_script_is_called_healthy(known, tmp_path):
 def test_a_run_that_cannot_be_repeated_gets_the_same_origin(name, tmp_path):
     ((script, expected),) = ((known.script, known.origin) for known in CASES if known.script.stem == name)
     done = nanbench("diagnose", "--out", "out", "--no-replay", "--", SCRIPT_PYTHON, WITH_NOISE, script, cwd=tmp_path)
-    origin = strict_json(tmp_path / "out" / "diagnosis.json")["origin"] or {}
-    assert {key: origin.get(key) for key in expected} == expected, done.stderr
+    assert origin_in(strict_json(tmp_path / "out" / "diagnosis.json"), expected) == expected, done.stderr

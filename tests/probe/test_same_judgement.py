@@ -80,7 +80,8 @@ def test_a_trial_gets_the_same_record_in_the_cuda_like_mode(trial_of, cuda_like_
 @pytest.mark.cuda_like
 def test_a_failed_assertion_is_settled_by_a_replay_in_any_variant(cuda_like_trial_of):
     sampled, indexed = cuda_like_trial_of("samples"), cuda_like_trial_of(habit="bad_index")
-    assert (sampled.failed_at, "multinomial was given" in sampled.exception.message) == (11, True)
+    assert (sampled.failed_at, "device-side assert" in sampled.exception.message) == (11, True)
+    assert "multinomial was given a non-finite value" in sampled.exception.reason
     assert (indexed.status, "device-side assert" in indexed.reason) == ("error", True)
 
 

@@ -39,10 +39,10 @@ _ONLY_FOR_NON_FINITE = {
     r"|input tensor should not contain infs or NaNs|histc: range of \[.*\] is not finite",
     "numpy or scipy": r"[Pp]robabilities contain NaN|[Aa]rray must not contain infs or NaNs"
     r"|(autodetected|supplied) range of \[.*\] is not finite",
-    "nanbench's tracer": r"was given a non-finite value, which its GPU kernel",
     "scikit-learn": r"Input (\w+ )?contains (NaN|infinity)",
     "Stable-Baselines3": r"found (nan|inf) in [^\n]*\nOriginated from",
 }
+_BEFORE_A_KERNEL = re.compile(r"\w+ was given a non-finite value, which its GPU kernel asserts against")
 _NON_FINITE_OR_NEGATIVE = re.compile(r"contains either `inf`, `nan` or element < 0")
 _SAMPLER = re.compile("multinomial")
 _REFUSES_A_VALUE = re.compile(
@@ -113,6 +113,8 @@ def classify(error: BaseException, frames: Frames) -> tuple[bool, str]:
         if message.startswith("underflow"):
             return False, "An underflow gives 0, which is finite."
         return True, "It is a FloatingPointError, which is raised for overflow and for invalid arithmetic."
+    if found := _BEFORE_A_KERNEL.search(message):
+        return True, f"The tracer saw that {found[0]}."
     is_unrelated = isinstance(error, (*_ABOUT_SOMETHING_ELSE, KeyboardInterrupt))
     if not is_unrelated and (evidence := next(_evidence(message, _running(error, frames)[:_FRAMES_READ]), None)):
         return True, evidence
