@@ -1,3 +1,4 @@
+import contextlib
 import os
 import shutil
 import signal
@@ -39,7 +40,8 @@ def on_device(name):
     import torch
 
     is_simulated = name.startswith("cuda-like")
-    with cuda_like.simulated(name.endswith("fused")) if is_simulated else torch.device(name):
+    mode = cuda_like.simulated(name.endswith("fused")) if is_simulated else contextlib.nullcontext()
+    with mode, torch.device("cpu" if is_simulated else name):
         yield name
 
 

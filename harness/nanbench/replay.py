@@ -13,7 +13,7 @@ from nanbench.probe.data.exports import continued, possible_sources
 from nanbench.probe.data.flow import Flow
 from nanbench.probe.data.observation import Observation, Replay, ReplayPlan
 from nanbench.probe.data.origin import Origin
-from nanbench.probe.data.outcome import first_detections, first_harm
+from nanbench.probe.data.outcome import first_detections, first_harm, judge
 
 _WIDENING = 32
 _RACED = "Workers race, so no two runs are alike. The origin is that of a run that failed alike."
@@ -21,10 +21,6 @@ _WITHOUT_ORIGIN = {
     "refused": "Nothing was non-finite, so there is no origin.",
     "zeroed": "The infinity left only zeros behind it, which the tracer does not follow.",
 }
-NOT_A_VALUE = (
-    "It failed under the tracer too, which saw no bad value go into a sampler or a loss, so look for a bad index. "
-    "With CUDA_LAUNCH_BLOCKING=1, the traceback names the line."
-)
 Run = Sequence[Observation]
 
 
@@ -63,9 +59,11 @@ def find_origin(
         except ReplayFailed as failure:
             return found or Search("failed", plan.traced_from, first_run, note=str(failure))
         first_run = _with_assert_explained(first_run, traced_run, plan.is_exact)
+        if has_device_assert(first_run) and (why := why_not_a_value(traced_run)):
+            return Search("untraceable", plan.traced_from, first_run, traced_run, note=why)
         if how := divergence(first_run, traced_run, plan.is_exact):
             return found or Search("diverged", plan.traced_from, first_run, traced_run, note=how)
-        if why := without_origin(first_run) or (NOT_A_VALUE if has_device_assert(first_run) else ""):
+        if why := without_origin(first_run):
             return Search("untraceable", plan.traced_from, first_run, traced_run, note=why)
         is_whole = not any(replay.trace_from for replay in plan.replays.values())
         search = read_origin(first_run, traced_run, plan.traced_from, is_whole)
@@ -86,6 +84,17 @@ def without_origin(run: Run) -> str:
 def has_device_assert(run: Run) -> bool:
     harm = first_harm(run)
     return harm is not None and harm.kind == "device_assert"
+
+
+def why_not_a_value(traced_run: Run) -> str:
+    """Say what a traced run died of, if that was no non-finite value."""
+    crash, harm = judge(traced_run).crash, first_harm(traced_run)
+    if has_device_assert(traced_run):
+        return "It failed under the tracer too, in no operator that is checked. CUDA_LAUNCH_BLOCKING=1 shows its line."
+    if crash and not harm:
+        error = f"{crash.type}: {crash.message}".partition("\n")[0]
+        return f"Under the tracer it died of something other than a non-finite value: {error}."
+    return ""
 
 
 def flows_of(run: Run) -> list[Flow]:

@@ -80,6 +80,7 @@ def _fail_fetches(undo, message):
 
     for name in FETCHES:
         _patch(undo, torch.Tensor, name, fail)
+    _patch(undo, torch.cuda, "synchronize", fail)
     return attempts
 
 

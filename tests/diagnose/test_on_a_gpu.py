@@ -62,7 +62,7 @@ def test_an_assertion_on_a_negative_probability_is_a_refusal(tmp_path, gpu_varia
 def test_an_assertion_on_an_index_is_not_blamed_on_a_nan(tmp_path, gpu_variables):
     done, diagnosis = sampling(tmp_path, gpu_variables, "index")
     assert (done.returncode, diagnosis["runs"], diagnosis["harm"]) == (3, 2, None), done.stderr
-    assert ("look for a bad index" in diagnosis["summary"], diagnosis["next_command"]) == (True, "")
+    assert ("gather's index " in diagnosis["summary"], diagnosis["next_command"]) == (True, "")
 
 
 CAPTURED = """

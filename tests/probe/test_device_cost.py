@@ -34,7 +34,13 @@ class Count(TorchDispatchMode):
 @contextmanager
 def counting():
     def counted(fetch):
-        return lambda *args, **kwargs: mode.counts.update(["syncs"]) or fetch(*args, **kwargs)
+        def call(*args, **kwargs):
+            before = mode.counts["syncs"]
+            result = fetch(*args, **kwargs)
+            mode.counts["syncs"] = before + 1  # under a default device, the call comes through here twice
+            return result
+
+        return call
 
     with ExitStack() as undo, Count() as mode:
         for name in ("tolist", "numpy", "cpu"):

@@ -122,6 +122,88 @@ def test_the_tracer_refuses_a_negative_probability_as_the_cpu_does(gpu):
     assert seen.harm.kind == "refused"
 
 
+LOOKUPS = {
+    "gather": lambda table, index: table.gather(0, index[:, None]),
+    "scatter_add": lambda table, index: table.scatter_add(0, index[:, None], table),
+    "index_select": lambda table, index: table.index_select(0, index),
+    "subscript": lambda table, index: table[:, index],
+    "subscript after a mask": lambda table, index: table[None][torch.tensor([[True, False, False]]), index],
+    "assignment": lambda table, index: table.index_put_((index,), table[0].clone()),
+    "embedding": lambda table, index: nn.functional.embedding(index, table),
+    "nll_loss": lambda table, index: nn.functional.nll_loss(table[:1], index),
+}
+
+
+@pytest.mark.parametrize("name", LOOKUPS)
+def test_the_tracer_refuses_an_index_before_its_kernel_does_and_lets_a_good_one_through(gpu, name):
+    with pytest.raises(RuntimeError, match="index 3 is out of bounds for size 3, which"), nanbench.watch(trace=True):
+        LOOKUPS[name](torch.ones(3, 3), torch.tensor([2]))
+        LOOKUPS[name](torch.ones(3, 3), torch.tensor([3]))
+
+
+def test_a_nan_that_has_become_an_index_has_its_origin(any_device):
+    def project(values):
+        position = torch.zeros(1) / 0
+        return values.gather(0, position.floor().long())
+
+    with pytest.raises(nanbench.NonFiniteError) as raised, nanbench.watch(trace=True):
+        project(torch.ones(3))
+    assert raised.value.harm.origin.op == "div"
+
+
+def test_the_tracer_accepts_what_the_kernels_do(gpu):
+    with nanbench.watch(trace=True) as seen:
+        torch.poisson(torch.tensor([math.inf]))
+        torch.full((2,), math.nan).bernoulli_(0.5)
+        torch.ones(3)[torch.tensor([-3])]
+        nn.functional.nll_loss(torch.ones(2, 3), torch.tensor([-100, 2]))
+    assert judge([seen]).kind == "clean"
+
+
+@pytest.mark.cuda_like
+def test_an_assertion_that_cublas_meets_first_is_recognised():
+    def train():
+        torch.multinomial(torch.full((2,), math.nan), 1)
+        raise RuntimeError("CUDA error: CUBLAS_STATUS_EXECUTION_FAILED when calling `cublasSgemm`")
+
+    with cuda_like.simulated():
+        seen = observe(train)
+    assert (seen.harm.kind, "CUBLAS" in seen.crash.message) == ("device_assert", True)
+
+
+@pytest.mark.cuda_like
+def test_watch_does_not_swallow_an_assertion_that_only_it_has_met():
+    net = nn.Linear(2, 2)
+    with cuda_like.simulated(), pytest.raises(RuntimeError, match="device-side assert"), nanbench.watch():
+        optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+        torch.multinomial(torch.full((2,), math.nan), 1)
+        update(net, optimizer)
+
+
+def test_only_the_replay_of_a_graph_whose_capture_was_not_seen_is_a_gap():
+    kind, (new, old) = torch.cuda.CUDAGraph, (mock.Mock(), mock.Mock())
+    with (
+        mock.patch.multiple(kind, capture_begin=lambda graph: None, replay=lambda graph: graph()),
+        nanbench.watch() as seen,
+    ):
+        kind.capture_begin(new)
+        kind.replay(new)
+        assert not seen.unwatched
+        with pytest.warns(RuntimeWarning, match="from before the watching began"):
+            kind.replay(old)
+    assert (judge([seen]).kind, new.call_count, old.call_count) == ("incomplete", 1, 1)
+
+
+def test_a_rewritten_gradient_is_read_before_another_hook_mends_it_in_place():
+    first, second = (torch.ones(2, requires_grad=True) for _ in range(2))
+    with pytest.raises(nanbench.NonFiniteError), nanbench.watch():
+        optimizer, hidden = torch.optim.SGD([first], lr=0.1), second * 1
+        first.register_hook(torch.nan_to_num)
+        hidden.register_hook(lambda gradient: gradient.nan_to_num_())
+        ((first + hidden) * torch.tensor([math.nan, 1.0])).sum().backward()
+        optimizer.step()
+
+
 # A real assertion ends the process's use of the GPU, so those are in tests/diagnose/test_on_a_gpu.py.
 @pytest.mark.cuda_like
 @pytest.mark.parametrize("forgiving", [False, True])

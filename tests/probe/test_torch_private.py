@@ -1,6 +1,7 @@
 """One test for each private name of torch's that we use, so that a failure after an upgrade names what changed."""
 
 import ast
+import contextlib
 import traceback
 import weakref
 
@@ -102,6 +103,16 @@ def test_skip_dirs_keeps_a_file_from_being_compiled(monkeypatch):
     torch_private.never_compile(["/nowhere/skipped.py"])
     torch.compile(lambda x: names["double"](x), backend=lambda graph, _: graphs.append(graph) or graph)(torch.ones(2))
     assert graphs == []
+
+
+def test_config_disable_stops_compiling_for_a_while(monkeypatch):
+    monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", True)
+    graphs = []
+    triple = torch.compile(lambda x: 3 * x, backend=lambda graph, _: graphs.append(graph) or graph)
+    with contextlib.ExitStack() as undo:
+        torch_private.stop_compiling(undo)
+        triple(torch.ones(2))
+    assert (graphs, torch_private.dynamo.config.disable) == ([], False)
 
 
 def test_del_library_is_what_removes_operators_at_exit():

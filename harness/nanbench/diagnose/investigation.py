@@ -18,7 +18,7 @@ from nanbench.errors import InputError
 from nanbench.probe.data.observation import Replay, ReplayPlan
 from nanbench.probe.data.outcome import first_harm
 from nanbench.probe.script.shared_folder import RunPlan
-from nanbench.replay import NOT_A_VALUE, ReplayFailed, Run, find_origin, windows, without_origin
+from nanbench.replay import ReplayFailed, Run, find_origin, why_not_a_value, windows, without_origin
 
 REPLAY_LOG = "replay.log"
 # Where a script's rollouts begin is not known, so tracing starts well before the harm.
@@ -60,7 +60,7 @@ class Investigation:
         is_suspected_normaliser = harm.kind == "normaliser" and not harm.is_confirmed
         has_been_traced = harm.kind == "device_assert" and (traced_from or math.inf) < harm.moment.update
         if has_been_traced:
-            return replace(evidence, search=replace(evidence.search, note=NOT_A_VALUE))
+            return replace(evidence, search=replace(evidence.search, note=why_not_a_value(first.observations)))
         if evidence.search.origin or is_suspected_normaliser or without_origin(first.observations):
             return evidence
         obstacle = self._obstacle(first)

@@ -16,6 +16,7 @@ from nanbench.probe.detect.checks import CheckQueue
 from nanbench.probe.detect.crash import record_device_assert
 from nanbench.probe.detect.detector import Detectors
 from nanbench.probe.detect.ledger import Ledger
+from nanbench.probe.detect.shield import Shield
 from nanbench.probe.introspect import crashes, devices
 from nanbench.probe.introspect.crash_text import describe_crash
 from nanbench.probe.introspect.frames import Frames
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
     from nanbench.probe.detect.steps import StepTracker
 
 Target = TypeVar("Target")
-_CAPTURED = "A backward() or an optimizer step was captured in a CUDA graph, whose replays cannot be watched."
 
 
 class Probe:
@@ -82,7 +82,7 @@ class Probe:
         from nanbench.probe.detect.hooks import TorchHooks
 
         steps = self._track_steps(existing(torch.optim.Optimizer) if search_heap else [])
-        self._hooks = TorchHooks(self._listener_for(steps), lambda: self.ledger.stand_aside(_CAPTURED))
+        self._hooks = TorchHooks(self._listener_for(steps), lambda reason: self.ledger.stand_aside(reason))
         self._hooks.install(self.undo)
         thread_events.listen_to_tasks(self.undo, self._shielded(self).on_failed_task)
         return steps
@@ -166,7 +166,7 @@ class Probe:
             self.on_error(error)
 
     def on_error(self, error: BaseException) -> None:
-        if cause := next(filter(devices.is_device_assert, crashes.chain_of(error)), None):
+        if cause := next(filter(devices.follows_a_device_assert, crashes.chain_of(error)), None):
             self._stop_watching()
             record_device_assert(self.ledger, describe_crash(cause, False, "", self.frames.display))
             return
@@ -214,7 +214,7 @@ class Probe:
             for detector in self._detectors["catch_up"]:
                 detector.catch_up()
 
-    def answer_fault(self, fault: Exception) -> bool:
+    def _answer_fault(self, fault: Exception) -> bool:
         """Deal with an exception from the probe's own work. Returns False if it is to be raised."""
         if isinstance(fault, devices.Unsupported):
             self._give_up(str(fault))
@@ -309,25 +309,4 @@ class Probe:
             self.routine.leave()
 
     def _shielded(self, target: Target) -> Target:
-        return cast(Target, _Shield(target, self))
-
-
-class _Shield:
-    """Stands in for an object whose exceptions the probe answers. Once that is blind, it is no longer called."""
-
-    def __init__(self, target: object, probe: Probe) -> None:
-        self._target, self._probe = target, probe
-
-    def __getattr__(self, name: str) -> Callable[..., None]:
-        method = getattr(self._target, name)
-
-        def call(*args: object) -> None:
-            if not self._probe.ledger.observation.is_blind:
-                try:
-                    method(*args)
-                except Exception as fault:
-                    if not self._probe.answer_fault(fault):
-                        raise
-
-        setattr(self, name, call)
-        return call
+        return cast(Target, Shield(target, lambda: self.ledger.observation.is_blind, self._answer_fault))

@@ -69,6 +69,8 @@ class _Guard(StepGuard):
         outcome = judge([self._probe.ledger.observation])
         if outcome.harm and outcome.is_harmed and outcome.harm.kind != "refused":  # that error says it all
             raise NonFiniteError(outcome.harm) from error
+        if outcome.harm and outcome.harm.kind == "device_assert" and error is None:  # only the probe has met it
+            raise RuntimeError(f"{outcome.harm} (CUDA error: device-side assert triggered).")
 
     def before_step(self, optimizer: Any, is_risky: bool) -> None:
         if harm := self._probe.ledger.observation.harm:  # the caller caught the first error and went on

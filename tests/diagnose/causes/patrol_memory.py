@@ -24,7 +24,7 @@ class MemoryPolicy(nn.Module):
 policy = MemoryPolicy()
 opt = torch.optim.Adam(policy.parameters(), lr=3e-4)
 memory = torch.zeros(16, 24)
-for update in range(1300):
+for update in range(1500):
     beacon = torch.randint(4, (16,))
     logits, memory = policy(nn.functional.one_hot(beacon, 4).float(), memory)
     dist = torch.distributions.Categorical(logits=logits)

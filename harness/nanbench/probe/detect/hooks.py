@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from functools import partial
 from types import FrameType, FunctionType, MethodType
 from typing import Any, Protocol, cast
+from weakref import WeakSet
 
 import torch
 from torch.optim import Optimizer
@@ -19,6 +20,9 @@ from nanbench.probe.introspect import torch_private
 from nanbench.probe.introspect.devices import is_capturing
 from nanbench.probe.introspect.frames import stack_of
 from nanbench.probe.introspect.patching import intercept
+
+_CAPTURED = "A backward() or an optimizer step was captured in a CUDA graph, whose replays cannot be watched."
+_OLDER_GRAPH = "A CUDA graph from before the watching began was replayed. Any training in it cannot be watched."
 
 
 class TorchListener(Protocol):
@@ -57,11 +61,12 @@ class _NoListener:
 class TorchHooks:
     """Tells `listener` of each backward() and each step exactly once, however the calls are nested.
 
-    For one that is being captured in a CUDA graph, it only calls `on_capture`.
+    Those in a CUDA graph cannot be watched, and `on_unwatched` is given a sentence that says so.
     """
 
-    def __init__(self, listener: TorchListener, on_capture: Callable[[], None]) -> None:
-        self.listener, self._on_capture = listener, on_capture
+    def __init__(self, listener: TorchListener, on_unwatched: Callable[[str], None]) -> None:
+        self.listener, self._on_unwatched = listener, on_unwatched
+        self._graphs_seen: WeakSet[object] = WeakSet()
         self._thread = _ThreadState()
 
     def mute(self) -> None:
@@ -81,12 +86,23 @@ class TorchHooks:
         listen_to_clipping(undo, self)
         intercept(undo, torch.Tensor, "register_hook", self._register_hook)
         intercept(undo, torch.amp.GradScaler, "step", self._scaler_step)
+        intercept(undo, torch.cuda.CUDAGraph, "capture_begin", self._begin_capture)
+        intercept(undo, torch.cuda.CUDAGraph, "replay", self._replay_graph)
         undo.callback(register_optimizer_step_pre_hook(self._before_step).remove)
         undo.callback(register_optimizer_step_post_hook(self._after_step).remove)
 
+    def _begin_capture(self, original: Callable[..., Any], graph: object, *args: Any, **kwargs: Any) -> Any:
+        self._graphs_seen.add(graph)
+        return original(graph, *args, **kwargs)
+
+    def _replay_graph(self, original: Callable[..., Any], graph: object, *args: Any, **kwargs: Any) -> Any:
+        if graph not in self._graphs_seen:
+            self._on_unwatched(_OLDER_GRAPH)
+        return original(graph, *args, **kwargs)
+
     def _is_captured(self) -> bool:
         if is_captured := is_capturing():
-            self._on_capture()
+            self._on_unwatched(_CAPTURED)
         return is_captured
 
     def _create(self, original: Callable[..., None], optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:

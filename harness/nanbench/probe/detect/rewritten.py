@@ -13,7 +13,7 @@ _MOST_ELEMENTS_HELD = 2**22
 
 
 class RewrittenGradients:
-    """Reads them in batches, since a model may have a hook on every parameter. A batch keeps little memory alive."""
+    """Reads them in batches on a GPU, since a model may have a hook on every parameter. A batch holds little memory."""
 
     def __init__(self, tracer: Tracer) -> None:
         self._tracer, self._elements = tracer, 0
@@ -23,7 +23,7 @@ class RewrittenGradients:
     def add(self, gradient: torch.Tensor) -> None:
         self._held.append(gradient.detach() if gradient.requires_grad else gradient)
         self._elements += gradient.numel()
-        if self._elements >= _MOST_ELEMENTS_HELD:
+        if self._elements >= _MOST_ELEMENTS_HELD or not norms.is_asynchronous(gradient):
             self._read()
 
     def take(self) -> list[Check]:

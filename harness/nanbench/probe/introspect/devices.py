@@ -29,6 +29,18 @@ def is_device_assert(error: BaseException) -> bool:
     return isinstance(error, RuntimeError) and "device-side assert triggered" in str(error)
 
 
+def follows_a_device_assert(error: BaseException) -> bool:
+    """Whether the error is a failed assertion, or what cuBLAS or cuDNN says when it is the first to meet one."""
+    if is_device_assert(error):
+        return True
+    if isinstance(error, RuntimeError) and re.search("CUBLAS_STATUS|CUDNN_STATUS", str(error)):
+        try:
+            sys.modules["torch"].cuda.synchronize()
+        except Exception as lasting:
+            return is_device_assert(lasting)
+    return False
+
+
 def alike(tensors: Sequence[Any]) -> list[list[int]]:
     """Returns the tensors' positions, grouped by device and type. A foreach operator does such a group in one go."""
     groups: dict[tuple[Any, Any], list[int]] = {}

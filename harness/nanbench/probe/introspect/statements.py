@@ -275,7 +275,7 @@ def attribute(holder: object, name: str) -> Any:
         return own[name]
     if not issubclass(type(holder), ModuleType):
         for registry in (torch_private.BUFFERS, torch_private.PARAMETERS, torch_private.SUBMODULES):
-            if name in own.get(registry, ()) and type(own[registry]) is dict:
+            if name in own.get(registry, ()) and type(own[registry]) in torch_private.REGISTRY_TYPES:
                 return own[registry][name]
     for base in type(holder).__mro__:
         found = vars(base).get(name, MISSING)

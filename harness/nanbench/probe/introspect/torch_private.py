@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import pkgutil
 import weakref
+from collections import OrderedDict
 from collections.abc import Callable
 from operator import attrgetter, methodcaller
 from typing import Any, TypeVar
@@ -38,6 +39,8 @@ BACKWARD_CALL = "_engine_run_backward"
 """The last Python function before autograd's engine."""
 BUFFERS, PARAMETERS, SUBMODULES = "_buffers", "_parameters", "_modules"
 """The attributes in which a module keeps these."""
+REGISTRY_TYPES = (dict, OrderedDict)
+"""What those are in new and in old releases. A TorchScript module has wrappers, which would run code."""
 DEVICE_COMPARISON = "_has_compatible_shallow_copy_type"
 """What `Module.to` calls on a tensor and its moved copy."""
 SCALER_FLAG = "found_inf"
@@ -75,6 +78,13 @@ def never_compile(files: list[str]) -> None:
     rules = pkgutil.resolve_name("torch._dynamo.trace_rules")
     rules.SKIP_DIRS.extend(files)
     rules._recompile_re()
+
+
+def stop_compiling(undo: contextlib.ExitStack) -> None:
+    """Drop all compiled code, and have torch.compile run functions as they are until `undo` closes."""
+    dynamo = pkgutil.resolve_name(PATHS["dynamo"])
+    dynamo.reset()
+    undo.enter_context(dynamo.config.patch(disable=True))
 
 
 def keep_operators_at_exit() -> None:

@@ -162,6 +162,6 @@ def _has_weights(module: object) -> bool:
     children = own.get(torch_private.SUBMODULES, {})
     return (
         bool(own.get(torch_private.PARAMETERS))
-        or type(children) is not dict
+        or type(children) not in torch_private.REGISTRY_TYPES
         or any(map(_has_weights, children.values()))
     )

@@ -33,7 +33,7 @@ class _Finished:
 
 def run_alone(undo: ExitStack) -> None:
     """Switch off compilation and collectives. The other ranks will not join one, and NCCL goes round the fence."""
-    with suppress(AttributeError, RuntimeError):  # before torch 2.6, the tracer's own mode does this
+    with suppress(AttributeError, RuntimeError):  # before torch 2.6, the tracer does this
         torch.compiler.set_stance("force_eager")
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         group = torch.distributed.ProcessGroup

@@ -12,7 +12,7 @@ import torch
 
 from nanbench.probe.data.origin import Cause, Phase
 from nanbench.probe.introspect import torch_private
-from nanbench.probe.introspect.devices import is_capturing
+from nanbench.probe.introspect.devices import is_capturing, torch_release
 from nanbench.probe.introspect.frames import Location
 from nanbench.probe.introspect.patching import intercept
 from nanbench.probe.introspect.values import is_plain_float_tensor, leaf_is_finite
@@ -54,6 +54,8 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
         undo.enter_context(self)
         # A GPU's backward pass would run on a thread that has neither the user's frames nor the Python tracer.
         undo.enter_context(torch.autograd.set_multithreading_enabled(False))
+        if torch_release() < (2, 6):  # later ones run compiled code as it is under any dispatch mode
+            torch_private.stop_compiling(undo)
         for name in ("numpy", "tolist", "item", "__float__"):
             intercept(undo, torch.Tensor, name, self._export)
 
@@ -118,6 +120,9 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
             summed = float_tensors(list(call.arguments.values())[1])
             self._scattered = self._scattered or most_to_blame(map(self.label_of, summed))
             return
+        if call.arguments.get("non_blocking"):  # a copy from the GPU has yet to land
+            for source in (tensor for tensor in float_tensors(list(call.arguments.values())) if tensor.is_cuda):
+                torch.cuda.synchronize(source.device)
         outputs = outputs_of(op, call.arguments, result)
         reciprocal, self._reciprocal = self._reciprocal, None
         if op.divisor:
