@@ -48,7 +48,7 @@ def _warn(warning: EarlyWarning) -> None:
 
 
 def _tell_once_if_unwatched(observation: Observation) -> Callable[[], None]:
-    tell = functools.cache(lambda reason: warnings.warn(f"nanbench: {reason}", RuntimeWarning, stacklevel=1))
+    tell = functools.cache(lambda reason: warnings.warn_explicit(reason, RuntimeWarning, "nanbench.watch()", 0))
     return lambda: tell(observation.unwatched) if observation.unwatched else None
 
 

@@ -49,10 +49,13 @@ def _differences(cpu: Study, cuda: Study) -> Iterator[str]:
 def _claims_that_differ(study: Study) -> Iterator[str]:
     findings = study.scenario.findings
     on_cpu = {claim.statement: claim.result for claim in findings["cpu"].claims} if "cpu" in findings else {}
-    for claim in findings["cuda"].claims if "cuda" in findings else ():
-        if {claim.result, on_cpu.get(claim.statement)} == {"confirmed", "refuted"}:
-            where = "on CUDA and not on CPU" if claim.result == "confirmed" else "on CPU and not on CUDA"
-            yield f'The claim "{claim.statement.rstrip(".")}" holds {where}. On CUDA: {claim.evidence}'
+    on_cuda = findings["cuda"].claims if "cuda" in findings else []
+    differing = [claim for claim in on_cuda if {claim.result, on_cpu.get(claim.statement)} == {"confirmed", "refuted"}]
+    for claim in differing:
+        where = "on CUDA and not on CPU" if claim.result == "confirmed" else "on CPU and not on CUDA"
+        # The others' evidence often says the same, and is under the claims.
+        evidence = f" On CUDA: {claim.evidence}" if claim is differing[0] else ""
+        yield f'The claim "{claim.statement.rstrip(".")}" holds {where}.{evidence}'
 
 
 def _judged_on_both(cpu: Study, cuda: Study) -> list[tuple[Arm, Arm]]:
