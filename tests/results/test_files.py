@@ -47,7 +47,7 @@ def test_the_order_within_an_update_is_stored_apart_from_the_keys(tmp_path, orde
 
 
 def test_a_file_of_version_0_1_gets_the_fields_that_it_kept_in_text():
-    loaded = load_results(ROOT / "reports" / "reference").trials
+    loaded = load_results(STORED).trials
     warned = next(trial for trial in loaded if "overflow" in trial.messages.get("numpy_warning", ""))
     assert warned.messages["numpy_warning"].startswith(f"{warned.numpy_warning} (")
     assert {t.origin.derivative_op for t in loaded if t.origin and t.origin.op == "sqrt"} == {"div"}
