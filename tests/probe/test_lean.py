@@ -1,7 +1,10 @@
 """Reading weights seldom and counting routine updates late must change neither what is detected nor when."""
 
 import gc
+import itertools
 import math
+import sys
+import weakref
 from unittest import mock
 
 import numpy as np
@@ -16,6 +19,7 @@ from nanbench.probe.core import Probe
 from nanbench.probe.detect.checks import Check
 from nanbench.probe.detect.guard import StepGuard
 from nanbench.probe.detect.ledger import Ledger
+from nanbench.probe.detect.steps import FEW_OPTIMIZERS
 
 pytestmark = pytest.mark.xdist_group("torch")
 
@@ -161,3 +165,38 @@ def test_an_optimizer_that_is_deleted_among_routine_updates_is_forgotten():
                 optimizer.step()
 
     assert watched(train, is_lean=True).own_updates == 38
+
+
+@pytest.mark.parametrize("count", [2, FEW_OPTIMIZERS + 2])
+def test_an_optimizer_may_be_collected_at_any_point_of_anothers_update(count):
+    """The garbage collector runs when it likes, so the last reference goes at every fifth call in the probe in turn."""
+
+    def train_and_collect_at(point):
+        """Returns whether the update had that many calls."""
+        nets = [nn.Linear(1, 1) for _ in range(count)]
+        optimizer, *others = (torch.optim.SGD(net.parameters(), lr=0.01) for net in nets)
+        calls, last = itertools.count(), weakref.ref(others[-1])
+
+        def collect(frame, event, arg):
+            if event == "call" and "nanbench.probe" in frame.f_globals["__name__"] and next(calls) == point:
+                others.clear()
+
+        probe = Probe(Ledger(is_lean=True))
+        with probe.undo:
+            steps = probe.watch_torch(search_heap=False)
+            for each in (optimizer, *others):
+                steps.adopt(each)
+            del each
+            sys.setprofile(collect)
+            try:
+                sum(net(torch.ones(1)) for net in nets).backward()
+                optimizer.step()
+                assert None not in steps.optimizers
+            finally:
+                sys.setprofile(None)
+            probe.close()
+        assert (probe.ledger.observation.own_updates, probe.ledger.is_harmed) == (1, False)
+        return last() is None
+
+    watched(lambda: torch.optim.SGD(nn.Linear(1, 1).parameters()), is_lean=True)  # torch holds on to its first one
+    assert next(point for point in itertools.count(step=5) if not train_and_collect_at(point)) > 20

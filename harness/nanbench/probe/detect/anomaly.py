@@ -10,7 +10,6 @@ import torch
 from nanbench.probe.detect.catalogue import ANOMALY_DETECTOR
 from nanbench.probe.detect.detector import Detector
 from nanbench.probe.detect.optimizers import WatchedOptimizer
-from nanbench.probe.introspect.parameters import parameters_of
 
 
 class AnomalyDetector(Detector):
@@ -22,7 +21,7 @@ class AnomalyDetector(Detector):
 
     def before_backward(self, losses: list[torch.Tensor], reached: Sequence[WatchedOptimizer]) -> None:
         if self.tracer.is_on and not self.ledger.has_fired(ANOMALY_DETECTOR):
-            learnable = [p for watched in reached for p in parameters_of(watched.optimizer()) if p.requires_grad]
+            learnable = [p for watched in reached for p in watched.parameters() if p.requires_grad]
             if learnable and (message := _anomaly_in(losses, learnable)):
                 self.ledger.fire(ANOMALY_DETECTOR, message)
 

@@ -74,13 +74,18 @@ class WatchedOptimizer:
         self._are_small: bool | None = None
         self._signature: tuple[Any, Any, int, int] | None = None
 
+    def parameters(self) -> list[torch.Tensor]:
+        """Returns the optimizer's parameters, or none once it has been collected, which can happen at any time."""
+        optimizer = self.optimizer()
+        return [] if optimizer is None else parameters_of(optimizer)
+
     def start_afresh(self) -> None:
         """Let go of its tensors, which have been replaced or are no longer wanted, and read them at its next step."""
         self._weights, self._moments = norms.RepeatedReader(), norms.RepeatedReader()
         self.steps_to_reading, self._are_small, self._parameters = 0, None, []
 
     def read_gradients(self, tracer: Tracer) -> Check:
-        self._parameters = parameters_of(self.optimizer())
+        self._parameters = self.parameters()
         parameters = [parameter for parameter in self._parameters if parameter.grad is not None]
         gradients = list(map(_gradient_of, parameters))
         if self._are_small is None and gradients:
@@ -90,7 +95,7 @@ class WatchedOptimizer:
         return traced_check(tracer, norms.read(gradients, bool(self._are_small)), gradients, parameters)
 
     def read_weights(self, tracer: Tracer) -> Check:
-        weights = parameters_of(self.optimizer())
+        weights = self.parameters()
         return self._read_ahead.pop("weights", None) or traced_check(tracer, self._weights.read(weights), weights)
 
     def read_state(self, tracer: Tracer) -> Check:
@@ -158,7 +163,7 @@ class WatchedOptimizer:
 
         torch's clipping is one write, and only shrinks moderate gradients, so a step need not read them again.
         """
-        parameters, before, is_clipped = parameters_of(self.optimizer()), self._signature, self.is_clipped
+        parameters, before, is_clipped = self.parameters(), self._signature, self.is_clipped
         self._signature, self.is_clipped = None, False
         for parameter in parameters:
             if (first := parameter.grad) is not None:
@@ -174,8 +179,7 @@ class WatchedOptimizer:
         return max(now[2] - before[2], now[3] - before[3]) > (but_for_clipping and is_clipped)
 
     def has_only_zero_gradients(self) -> bool:
-        optimizer = self.optimizer()
-        gradients = [p.grad for p in parameters_of(optimizer) if p.grad is not None] if optimizer else []
+        gradients = [p.grad for p in self.parameters() if p.grad is not None]
         return bool(gradients) and Check(norms.read(gradients)).total() == 0
 
     def forget_gradients(self) -> None:

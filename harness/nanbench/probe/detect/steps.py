@@ -73,7 +73,8 @@ class StepTracker:
     @property
     def optimizers(self) -> list[Any]:
         """The live ones, without any stand-in for hand-written updates."""
-        return [] if self._hand_written else [watched.optimizer() for watched in list(self.watched.values())]
+        every = [] if self._hand_written else list(self.watched.values())
+        return [optimizer for watched in every if (optimizer := watched.optimizer()) is not None]
 
     @property
     def updates(self) -> int:
@@ -250,11 +251,11 @@ class StepTracker:
     def _holding(self, losses: list[torch.Tensor]) -> list[WatchedOptimizer]:
         """Returns the optimizers of the losses' leaves. One that this misses has its gradients read at its step."""
         if not self._holders:
-            for key, watched in list(self.watched.items()):
-                for parameter in parameters_of(watched.optimizer()):
+            for key, watched in self.watched.copy().items():
+                for parameter in watched.parameters():
                     self._holders.setdefault(id(parameter), set()).add(key)
         keys = {key for leaf in leaves_of(losses) for key in self._holders.get(id(leaf), ())}
-        return [self.watched[key] for key in keys if key in self.watched]
+        return [watched for key in keys if (watched := self.watched.get(key))]
 
     def _follow_by_hand(self, thread: int, losses: list[torch.Tensor]) -> None:
         """Finish this thread's last hand-written update, unless it is still accumulating, and follow the new loss."""

@@ -12,7 +12,7 @@ from nanbench.probe.detect.detector import Detector
 from nanbench.probe.detect.ledger import Ledger
 from nanbench.probe.detect.optimizers import WatchedOptimizer
 from nanbench.probe.detect.samples import FEWEST_BETWEEN
-from nanbench.probe.introspect.parameters import names_of, parameters_of
+from nanbench.probe.introspect.parameters import names_of
 from nanbench.probe.trace.tracer import Tracer
 
 
@@ -32,7 +32,7 @@ class WeightDetector(Detector):
         """The weights are also read whenever the count has doubled, so that a replay soon shows if it has diverged."""
 
     def before_first_backward(self, reached: Sequence[WatchedOptimizer]) -> None:
-        weights = [p.detach() for watched in reached for p in parameters_of(watched.optimizer())]
+        weights = [p.detach() for watched in reached for p in watched.parameters()]
         self.ledger.pass_landmark(0, Check(norms.read(weights)).total())
 
     def after_step(self, watched: WatchedOptimizer) -> None:
@@ -66,7 +66,8 @@ class WeightDetector(Detector):
     def catch_up(self) -> None:
         unread, self._unread = self._unread, {}
         for watched, update in sorted(unread.items(), key=lambda item: item[1]):
-            if watched.optimizer() is not None:
+            optimizer = watched.optimizer()  # held, or it could be collected before its weights are read
+            if optimizer is not None:
                 check = self._read(watched)
                 self.ledger.measure_late(update, check.total())
                 watched.weight_norm = check.finite_norm
