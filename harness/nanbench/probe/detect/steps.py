@@ -255,7 +255,7 @@ class StepTracker:
                 for parameter in watched.parameters():
                     self._holders.setdefault(id(parameter), set()).add(key)
         keys = {key for leaf in leaves_of(losses) for key in self._holders.get(id(leaf), ())}
-        return [watched for key in keys if (watched := self.watched.get(key))]
+        return list(filter(None, map(self.watched.get, keys)))
 
     def _follow_by_hand(self, thread: int, losses: list[torch.Tensor]) -> None:
         """Finish this thread's last hand-written update, unless it is still accumulating, and follow the new loss."""
