@@ -2,5 +2,8 @@
 
 import os
 
+CORE = ("a3c_shared_adam", "gcn_advantage", "lstm_seq_len", "ppo_logstd", "sac_torchscript")
+"""The headline set, which comes first in lists and reports, and needs no extra."""
+
 # Scenarios from --scenario-path join this package, so that worker processes can import them by name.
 __path__ += filter(None, os.environ.get("NANBENCH_SCENARIO_FOLDERS", "").split(os.pathsep))

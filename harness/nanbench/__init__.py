@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from nanbench.scenario import Exhibit as Exhibit
     from nanbench.scenario import Hazard as Hazard
     from nanbench.scenario import Scenario as Scenario
+    from nanbench.scenario import Upstream as Upstream
     from nanbench.scenario import Variant as Variant
     from nanbench.terms import Finding as Finding
 
@@ -40,7 +41,7 @@ _EXPORTS = {
     "results.records": ("TrialRecord",),
     "results.store": ("load_results",),
     "results.table": ("load_trials",),
-    "scenario": ("Claim", "Exhibit", "Hazard", "Scenario", "Variant"),
+    "scenario": ("Claim", "Exhibit", "Hazard", "Scenario", "Upstream", "Variant"),
     "terms": ("Finding",),
 }
 

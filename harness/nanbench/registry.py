@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from nanbench import extras
 from nanbench.errors import InputError
 from nanbench.names import canonical, resolve
 from nanbench.scenario import Scenario
@@ -32,6 +33,10 @@ class Source:
     location: Path
     """The scenario's folder, or its file."""
     attribute: str = "SCENARIO"
+
+    @property
+    def is_core(self) -> bool:
+        return self.kind == "built-in" and self.name in importlib.import_module(NAMESPACE).CORE
 
     def files(self) -> list[Path]:
         if self.location.is_file():
@@ -75,6 +80,8 @@ class Broken:
     name: str
     kind: str
     reason: str
+    scenario: Scenario | None = None
+    """If all that it lacks is something that it requires."""
 
 
 class Registry:
@@ -89,7 +96,7 @@ class Registry:
                 raise InputError(f"--scenario-path {folder} is not a folder")
             if (folder / "__init__.py").is_file() and not _scenario_folders(folder):
                 raise InputError(f"--scenario-path {folder} is a scenario. Give the folder that holds it")
-        self._add(_in_folder(built_in, "built-in"))
+        self._add(sorted(_in_folder(built_in, "built-in"), key=lambda source: not source.is_core))
         for folder in folders:
             self._add(_in_folder(folder, "path"))
         self._add(self._entry_points())
@@ -164,11 +171,9 @@ def _load(source: Source) -> Plugin | Broken:
         scenario = source.load()
     except (Exception, SystemExit) as error:
         return Broken(source.name, source.kind, _reason(error))
-    for distribution in scenario.requires:
-        try:
-            importlib.metadata.distribution(distribution)
-        except importlib.metadata.PackageNotFoundError:
-            return Broken(source.name, source.kind, f"it needs {distribution}, which is not installed")
+    if absent := extras.missing(scenario.requires):
+        needs = f"it needs {' and '.join(absent)}, which {'are' if absent[1:] else 'is'} not installed"
+        return Broken(source.name, source.kind, f"{needs}. Run: {extras.install_command(absent)}", scenario)
     return Plugin(source, scenario)
 
 

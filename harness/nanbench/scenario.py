@@ -74,6 +74,18 @@ class Exhibit:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Upstream:
+    """How much of a scenario's cause was confirmed in public, in the project where it happened or in another."""
+
+    confirmed: str
+    """What a maintainer or a merged fix established."""
+    ours: str
+    """What the scenario's author added or measured."""
+    links: Mapping[str, str] = field(default_factory=dict)
+    """The addresses of the fix and of any other evidence, each by its label."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Scenario:
     """One failure. It takes its name from its folder or its entry point.
 
@@ -105,13 +117,18 @@ class Scenario:
     """The report's address, which starts with https:// or http://."""
     reconstruction: bool = False
     """The public report does not show the cause, and this is one that matches its symptoms."""
+    upstream: Upstream | None = None
+    """For a cause that was confirmed in public."""
     differences: Sequence[str] = ()
     speedups: Sequence[str] = ()
     """The knobs that were turned to make it fail sooner."""
     illustrates: Fault | None = None
     """`nanbench diagnose` points people whose own origin is of this kind to this scenario."""
     requires: Sequence[str] = ()
-    """Distributions that it needs. Their versions are recorded, and a change stops trials being reused."""
+    """Distributions that it needs. Their versions are recorded, and a change stops trials being reused.
+
+    Without one, the scenario is listed with the command that installs it.
+    """
     aftermath: int = 50
     """How many updates a poisoned run goes on for, so that late detectors have their chance."""
     processes: int = 1
@@ -162,6 +179,10 @@ class Scenario:
             problems.append("learned_score must be finite")
         if self.source_url and not self.source_url.startswith(WEB_SCHEMES):
             problems.append(f"source_url must start with {' or '.join(WEB_SCHEMES)}")
+        if self.upstream and not all(url.startswith(WEB_SCHEMES) for url in self.upstream.links.values()):
+            problems.append(f"upstream's links must start with {' or '.join(WEB_SCHEMES)}")
+        if self.upstream and self.reconstruction:
+            problems.append("a cause that was confirmed upstream is no reconstruction")
         if self.illustrates not in (None, *get_args(Fault)):
             problems.append(f"illustrates must be one of {', '.join(get_args(Fault))}")
         taken = {BASELINE}

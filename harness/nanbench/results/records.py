@@ -116,6 +116,8 @@ class TrialRecord(Record):
     status: Status
     score: float | None = None
     time_to_nan: TimeToNan | None = None
+    refused: bool = False
+    """Whether it failed on a finite value that a distribution or sampler rejected, so that there is no origin."""
     detections: dict[str, Count | None] = {}
     """Detectors that fired come first, in the order that they did. One that was not run is absent."""
     detection_order: list[str] = []
@@ -181,6 +183,12 @@ class HazardRecord(Record):
     limit: float
     alarm: float
     log_scale: bool
+
+
+class UpstreamRecord(Record):
+    confirmed: str
+    ours: str
+    links: dict[str, str] = {}
 
 
 class ClaimRecord(Record):
@@ -251,6 +259,9 @@ class ScenarioRecord(Record):
     answer_key: AnswerKey = Field(default_factory=AnswerKey)
     options: list[str] | None = None
     """The options of `reproduce` that find this scenario and set its config. Version 0.1.0 did not write them."""
+    core: bool = False
+    """Whether it is one of the core scenarios. Version 0.1.0, which had no others, did not write it."""
+    upstream: UpstreamRecord | None = None
 
     @property
     def own_fix(self) -> VariantRecord | None:

@@ -15,7 +15,7 @@ from nanbench.files import escaped
 from nanbench.names import canonical, resolve
 from nanbench.probe.detect.catalogue import DETECTORS
 from nanbench.registry import Broken, Plugin, Registry
-from nanbench.results.records import Device, HazardRecord, ScenarioRecord, VariantRecord
+from nanbench.results.records import Device, HazardRecord, ScenarioRecord, UpstreamRecord, VariantRecord
 from nanbench.run.answer_key import read_answer_key
 from nanbench.run.environment import library_versions
 from nanbench.run.job import Job
@@ -173,6 +173,8 @@ def _describe(plugin: Plugin, settings: dict[str, Any], options: list[str]) -> S
         answer_key=read_answer_key(plugin.source),
         options=list(map(escaped, options)),
         reconstruction=scenario.reconstruction,
+        core=plugin.source.is_core,
+        upstream=UpstreamRecord(**dataclasses.asdict(scenario.upstream)) if scenario.upstream else None,
         differences=list(scenario.differences),
         speedups=list(scenario.speedups),
         libraries=library_versions(scenario.requires),

@@ -43,6 +43,7 @@ def record_of(scenario: ScenarioRecord, job: Job, result: JobResult, search: Sea
         reason=reason,
         score=result.score,
         time_to_nan=_time_to_nan(result, outcome, fired) if status in ("failed", "contained") else None,
+        refused=status == "failed" and outcome.harm is not None and outcome.harm.kind == "refused",
         detections={name: moment.update for name, moment in fired.items()}
         | {name: None for name in scenario.detectors if name not in fired},
         exception=ErrorRecord.of(crash) if crash else None,

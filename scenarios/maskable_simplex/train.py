@@ -1,0 +1,47 @@
+from typing import Any
+
+import numpy as np
+from sb3_contrib import MaskablePPO
+from stable_baselines3.common.env_util import make_vec_env
+
+from nanbench import Trial, mean_return
+from nanbench.adapters.sb3 import train_model
+
+from .config import Config
+from .distribution import SlotDistribution
+from .env import Slots
+
+
+def train(config: Config, trial: Trial) -> None:
+    model = MaskablePPO(
+        "MlpPolicy",
+        make_vec_env(lambda: Slots(config.slots), 8, seed=trial.seed),
+        learning_rate=config.lr,
+        n_steps=32,
+        batch_size=64,
+        n_epochs=4,
+        gamma=0.5,
+        max_grad_norm=config.grad_clip,
+        seed=trial.seed,
+        device=trial.device,
+    )
+    model.policy.action_dist = SlotDistribution(config)
+    if trial.watched:
+        _log_the_miss(model.policy.action_dist, trial)
+    train_model(model, trial, skip_bad_updates=config.skip_bad_updates)
+
+
+def _log_the_miss(action_dist: SlotDistribution, trial: Trial) -> None:
+    """Before each masking, log how far the cached probabilities are from summing to 1."""
+    apply_masking = action_dist.apply_masking
+
+    def measured(masks: Any) -> None:
+        trial.hazard((action_dist.distribution.probs.detach().sum(-1) - 1).abs().max())
+        apply_masking(masks)
+
+    action_dist.apply_masking = measured
+
+
+def random_score(config: Config) -> float:
+    env, rng = Slots(config.slots), np.random.default_rng(0)
+    return mean_return(env, lambda _: rng.choice(np.flatnonzero(env.free)), episodes=400)
