@@ -8,7 +8,9 @@ OLDEST_PYTHON ?= python3.10
 
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PINS := $(if $(filter latest,$(STACK)),,--constraint constraints.txt)
 INSTALLED := $(VENV)/.installed
+WITH_EXTRAS := $(VENV)/.installed-extras
 COMMON := $(if $(PROFILE),--profile $(PROFILE)) $(if $(SEEDS),--seeds $(SEEDS)) $(if $(OUT),--out "$(OUT)") $(ARGS)
 
 .PHONY: help install reproduce nightly gpu-check test test-quick test-oldest lint format bench
@@ -19,7 +21,7 @@ help:
 	@echo "make gpu-check [PARTS='tests scenarios diagnose cost'] [DEVICE=cpu] [SEEDS=3] [OUT=DIR]"
 	@echo "make install | test | test-quick | test-oldest | lint | format | bench"
 
-install: $(INSTALLED)
+install: $(WITH_EXTRAS)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "nanbench needs Python 3.11 or later: set PYTHON=")'
@@ -29,13 +31,21 @@ ifeq ($(STACK),latest)
 	@$(PIP) --editable ".[dev]"
 	@$(PIP) --upgrade torch "ray[rllib]"
 else
-	@$(PIP) --constraint constraints.txt $(shell grep '^torch==' constraints.txt)
-	@$(PIP) --constraint constraints.txt --editable ".[dev]"
+	@$(PIP) $(PINS) $(shell grep '^torch==' constraints.txt)
+	@$(PIP) $(PINS) --editable ".[dev]"
 endif
 	@$(BIN)/python -m compileall -q harness scenarios
 	@touch $@
 
-reproduce: install
+$(WITH_EXTRAS): $(INSTALLED)
+	@echo "Installing the libraries of the scenarios outside the core."
+	@$(PIP) $(PINS) --editable ".[all]"
+	@touch $@
+
+# Only the extras that the scenario needs are installed.
+reproduce: $(INSTALLED)
+	@extras=$$($(BIN)/python -m nanbench.cli.needed_extras $(SCENARIO)) && if [ -n "$$extras" ]; then \
+		echo "Installing the extras $$extras." && $(PIP) $(PINS) --editable ".[$$extras]"; fi
 	@$(BIN)/nanbench reproduce $(SCENARIO) --device $(DEVICE) $(COMMON)
 
 nightly: install
@@ -56,16 +66,16 @@ test-quick: install
 	.venv-oldest/bin/python -m pip install --quiet torch==2.3.0 "numpy<2" gymnasium pandas
 	@touch $@
 
-test-oldest: install .venv-oldest/.installed
+test-oldest: $(INSTALLED) .venv-oldest/.installed
 	SCRIPT_PYTHON="$(CURDIR)/.venv-oldest/bin/python" $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 \
 		tests/diagnose/test_cases.py tests/diagnose/test_redo.py tests/diagnose/test_second_run.py tests/test_no_deps.py $(ARGS)
 
-lint: install
+lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-format: install
+format: $(INSTALLED)
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
 

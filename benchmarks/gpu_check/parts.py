@@ -13,7 +13,7 @@ from benchmarks.overhead import WORKLOADS
 from nanbench import InputError, load_results
 from nanbench.report.wording import trial_outcome
 from nanbench.results.merge import merge
-from nanbench.results.records import Results
+from nanbench.results.records import Results, TrialRecord
 from nanbench.results.verdicts import Study, studies
 from nanbench.run import plan
 from nanbench.run.environment import available_cores
@@ -56,14 +56,18 @@ def scenarios(request: Request) -> Result:
 
 
 def _judge(study: Study, fix: str) -> tuple[bool, list[str]]:
-    """A scenario is good if its baseline mostly fails, each failure has an origin, and its fix never fails."""
+    """A scenario is good if its baseline mostly fails, each NaN has an origin, and its fix never fails."""
     baseline, cure, name = study.baseline, study.arms[fix], study.scenario.name
-    origins = Counter(str(trial.origin) if trial.origin else "no origin" for trial in baseline.failed)
+    origins = Counter(str(trial.origin) if trial.origin else _without_origin(trial) for trial in baseline.failed)
     unusable = [trial for arm in (baseline, cure) for trial in arm.all_trials if not trial.usable]
     lines = [f"{name}: baseline: {baseline.describe()}. {fix}: {cure.describe()}."]
     lines += [f"{name}: {count} of {len(baseline.failed)} failures: {origin}." for origin, count in origins.items()]
     lines += [f"{name}: {trial.variant}, seed {trial.seed}: {trial_outcome(trial)}" for trial in unusable]
     return baseline.mostly_fails and not (cure.failed or unusable or "no origin" in origins), lines
+
+
+def _without_origin(trial: TrialRecord) -> str:
+    return "a refused value" if trial.refused else "no origin"
 
 
 def _how_to_merge(results: Results, folder: Path) -> str:

@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import shlex
+import sys
 from collections.abc import Sequence
 
 from packaging.requirements import Requirement
@@ -25,9 +26,9 @@ def extra_with(distribution: str) -> str | None:
     return None
 
 
-def install_command(distributions: Sequence[str], python: str = "python") -> str:
+def install_command(distributions: Sequence[str]) -> str:
     """Returns a command that installs them: through nanbench's extras, which hold versions that work, if it can."""
     extras = {name: extra_with(name) for name in distributions}
     own = dict.fromkeys(filter(None, extras.values()))
     targets = [f"nanbench[{','.join(own)}]"] * bool(own) + [name for name, extra in extras.items() if not extra]
-    return shlex.join([python, "-m", "pip", "install", *targets])
+    return shlex.join([sys.executable, "-m", "pip", "install", *targets])

@@ -30,8 +30,8 @@ class TrialCallback(TrainerCallback):
             self._trial.hazard(torch.cat([each.flatten() for each in lost]).float().mean())
         control.should_training_stop = not self._trial.running
 
-    def on_log(self, *_: Any, logs: dict[str, float], **__: Any) -> None:
+    def on_log(self, args: Any, *_: Any, logs: dict[str, float], **__: Any) -> None:
         if "reward" in logs:
-            self._trial.env_steps(32, logs["reward"])
+            self._trial.env_steps(args.generation_batch_size, logs["reward"])
             self._rewards.append(logs["reward"])
             self._trial.score(statistics.fmean(self._rewards))

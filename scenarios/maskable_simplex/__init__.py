@@ -56,10 +56,10 @@ SCENARIO = Scenario(
             {"validate_args": False},
             hazard_is_harmless=True,
         ),
-        Variant("slots_200", "control", "A tenth as many actions", {"slots": 200}),
+        Variant("slots_400", "control", "A tenth as many actions", {"slots": 400}),
     ),
     claims=(
-        Claim("It needs many actions.", lambda evidence: evidence.prevents("slots_200")),
+        Claim("It needs many actions.", lambda evidence: evidence.prevents("slots_400")),
         Claim(
             "It comes only after some training.",
             lambda evidence: evidence.in_most_failures(
@@ -70,9 +70,9 @@ SCENARIO = Scenario(
     ),
     differences=(
         "Today's library has the fix, so a subclass masks the old way.",
-        "The report had about a thousand actions, in its author's own task. Here a job picks one of 2,000 slots.",
+        "The report had about a thousand actions, in its author's own task. Here a job picks one of 4,000 slots.",
         "Rounding is the cause, so the update of the failure depends on the processor more than in other scenarios.",
     ),
-    speedups=("lr 1e-2 (the default is 3e-4) and 2,000 actions soon make the probabilities uneven enough.",),
+    speedups=("lr 1e-2 (the default is 3e-4) and 4,000 actions soon make the probabilities uneven enough.",),
     requires=("stable-baselines3", "sb3-contrib"),
 )

@@ -29,5 +29,5 @@ class Slots(gym.Env[np.ndarray, int]):
 
     def _next_job(self) -> np.ndarray:
         self.kind = int(self.np_random.integers(KINDS))
-        self.free = self.np_random.random(self.suits.shape[1]) < 0.5
-        return np.eye(KINDS, dtype=np.float32)[self.kind].copy()
+        self.free: np.ndarray = self.np_random.random(size=self.suits.shape[1:]) < 0.5
+        return np.array([kind == self.kind for kind in range(KINDS)], np.float32)

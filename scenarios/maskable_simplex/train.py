@@ -1,5 +1,3 @@
-from typing import Any
-
 import numpy as np
 from sb3_contrib import MaskablePPO
 from stable_baselines3.common.env_util import make_vec_env
@@ -10,6 +8,7 @@ from nanbench.adapters.sb3 import train_model
 from .config import Config
 from .distribution import SlotDistribution
 from .env import Slots
+from .measure import log_the_miss
 
 
 def train(config: Config, trial: Trial) -> None:
@@ -26,20 +25,8 @@ def train(config: Config, trial: Trial) -> None:
         device=trial.device,
     )
     model.policy.action_dist = SlotDistribution(config)
-    if trial.watched:
-        _log_the_miss(model.policy.action_dist, trial)
+    log_the_miss(model.policy.action_dist, trial)
     train_model(model, trial, skip_bad_updates=config.skip_bad_updates)
-
-
-def _log_the_miss(action_dist: SlotDistribution, trial: Trial) -> None:
-    """Before each masking, log how far the cached probabilities are from summing to 1."""
-    apply_masking = action_dist.apply_masking
-
-    def measured(masks: Any) -> None:
-        trial.hazard((action_dist.distribution.probs.detach().sum(-1) - 1).abs().max())
-        apply_masking(masks)
-
-    action_dist.apply_masking = measured
 
 
 def random_score(config: Config) -> float:

@@ -1,7 +1,5 @@
 """A Gaussian whose std comes from the network, as rsl_rl's did before it had a floor."""
 
-from collections.abc import Callable
-
 import torch
 from rsl_rl.modules import HeteroscedasticGaussianDistribution
 from torch.distributions import Normal
@@ -10,9 +8,9 @@ from .config import Config
 
 
 class Gaussian(HeteroscedasticGaussianDistribution):
-    def __init__(self, output_dim: int, config: Config, observe: Callable[[torch.Tensor], None]) -> None:
+    def __init__(self, output_dim: int, config: Config) -> None:
         super().__init__(output_dim, std_type="log" if config.log_std else "scalar")
-        self.config, self.observe = config, observe
+        self.config = config
 
     def update(self, mlp_output: torch.Tensor) -> None:
         mean = mlp_output[..., 0, :]
@@ -20,7 +18,6 @@ class Gaussian(HeteroscedasticGaussianDistribution):
             std = mlp_output[..., 1, :].exp()  # THE FIX: an exponential is always positive
         else:
             std = mlp_output[..., 1, :]  # THE FAULT: nothing keeps a linear layer's output above 0
-        self.observe(std)
         if self.config.floor is not None:
             std = std.clamp(min=self.config.floor)
         self._distribution = Normal(mean, std)

@@ -4,15 +4,15 @@ from nanbench import Trial
 from nanbench.adapters.rsl_rl import ppo_config, random_reward, train_ppo
 
 from .config import Config
-from .distribution import Gaussian
 from .env import Reach
+from .measure import measured_gaussian
 
 
 def train(config: Config, trial: Trial) -> None:
     ppo = ppo_config(
         steps=8,
         hidden=(32, 32),
-        distribution={"class_name": Gaussian, "config": config, "observe": lambda std: trial.hazard(-std.min())},
+        distribution={"class_name": measured_gaussian(trial), "config": config},
         learning_rate=config.lr,
         schedule="adaptive" if config.adaptive_lr else "fixed",
         max_grad_norm=config.grad_clip,

@@ -47,8 +47,8 @@ SCENARIO = Scenario(
     ),
     speedups=(
         "The log of the temperature climbs by about the learning rate in each update, so 0.1 fails in about 290.",
-        "Two layers of 64 (the default is 256), batch 64 (256) and gamma 0.5 (0.99) make updates cheap, and let a cured "
-        "run learn within the budget.",
+        "Two layers of 64 (the default is 256), batch 64 (256) and gamma 0.5 (0.99) make updates cheap, and let a "
+        "cured run learn within the budget.",
     ),
     requires=("stable-baselines3",),
     # The crash comes some 250 updates after Adam's state overflows.

@@ -57,7 +57,7 @@ SCENARIO = Scenario(
     differences=(
         "The report used mjlab's GPU simulator. This is MuJoCo on the CPU, on any device, with autoreset off.",
         "rsl_rl's check of the environment is off, because it came after the report.",
-        "Observed speeds are clipped. Otherwise a huge but finite state gets into the network even with the reward zeroed.",
+        "Observed speeds are clipped. Otherwise a huge but finite state could still get into the network.",
     ),
     speedups=(
         "The time step is ten times MuJoCo's default, and the reward asks for a speed that it cannot follow.",

@@ -12,7 +12,7 @@ ENVS, ACTION_SECONDS, GOAL_SPEED = 32, 0.2, 40.0
 
 
 class Whirl(Task):
-    """A planar arm of two links, rewarded for spinning its hub at the goal speed. A non-finite state ends an episode."""
+    """An arm of two links, rewarded for spinning its hub at the goal speed. A non-finite state ends an episode."""
 
     def __init__(self, config: Config, seed: int, device: torch.device) -> None:
         super().__init__(ENVS, num_actions=2, episode_length=50, device=device)

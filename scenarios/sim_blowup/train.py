@@ -1,5 +1,3 @@
-import math
-
 import mujoco
 import torch
 
@@ -8,20 +6,7 @@ from nanbench.adapters.rsl_rl import ppo_config, random_reward, train_ppo
 
 from .config import Config
 from .env import Whirl
-
-
-class MeasuredWhirl(Whirl):
-    """Logs the largest joint speed, taking NaN for an infinite one."""
-
-    def __init__(self, config: Config, trial: Trial) -> None:
-        super().__init__(config, trial.seed, trial.device)
-        self.trial = trial
-
-    def advance(self, actions: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        result = super().advance(actions)
-        fastest = max(abs(speed) if math.isfinite(speed) else math.inf for arm in self.arms for speed in arm.qvel)
-        self.trial.hazard(fastest)
-        return result
+from .measure import MeasuredWhirl
 
 
 def train(config: Config, trial: Trial) -> None:

@@ -5,10 +5,9 @@ import numpy as np
 from stable_baselines3 import PPO
 
 from nanbench import Trial, mean_return
+from nanbench.adapters.sb3 import train_model
 
 from . import Config
-
-ROLLOUT = 64
 
 
 class OpenTheValve(gym.Env[np.ndarray, np.ndarray]):
@@ -31,18 +30,16 @@ class OpenTheValve(gym.Env[np.ndarray, np.ndarray]):
 def train(config: Config, trial: Trial) -> None:
     model = PPO(
         "MlpPolicy",
-        trial.watch_env(OpenTheValve(config.error_floor)),
+        OpenTheValve(config.error_floor),
         learning_rate=config.lr,
-        n_steps=ROLLOUT,
+        n_steps=64,
         n_epochs=4,
         max_grad_norm=config.grad_clip,
         policy_kwargs={"log_std_init": -1.5},
         seed=trial.seed,
         device=trial.device,
     )
-    while trial.running:
-        model.learn(ROLLOUT, reset_num_timesteps=False)
-        trial.score(float(model.rollout_buffer.rewards.mean()))
+    train_model(model, trial)
 
 
 def random_score(config: Config) -> float:

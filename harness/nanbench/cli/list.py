@@ -25,7 +25,9 @@ def command(name: str | None, scenario_paths: tuple[Path, ...]) -> int:
         show_table(("Setting", "Value"), [(k, spell(v)) for k, v in dataclasses.asdict(scenario.config).items()])
         return 0
     plugins, broken = registry.everything()
-    rows = [(p.name, p.source.kind, len(p.scenario.all_variants), p.scenario.title) for p in plugins]
+    kinds = {p.name: "built-in, core" if p.source.is_core else p.source.kind for p in plugins}
+    rows = [(p.name, kinds[p.name], len(p.scenario.all_variants), p.scenario.title) for p in plugins]
+    rows += [(p.name, p.kind, len(p.scenario.all_variants), p.scenario.title) for p in broken if p.scenario]
     show_table(("Scenario", "From", "Variants", "Failure"), rows)
     for plugin in broken:
         say(f"Not available: {plugin.name} ({plugin.kind}): {plugin.reason}")

@@ -189,8 +189,12 @@ def _first_line(crash: Crash) -> str:
 
 
 def _remedy(cause: RootCause) -> RemedyRecord:
-    plugins, _ = Registry().everything()
-    scenarios = [plugin.name for plugin in plugins if cause.fault and plugin.scenario.illustrates == cause.fault]
+    plugins, broken = Registry().everything()
+    # One that lacks only an extra is still worth reading.
+    known = {each.name: each.scenario for each in plugins} | {
+        each.name: each.scenario for each in broken if each.scenario
+    }
+    scenarios = [name for name, scenario in known.items() if cause.fault and scenario.illustrates == cause.fault]
     return RemedyRecord(fault=cause.fault, advice=f"{cause.explanation} {cause.edit}", scenarios=scenarios)
 
 

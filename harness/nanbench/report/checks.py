@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nanbench.probe.detect.catalogue import ANOMALY_DETECTOR, DETECTORS
-from nanbench.report.wording import listing, number, plural, share, when
+from nanbench.report.wording import failure_noun, listing, number, plural, share, when
 from nanbench.results.detections import DetectorResult, baseline_failures, ranked
 from nanbench.results.verdicts import Study
 
@@ -55,9 +55,7 @@ def advice(studies: Sequence[Study]) -> list[Advice]:
     failures, first = baseline_failures(*studies), best(studies)
     if first is None:
         return [Advice("No check caught these failures in time more often than it fired in cured runs.")]
-    found = [
-        _advice(f"Add the `{first.name}` check to a training loop. It {record(first, len(failures))}", first, studies)
-    ]
+    found = [_advice(f"Add the `{first.name}` check to a training loop. It {record(first, studies)}", first, studies)]
     others = [result for result in _choices(studies) if result.name != first.name]
     if missed := failures.keys() - first.caught:
         names = sorted({scenario for scenario, *_ in missed})
@@ -72,14 +70,15 @@ def advice(studies: Sequence[Study]) -> list[Advice]:
             found.append(Advice(sentence))
     sooner = (result for result in others if result.lead_over(first) >= 1 and result.merit(failures) > 0)
     if early := next(sooner, None):
-        sentence = f"The `{early.name}` check warns sooner than `{first.name}`. It {record(early, len(failures))}"
+        sentence = f"The `{early.name}` check warns sooner than `{first.name}`. It {record(early, studies)}"
         found.append(_advice(sentence, early, studies))
     return found
 
 
-def record(result: DetectorResult, failures: int) -> str:
+def record(result: DetectorResult, studies: Sequence[Study]) -> str:
     """Returns the end of a sentence that says how a detector did."""
-    caught, lead = share(len(result.caught), failures, "failure"), when(result.median_offset or 0)
+    failures, lead = len(baseline_failures(*studies)), when(result.median_offset or 0, failure_noun(*studies))
+    caught = share(len(result.caught), failures, "failure")
     missing = failures - result.failures
     absent = f" It was not run in {missing:,} of the failures." if missing else ""
     return f"caught {caught} before any weight was spoiled, typically {lead}, {_alarms(result)}.{absent}"

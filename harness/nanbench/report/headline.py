@@ -81,10 +81,14 @@ def what_broke(study: Study) -> str:
     when = (
         f"at update {times[0]:,}" if min(times) == max(times) else f"between updates {min(times):,} and {max(times):,}"
     )
+    if baseline.fails_by_refusal:
+        return f"The baseline stopped on a finite value that was refused, on {count}, {when}."
     return f"The baseline went non-finite on {count}, {when}."
 
 
 def where(study: Study) -> str:
+    if study.baseline.fails_by_refusal:
+        return "Nothing was non-finite, so there is no origin."
     if not study.origins:
         notes = [trial.replay.note for trial in study.baseline.failed if trial.replay and trial.replay.note]
         return f"No origin was established. {notes[0] if notes else ''}".strip()
@@ -95,7 +99,8 @@ def first_warning(study: Study) -> str:
     first = first_to_fire(study)
     if first is None:
         return ""
-    when = f"{'a median of ' if first.median_offset else ''}{wording.when(first.median_offset or 0)}"
+    when = "a median of " if first.median_offset else ""
+    when += wording.when(first.median_offset or 0, wording.failure_noun(study))
     alarms = f" It also fired in {share(first.false_alarms, first.cured_runs, 'cured run')}."
     hazard = study.scenario.hazard
     what = f" ({hazard.name} above {number(hazard.alarm)})" if hazard and first.name == "hazard" else ""

@@ -93,7 +93,7 @@ def _remedies(failing: list[Study]) -> Conclusion | None:
 
 def _checks(every: list[Study]) -> Conclusion | None:
     if best := checks.best(every):
-        detail = f"It {checks.record(best, len(baseline_failures(*every)))}"
+        detail = f"It {checks.record(best, every)}"
         return Conclusion(f"The check to add to a training loop is `{best.name}`.", detail, "detectors")
     return None
 

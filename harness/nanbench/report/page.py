@@ -6,7 +6,7 @@ from pathlib import Path
 from nanbench.files import write_atomically
 from nanbench.report import cautions, checks, devices, fix, headline, overview, seeds, strips, survival, symptoms
 from nanbench.report.html import render
-from nanbench.report.sections import sections_of
+from nanbench.report.sections import groups_of, sections_of
 from nanbench.results import detections
 from nanbench.results.records import Results
 
@@ -15,11 +15,13 @@ _HELPERS = cautions, checks, detections, devices, fix, headline, overview, seeds
 
 
 def render_report(results: Results, notices: Sequence[str] = ()) -> str:
-    sections = sections_of(results)
+    groups = groups_of(sections_of(results))
+    sections = [section for group in groups for section in group.sections]
     return render(
         "report.html",
         results=results,
         notices=notices,
+        groups=groups,
         sections=sections,
         studies=[study for section in sections for study in section.studies],
         devices_run=sorted({trial.device for trial in results.trials}),

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from nanbench.results import older
 from nanbench.results.records import Results, ScenarioRecord, VariantRecord
@@ -40,6 +42,26 @@ class Section:
         """Returns the id of the section, or of a part of it."""
         name = self.scenario.name
         return "--".join([f"{name}-scenario" if name in _TAKEN else name, *map(str, parts)])
+
+
+class Group(NamedTuple):
+    title: str
+    description: str
+    sections: list[Section]
+
+
+def groups_of(sections: Sequence[Section]) -> list[Group]:
+    """Returns those of the core, those confirmed upstream and the rest, without any group that is empty."""
+    core = Group("The core scenarios", "These are nanbench's headline set.", [])
+    confirmed = Group(
+        "Causes confirmed upstream",
+        "A maintainer or a merged fix confirmed at least part of each cause. Each page says which part.",
+        [],
+    )
+    others = Group("Other scenarios", "", [])
+    for section in sections:
+        (core if section.scenario.core else confirmed if section.scenario.upstream else others).sections.append(section)
+    return [group for group in (core, confirmed, others) if group.sections]
 
 
 def sections_of(results: Results) -> list[Section]:

@@ -25,6 +25,7 @@ def firings(trial: TrialRecord) -> list[tuple[str, str]]:
     found = []
     for name in firing_order(trial.detections, trial.detection_order):
         update = trial.detections[name] or 0
-        distance = "" if trial.failed_at is None else f" ({wording.when(update - trial.failed_at)})"
+        failure = "the failure" if trial.refused else "the NaN"
+        distance = "" if trial.failed_at is None else f" ({wording.when(update - trial.failed_at, failure)})"
         found.append((name, f"at update {update:,}{distance}"))
     return found

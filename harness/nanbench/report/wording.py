@@ -11,7 +11,7 @@ from pathlib import PurePath
 from nanbench.probe.data.causes import RootCause
 from nanbench.probe.data.origin import Operand, Origin, family_of
 from nanbench.results.records import TrialRecord, VariantRecord, Verdict
-from nanbench.results.verdicts import FEWEST_TRIALS, Arm
+from nanbench.results.verdicts import FEWEST_TRIALS, Arm, Study
 
 VERDICTS: dict[Verdict, str] = {
     "cures": "no trial failed, and the agent learned",
@@ -67,10 +67,15 @@ def lead(updates: float) -> str:
     return f"{plural(abs(updates), 'update')} {'early' if updates < 0 else 'late'}" if updates else "same update"
 
 
-def when(updates: float) -> str:
+def failure_noun(*studies: Study) -> str:
+    """Returns what to call these baselines' failures, since one on a refused value has no NaN."""
+    return "the failure" if any(trial.refused for study in studies for trial in study.baseline.failed) else "the NaN"
+
+
+def when(updates: float, failure: str = "the NaN") -> str:
     """Returns a phrase such as "3 updates before the NaN"."""
     distance = f"{plural(abs(updates), 'update')} {'before' if updates < 0 else 'after'}"
-    return f"{distance if updates else 'in the same update as'} the NaN"
+    return f"{distance if updates else 'in the same update as'} {failure}"
 
 
 def variant(record: VariantRecord) -> str:
@@ -97,7 +102,7 @@ def scaler_note(skips: int) -> str:
 
 def trial_outcome(trial: TrialRecord) -> str:
     if trial.status == "failed":
-        return f"failed at update {trial.failed_at}"
+        return f"failed at update {trial.failed_at}{', on a refused value' if trial.refused else ''}"
     return trial.status if trial.usable else f"{trial.status} ({trial.reason})"
 
 

@@ -49,6 +49,11 @@ class Arm:
         return [trial for trial in self.trials if trial.status == "contained"]
 
     @property
+    def fails_by_refusal(self) -> bool:
+        """Whether it has failures, and each was on a refused value, with nothing non-finite."""
+        return bool(self.failed) and all(trial.refused for trial in self.failed)
+
+    @property
     def mostly_fails(self) -> bool:
         return 2 * len(self.failed) > len(self.trials)
 

@@ -30,14 +30,18 @@ class Blame:
     others: list[tuple[Line, str]] = field(default_factory=list)
     """Other lines that the evidence fits, each with the reason."""
     detail: str = ""
-    """A sentinel's own text, or the name of the parameter that holds a coefficient."""
+    """A sentinel's own text."""
+    loss: Line | None = None
+    """The one that trains a coefficient, if that is learned."""
 
 
 def blame(flow: Flow, trail: Trail) -> Blame:
     networks = [drift for drift in trail.loop if drift.quantity.kind == "network"]
     if networks and all(drift.quantity.is_of_several for drift in networks):  # a stack of layers, and no loop
         trail = Trail(_from(networks[0], trail), [])
-    if trail.loop:
+    if simulated := _out_of_a_simulator(trail):
+        found = simulated
+    elif trail.loop:
         found = _of_a_loop(flow, trail)
     elif any(drift.is_exponent for drift in trail.path) and _is_learned(flow, trail.root.quantity):
         found = _of_an_exponent(flow, trail)
@@ -48,6 +52,14 @@ def blame(flow: Flow, trail: Trail) -> Blame:
     if not found.line.is_users:
         found.line = next((d.quantity.line for d in found.path if d.quantity.line.is_users), found.line)
     return found
+
+
+def _out_of_a_simulator(trail: Trail) -> Blame | None:
+    """Blames a compiled simulator, if the growth begins in what was taken from one."""
+    for drift in trail.loop or [trail.root]:
+        if (line := drift.quantity.simulated_by) and not drift.is_falling:
+            return Blame(line, "simulator", drift.quantity, _from(drift, trail))
+    return None
 
 
 def _is_learned(flow: Flow, quantity: Quantity) -> bool:
@@ -136,7 +148,9 @@ def _of_an_exponent(flow: Flow, trail: Trail) -> Blame:
             q for q in elsewhere if q.line is not root.line and "detached" not in q.uses and _is_in_a_loss(flow, q)
         ]
         if trained and (is_constant or "exponent" not in trained[-1].uses) and not _is_a_scale(trail):
-            return Blame(trained[-1].line, "coefficient", root, trail.path, detail=root.name)
+            # A library's own loss is not for editing. The call that makes its optimizer has its target and its rate.
+            line = flow.optimizers[-1] if flow.optimizers and not trained[-1].line.is_users else trained[-1].line
+            return Blame(line, "coefficient", root, trail.path, loss=trained[-1].line)
     return Blame(root.line, "exponential", _named(trail.path), trail.path)
 
 

@@ -15,6 +15,15 @@ _PIPE = re.compile(r"\.(recv|get|get_nowait)\(")
 OF_A_BOUND = Advice("A space's bound is infinite, and was used as a number.", "Give the space finite bounds.")
 
 
+def of_a_simulator(origin: Origin, name: str) -> Advice:
+    value = "NaN" if origin.value == "nan" else "an infinity"
+    return Advice(
+        f"`{name}` held {value} as soon as it was taken from the compiled simulator that this statement steps.",
+        "Take smaller or implicit steps here. Ending the episode is not enough, unless that step's reward and "
+        "observation are replaced too.",
+    )
+
+
 def of_data(origin: Origin, code: str, name: str, is_table: bool, is_weights: bool) -> Advice:
     """`code` is the first line to hold the value, and `name` what held it there, if that is known."""
     value, subject = "NaN" if origin.value == "nan" else "an infinity", f"`{name}`" if name else "The data"

@@ -7,8 +7,15 @@ import re
 from nanbench.probe.causes.blame import Blame
 from nanbench.probe.causes.chains import link_of, movement
 from nanbench.probe.causes.local_advice import Advice
+from nanbench.probe.data.flow import Line
 
 _SCALE = re.compile("std|sigma|scale|var")
+_HIGH_RATE = 0.01
+"""Ten times Adam's default. Adam moves a weight by about its learning rate in each step, at most."""
+OF_A_SIMULATOR = Advice(
+    "The simulation is unstable: each step amplifies its state.",
+    "Take smaller or semi-implicit steps here, and end the episode when the state leaves its physical range.",
+)
 
 
 def of_drift(found: Blame) -> Advice:
@@ -21,11 +28,8 @@ def of_drift(found: Blame) -> Advice:
     if found.fault == "sentinel":
         return of_a_sentinel(moved, found.detail)
     if found.fault == "coefficient":
-        if found.detail:
-            return Advice(
-                f"{moved}, because this loss kept pushing it. What it balances never met its target.",
-                "Check the target's sign and size, and choose one that can be reached.",
-            )
+        if found.loss:
+            return _of_a_learned_coefficient(found, found.loss, moved)
         if is_falling:
             return Advice(f"{moved}, and it is a divisor.", f"Give it a floor here, as in `max({subject.name}, 1e-2)`.")
         return Advice(
@@ -55,10 +59,7 @@ def of_drift(found: Blame) -> Advice:
             "It goes into the network as it is.",
             "Observe its logarithm, its change or a ratio here, and not the raw value.",
         ),
-        "simulator": (
-            "The simulation is unstable: each step amplifies its state.",
-            "Take smaller or semi-implicit steps here, and end the episode when the state leaves its physical range.",
-        ),
+        "simulator": OF_A_SIMULATOR,
         "step_size": (
             "The steps are so large that the weights diverge.",
             "Stop it from growing here." if subject.kind == "number" else "Lower this optimizer's learning rate.",
@@ -72,6 +73,22 @@ def of_drift(found: Blame) -> Advice:
         ("No earlier value was seen to account for that.", "Give it a floor here." if is_falling else "Bound it here."),
     )
     return Advice(f"{moved}. {explanation}", edit)
+
+
+def _of_a_learned_coefficient(found: Blame, loss: Line, moved: str) -> Advice:
+    never_met = "kept pushing it. What it balances never met its target."
+    if found.line is loss:
+        edit = "Check the target's sign and size, and choose one that can be reached."
+        return Advice(f"{moved}, because this loss {never_met}", edit)
+    explanation = "{}, because the library's loss at {}:{} {}".format(moved, *loss.place, never_met)
+    link = link_of(found.subject)
+    pace = abs((link.end or 0.0) - (link.early or 0.0)) / max(1, (link.end_update or 0) - (link.early_update or 0))
+    if pace < _HIGH_RATE:
+        return Advice(explanation, "Set a target here that can be reached, or a fixed coefficient.")
+    return Advice(
+        f"{explanation} It moved by {pace:.2g} in each update, which takes a very high learning rate.",
+        "Lower the learning rate here. If you set the target too, check that it can be reached.",
+    )
 
 
 def of_a_sentinel(what_happened: str, text: str, is_sure: bool = True) -> Advice:

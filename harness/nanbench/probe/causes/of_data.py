@@ -41,6 +41,9 @@ def of_data(origin: Origin, flows: Sequence[Flow]) -> RootCause:
     if not (first := next((each for each in path if each.line.is_users), None)):
         return cause_at_origin(origin, "data", data_advice.of_data(origin, origin.bare_code, "", False, False))
     first = next((q for q in path if q.line is first.line and q.role == "write"), first)
+    if first.simulated_by:
+        advice = data_advice.of_a_simulator(origin, first.name)
+        return cause_at(first.simulated_by, "simulator", first.name, advice, _held_chain(path, origin.value))
     advice = data_advice.of_data(
         origin, first.line.code, first.name, any(each.kind == "table" for each in path), first.kind == "parameter"
     )

@@ -9,6 +9,7 @@ from nanbench.probe.causes.chains import cause_at_origin
 from nanbench.probe.causes.guards import defeated_guard
 from nanbench.probe.causes.of_data import of_a_checked_bound, of_an_infinite_divisor, of_data
 from nanbench.probe.causes.of_drift import AT_A_POLE, of_a_drift, of_a_jump, of_a_sudden_overflow
+from nanbench.probe.causes.of_precision import of_an_optimizers_arithmetic
 from nanbench.probe.causes.of_refusal import of_a_refusal
 from nanbench.probe.causes.operations import fault_of
 from nanbench.probe.data.causes import RootCause
@@ -37,6 +38,7 @@ def root_cause(harm: Harm, origin: Origin | None, flows: Sequence[Flow]) -> Root
         return found
     inputs = [each for each in flow.at(origin.file, origin.line) if each.role != "write"]
     upstream = " ".join(source.line.code for each in inputs for source in flow.sources_of(each))
-    is_the_optimizers = origin.phase == "optimizer" and origin.library and len(flow.optimizers) == 1
-    line = flow.optimizers[0] if is_the_optimizers and fault in ("low_precision", "division") else None
-    return cause_at_origin(origin, fault, local_advice.of_an_operation(origin, fault, upstream), line)
+    advice = local_advice.of_an_operation(origin, fault, upstream)
+    if origin.phase == "optimizer" and origin.library and fault in ("low_precision", "division"):
+        return of_an_optimizers_arithmetic(origin, fault, flow, advice)
+    return cause_at_origin(origin, fault, advice)

@@ -121,6 +121,8 @@ class Quantity:
     """The positions in `Flow.quantities` of those that it came from."""
     other_sources: list[int] = field(default_factory=list)
     """Those that the variables at the harm suggest. They skip over calls, so they count only if no source fits."""
+    simulated_by: Line | None = None
+    """The statement that stepped the compiled simulator that it was taken from, if it was."""
     sample: int = 0
     """The latest that measured it."""
     past: list[tuple[int, float, float]] = field(default_factory=list)
@@ -166,6 +168,19 @@ class Constant(NamedTuple):
     line: Line
 
 
+class Refusal(NamedTuple):
+    """A parameter that one of torch's distributions has rejected."""
+
+    name: str
+    dtype: str
+    width: int
+    """The size of its last dimension."""
+    miss: float | None
+    """How far from 1 its sum is, if it has to be 1 and no element is negative."""
+    is_left_over: bool
+    """Whether the constructor was not given it, and found it on the object."""
+
+
 @dataclass
 class Flow:
     """All that one process has measured. Its size is bounded."""
@@ -178,6 +193,9 @@ class Flow:
     """The user's statements that made one. The one whose gradients have lately grown comes last."""
     infinities: list[Line] = field(default_factory=list)
     """The user's statements that spell out an infinity or a NaN, and were seen to run."""
+    with_float16: list[Line] = field(default_factory=list)
+    """The user's statements that ask for float16, if an optimizer was given such weights."""
+    refusal: Refusal | None = None
     at_a_jump: Flow | None = None
     """As it was when the gradients first grew a millionfold in one update."""
 

@@ -12,6 +12,7 @@ from nanbench.probe.detect.checks import Check, CheckQueue
 from nanbench.probe.detect.detector import Detector
 from nanbench.probe.detect.ledger import Ledger
 from nanbench.probe.detect.optimizers import HUGE, WatchedOptimizer
+from nanbench.probe.introspect.parameters import parameters_of
 from nanbench.probe.measure.headroom import Forecast, Trends
 from nanbench.probe.measure.meter import Depth
 from nanbench.probe.measure.schedule import Schedule
@@ -43,6 +44,8 @@ class HeadroomDetector(Detector):
 
     def on_optimizer(self, watched: WatchedOptimizer) -> None:
         watched.made_at = watched.made_at or self._meter.note_optimizer()
+        if any(str(weight.dtype) == "torch.float16" for weight in parameters_of(watched.optimizer())):
+            self._meter.note_float16_weights()
         if not self._meter.sample:
             self._begin("quick", _EVENTS_BEFORE_TRAINING)
 

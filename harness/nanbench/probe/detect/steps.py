@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 import threading
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -218,8 +219,9 @@ class StepTracker:
             self.watched[key] = WatchedOptimizer(ref(optimizer, lambda _: self._forget(key)))
         return self.watched[key]
 
-    def _forget(self, key: int) -> None:
-        if watched := self.watched.pop(key, None):
+    def _forget(self, key: int, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        # The function is kept as a default, because Python empties modules as it exits.
+        if not is_finalizing() and (watched := self.watched.pop(key, None)):
             watched.start_afresh()
             if watched.gradients and watched.gradients.finite_norm is not None:
                 watched.gradients = None

@@ -277,8 +277,8 @@ def _calls_closure(frame: FrameType) -> bool:
 
 def is_environment(candidate: object) -> bool:
     names = {name for base in type(candidate).__mro__ for name in vars(base)}
-    # Trainers can have step() and reset() too.
-    return {"step", "reset"} <= names and not names & _LOOP_STARTERS
+    # rsl_rl's environments reset themselves. Trainers can have step() and reset() too.
+    return "step" in names and bool(names & {"reset", "get_observations"}) and not names & _LOOP_STARTERS
 
 
 def _installed_name(path: Path) -> str | None:

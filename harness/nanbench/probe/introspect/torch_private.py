@@ -7,6 +7,7 @@ stops only the part that needs it. tests/probe/test_torch_private.py has a test 
 from __future__ import annotations
 
 import contextlib
+import functools
 import pkgutil
 import weakref
 from collections import OrderedDict
@@ -57,6 +58,20 @@ schema_of: Callable[[Any], Any] = attrgetter("_schema")
 def local_part(tensor: Tensor) -> Tensor:
     """Returns this rank's shard of a DTensor, and any other tensor as it is. Reading a whole one is a collective."""
     return getattr(tensor, "_local_tensor", tensor)
+
+
+def decomposition_of(operator: Any) -> Callable[..., Any] | None:
+    """Returns the kernel that runs an ATen operator as other operators, if that is the only one that it has."""
+    torch = pkgutil.resolve_name("torch._C")
+    keys, has_kernel = (
+        torch.DispatchKey,
+        functools.partial(torch._dispatch_has_kernel_for_dispatch_key, operator.name()),
+    )
+    if not torch._dispatch_has_kernel(operator.name()) or not has_kernel(keys.CompositeImplicitAutograd):
+        return None
+    if any(map(has_kernel, (keys.CPU, keys.CUDA, keys.CompositeExplicitAutograd))):
+        return None
+    return functools.partial(operator._op_dk, keys.CompositeImplicitAutograd)
 
 
 def sequence_number_of(node: Any) -> int:

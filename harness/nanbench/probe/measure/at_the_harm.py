@@ -35,7 +35,7 @@ def measure(
     running = [(frame, statement) for frame, line in stack if (statement := statement_at(frame, line))]
     graph.flow.running = [graph.line(file_of(frame), frame.f_code.co_name, each) for frame, each in running]
     for frame, statement in reversed(running):
-        if follows(frame):
+        if follows(frame) or frame is running[0][0]:  # it may do no more than sample from a bad distribution
             _measure_function(graph, reader, frame, statement)
     graph.flow.constants = [each for file in sorted(graph.user_files) for each in _constants(graph, file)]
     del graph.flow.constants[_MOST_CONSTANTS:]

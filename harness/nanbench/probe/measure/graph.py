@@ -29,6 +29,8 @@ class Graph:
     def __init__(self, frames: Frames) -> None:
         self.flow, self.sample, self.update = Flow(), 0, 0
         self.is_at_the_harm = False
+        self.simulators: dict[str, Line] = {}
+        """By its package, the user's statement that last stepped each compiled simulator."""
         self._frames = frames
         self._latest_loss: int | None = None
         self._lines: dict[tuple[str, int], Line] = {}

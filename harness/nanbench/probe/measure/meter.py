@@ -20,7 +20,9 @@ from nanbench.probe.introspect.line_events import Interest
 from nanbench.probe.introspect.statements import Statement, file_of, statement_at
 from nanbench.probe.measure import at_the_harm
 from nanbench.probe.measure.graph import Graph
+from nanbench.probe.measure.half_precision import statements_with_float16
 from nanbench.probe.measure.magnitudes import Reader
+from nanbench.probe.measure.refusals import refusal_in
 from nanbench.probe.measure.runs import Run
 from nanbench.probe.measure.uses import NUMERIC_NAMES, Operand
 
@@ -149,6 +151,12 @@ class Meter:
         self.put_last(line)
         return line
 
+    def note_float16_weights(self) -> None:
+        if not self.flow.with_float16:
+            self.flow.with_float16 = [
+                self._graph.line(file, "", each) for file, each in statements_with_float16(self._frames)
+            ]
+
     def put_last(self, optimizer: Line | None) -> None:
         if optimizer:
             self.flow.optimizers = [*(each for each in self.flow.optimizers if each is not optimizer), optimizer]
@@ -171,6 +179,7 @@ class Meter:
         with self._paused(), contextlib.suppress(Exception):  # what has been measured so far is still of use
             shown = [each for each in stack if self._frames.owner(file_of(each[0])) in (Owner.USER, Owner.LIBRARY)]
             at_the_harm.measure(self._graph, self._reader, shown, self._follows)
+            self.flow.refusal = refusal_in([frame for frame, _ in stack])
         self._graph.is_at_the_harm = False
         for frame, _ in stack:
             release_locals(frame)

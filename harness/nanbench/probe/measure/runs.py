@@ -7,12 +7,15 @@ import inspect
 from types import FrameType
 from typing import Any, NamedTuple
 
-from nanbench.probe.data.flow import Role
+import numpy as np
+
+from nanbench.probe.data.flow import Line, Role
 from nanbench.probe.introspect import torch_private
 from nanbench.probe.introspect.frames import receiver_of
 from nanbench.probe.introspect.statements import Statement, attributes, called_name, evaluate, file_of, peek
 from nanbench.probe.measure.graph import Graph, variable_of
 from nanbench.probe.measure.magnitudes import Reader, Reading, is_table
+from nanbench.probe.measure.simulators import package_stepped_by, packages_of
 from nanbench.probe.measure.uses import Operand, Target, Uses, plan_of
 
 _LONGEST_TUPLE = 8
@@ -34,6 +37,12 @@ class Run:
         self.line = graph.line(file_of(frame), frame.f_code.co_name, statement)
         self._inputs: list[_Input] = []
         self._answered: set[Operand] = set()
+        self._simulated_by: Line | None = None
+        self._changed_in_place: list[Target] = []
+        if self.line.is_users and (package := package_stepped_by(statement, frame)):
+            graph.simulators[package] = self._simulated_by = self.line
+            arrays = (each for each in self.plan.reads if type(evaluate(each.node, frame)) is np.ndarray)
+            self._changed_in_place = [Target(each.node, each.name, is_partial=False) for each in arrays]
         self.returned: list[int] = []
         """What the followed functions under it have returned, and no call of its own has accounted for."""
 
@@ -49,6 +58,9 @@ class Run:
                 writers = self._graph.writers_of(variable_of(operand.node, self._frame), reading)
                 self._graph.link(index, writers)
                 self._inputs.append(_Input(operand, index, operand.element))
+        if self._graph.simulators and self.line.is_users and not self._simulated_by:
+            packages = packages_of(peek(operand.node, self._frame) for operand in operands)
+            self._simulated_by = next((line for name, line in self._graph.simulators.items() if name in packages), None)
 
     def call_of(self, callee: FrameType) -> Operand | None:
         """Returns which of the statement's calls has begun this frame."""
@@ -99,7 +111,7 @@ class Run:
             self._inputs = [each for each in self._inputs if call not in each.operand.inside] + results
 
     def write(self, targets: list[Target]) -> None:
-        for target in targets:
+        for target in (*targets, *self._changed_in_place):
             written = self._write(target.name, _NONE, self._value(target.node), target.element)
             self._graph.assign(variable_of(target.node, self._frame), written, target.is_partial)
 
@@ -117,6 +129,8 @@ class Run:
         written = [index for index, _ in self._record(name, "write", uses, value)]
         for index in written:
             self._graph.link(index, [*sources, *self.returned])
+            if self._simulated_by:
+                self._graph.flow.quantities[index].simulated_by = self._simulated_by
         return written
 
     def _record(self, name: str, role: Role, uses: Uses, value: object) -> list[tuple[int, Reading]]:

@@ -92,6 +92,9 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
         if self._paused or is_capturing():
             return func(*args, **kwargs)
         op = operator(func)
+        if op.decomposition:  # as a whole, `to` or `reshape` would pass for a view even when it copies
+            with self:
+                return op.decomposition(*args, **kwargs)
         self._locator.remember_forward(op.name)
         if op.rule is Rule.VIEW:
             return func(*args, **kwargs)

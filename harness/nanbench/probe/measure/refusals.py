@@ -1,0 +1,27 @@
+"""Reading what one of torch's distributions has rejected, from the frames that raised the error."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import FrameType
+
+from nanbench.probe.data.flow import Refusal
+from nanbench.probe.introspect.statements import file_of
+from nanbench.probe.introspect.values import is_tensor
+
+
+def refusal_in(stack: Sequence[FrameType]) -> Refusal | None:
+    """Returns the parameter that failed its check, if that is where these frames end. The innermost comes first."""
+    if len(stack) < 2 or not file_of(stack[0]).replace("\\", "/").endswith("torch/distributions/distribution.py"):
+        return None
+    checking, given = stack[0].f_locals, stack[1].f_locals
+    name, value = checking.get("param"), checking.get("value")
+    if not isinstance(name, str) or value is None or not is_tensor(value):
+        return None
+    miss = None
+    if "Simplex" in type(checking.get("constraint")).__name__ and bool((value >= 0).all()):
+        miss = float((value.detach().sum(-1) - 1).abs().max())
+    is_left_over = name in given and given[name] is None
+    return Refusal(
+        name, str(value.dtype).removeprefix("torch."), value.shape[-1] if value.dim() else 1, miss, is_left_over
+    )
