@@ -100,12 +100,14 @@ def _confine(home: Path) -> None:
 
 
 def _preload(source: Source) -> None:
+    gc.disable()  # collecting takes a quarter of the imports' time, and frees almost nothing
     # A job that needs a broken import meets the same error, and reports it.
     with contextlib.suppress(Exception, SystemExit):
         from nanbench.run import child  # noqa: F401
 
         importlib.import_module(torch_private.PATHS["dynamo"])  # the first optimizer would
         source.function(source.load().train)
+    gc.enable()
     gc.collect()
     gc.freeze()  # keeps the children's collections, and heap searches, off the shared pages
 
