@@ -34,28 +34,15 @@ SCENARIO = Scenario(
     train="train:train",
     random_score="train:random_score",
     learned_score=4.0,
-    hazard=Hazard("distance from 1 of the cached probabilities' sum", limit=1e-6),
+    hazard=Hazard("distance from 1 of the sum of the cached probabilities that are validated", limit=1e-6),
     variants=(
-        Variant(
-            "drop_cache",
-            "fix",
-            "Drop the cached probabilities before masking",
-            {"drop_cache": True},
-            quick=True,
-            hazard_is_harmless=True,
-        ),
+        Variant("drop_cache", "fix", "Drop the cached probabilities before masking", {"drop_cache": True}, quick=True),
         Variant("grad_clip_0.05", "fix", "Clip the gradient norm at 0.05", {"grad_clip": 0.05}, "clip", quick=True),
         Variant("lr_3e-3", "fix", "Lower the learning rate to 3e-3", {"lr": 3e-3}, "lower_lr"),
         Variant(
             "skip_bad_updates", "fix", "Skip updates with non-finite gradients", {"skip_bad_updates": True}, "skip"
         ),
-        Variant(
-            "no_validation",
-            "workaround",
-            "Turn all of the distribution's checks off",
-            {"validate_args": False},
-            hazard_is_harmless=True,
-        ),
+        Variant("no_validation", "workaround", "Turn all of the distribution's checks off", {"validate_args": False}),
         Variant("slots_400", "control", "A tenth as many actions", {"slots": 400}),
     ),
     claims=(

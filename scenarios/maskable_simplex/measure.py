@@ -8,11 +8,13 @@ from .distribution import SlotDistribution
 
 
 def log_the_miss(action_dist: SlotDistribution, trial: Trial) -> None:
-    """Before each masking, log how far the cached probabilities are from summing to 1."""
+    """Before each masking, log how far from 1 the sum is of any cached probabilities that it will validate."""
+    config = action_dist.config
     apply_masking = action_dist.apply_masking
 
     def measured(masks: Any) -> None:
-        trial.hazard((action_dist.distribution.probs.detach().sum(-1) - 1).abs().max())
+        miss = (action_dist.distribution.probs.detach().sum(-1) - 1).abs().max()
+        trial.hazard(miss if config.validate_args and not config.drop_cache else 0.0)
         apply_masking(masks)
 
     if trial.watched:

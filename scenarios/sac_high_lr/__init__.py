@@ -7,7 +7,7 @@ from .config import Config
 SCENARIO = Scenario(
     title="SAC with too high a learning rate",
     symptom="The defaults train, but with a higher learning rate the agent stops improving at once, "
-    "and hundreds of updates later the run dies on a NaN mean.",
+    "and a few hundred updates later the run dies on a NaN mean.",
     source="Stable-Baselines3 issue 1130",
     source_url="https://github.com/DLR-RM/stable-baselines3/issues/1130",
     upstream=Upstream(
@@ -43,14 +43,15 @@ SCENARIO = Scenario(
     differences=(
         "The report used its author's own energy task. Here four generators each cover a demand that is observed as 0 "
         "to 30. SAC itself is stock.",
-        "The report's runs failed at 3e-3 and 3e-2, and the baseline's rate is three times the higher of those.",
+        "The report's runs failed at 3e-3 and 3e-2, and the baseline's rate is about seven times the higher of those.",
     ),
     speedups=(
-        "The log of the temperature climbs by about the learning rate in each update, so 0.1 fails in about 290.",
+        "The log of the temperature climbs by about the learning rate in each update, so the rate "
+        "sets the time to failure. At 0.1, some seeds escape.",
         "Two layers of 64 (the default is 256), batch 64 (256) and gamma 0.5 (0.99) make updates cheap, and let a "
         "cured run learn within the budget.",
     ),
     requires=("stable-baselines3",),
-    # The crash comes some 250 updates after Adam's state overflows.
-    aftermath=300,
+    # The crash comes over a hundred updates after Adam's state overflows.
+    aftermath=150,
 )

@@ -3,9 +3,9 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Config:
-    budget: int = 600
+    budget: int = 500
     """Updates of the actor. There is one for each step, after 100 random steps."""
-    lr: float = 0.1
+    lr: float = 0.2
     """For the actor, the critics and the temperature."""
     largest_demand: float = 30.0
     """In the units that the agent observes."""

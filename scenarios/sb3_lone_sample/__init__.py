@@ -25,16 +25,9 @@ SCENARIO = Scenario(
     train="train:train",
     random_score="train:random_score",
     learned_score=60.0,
-    hazard=Hazard("reciprocal of the smallest minibatch's size", limit=0.5),
+    hazard=Hazard("reciprocal of the size of the smallest normalised minibatch", limit=0.5),
     variants=(
-        Variant(
-            "length_guard",
-            "fix",
-            "Do not normalise a minibatch of one",
-            {"length_guard": True},
-            quick=True,
-            hazard_is_harmless=True,
-        ),
+        Variant("length_guard", "fix", "Do not normalise a minibatch of one", {"length_guard": True}, quick=True),
         Variant("grad_clip_0.05", "fix", "Clip the gradient norm at 0.05", {"grad_clip": 0.05}, "clip", quick=True),
         Variant("lr_1e-5", "fix", "Lower the learning rate to 1e-5", {"lr": 1e-5}, "lower_lr", quick=True),
         Variant(

@@ -7,8 +7,7 @@ from nanbench import Claim, Evidence, Exhibit, Finding, TrialRecord
 
 
 def _spoils_every_weight(trial: TrialRecord) -> bool:
-    norms = trial.gradient_pattern.values()
-    return trial.detections.get("weights") == trial.failed_at and bool(norms) and all(norm == "nan" for norm in norms)
+    return trial.updates == trial.failed_at and trial.facts.get("share_of_nan_weights") == 1
 
 
 def _warns_without_naming_nan(evidence: Evidence) -> Finding:
@@ -32,7 +31,7 @@ def _cost_of_skipping(evidence: Evidence) -> str:
     if statistics.median(skipping.scores) < min(fix.scores):
         return "Yes. Its median return is below that of every run with the fix."
     return (
-        "No. It counts as a mask because the NaN is still made, but its median return is no lower than a fixed run's."
+        "No. It counts as a mask because the NaN is still made, but its median return is as high as some fixed runs'."
     )
 
 
@@ -41,7 +40,7 @@ CLAIMS = (
         "One sample is enough to spoil every weight.",
         lambda evidence: evidence.in_most_failures(
             _spoils_every_weight,
-            "Every parameter's gradient was NaN in the first bad update, and the weights followed,",
+            "Every weight was NaN after the first bad update",
         ),
     ),
     Claim("The eps in the denominator does not help.", lambda evidence: evidence.does_not_prevent("eps_1e-2")),

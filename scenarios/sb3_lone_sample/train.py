@@ -9,6 +9,7 @@ from nanbench.adapters.sb3 import train_model
 
 from .buffer import NormalisingBuffer
 from .config import Config
+from .measure import counting_nan_weights, smallest_normalised
 
 ENV = "CartPole-v1"
 
@@ -32,10 +33,12 @@ def train(config: Config, trial: Trial) -> None:
             device=trial.device,
         )
     trial.note("warnings", [str(warning.message) for warning in caught or ()])
-    smallest = config.envs * config.steps % config.minibatch or config.minibatch
-    train_model(
-        model, trial, before_rollout=lambda: trial.hazard(1 / smallest), skip_bad_updates=config.skip_bad_updates
-    )
+
+    def log_hazard() -> None:
+        trial.hazard(1 / smallest_normalised(config))
+
+    with counting_nan_weights(model.policy, trial):
+        train_model(model, trial, before_rollout=log_hazard, skip_bad_updates=config.skip_bad_updates)
 
 
 def random_score(config: Config) -> float:

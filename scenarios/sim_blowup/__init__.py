@@ -51,7 +51,9 @@ SCENARIO = Scenario(
             ),
         ),
         Claim("Zeroing the reward stops the crash.", lambda evidence: evidence.prevents("zero_reward")),
-        Claim("So does multiplying it by 1 - done.", lambda evidence: evidence.prevents("times_not_done")),
+        Claim(
+            "Multiplying the reward by 1 - done stops the crash.", lambda evidence: evidence.prevents("times_not_done")
+        ),
         Claim("A log std helps.", lambda evidence: evidence.prevents("log_std")),
     ),
     differences=(

@@ -42,6 +42,13 @@ def clip_a_nan():
     torch.nn.utils.clip_grad_norm_([weight], 1.0, error_if_nonfinite=True)
 
 
+def raise_if_nonfinite(flags):
+    if not flags:
+        raise ValueError("no flags were given")
+    if sources := [name for name, flag in flags.items() if flag]:
+        raise ValueError(f"The {sources[0]} contained NaN or Inf values")
+
+
 def sample(values):
     probabilities = torch.tensor(values)
     return torch.multinomial(probabilities, 1)
@@ -241,6 +248,7 @@ numerical(
 numerical("own guard", lambda: guard(INF), "diverged", "not math.isfinite(loss) or loss > 100")
 numerical("own flag", lambda: guard_by_flag(NAN), "is NaN or too large", "loss holds NaN")
 numerical("own exit", lambda: guard_of_a_gradient(torch.ones(1)), "giving up", "weight.grad.isfinite()")
+numerical("own flags", lambda: raise_if_nonfinite({"rewards": True}), "contained NaN", "raise_if_nonfinite()")
 numerical("own range", lambda: range_check(NAN), "", "value holds NaN")
 numerical("chained", lambda: reraised(lambda: int(INF)), "infinity", "that Python gives only")
 numerical("another process", lambda: in_another_process(NAN), "diverged", "in another process", slow=True)
@@ -272,6 +280,7 @@ other("rllib space", rllib_categorical_for_a_box, "Box(-inf, inf", "but no such 
 other("ray relays", lambda: rllib_wrapped(lambda: rllib_preprocess([0, 2])), "-inf", "but no such value", slow=True)
 other("own guard", lambda: guard(101.0), "diverged", "none was found")
 other("own flag", lambda: guard_by_flag(101.0), "is NaN or too large", 'holds "NaN", but')
+other("own flags", lambda: raise_if_nonfinite({}), "no flags", "none was found")
 other("own exit", lambda: exit_on_reaching([0.5]), "solved", "none was found")
 other("own word", unsupported_norm, "type inf", 'holds "inf", but')
 other("own shape", lambda: shape_check(np.full(2, NAN)), "[nan nan]", 'holds "nan", but')

@@ -271,6 +271,14 @@ def test_nothing_is_fetched_during_a_capture_and_watching_goes_on_after_it(trace
 
 
 @pytest.mark.cuda_like
+def test_gradients_that_an_earlier_run_left_behind_are_not_this_runs(any_device):
+    earlier, net = nn.Linear(2, 2), nn.Linear(2, 2)
+    update(earlier, spoiled := torch.optim.SGD(earlier.parameters(), lr=0.1), math.nan)
+    with nanbench.watch() as seen:
+        update(net, torch.optim.SGD(net.parameters(), lr=0.1))
+    assert (judge([seen]).kind, bool(spoiled.param_groups[0]["params"][0].grad.isnan().all())) == ("clean", True)
+
+
 def test_a_captured_forward_pass_leaves_the_run_whole():
     net = nn.Linear(2, 2)
     with cuda_like.simulated(), warnings.catch_warnings(action="error"), nanbench.watch(trace=True) as seen:

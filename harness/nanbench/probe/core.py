@@ -281,7 +281,7 @@ class Probe:
         self.tracer.include_torch()
         self.steps = StepTracker(self._detectors, self.ledger, self.tracer, self._checks, self._finish_update)
         for optimizer in optimizers:
-            self.steps.adopt(optimizer)
+            self.steps.adopt(optimizer, is_old=True)
         return self.steps
 
     def _listener_for(self, steps: StepTracker) -> TorchListener:

@@ -108,11 +108,13 @@ class StepTracker:
                 if (optimizer := watched.optimizer()) is not None:
                     self._set_gradients(watched, Check([norm], parameters_of(optimizer)))
 
-    def adopt(self, optimizer: Any) -> None:
-        """Watch an optimizer that has been made, or given new state or parameters."""
+    def adopt(self, optimizer: Any, is_old: bool = False) -> None:
+        """Watch an optimizer that has been made, or given new state or parameters, or that is older than the probe."""
         with self._lock:
             watched = self._watch(optimizer)
             watched.start_afresh()
+            if is_old:  # or what an earlier run left in its gradients would pass for the next backward()'s
+                watched.gradients_have_changed()
             self._holders.clear()
             for detector in self._detectors["on_optimizer"]:
                 detector.on_optimizer(watched)

@@ -59,6 +59,7 @@ _NAMES_THE_VALUE = re.compile(
 )
 _PRINTED_OR_QUOTED = re.compile(r"""(\w\(|\[)[^)\]]*[)\]]|(?<!\w)(['"`]).*?\2""")
 _FINITENESS_CHECK = re.compile(r"\b(is|has|contains)_?(nan|inf|finite)\b")
+_CHECKING_FUNCTION = re.compile(r"(check|assert|raise|ensure|validate)\w*_(nans?|infs?|(non_?)?finite)(?![a-z])")
 _ABOUT_SIZE_OR_TYPE = re.compile(r"\b(len|isinstance|type|shape|ndim|size|is)\b")
 _TRACEBACK_ENTRY = re.compile(r'File "(.+)", line (\d+)')
 # The helper that raises may be a few calls below the line that has the value.
@@ -158,6 +159,10 @@ def _evidence(message: str, running: list[Running]) -> Iterator[str]:
         check = _finiteness_guard(statement) if statement.stops or speaks_of_it else None
         if check and not _are_finite(_arguments(statement.guards, _FINITENESS_CHECK, frame)):
             yield f"It came from a check for non-finite values: {check[:120]}."
+    # Such a function may be given only flags, with the values long gone.
+    function = running[0][0].f_code.co_name if running and running[0][1].stops else ""
+    if speaks_of_it and _CHECKING_FUNCTION.search(function):
+        yield f"It came from a check for non-finite values, {function}()."
     for library, pattern in _ONLY_FOR_NON_FINITE.items():
         if re.search(pattern, message):
             yield f"It is a message that {library} gives only for a non-finite value."
