@@ -8,18 +8,19 @@ OLDEST_PYTHON ?= python3.10
 
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 PINS := $(if $(filter latest,$(STACK)),,--constraint constraints.txt)
 INSTALLED := $(VENV)/.installed
 WITH_EXTRAS := $(VENV)/.installed-extras
 COMMON := $(if $(PROFILE),--profile $(PROFILE)) $(if $(SEEDS),--seeds $(SEEDS)) $(if $(OUT),--out "$(OUT)") $(ARGS)
 
-.PHONY: help install reproduce nightly gpu-check test test-quick test-oldest lint format bench
+.PHONY: help install reproduce nightly gpu-check test test-all test-quick test-oldest lint format bench
 
 help:
 	@echo "make reproduce SCENARIO=ppo_logstd|all [DEVICE=all|cpu|cuda] [SEEDS=5] [PROFILE=quick|full] [OUT=DIR] [ARGS=...]"
 	@echo "make nightly [DEVICE=cpu] [STACK=latest] [OUT=DIR]    run everything and compare with reports/reference"
 	@echo "make gpu-check [PARTS='tests scenarios diagnose cost'] [DEVICE=cpu] [SEEDS=3] [OUT=DIR]"
-	@echo "make install | test | test-quick | test-oldest | lint | format | bench"
+	@echo "make install | test | test-all | test-quick | test-oldest | lint | format | bench"
 
 install: $(WITH_EXTRAS)
 
@@ -55,7 +56,10 @@ gpu-check: install
 	@$(BIN)/python -m benchmarks.gpu_check $(PARTS) $(if $(filter cpu,$(DEVICE)),--device cpu) $(COMMON)
 
 test: install
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadgroup $(ARGS)
+	$(PYTEST) -m "not exhaustive" $(ARGS)
+
+test-all: install
+	$(PYTEST) $(ARGS)
 
 test-quick: install
 	$(BIN)/python -m pytest --quiet --numprocesses 2 --dist loadgroup -m "not slow and not cuda" $(ARGS)

@@ -10,6 +10,7 @@ from nanbench.results.records import (
     Findings,
     HazardRecord,
     MarkedStatement,
+    UpstreamRecord,
     VariantRecord,
 )
 from support import origin, results, trials
@@ -118,6 +119,11 @@ def hostile_run():
         **dict.fromkeys(("title", "symptom", "source", "score_name"), HOSTILE),
         **{name: [HOSTILE] for name in ("differences", "speedups")},
         source_url="javascript:window.ran=1",
+        upstream=UpstreamRecord(
+            confirmed=HOSTILE,
+            ours=HOSTILE,
+            links={HOSTILE: f"https://example.org/{HOSTILE}", "A": "javascript:window.ran=1"},
+        ),
         answer_key=AnswerKey(faults=marks[:1], fixes=marks[1:]),
         config={HOSTILE: HOSTILE},
         hazard=HazardRecord(name=HOSTILE, limit=5, alarm=2, log_scale=False),

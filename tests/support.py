@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import psutil
+import pytest
 
 from nanbench.probe.data.observation import Harm, Moment
 from nanbench.probe.data.origin import Excerpt, Origin
@@ -22,6 +23,11 @@ NANBENCH = (sys.executable, "-m", "nanbench")
 SCRIPT_PYTHON = os.environ.get("SCRIPT_PYTHON", sys.executable)
 """What runs the scripts that are diagnosed. `make test-oldest` sets it."""
 BUDGET = 1000
+
+
+def exhaustive(*values, **options):
+    """Returns a case of a parametrised test that only `make test-all` runs."""
+    return pytest.param(*values, marks=pytest.mark.exhaustive, **options)
 
 
 def nanbench(*arguments, env=None, **options):

@@ -30,6 +30,7 @@ def check(tmp_path):
     return run
 
 
+@pytest.mark.exhaustive
 def test_every_part_passes_and_the_results_merge_into_the_reference(check, cli, tmp_path):
     done = check("--device", "cpu", "--scenario", "lstm_seq_len", "--seeds", "1", "--seconds", "1500")
     summary = (tmp_path / "out" / "summary.txt").read_text()

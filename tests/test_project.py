@@ -49,7 +49,7 @@ def test_the_probe_needs_only_numpy_and_torch():
 
 def test_scenarios_use_only_the_public_api():
     used = {name for folder in SCENARIOS for name in imports(folder) if name.startswith("nanbench")}
-    assert used == {"nanbench", "nanbench.adapters.rllib"}
+    assert used == {"nanbench", *(f"nanbench.adapters.{library}" for library in ("rllib", "rsl_rl", "sb3"))}
 
 
 def test_the_harness_never_names_a_scenario():

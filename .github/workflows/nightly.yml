@@ -47,7 +47,7 @@ jobs:
       - name: CUDA tests
         if: ${{ !cancelled() && !inputs.cpu_only }}
         timeout-minutes: 20
-        run: make test ARGS="-m cuda"
+        run: make test-all ARGS="-m cuda"
       - name: Job summary
         if: always()
         run: |
@@ -64,20 +64,22 @@ jobs:
           path: reports/nightly
           if-no-files-found: warn
 
-  diagnose:
-    name: diagnose, ${{ matrix.name }}
+  tests:
+    name: ${{ matrix.name }}
     runs-on: ubuntu-latest
     timeout-minutes: 90
     strategy:
       fail-fast: false
       matrix:
         include:
-          - name: on the newest torch
-            make: test STACK=latest ARGS="tests/diagnose tests/probe"
-          - name: on Python 3.10 and torch 2.3
+          - name: every test
+            make: test-all
+          - name: diagnose, on the newest torch
+            make: test-all STACK=latest ARGS="tests/diagnose tests/probe"
+          - name: diagnose, on Python 3.10 and torch 2.3
             make: test-oldest
-          - name: in the CUDA-like mode
-            make: test ARGS="--cuda-like foreach tests/diagnose/test_cases.py"
+          - name: diagnose, in the CUDA-like mode
+            make: test-all ARGS="--cuda-like foreach tests/diagnose/test_cases.py"
     steps:
       - uses: actions/checkout@v7
         with:

@@ -11,6 +11,7 @@ def train(config: Config, trial: Trial) -> None:
     model = SAC(
         "MlpPolicy",
         Dispatch(config.largest_demand),
+        # THE FIX: a lower one
         learning_rate=config.lr,  # THE FAULT: steps this large push every action to where tanh has no slope
         batch_size=config.batch,
         ent_coef=config.temperature or "auto",

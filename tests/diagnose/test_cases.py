@@ -8,7 +8,7 @@ import pytest
 
 import cuda_like
 from benchmarks.known_answers import known_answers
-from support import SCRIPT_PYTHON, nanbench, strict_json
+from support import SCRIPT_PYTHON, exhaustive, nanbench, strict_json
 
 pytestmark = pytest.mark.slow
 CASES, CAUSES = known_answers("cases"), known_answers("causes")
@@ -18,6 +18,14 @@ MAY_NEED_A_SECOND_RUN = {"frozen_variance_buffer", "highway_braking", "nan_batch
 IS_CUDA_LIKE = cuda_like.VARIABLE in os.environ
 if IS_CUDA_LIKE:  # its sampler fails an assertion
     MAY_NEED_A_SECOND_RUN.add("zero_temperature")
+
+
+def first_of_each_kind(scripts):
+    """Returns them all as cases. Those that repeat a kind of fault are left to `make test-all`."""
+    firsts = {(known.kind, known.fault): known for known in reversed(scripts)}
+    return [
+        (pytest.param if known in firsts.values() else exhaustive)(known, id=known.script.stem) for known in scripts
+    ]
 
 
 def origin_in(diagnosis, expected):
@@ -42,7 +50,7 @@ def assert_root_cause(known, done, diagnosis):
     assert done.stderr.index(f"Root cause: {cause['file']}:{cause['line']}.") < done.stderr.index("Where: ")
 
 
-@pytest.mark.parametrize("known", CAUSES, ids=lambda known: known.script.stem)
+@pytest.mark.parametrize("known", first_of_each_kind(CAUSES))
 def test_the_line_to_change_and_the_kind_of_fault_are_named(known, tmp_path):
     done, diagnosis = diagnosed(known, tmp_path)
     comparisons = [warning for warning in diagnosis["warnings"] if warning["kind"] == "comparison"]
@@ -58,7 +66,7 @@ def test_the_line_to_change_and_the_kind_of_fault_are_named(known, tmp_path):
         assert first["early"] != first["end"] and first["early_update"] < first["end_update"]
 
 
-@pytest.mark.parametrize("known", CASES, ids=lambda known: known.script.stem)
+@pytest.mark.parametrize("known", first_of_each_kind(CASES))
 def test_the_origin_is_named_or_the_script_is_called_healthy(known, tmp_path):
     (done, diagnosis), script, expected = diagnosed(known, tmp_path), known.script, known.origin
     assert (done.returncode, diagnosis["verdict"]) == ((1, "failed") if expected else (0, "healthy")), done.stderr
@@ -72,7 +80,9 @@ def test_the_origin_is_named_or_the_script_is_called_healthy(known, tmp_path):
         assert (diagnosis["scaler_skips"] > 0) == ("GradScaler" in script.read_text()) == ("GradScaler" in done.stderr)
 
 
-@pytest.mark.parametrize("name", ["where_leaks_gradient", "early_micro_batch", "frozen_adam", "old_replay_entry"])
+@pytest.mark.parametrize(
+    "name", ["where_leaks_gradient", *map(exhaustive, ["early_micro_batch", "frozen_adam", "old_replay_entry"])]
+)
 def test_a_run_that_cannot_be_repeated_gets_the_same_origin(name, tmp_path):
     ((script, expected),) = ((known.script, known.origin) for known in CASES if known.script.stem == name)
     done = nanbench("diagnose", "--out", "out", "--no-replay", "--", SCRIPT_PYTHON, WITH_NOISE, script, cwd=tmp_path)

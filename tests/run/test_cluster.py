@@ -26,6 +26,7 @@ def timeless(folder):
     return [trial.model_dump(exclude=dropped) for trial in load_results(folder).trials]
 
 
+@pytest.mark.exhaustive
 def test_a_cluster_that_loses_a_node_gives_the_records_of_a_local_run(tmp_path):
     plugins = shutil.copytree(PLUGINS, tmp_path / "plugins")
     assert nanbench(*RUN, "--scenario-path", plugins, "--jobs", 4, "--out", tmp_path / "local").returncode == 0

@@ -4,17 +4,21 @@ import pytest
 
 from nanbench import load_results
 from nanbench.registry import Registry
-from support import ROOT, nanbench
+from support import ROOT, exhaustive, nanbench
 
 pytestmark = pytest.mark.slow
-BUILT_IN = [plugin.name for plugin in Registry().everything()[0] if plugin.source.kind == "built-in"]
+LOADED = [plugin for plugin in Registry().everything()[0] if plugin.source.kind == "built-in"]
+BUILT_IN = [plugin.name for plugin in LOADED]
+# One for each adapter, and one with none.
+ALWAYS_CHECKED = ("lstm_seq_len", "sb3_lone_sample", "sim_blowup", "grpo_float16")
 
 
-def test_all_five_load():
-    assert len(BUILT_IN) == 5
+def test_the_five_of_the_core_come_first_and_the_other_six_say_what_was_confirmed():
+    sets = [(plugin.source.is_core, bool(plugin.scenario.upstream)) for plugin in LOADED]
+    assert sets == [(True, False)] * 5 + [(False, True)] * 6
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", [name if name in ALWAYS_CHECKED else exhaustive(name) for name in BUILT_IN])
 def test_it_passes_check(name):
     checked = nanbench("check", name, "--seeds", 1)
     assert (checked.returncode, checked.stdout.count("ok  ")) == (0, 5), checked.stdout
@@ -27,8 +31,11 @@ def test_its_page_has_the_common_outline_and_every_variant(name):
     assert headings == ["Symptom", "Mechanism", "Fixes", "What differs from the public report"]
     assert ("is a reconstruction" in page) == scenario.reconstruction
     assert [variant.name for variant in scenario.variants if f"`{variant.name}`" not in page] == []
+    if scenario.upstream:
+        assert [url for url in (scenario.source_url, *scenario.upstream.links.values()) if url not in page] == []
 
 
+@pytest.mark.exhaustive
 def test_the_device_audit_catches_a_tensor_left_on_the_cpu_in_a_real_scenario(tmp_path):
     copy = shutil.copytree(ROOT / "scenarios" / "lstm_seq_len", tmp_path / "careless")
     source = (copy / "stacks.py").read_text()

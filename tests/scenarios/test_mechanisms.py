@@ -1,6 +1,5 @@
-"""A short real run of each scenario, asserting on how it fails and not only that it does."""
+"""A short real run of each core scenario, asserting on how it fails and not only that it does."""
 
-import functools
 import ipaddress
 import subprocess
 import time
@@ -15,38 +14,9 @@ from nanbench.results.comparison import Comparison
 from nanbench.results.verdicts import studies
 from nanbench.run.launcher import Launcher
 from nanbench.run.plan import Request, plan
-from nanbench.run.trial import run_trial
 from support import NANBENCH, ROOT
 
 pytestmark = pytest.mark.slow
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
-
-
-@pytest.fixture(params=DEVICES)
-def device(request):
-    return request.param
-
-
-@pytest.fixture
-def trial_of(device):
-    launcher_for, launchers = functools.cache(Launcher), set()
-
-    def run(scenario, variant="baseline", seed=0, **settings):
-        (experiment,), _ = plan(Request([scenario], assignments=[f"{k}={v}" for k, v in settings.items()]))
-        launchers.add(launcher := launcher_for(experiment.plugin.source))
-        trial = run_trial(experiment.record, experiment.job(variant, device, seed), launcher.run)
-        assert trial.usable, f"{trial.reason}\n{trial.exception and trial.exception.traceback}"
-        return trial
-
-    def first_failure(scenario, by_route=lambda trial: True, **settings):
-        """Which seeds fail, when, and whether by a rarer route, differs between processors."""
-        attempts = (run(scenario, seed=seed, **settings) for seed in range(4))
-        return next(trial for trial in attempts if trial.status == "failed" and by_route(trial))
-
-    run.first_failure = first_failure
-    yield run
-    for launcher in launchers:
-        launcher.close()
 
 
 def assert_root_cause(trial, fault):
@@ -109,6 +79,7 @@ def test_a3c_is_poisoned_by_one_column_of_one_gradient_under_a_finite_loss(trial
     assert "non-finite" in guarded.facts["swallowed"]
 
 
+@pytest.mark.exhaustive
 def test_a3c_shares_its_weights_with_spawned_workers_too(trial_of):
     """Spawning is what CUDA needs."""
     forked, spawned = (trial_of("a3c_shared_adam", budget=8, workers=2, spawn=spawn) for spawn in (False, True))
@@ -146,6 +117,7 @@ def test_gcn_fails_at_the_same_update_without_the_overflow(trial_of):
 
 
 @pytest.mark.cuda_like
+@pytest.mark.exhaustive
 def test_gcn_repeats_where_sums_come_in_any_order(monkeypatch):
     for name, value in cuda_like.variables().items():
         monkeypatch.setenv(name, value)
@@ -156,6 +128,7 @@ def test_gcn_repeats_where_sums_come_in_any_order(monkeypatch):
     assert first.weights_digest
 
 
+@pytest.mark.exhaustive
 def test_a_sac_run_that_is_not_silent_says_what_happened_and_is_no_regression(cli, tmp_path):
     """A CPU run with no fuser stands in for CUDA's, beside the reference's own CPU trials."""
     options = ["--variants", "baseline", "--seeds", "3", "--set", "executor=unfused", "--device", "cpu"]
@@ -192,6 +165,7 @@ def watched_run(arguments, folder):
     return names, addresses
 
 
+@pytest.mark.exhaustive
 def test_gcn_with_two_remote_env_runners_stays_on_loopback(tmp_path):
     settings = ["--set", "env_runners=2", "--set", "budget=48"]
     names, addresses = watched_run(["gcn_advantage", "--variants", "baseline", *settings], tmp_path)
