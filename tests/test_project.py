@@ -75,5 +75,6 @@ def test_a_wheel_works_from_any_folder(tmp_path):
     done = command("reproduce", *arguments, "--out", "out", **site)
     assert (done.returncode, ": survived" in done.stderr) == (1, True), done.stderr
     assert "A3C whose action values" in (tmp_path / "out" / "index.html").read_text()
-    assert (tmp_path / "site" / "nanbench_scenarios" / "a3c_shared_adam" / "README.md").exists()
+    wanted = (file.relative_to(ROOT / "scenarios") for folder in SCENARIOS for file in folder.glob("*.*"))
+    assert [file for file in wanted if not (tmp_path / "site" / "nanbench_scenarios" / file).exists()] == []
     assert list((tmp_path / "site" / "nanbench_scenarios" / "a3c_shared_adam").glob("__pycache__/train.*"))

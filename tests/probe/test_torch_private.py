@@ -139,3 +139,11 @@ def test_no_other_file_uses_a_private_name():
     files = [file for part in ("probe", "run") for file in (ROOT / "harness/nanbench" / part).rglob("*.py")]
     used = {file.name: set(private_names(ast.parse(file.read_text()))) - not_torchs for file in files}
     assert [name for name, private in used.items() if private] == ["torch_private.py"]
+
+
+def test_only_a_composite_operator_has_a_decomposition_and_it_gives_the_same_result():
+    aten, values = torch.ops.aten, torch.arange(6.0).view(2, 3).T
+    assert torch_private.decomposition_of(aten.reshape.default)(values, [6]).equal(values.reshape(6))
+    assert [torch_private.decomposition_of(op) for op in (aten.exp.default, torch.ops.prim.device.default)] == [
+        None
+    ] * 2

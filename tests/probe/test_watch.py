@@ -402,3 +402,18 @@ def test_the_largest_finite_values_are_not_mistaken_for_infinite_ones(any_device
             spoiled = tensors[0].clone()
             spoiled[-1] = bad
             assert Check(read([spoiled, *tensors[1:]])).is_bad()
+
+
+@pytest.mark.filterwarnings("ignore:.*prototype")
+@pytest.mark.parametrize("layout", [None, torch.strided, torch.jagged], ids=["dense", "nested", "jagged"])
+def test_tracing_changes_no_bit_in_inference_mode(layout):
+    net, rows = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.LayerNorm(4)), list(torch.randn(2, 3, 4))
+
+    def outputs():
+        with torch.inference_mode():
+            batch = torch.nested.nested_tensor(rows, layout=layout) if layout else torch.stack(rows)
+            return [each.tolist() for each in net(batch).unbind()]
+
+    with nanbench.watch(trace=True) as seen:
+        traced = outputs()
+    assert (traced, seen.notes) == (outputs(), [])

@@ -9,6 +9,7 @@ from nanbench import Upstream
 from nanbench.registry import Registry
 from nanbench.report import headline
 from nanbench.report.page import render_report
+from nanbench.report.symptoms import symptom_index
 from nanbench.results.records import ReplayRecord, UpstreamRecord
 from support import results, study, trials
 
@@ -54,3 +55,13 @@ def test_a_refused_value_is_never_called_a_nan(refused):
     assert ("went non-finite" in said, "the NaN" in said, "refused" in said) == (not refused, not refused, refused)
     page = render_report(results(failures))
     assert ("the NaN" in page, "Seed 0 has no origin" in page) == (not refused, not refused)
+
+
+def test_messages_that_differ_only_in_a_number_are_one_symptom():
+    said = [
+        "Unstable at 0.5 s in float32, step 1",
+        "Unstable at -7e-3 s in float32, step 1",
+        "Unstable at 2 s in float16",
+    ]
+    failures = [trials("baseline", [5], first_seed=seed, messages={"crash": text}) for seed, text in enumerate(said)]
+    assert list(symptom_index([study(*failures)])) == ["Unstable at ... s in float32, step 1", said[2]]

@@ -46,6 +46,8 @@ def _failures(sections: Sequence[Section], every: list[Study], failing: list[Stu
     claim += f", and a fix cured {len(cured)}." if cured else "."
     trials = sum(len(study.baseline.trials) for study in every)
     detail = f"Without a fix, {share(len(baseline_failures(*every)), trials, 'run')} failed."
+    if confirmed := sum(section.scenario.upstream is not None for section in sections):
+        detail += f" In {plural(confirmed, 'scenario')} the cause was confirmed upstream, at least in part."
     changes = [fix.change_of(study.scenario, arm.variant) for study, arm in cured]
     if one_line := sum(change.is_code and len(change.before) == len(change.after) == 1 for change in changes):
         detail += f" In {plural(one_line, 'scenario')} the cure is a change to one line."
@@ -62,7 +64,8 @@ def _root_causes(failing: list[Study]) -> Conclusion | None:
     claim = f"In {share(apart, len(pairs), 'scenario')}, the line to change is not the one that makes the NaN."
     results = [each.result for each in map(fix.agreement, failing) if each]
     detail = (
-        "That line is found by tracing each failure back. It is the same line that the scenario's author marked as "
+        f"That line is found by tracing each failure back. Of {plural(len(results), 'scenario')} that can be checked, "
+        "it is the same line that the scenario's author marked as "
         f"the fault in {results.count('agrees')}, and another in {results.count('differs')}."
     )
     claim = claim if apart else "Where the NaN was seen to be made, that is also the line to change."

@@ -13,6 +13,7 @@ from nanbench.terms import BASELINE
 
 _UNSEEN_BY_USERS = (ANOMALY_DETECTOR, "headroom", "gradient_spike")
 """Their messages are no symptoms, since a plain run does not print them."""
+_NUMBER = re.compile(r"(?<!\w)(-?\d+(?:\.\d+)?(?:e[-+]?\d+)?)(?!\w)")
 NO_ERROR = "No error and no warning: the run goes on, or ends normally"
 
 
@@ -37,13 +38,27 @@ def symptom_index(
 ) -> dict[str, dict[str, list[str]]]:
     """Map what each failing run printed to the scenarios and variants that printed it, the most widespread first."""
     index: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for study in studies:
-        for name, arm in study.arms.items():
-            for symptom in dict.fromkeys(symptom for trial in arm.failed for symptom in symptoms_of(trial)):
-                if name not in index[symptom][study.scenario.name]:
-                    index[symptom][study.scenario.name].append(name)
+    arms = (arm for study in studies for arm in study.arms.values())
+    printed = [(message, arm) for arm in arms for trial in arm.failed for message in symptoms_of(trial)]
+    general = _without_varying_numbers({message for message, _ in printed})
+    for message, arm in printed:
+        if arm.variant.name not in (names := index[general[message]][arm.study.scenario.name]):
+            names.append(arm.variant.name)
     of_baselines = {symptom: sum(BASELINE in names for names in places.values()) for symptom, places in index.items()}
     return {symptom: index[symptom] for symptom in sorted(index, key=lambda symptom: (-of_baselines[symptom], symptom))}
+
+
+def _without_varying_numbers(messages: set[str]) -> dict[str, str]:
+    """Map messages that differ only in their numbers, such as a time, to one that has dots for those."""
+    pieces = {message: _NUMBER.split(message) for message in messages}  # the numbers are at the odd places
+    alike = defaultdict(list)
+    for parts in pieces.values():
+        alike[tuple(parts[::2])].append(parts)
+    general = {
+        words: "".join(same[0] if len(set(same)) == 1 else "..." for same in zip(*group, strict=True))
+        for words, group in alike.items()
+    }
+    return {message: general[tuple(parts[::2])] for message, parts in pieces.items()}
 
 
 def _without_shapes(message: str) -> str:

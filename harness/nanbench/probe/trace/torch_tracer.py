@@ -92,7 +92,8 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
         if self._paused or is_capturing():
             return func(*args, **kwargs)
         op = operator(func)
-        if op.decomposition:  # as a whole, `to` or `reshape` would pass for a view even when it copies
+        # As a whole, `to` or `reshape` would pass for a view even when it copies.
+        if op.decomposition and not any(map(_has_kernels_of_its_own, torch_private.tree_leaves((args, kwargs)))):
             with self:
                 return op.decomposition(*args, **kwargs)
         self._locator.remember_forward(op.name)
@@ -303,6 +304,14 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
         if call.op.written and isinstance(outputs[0], torch.nn.Parameter):
             return "optimizer"
         return "data" if prepares_data and not learnable else "forward"
+
+
+def _has_kernels_of_its_own(value: object) -> bool:
+    """Whether it is a kind of tensor that may run a composite operator in another way than a dense one does."""
+    if not isinstance(value, torch.Tensor):
+        return False
+    is_a_subclass = type(value).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    return is_a_subclass or value.is_nested or value.is_quantized or value.layout is not torch.strided
 
 
 def _is_indicator(call: Call) -> bool:
