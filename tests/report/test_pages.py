@@ -97,15 +97,23 @@ def test_without_script_everything_can_be_read(read, reports):
     assert page.locator("textarea:visible").count() == 0
 
 
+BAD_STD = ["#sac_torchscript", "#rsl_negative_std", "#sim_blowup"]
+
+
 @pytest.mark.parametrize(
     ("pasted", "status", "places"),
     [
-        (TRACEBACK, "That was seen here", ["#ppo_logstd"]),
-        ("std >= 0.0", "That was seen here", ["#sac_torchscript"]),
-        ("PARAMETER LOGITS", "That was seen here", ["#gcn_advantage", "#lstm_seq_len"]),
-        ("RuntimeError: normal expects all elements of sigma > 0", "The nearest is", ["#sac_torchscript"]),
+        (TRACEBACK, "That was seen here", ["#ppo_logstd", "#sac_high_lr"]),
+        ("std >= 0.0", "That was seen here", BAD_STD),
+        ("PARAMETER LOGITS", "That was seen here", ["#gcn_advantage", "#lstm_seq_len", "#sb3_lone_sample"]),
+        (
+            "WARNING: Nan, Inf or huge value in QACC at DOF 7. The simulation is unstable. Time = 1.5.",
+            "seen here",
+            ["#sim_blowup"],
+        ),
+        ("RuntimeError: normal expects all elements of sigma > 0", "The nearest is", BAD_STD),
         ("RuntimeError: Function 'ExpBackward0' returned nan values in its 0th output.", "seen here", ["#ppo_logstd"]),
-        ("log_std", "a scenario's title does", ["#ppo_logstd"] * 4),
+        ("GRPO", "a scenario's title does", ["#grpo_float16"]),
     ],
 )
 def test_a_pasted_error_leads_to_its_scenario(read, reports, pasted, status, places):
@@ -147,6 +155,7 @@ def test_each_scenario_opens_with_its_fault_and_its_own_fix(read, reports):
 def test_terms_are_defined_where_they_first_appear(read, reports, name):
     page = read(reports[name]).page
     page.eval_on_selector_all("dfn", "all => all.forEach(each => each.prepend('§'))")
+    page.eval_on_selector_all(".message code", "all => all.forEach(each => each.remove())")  # a library's own words
     texts = [shown.inner_text() for shown in each_page(page)]
     for term in ("hazard", "budget", "contained", "reconstruction"):
         assert {found[0] for text in texts if (found := re.search(f"§?{term}", text))} == {f"§{term}"}
@@ -223,7 +232,9 @@ def test_a_run_of_one_trial_opens_with_its_outcome(read, tmp_path):
 
 def test_text_from_scenarios_stays_text(read, reports):
     page = read(reports["hostile"]).page
-    assert (page.locator("script").count(), page.locator("img, a:not([href^='#'])").count()) == (1, 0)
+    assert (page.locator("script").count(), page.locator("img").count()) == (1, 0)
+    outward = {(link.text_content(), link.get_attribute("href")) for link in page.locator("a:not([href^='#'])").all()}
+    assert outward == {(HOSTILE, f"https://example.org/{HOSTILE}")}
     for part in (".scenario h1", ".source .hit", "del"):
         assert page.locator(part).first.text_content() == HOSTILE
     assert page.locator(".y-label").nth(1).text_content() == f"absolute value of {HOSTILE}, log scale"

@@ -11,8 +11,8 @@ from nanbench.probe.introspect.values import is_tensor
 
 
 def refusal_in(stack: Sequence[FrameType]) -> Refusal | None:
-    """Returns the parameter that failed its check, if that is where these frames end. The innermost comes first."""
-    if len(stack) < 2 or not file_of(stack[0]).replace("\\", "/").endswith("torch/distributions/distribution.py"):
+    """Returns the parameter that failed its check, if these frames begin in the constructor of one of torch's own."""
+    if len(stack) < 2 or not all("torch/distributions/" in file_of(frame).replace("\\", "/") for frame in stack[:2]):
         return None
     checking, given = stack[0].f_locals, stack[1].f_locals
     name, value = checking.get("param"), checking.get("value")
