@@ -115,6 +115,7 @@ def test_a_value_out_of_a_compiled_simulator_is_blamed_on_the_statement_that_ste
     assert cause["fault"] == "simulator"
 
 
+@pytest.mark.exhaustive
 def test_an_array_that_a_compiled_simulator_changes_in_place_is_blamed_on_it_too(tmp_path):
     pytest.importorskip("mujoco")
     source = f"""{NETWORK}{SPRING.partition("for episode")[0]}
@@ -127,6 +128,7 @@ for step in range(200):
     assert (cause["fault"], cause["name"]) == ("simulator", "position")
 
 
+@pytest.mark.exhaustive
 def test_bad_data_that_is_read_after_a_simulators_step_is_not_blamed_on_it(tmp_path):
     pytest.importorskip("mujoco")
     source = SPRING.replace("  # here", "").replace("1e6", "1").format("np.loadtxt([log[episode]], ndmin=1)  # here")

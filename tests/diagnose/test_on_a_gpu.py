@@ -156,6 +156,7 @@ if __name__ == "__main__":
 @pytest.mark.parametrize(
     ("bad_step", "variables"), [(12, {}), exhaustive(-1, {}), exhaustive(12, cuda_like.variables())]
 )
+@pytest.mark.exhaustive
 def test_sharded_parameters_are_watched(tmp_path, bad_step, variables):
     env = {"GLOO_SOCKET_IFNAME": "lo", **variables}
     done, diagnosis = diagnose(tmp_path, SHARDED, "--replay", arguments=[tmp_path, bad_step], env=env)

@@ -79,6 +79,7 @@ def test_gradients_that_are_0_for_no_such_reason_are_healthy(tmp_path):
     ],
     ids=["pickle", "npz"],
 )
+@pytest.mark.exhaustive
 def test_a_value_from_pandas_is_followed_through_a_file_to_the_statement_that_first_held_it(tmp_path, carry):
     source = f"""
 import pickle, numpy as np, pandas as pd
@@ -108,6 +109,7 @@ PPO("MlpPolicy", "Pendulum-v1", policy_kwargs={"net_arch": [8]}, **options).lear
     assert diagnosis["remedy"]["scenarios"] == ["ppo_logstd"]
 
 
+@pytest.mark.exhaustive
 def test_an_infinite_action_bound_is_followed_to_the_line_that_sets_it(tmp_path):
     source = """
 import gymnasium as gym, numpy as np

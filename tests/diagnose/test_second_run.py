@@ -69,6 +69,7 @@ def test_the_command_that_it_ends_with_goes_straight_to_the_traced_run(tmp_path)
     assert (found(again, WRITES + OLD_VALUE), again["runs"], (tmp_path / "starts").read_text()) == (True, 1, "xx")
 
 
+@pytest.mark.exhaustive
 def test_replay_allows_it(tmp_path):
     _, diagnosis = diagnose(tmp_path, WRITES + OLD_VALUE, "--replay")
     assert (found(diagnosis, WRITES + OLD_VALUE), (tmp_path / "starts").read_text()) == (True, "xx")

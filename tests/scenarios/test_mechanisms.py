@@ -65,6 +65,7 @@ def test_sac_trains_on_in_silence_and_crashes_on_reload(trial_of, device):
         assert trial_of("sac_torchscript", "warm_up_after_load", failed.seed).facts["reload"] == "ran"
 
 
+@pytest.mark.exhaustive
 def test_a3c_is_poisoned_by_one_column_of_one_gradient_under_a_finite_loss(trial_of):
     failed = trial_of.first_failure("a3c_shared_adam", bars=40)
     assert (failed.origin.cause, failed.origin.phase, failed.origin.value) == ("entered", "data", "inf")
@@ -102,6 +103,7 @@ def test_lstm_gets_nan_only_in_front_of_the_square_root_and_only_with_padding(tr
     assert hidden.facts["moved"]["linear2"] < 0.6 < hidden.facts["moved"]["lstm"]
 
 
+@pytest.mark.exhaustive
 def test_gcn_fails_at_the_same_update_without_the_overflow(trial_of):
     failed = trial_of.first_failure(
         "gcn_advantage", lambda trial: trial.fired_before("numpy_warning", "weights") and trial.detections["weights"]
