@@ -16,6 +16,8 @@ from nanbench.probe.data.origin import Excerpt, Origin
 from nanbench.results.records import Environment, Results, ScenarioRecord, TimeToNan, TrialRecord, VariantRecord
 from nanbench.results.store import save_results
 from nanbench.results.verdicts import studies
+from nanbench.run.environment import describe_environment
+from nanbench.run.trial import run_task
 
 ROOT = Path(__file__).parents[1]
 PLUGINS = ROOT / "tests" / "plugins"
@@ -58,6 +60,10 @@ def diagnose(folder, source, *options, arguments=(), python=SCRIPT_PYTHON, **run
         "diagnose", "--out", "out", *options, "--", python, "train.py", *arguments, cwd=folder, **run_options
     )
     return done, strict_json(folder / "out" / "diagnosis.json")
+
+
+def run_trial(scenario, job, run):
+    return run_task(scenario, job, run, describe_environment()).trial
 
 
 def build_wheel(folder):

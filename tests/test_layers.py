@@ -19,7 +19,7 @@ FILES = {
     for file in (HARNESS / "nanbench").rglob("*.py")
 }
 # Each may import itself and those before it. The three fronts do not import one another.
-PROBE_LAYERS = ["data", "causes", "introspect", "measure", "trace", "detect", "core", "redo"]
+PROBE_LAYERS = ["data", "causes", "introspect", "measure", "trace", "detect", "remedies", "core", "redo"]
 FRONTS = ["script", "trial", "watch"]
 
 

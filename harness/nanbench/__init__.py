@@ -10,12 +10,13 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from nanbench.checkpoints import inspect_checkpoint as inspect_checkpoint
+    from nanbench.command import Command as Command
     from nanbench.errors import DivergenceWarning as DivergenceWarning
     from nanbench.errors import InputError as InputError
     from nanbench.errors import NonFiniteError as NonFiniteError
     from nanbench.errors import NotTestable as NotTestable
     from nanbench.errors import Skip as Skip
-    from nanbench.probe.trial.helpers import drop_nonfinite_gradients as drop_nonfinite_gradients
+    from nanbench.probe.remedies import drop_nonfinite_gradients as drop_nonfinite_gradients
     from nanbench.probe.trial.helpers import mean_return as mean_return
     from nanbench.probe.trial.interface import Trial as Trial
     from nanbench.probe.watch import watch as watch
@@ -29,19 +30,22 @@ if TYPE_CHECKING:
     from nanbench.scenario import Scenario as Scenario
     from nanbench.scenario import Upstream as Upstream
     from nanbench.scenario import Variant as Variant
+    from nanbench.scenario import folk_remedies as folk_remedies
     from nanbench.terms import Finding as Finding
 
 _EXPORTS = {
     "errors": ("DivergenceWarning", "InputError", "NonFiniteError", "NotTestable", "Skip"),
     "checkpoints": ("inspect_checkpoint",),
+    "command": ("Command",),
     "probe.watch": ("watch",),
-    "probe.trial.helpers": ("drop_nonfinite_gradients", "mean_return"),
+    "probe.remedies": ("drop_nonfinite_gradients",),
+    "probe.trial.helpers": ("mean_return",),
     "probe.trial.interface": ("Trial",),
     "results.evidence": ("Evidence",),
     "results.records": ("TrialRecord",),
     "results.store": ("load_results",),
     "results.table": ("load_trials",),
-    "scenario": ("Claim", "Exhibit", "Hazard", "Scenario", "Upstream", "Variant"),
+    "scenario": ("Claim", "Exhibit", "Hazard", "Scenario", "Upstream", "Variant", "folk_remedies"),
     "terms": ("Finding",),
 }
 

@@ -8,15 +8,17 @@ import importlib.metadata
 import importlib.util
 import os
 import sys
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from nanbench import extras
+from nanbench import extras, neighbours
 from nanbench.errors import InputError
 from nanbench.names import canonical, resolve
 from nanbench.scenario import Scenario
+from nanbench.tracebacks import place_of, save_traceback
 
 ENTRY_POINT_GROUP = "nanbench.scenarios"
 NAMESPACE = "nanbench_scenarios"
@@ -28,7 +30,7 @@ class Source:
     """All that another process needs in order to import a scenario."""
 
     name: str
-    kind: Literal["built-in", "path", "entry point"]
+    kind: Literal["built-in", "path", "entry point", "command"]
     module: str
     location: Path
     """The scenario's folder, or its file."""
@@ -44,13 +46,19 @@ class Source:
         found = (path for path in self.location.rglob("*") if path.is_file())
         return sorted(path for path in found if not _is_clutter(path.relative_to(self.location)))
 
+    def neighbours(self) -> list[Path]:
+        """Returns the files that it imports from the folder that holds it."""
+        return neighbours.imported_from(self.location.parent, self.files()) if self.kind == "path" else []
+
     def digest(self) -> str:
         """Returns a digest of every file that can change a trial, which prose cannot."""
-        return digest_of(self.location, [path for path in self.files() if path.suffix != ".md"])
+        return digest_of(self.location, [path for path in self.files() + self.neighbours() if path.suffix != ".md"])
 
     def load(self) -> Scenario:
         if self.module.startswith(f"{NAMESPACE}."):
             _expose(self)
+        beside = {"path": [self.location, self.location.parent], "entry point": [self.location]}.get(self.kind, [])
+        neighbours.make_importable([folder for folder in beside if folder.is_dir()])
         scenario = getattr(importlib.import_module(self.module), self.attribute, None)
         if not isinstance(scenario, Scenario):
             raise TypeError(f"it does not define {self.attribute} = nanbench.Scenario(...)")
@@ -82,6 +90,12 @@ class Broken:
     reason: str
     scenario: Scenario | None = None
     """If all that it lacks is something that it requires."""
+    traceback: str = ""
+
+    def explain(self) -> str:
+        """Returns the reason. If there is a traceback, it is saved, and this says where."""
+        saved = f". The full traceback is in {save_traceback(self.traceback)}" if self.traceback else ""
+        return f"{self.reason.rstrip('.') if saved else self.reason}{saved}"
 
 
 class Registry:
@@ -113,7 +127,7 @@ class Registry:
     def get(self, typed: str) -> Plugin:
         found = self.find(typed)
         if isinstance(found, Broken):
-            raise InputError(f"scenario {found.name!r} cannot be loaded: {found.reason}")
+            raise InputError(f"scenario {found.name!r} cannot be loaded: {found.explain()}")
         return found
 
     def everything(self) -> tuple[list[Plugin], list[Broken]]:
@@ -151,9 +165,14 @@ class Registry:
 def digest_of(root: Path, files: Iterable[Path]) -> str:
     digest = hashlib.sha256()
     for path in files:
-        digest.update(os.fsencode(path.relative_to(root).as_posix()) + b"\0")
-        digest.update(hashlib.sha256(path.read_bytes()).digest())
+        digest.update(os.fsencode(os.path.relpath(path, root)) + b"\0")
+        digest.update(_file_digest(path))
     return digest.hexdigest()[:16]
+
+
+def _file_digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
 
 
 def _scenario_folders(parent: Path) -> list[Path]:
@@ -170,6 +189,8 @@ def _load(source: Source) -> Plugin | Broken:
     try:
         scenario = source.load()
     except (Exception, SystemExit) as error:
+        if place := place_of(error, source.location):
+            return Broken(source.name, source.kind, f"{_reason(error)}, at {place}", traceback=traceback.format_exc())
         return Broken(source.name, source.kind, _reason(error))
     if absent := extras.missing(scenario.requires):
         needs = f"it needs {' and '.join(absent)}, which {'are' if absent[1:] else 'is'} not installed"

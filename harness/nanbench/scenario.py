@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, get_args
 
+from nanbench.command import Command
 from nanbench.names import canonical
 from nanbench.probe.data.causes import Fault
 from nanbench.terms import BASELINE, WEB_SCHEMES, Finding, Remedy, Role
@@ -35,6 +36,15 @@ class Variant:
     """Run it in the quick profile. If no variant says so, all are run."""
     hazard_is_harmless: bool = False
     """The change makes the hazard's quantity harmless, so passing its limit does not count as masking."""
+
+
+def folk_remedies() -> list[Variant]:
+    """Returns the three folk remedies as variants of a `Command`. They act on every optimizer, at its step."""
+    return [
+        Variant("clip", "fix", "Clip the gradient norm at 1", {"grad_clip": 1.0}, remedy="clip"),
+        Variant("lower_lr", "fix", "Divide the learning rate by 10", {"lr_factor": 0.1}, remedy="lower_lr"),
+        Variant("skip", "fix", "Skip updates with non-finite gradients", {"skip_bad_updates": True}, remedy="skip"),
+    ]
 
 
 @dataclass(frozen=True)
@@ -97,12 +107,13 @@ class Scenario:
     symptom: str
     """What the person who hit it saw."""
     config: Any
-    """A frozen dataclass with an integer field `budget`, in updates. As it stands, it is the baseline."""
-    train: Callable[[Any, Trial], None] | str
+    """A frozen dataclass with an integer field `budget`, in updates, or a `Command`. It is the baseline."""
+    train: Callable[[Any, Trial], None] | str = ""
+    """A `Command` needs none."""
     variants: Sequence[Variant]
     """List the real fix first. It is the one that `THE FIX` marks, and the report recommends it if it cures."""
-    learned_score: float
-    """The median score that a fix must reach to count as a cure. Set it clearly above a random policy's."""
+    learned_score: float | None = None
+    """The median score that a cure must reach. Without one, it must match the baseline's before that failed."""
     random_score: Callable[[Any], float] | str | None = None
     """Measures a random policy's score, given the config."""
     score_name: str = "return"
@@ -169,13 +180,19 @@ class Scenario:
         fields = dataclasses.asdict(config)
         if not config.__dataclass_params__.frozen:  # type: ignore[attr-defined]
             problems.append("config's dataclass must be frozen")
-        if type(fields.get("budget")) is not int or fields["budget"] < 1:
+        is_command = isinstance(config, Command)
+        if is_command and (self.train or self.hazard or self.random_score or self.detectors):
+            problems.append("a Command cannot have train, a hazard, a random_score or detectors")
+        if not (is_command or self.train):
+            problems.append("it needs train, or a Command as its config")
+        budget = fields.get("budget")
+        if not ((type(budget) is int and budget >= 1) or (is_command and budget is None)):
             problems.append("config needs a field `budget`: a positive number of updates")
         try:
             json.dumps([fields, [dict(variant.changes) for variant in self.variants]])
         except TypeError as error:
             problems.append(f"config values must be numbers, strings, booleans, None or tuples of them ({error})")
-        if not math.isfinite(self.learned_score):
+        if self.learned_score is not None and not math.isfinite(self.learned_score):
             problems.append("learned_score must be finite")
         if self.source_url and not self.source_url.startswith(WEB_SCHEMES):
             problems.append(f"source_url must start with {' or '.join(WEB_SCHEMES)}")
@@ -187,13 +204,14 @@ class Scenario:
             problems.append(f"illustrates must be one of {', '.join(get_args(Fault))}")
         taken = {BASELINE}
         for variant in self.variants:
-            problems += [f"variant {variant.name!r} {fault}" for fault in _faults(variant, fields, taken)]
+            problems += [f"variant {variant.name!r} {fault}" for fault in _faults(variant, config, taken)]
             taken.add(canonical(variant.name))
         return problems
 
 
-def _faults(variant: Variant, fields: Mapping[str, Any], taken: set[str]) -> Sequence[str]:
-    unknown = sorted(set(variant.changes) - set(fields))
+def _faults(variant: Variant, config: Any, taken: set[str]) -> Sequence[str]:
+    unknown = sorted(set(variant.changes) - {each.name for each in dataclasses.fields(config)})
+    shared = ("budget", "folder", "leave_out", "score") if isinstance(config, Command) else ("budget",)
     checks = (
         (not _VARIANT_NAME.fullmatch(variant.name), "must be named with letters, digits, '_', '.' and '-'"),
         (canonical(variant.name) in taken, "repeats a name"),
@@ -201,6 +219,8 @@ def _faults(variant: Variant, fields: Mapping[str, Any], taken: set[str]) -> Seq
         (variant.remedy not in (None, *get_args(Remedy)), "names a remedy other than clip, lower_lr or skip"),
         (not variant.changes, "changes nothing"),
         (bool(unknown), f"changes {', '.join(unknown)}, which the config does not have"),
-        ("budget" in variant.changes, "changes the budget, which all variants share"),
+        *((key in variant.changes, f"changes the {key}, which all variants share") for key in shared),
     )
+    if isinstance(config, Command) and not unknown:
+        dataclasses.replace(config, **variant.changes)  # raises for arguments that cannot be read
     return [fault for failed, fault in checks if failed]

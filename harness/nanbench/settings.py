@@ -26,7 +26,7 @@ def parse_settings(config: Any, assignments: Iterable[str]) -> dict[str, Any]:
             settings[key] = _parse(text.strip(), kinds[key])
         except ValueError as error:
             raise InputError(f"--set {key}: {text[:80]!r} is not {error}") from None
-    if (settings.get("budget", 1) or 0) < 1:
+    if (budget := settings.get("budget")) is not None and budget < 1:
         raise InputError("--set budget: the budget must be at least 1 update")
     if isinstance(lr := settings.get("lr"), int | float) and lr < 0:
         raise InputError("--set lr: a learning rate cannot be negative")

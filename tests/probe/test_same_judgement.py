@@ -15,9 +15,8 @@ import nanbench
 from nanbench.report import seeds
 from nanbench.run.launcher import Launcher
 from nanbench.run.plan import Request, plan
-from nanbench.run.trial import run_trial
 from support import nanbench as command
-from support import strict_json
+from support import run_trial, strict_json
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("same judgement")]
 SCENARIOS = Path(__file__).parent / "scenarios"

@@ -4,7 +4,7 @@ import pytest
 
 from nanbench.run.launcher import Launcher
 from nanbench.run.plan import Request, plan
-from nanbench.run.trial import run_trial
+from support import run_trial
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 

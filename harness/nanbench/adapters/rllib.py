@@ -16,7 +16,7 @@ from ray.util.debug import disable_log_once_globally
 
 from nanbench.adapters.ray_runtime import loopback_cluster, no_cluster
 from nanbench.probe.introspect.patching import intercept
-from nanbench.probe.trial.helpers import drop_nonfinite_gradients
+from nanbench.probe.remedies import drop_nonfinite_gradients
 from nanbench.probe.trial.interface import Trial
 
 DEFAULT_POLICY = "default_policy"

@@ -10,8 +10,8 @@ from rsl_rl.env import VecEnv
 from rsl_rl.runners import OnPolicyRunner
 from tensordict import TensorDict
 
-from nanbench.adapters.remedies import apply_remedies
 from nanbench.probe.introspect.patching import intercept
+from nanbench.probe.remedies import apply_remedies
 from nanbench.probe.trial.interface import Trial
 
 
@@ -91,7 +91,7 @@ def train_ppo(env: VecEnv, config: dict[str, Any], trial: Trial, *, skip_bad_upd
     runner = OnPolicyRunner(env, config, log_dir=None, device=str(trial.device))
     trial.count_updates_of(runner.alg.optimizer)
     with ExitStack() as undo:
-        apply_remedies(undo, [runner.alg.optimizer], None, skip_bad_updates)
+        apply_remedies(undo, None, skip_bad_updates, only=[runner.alg.optimizer])
         intercept(undo, env, "step", step)
         if trial.watched:
             undo.enter_context(runner.alg.actor.mlp.register_forward_hook(lambda _, __, out: trial.policy_output(out)))

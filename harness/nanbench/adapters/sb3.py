@@ -9,7 +9,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 
-from nanbench.adapters.remedies import apply_remedies
+from nanbench.probe.remedies import apply_remedies
 from nanbench.probe.trial.interface import Trial
 
 _EPISODES_IN_A_SCORE = 20
@@ -40,7 +40,7 @@ def train_model(
     optimizers = list(dict.fromkeys(found))
     trial.count_updates_of(optimizers[0])
     with ExitStack() as undo:
-        apply_remedies(undo, optimizers, grad_clip, skip_bad_updates)
+        apply_remedies(undo, grad_clip, skip_bad_updates, only=optimizers)
         trial.watch_env(model.get_env())
         for name, module in model.policy.named_modules():
             if trial.watched and name in _POLICY_HEADS:

@@ -1,5 +1,6 @@
 import shlex
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -9,12 +10,20 @@ from nanbench.cli import options
 @click.command("new")
 @click.argument("name")
 @click.option("--dir", "parent", type=options.PATH, default="scenarios", show_default=True, metavar="DIR")
-def command(name: str, parent: Path) -> int:
-    """Write a small scenario that already fails and has a cure, to make your own from."""
+@options.typed_command
+@click.argument("words", nargs=-1, metavar="[-- python train.py --seed {seed}]")
+def command(name: str, parent: Path, **typed: Any) -> int:
+    """Write a small scenario that already fails and has a cure, to make your own from.
+
+    Given a command and its variants, as for verify, it writes a scenario that runs those from this folder.
+    """
     from nanbench.cli.terminal import say
+    from nanbench.run.commands.request import TypedCommand
     from nanbench.scaffold import write_scenario
 
-    file = write_scenario(name, parent)
+    if any(typed.values()) and not typed["words"]:
+        raise click.UsageError("those options need a command, as in: -- python train.py --seed {seed}")
+    file = write_scenario(name, parent, TypedCommand(**typed) if typed["words"] else None)
     arguments = shlex.join([file.parent.name, "--scenario-path", str(parent)])
     say(f"Wrote {file}. Next:\n  nanbench check {arguments}\n  nanbench reproduce {arguments}")
     return 0

@@ -34,7 +34,7 @@ def command(
     Writes index.html, junit.xml and summary.md. Exits 1 on a regression, or when a baseline does not fail.
     """
     from nanbench.cli.progress import ProgressDisplay
-    from nanbench.cli.summary import show_comparison, show_location, show_results
+    from nanbench.cli.summary import show_comparison, show_errors, show_location, show_results
     from nanbench.run.backend import open_backend
     from nanbench.run.nightly import nightly
     from nanbench.run.plan import Request
@@ -44,5 +44,6 @@ def command(
         comparison, folder, exit_code = nightly(request, reference, backend, display, out)
     show_results(comparison.new)
     show_comparison(comparison)
+    show_errors(comparison.new.trials, folder)
     show_location(folder)
     return exit_code

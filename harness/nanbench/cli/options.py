@@ -33,7 +33,7 @@ class _Trial(click.ParamType):  # type: ignore[type-arg]
         return variant.strip(), click.IntRange(0, LARGEST_SEED + MOST_SEEDS).convert(seed, param, ctx)
 
 
-SECONDS, TRIAL = _Seconds(), _Trial()
+SECONDS, TRIAL, JOBS = _Seconds(), _Trial(), click.IntRange(1, 4096)
 
 scenario_paths = click.option(
     "--scenario-path",
@@ -52,7 +52,7 @@ settings = click.option(
 )
 jobs = click.option(
     "--jobs",
-    type=click.IntRange(1, 4096),
+    type=JOBS,
     metavar="N",
     help="Trials at once.  [default: the available cores]",
 )
@@ -69,3 +69,50 @@ trials_per_gpu = click.option(
 def profile(default: str) -> Callable[[Command], Command]:
     choices = click.Choice(["quick", "full"], case_sensitive=False)
     return click.option("--profile", type=choices, default=default, show_default=True, help="A few variants, or all.")
+
+
+def typed_command(function: Command) -> Command:
+    """Adds the options that, with the words of a command, make a `TypedCommand`."""
+    updates = click.IntRange(1, 2**62)
+    for option in reversed(
+        (
+            click.option(
+                "--patch",
+                "patches",
+                type=PATH,
+                multiple=True,
+                metavar="FILE",
+                help="A variant: a patch, as git diff writes it. May be repeated.",
+            ),
+            click.option(
+                "--try",
+                "tries",
+                multiple=True,
+                metavar="NAME=ARGS",
+                help="A variant: extra arguments. May be repeated.",
+            ),
+            click.option(
+                "--remedies", is_flag=True, help="Three variants: clip, lower_lr and skip, with no change to the code."
+            ),
+            click.option(
+                "--score",
+                default="",
+                metavar="REGEX",
+                help="Its group is a score in the output, and higher is better.  [default: Gymnasium's returns]",
+            ),
+            click.option(
+                "--budget",
+                type=updates,
+                metavar="UPDATES",
+                help="Optimizer steps for each run.  [default: the script's own end]",
+            ),
+            click.option(
+                "--leave-out",
+                multiple=True,
+                metavar="PATTERN",
+                help="A path or name in this folder not to copy. May be repeated.",
+            ),
+        )
+    ):
+        function = option(function)
+    return function

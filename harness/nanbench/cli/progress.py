@@ -38,7 +38,7 @@ class ProgressDisplay:
     def on_start(self, folder: Path, to_run: int, reused: int, broken: Sequence[Broken]) -> None:
         self._folder, self._total = folder, to_run
         for plugin in broken:
-            say(f"Leaving out {plugin.name} ({plugin.kind}): {plugin.reason}", err=True)
+            say(f"Leaving out {plugin.name} ({plugin.kind}): {plugin.explain()}", err=True)
         say(f"Trials to run: {to_run}{f', reusing {reused}' if reused else ''}. Saving to {folder}", err=True)
         if self._console.is_terminal:
             self._bar.update(self._task, total=to_run)

@@ -38,7 +38,7 @@ def command(
     one has no usable trial. With --trial, exits 0 when that trial is usable, and 3 when not.
     """
     from nanbench.cli.progress import ProgressDisplay
-    from nanbench.cli.summary import show_location, show_results, show_trials
+    from nanbench.cli.summary import show_reproduction
     from nanbench.run.backend import open_backend
     from nanbench.run.plan import Request
     from nanbench.run.reproduce import reproduce
@@ -52,9 +52,5 @@ def command(
         )
     with open_backend(ray_address, jobs, trials_per_gpu) as backend, ProgressDisplay() as display:
         done = reproduce(Request(variants=names, **request), backend, display, out)
-    if done.is_one_trial:
-        show_trials(done.trials)
-    else:
-        show_results(done.results)
-    show_location(done.folder)
+    show_reproduction(done)
     return done.exit_code

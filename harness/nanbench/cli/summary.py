@@ -1,16 +1,41 @@
 """Results and diagnoses, in the terminal."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from nanbench.cli.terminal import say, show_table
 from nanbench.probe.data.causes import RootCause
 from nanbench.report import headline, seeds, wording
-from nanbench.report.diagnosis import NEXT_COMMAND, answers
+from nanbench.report.diagnosis import NEXT_COMMAND, VERIFY_COMMAND, answers, verify_command
 from nanbench.results.comparison import Comparison
 from nanbench.results.diagnosis import Diagnosis
 from nanbench.results.records import Results, TrialRecord
+from nanbench.results.store import TRACEBACKS_FILE
 from nanbench.results.verdicts import FEWEST_TRIALS, studies
+
+if TYPE_CHECKING:
+    from nanbench.run.reproduce import Reproduction
+
+
+def show_reproduction(done: Reproduction) -> None:
+    if done.is_one_trial:
+        _show_trials(done.trials)
+    else:
+        show_results(done.results)
+    show_errors(done.trials, done.folder)
+    show_location(done.folder)
+
+
+def show_errors(trials: Sequence[TrialRecord], folder: Path) -> None:
+    """Print the first error of each variant that has a traceback, and where those are."""
+    errors = {(t.scenario, t.variant): t for t in reversed(trials) if t.exception and not t.usable}
+    for trial in reversed(errors.values()):
+        say(f"{trial.scenario} {trial.variant}, seed {trial.seed}: {wording.trial_outcome(trial)}")
+    if errors:
+        say(f"The full tracebacks and output are in {(folder / TRACEBACKS_FILE).absolute()}")
 
 
 def show_results(results: Results) -> None:
@@ -22,11 +47,12 @@ def show_results(results: Results) -> None:
             if label == "The line to change" and (cause := study.commonest_root_cause):
                 _show_chain(cause)
     say()
-    if not any(trial.device == "cuda" for trial in results.trials):
+    is_verification = all(scenario.is_verification for scenario in results.scenarios)
+    if not (is_verification or any(trial.device == "cuda" for trial in results.trials)):
         say("CUDA was not run.")
 
 
-def show_trials(trials: Sequence[TrialRecord]) -> None:
+def _show_trials(trials: Sequence[TrialRecord]) -> None:
     for trial in trials:
         which = f"{trial.scenario} {trial.variant} on {trial.device.upper()}, seed {trial.seed}"
         say(f"\n{which}: {wording.trial_outcome(trial)}")
@@ -63,6 +89,8 @@ def show_diagnosis(diagnosis: Diagnosis, folder: Path, err: bool = False) -> Non
     show_location(folder, err)
     if diagnosis.next_command:
         say(f"{NEXT_COMMAND}\n    {diagnosis.next_command}", err)
+    if command := verify_command(diagnosis):
+        say(f"{VERIFY_COMMAND}\n    {command}", err)
 
 
 def _show_chain(cause: RootCause, err: bool = False) -> None:

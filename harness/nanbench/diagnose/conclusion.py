@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-import signal
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from nanbench.diagnose.doubts import doubt_about, first_line
 from nanbench.diagnose.first_run import Evidence
 from nanbench.diagnose.options import Options
 from nanbench.diagnose.script_run import ScriptRun
 from nanbench.probe.data.causes import RootCause
-from nanbench.probe.data.observation import Crash, Observation
+from nanbench.probe.data.observation import Observation
 from nanbench.probe.data.outcome import Outcome, count_steps, first_detections, judge
 from nanbench.registry import Registry
 from nanbench.replay import Search, has_device_assert, root_cause_of
@@ -114,36 +114,9 @@ def _verdict(outcome: Outcome, shown: Observation, runs: list[ScriptRun]) -> tup
         if is_blind or not outcome.updates
         else f"No non-finite value did harm in {plural(outcome.updates, 'update')}."
     )
-    if doubt := _doubt(outcome, runs):
+    if doubt := "The run was interrupted." if runs[-1].was_interrupted else doubt_about(outcome, runs[0]):
         return "inconclusive", f"{doubt} {so_far}".strip()
     return "healthy", so_far
-
-
-def _doubt(outcome: Outcome, runs: list[ScriptRun]) -> str | None:
-    """Say why a run in which no harm was seen cannot be called healthy, if it cannot."""
-    first = runs[0]
-    if runs[-1].was_interrupted:
-        return "The run was interrupted."
-    if crash := outcome.crash:
-        process = next(each.process for each in first.observations if each.crash is crash)
-        who = "The script" if "." not in process else f"The script's process {process}"
-        who = "A task in a pool" if crash.is_task else f"The script's thread {crash.thread}" if crash.thread else who
-        is_unexamined = any(each.unwatched or each.is_blind for each in first.observations if each.crash is crash)
-        return (
-            f"{who} died of{'' if is_unexamined else ' something other than a non-finite value:'} {_first_line(crash)}."
-        )
-    if code := first.exit_code:
-        how = f"was killed by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
-        return f"The script {how}."
-    if left := next((each for each in first.leftovers if each.may_train), None):
-        return f"The command ended while its {left.description} was still running, so that was not watched to its end."
-    if not first.reports:
-        return "Nothing was watched: no Python reported. It must be 3.10 or later, and run without -I, -E or -S."
-    if outcome.gap:
-        return outcome.gap
-    if not outcome.updates:
-        return "No torch backward() or optimizer step was seen to finish, so there was nothing to judge."
-    return None
 
 
 def _why_no_origin(search: Search) -> str:
@@ -152,7 +125,7 @@ def _why_no_origin(search: Search) -> str:
     crash = judge(search.traced_run).crash
     why = "It may have resumed from the first run's checkpoint, or depend on the clock, threads or the GPU's kernels"
     if crash and not crash.is_harm:
-        why = f"It raised {_first_line(crash)}"
+        why = f"It raised {first_line(crash)}"
     return f"The second run diverged from the first: {search.note}. {why}."
 
 
@@ -166,7 +139,7 @@ def _notes(outcome: Outcome, verdict: Health, first: ScriptRun, search: Search |
     if in_a_row >= 10:
         yield f"An optimizer's last {in_a_row:,} updates were all skipped."
     if outcome.is_harmed and crash and not crash.is_harm:
-        yield f"The script also died of {_first_line(crash)}."
+        yield f"The script also died of {first_line(crash)}."
     if first.exit_code is None:
         yield "The run was stopped at the harm. None of its signal handlers or exit handlers ran."
     yield from (note for each in first.searches for note in each.notes)
@@ -182,10 +155,6 @@ def _notes(outcome: Outcome, verdict: Health, first: ScriptRun, search: Search |
         yield from (*observation.notes, observation.unwatched)
     if search and search.origin and search.note:
         yield search.note
-
-
-def _first_line(crash: Crash) -> str:
-    return f"{crash.type}: {crash.message}".partition("\n")[0].rstrip(".: ")
 
 
 def _remedy(cause: RootCause) -> RemedyRecord:

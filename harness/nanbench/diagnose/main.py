@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
-import shutil
 import tempfile
 from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from nanbench.diagnose.attaching import require_program
 from nanbench.diagnose.first_run import Evidence
 from nanbench.diagnose.investigation import REPLAY_LOG, Investigation
 from nanbench.diagnose.options import Options
@@ -34,10 +34,7 @@ def diagnose(
     options: Options, out: Path | None, announce: Callable[[str], None], ask: Callable[[str], bool] | None = None
 ) -> tuple[Diagnosis, Path]:
     """Diagnose the command, and write the diagnosis. `ask` puts a question to the user, if there is one to ask."""
-    program = options.command[0]
-    if shutil.which(program) is None:
-        hint = f". Put the interpreter first: python {program}" if program.endswith(".py") else ""
-        raise InputError(f"cannot run {program!r}: there is no such program{hint}")
+    require_program(options.command[0])
     folder = out or _new_folder()
     with (
         claimed(folder),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import shlex
 import shutil
 import sys
@@ -17,6 +18,8 @@ from nanbench.probe.script.open_files import saves_in_progress, wait_for_saves
 from nanbench.probe.script.shared_folder import SharedFolder
 from nanbench.probe.script.status import read_statuses
 
+SECONDS_FOR_LEFTOVERS = 10.0
+"""How long processes that outlive the command are waited for. Some never end, so there has to be a limit."""
 # Short, because where nothing reaps orphans, a killed process never seems to end.
 _SECONDS_TO_DIE = 0.5
 # These free the others' shared memory once those have gone, and then end by themselves.
@@ -65,15 +68,25 @@ def suspend(processes: Sequence[psutil.Process], but: Collection[int] = ()) -> N
                     process.resume()
 
 
-def stop(find: Callable[[], list[psutil.Process]], on_wait: Callable[[str], None] = lambda path: None) -> None:
+def stop(
+    find: Callable[[], list[psutil.Process]],
+    on_wait: Callable[[str], None] = lambda path: None,
+    disposable: Path | None = None,
+) -> None:
     """Let saves in progress finish, and then kill the processes that `find` gives.
 
-    SIGTERM would make many scripts save. All are suspended first, so that none acts on another's death.
+    SIGTERM would make many scripts save. All are suspended first, so that none acts on another's death. Saves
+    under `disposable` are not waited for.
     """
-    wait_for_saves(lambda: [path for process in find() for path in saves_in_progress(process.pid)], on_wait)
+
+    def saves(among: list[psutil.Process]) -> list[str]:
+        paths = (path for process in among for path in saves_in_progress(process.pid))
+        return [path for path in paths if not (disposable and Path(path).is_relative_to(disposable.resolve()))]
+
+    wait_for_saves(lambda: saves(find()), on_wait)
     suspend(find())
     processes = find()
-    wait_for_saves(lambda: [path for process in processes for path in saves_in_progress(process.pid)], on_wait)
+    wait_for_saves(lambda: saves(processes), on_wait)
     for process in processes:
         with contextlib.suppress(psutil.Error):
             process.kill()
@@ -86,7 +99,8 @@ def _started_with(folder: Path) -> list[psutil.Process]:
     found = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error, OSError):
-            if str(folder) in process.environ().get("PYTHONPATH", ""):
+            entries = process.environ().get("PYTHONPATH", "").split(os.pathsep)
+            if any(Path(entry).is_relative_to(folder) for entry in entries):
                 found.append(process)
     return found
 
@@ -103,12 +117,13 @@ def _is_alive(process: psutil.Process) -> bool:
     return False
 
 
-def _clean_up_after_a_kill(scratch: Path) -> None:
-    stop(lambda: family(scratch))
+def clean_up_after_a_kill(scratch: Path) -> None:
+    """End the runs whose shared folders are in `scratch`, and remove their files."""
+    stop(lambda: family(scratch), disposable=scratch)
     for link in scratch.glob("*/memory"):
         shutil.rmtree(link.resolve(), ignore_errors=True)
     shutil.rmtree(scratch, ignore_errors=True)
 
 
 if __name__ == "__main__":  # the companion runs this when nanbench has been killed
-    _clean_up_after_a_kill(Path(sys.argv[1]))
+    clean_up_after_a_kill(Path(sys.argv[1]))

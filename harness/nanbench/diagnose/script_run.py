@@ -4,30 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 import signal
 import subprocess
-import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-import nanbench
-from nanbench.diagnose.processes import Leftover, family, leftovers, stop, suspend
+from nanbench.diagnose.attaching import attached, shared_folder
+from nanbench.diagnose.processes import SECONDS_FOR_LEFTOVERS, Leftover, family, leftovers, stop, suspend
 from nanbench.diagnose.signals import Signals
 from nanbench.diagnose.stopping import StopRule
 from nanbench.errors import InputError
 from nanbench.probe.data.observation import Observation
-from nanbench.probe.script import process_names, startup
 from nanbench.probe.script.shared_folder import WARNED, ProcessReport, RunPlan, SearchReport, SharedFolder
 
 _POLL_SECONDS = 0.05
-SECONDS_FOR_LEFTOVERS = 10.0
-"""How long processes that outlive the command are waited for. Some never end, so there has to be a limit."""
-# In memory where possible: on some disks, writing to a mapped file when they are full kills the writer.
-_SHARED_MEMORY = "/dev/shm"
 
 
 @dataclass(frozen=True)
@@ -61,11 +54,10 @@ class Launcher:
 
         Raises InputError if it cannot be started.
         """
-        with contextlib.ExitStack() as cleanup:
-            shared = _prepare(plan, self._scratch, cleanup)
+        with shared_folder(plan, self._scratch) as shared:
             self._signals.forget()
             try:
-                environment = _environment(shared, plan.seed)
+                environment = attached(os.environ, shared, plan.seed)
                 process = subprocess.Popen(self._command, env=environment, stdin=stdin, stdout=log, stderr=log)
             except OSError as error:
                 raise InputError(f"cannot run {self._command[0]!r}: {error.strerror}") from None
@@ -127,25 +119,3 @@ class Launcher:
 
     def _on_save(self, path: str) -> None:
         self._announce(f"Waiting for {path} to be written before ending the run.")
-
-
-def _prepare(plan: RunPlan, scratch: Path, cleanup: contextlib.ExitStack) -> SharedFolder:
-    try:
-        shared = SharedFolder(Path(tempfile.mkdtemp(dir=scratch)))
-        memory = _SHARED_MEMORY if os.access(_SHARED_MEMORY, os.W_OK) else scratch
-        in_memory = tempfile.TemporaryDirectory(prefix="nanbench-", dir=memory, ignore_cleanup_errors=True)
-        shared.memory.symlink_to(cleanup.enter_context(in_memory))
-        shared.write_plan(plan)
-        shutil.copy(startup.__file__, shared.folder / "sitecustomize.py")
-    except OSError as error:
-        raise InputError(f"cannot write to the temporary folder {scratch.parent}: {error.strerror}") from None
-    return shared
-
-
-def _environment(shared: SharedFolder, seed: int) -> dict[str, str]:
-    environment = {"PYTHONHASHSEED": str(seed % 2**32), **os.environ, process_names.VARIABLE: "main"}
-    if environment["PYTHONHASHSEED"] in ("", "random"):
-        environment["PYTHONHASHSEED"] = str(seed % 2**32)
-    environment["NANBENCH_PACKAGE"] = nanbench.__file__
-    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(shared.folder), os.environ.get("PYTHONPATH")]))
-    return environment

@@ -9,7 +9,7 @@ from nanbench.probe.script.shared_folder import DIVERGED, HARMED, WAITING, RunPl
 GRACE_SECONDS = 10.0
 """How long a command may go on after a non-finite value has ended one of its processes."""
 # With several processes, the one that made the value may report a moment after the one that found it.
-_SECONDS_FOR_OTHER_PROCESSES = 2.0
+SECONDS_FOR_OTHER_PROCESSES = 2.0
 
 
 class StopRule:
@@ -53,7 +53,7 @@ class StopRule:
         self._done_at = self._done_at or now
         if not (self.is_stopping or is_waiting):
             return now >= self._done_at + GRACE_SECONDS
-        return now >= self._done_at + (_SECONDS_FOR_OTHER_PROCESSES if self.has_peers and not has_origin else 0)
+        return now >= self._done_at + (SECONDS_FOR_OTHER_PROCESSES if self.has_peers and not has_origin else 0)
 
     def hung(self) -> list[int]:
         """Returns the processes whose search has outlasted its time limit."""

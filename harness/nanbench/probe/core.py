@@ -168,7 +168,7 @@ class Probe:
     def on_error(self, error: BaseException) -> None:
         if cause := next(filter(devices.follows_a_device_assert, crashes.chain_of(error)), None):
             self._stop_watching()
-            record_device_assert(self.ledger, describe_crash(cause, False, "", self.frames.display))
+            record_device_assert(self.ledger, describe_crash(cause, False, "", self.frames))
             return
         if not self._detectors["on_error"]:  # watching has stopped
             self._record_unexamined(error)
@@ -228,7 +228,7 @@ class Probe:
         return True
 
     def _record_unexamined(self, error: BaseException) -> None:
-        self.ledger.record_crash(describe_crash(error, False, "Its values could not be read.", self.frames.display))
+        self.ledger.record_crash(describe_crash(error, False, "Its values could not be read.", self.frames))
 
     def _give_up(self, reason: str) -> None:
         self._stop_watching()

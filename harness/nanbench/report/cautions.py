@@ -1,14 +1,18 @@
 """Facts about a variant that its verdict does not show, and that could change a reader's decision."""
 
 import math
+import statistics
 from collections.abc import Iterator
 
 from nanbench.report.wording import number, share
+from nanbench.results.records import TrialRecord
 from nanbench.results.verdicts import Arm
 
 
 def cautions(arm: Arm) -> list[str]:
-    return list(_cautions(arm)) if arm.verdict else []
+    if arm is arm.study.baseline:
+        return list(_of_a_commands_baseline(arm)) if arm.study.scenario.command else []
+    return [*_cautions(arm), *(_of_a_command(arm) if arm.study.scenario.command else ())] if arm.verdict else []
 
 
 def baseline_clipping(arm: Arm) -> str:
@@ -40,6 +44,9 @@ def _cautions(arm: Arm) -> Iterator[str]:
             f"The runs that survive do worse than a random policy: a median {scenario.score_name} of {number(score)}, "
             f"against {number(scenario.random_score)}."
         )
+    rises = [each.scores.last - each.scores.first - each.scores.margin for each in arm.trials if each.scores]
+    if arm.holds and rises and statistics.median(rises) <= 0 and min(_readings(arm)) > 1:
+        yield f"Its {scenario.score_name} did not clearly rise during training, so the agent may not have learned."
     if settings := baseline_clipping(arm):
         yield f"The baseline already clips, with {settings}. This only changes the limit."
     if (hazard := scenario.hazard) and arm.may_be_a_delay:
@@ -52,6 +59,34 @@ def _cautions(arm: Arm) -> Iterator[str]:
                 f"passed its alarm level of {number(hazard.alarm)} in {share(arm.alarmed, len(arm.trials), 'seed')}"
             )
         yield f"This may be only a long delay. The {hazard.name} {', and '.join(signs)}."
+
+
+def _readings(arm: Arm) -> list[int]:
+    return [trial.scores.readings for trial in arm.trials if trial.scores]
+
+
+def _of_a_command(arm: Arm) -> Iterator[str]:
+    seeds, baseline = len(arm.trials), {trial.seed: _course(trial) for trial in arm.study.baseline.trials}
+    if arm.ends_too_soon:
+        length = number(statistics.median(trial.updates for trial in arm.trials))
+        yield f"Its runs end after a median of {length} updates, before the baseline's fail. They have to be longer."
+    if arm.alarmed:
+        warned = share(arm.alarmed, seeds, "seed")
+        yield f"This may be only a long delay. A value was heading for its limit in {warned}."
+    if arm.holds and (count := sum(trial.detections.get("env_io") is not None for trial in arm.trials)):
+        yield f"The environment still gave or was given a non-finite value in {share(count, seeds, 'seed')}."
+    if arm.failed and not arm.variant.remedy and all(_course(each) == baseline.get(each.seed) for each in arm.trials):
+        yield "Every seed ran exactly as the baseline's did. Check that the change reaches the code that runs."
+
+
+def _of_a_commands_baseline(baseline: Arm) -> Iterator[str]:
+    courses = [course for trial in baseline.trials if (course := _course(trial))[1]]
+    if len(courses) > 1 and all(course == courses[0] for course in courses):
+        yield "Every seed ran exactly alike, so they count as one run. Check that the seed reaches the training."
+
+
+def _course(trial: TrialRecord) -> tuple[int | None, list[tuple[int, float]]]:
+    return trial.failed_at, trial.curves.get("gradient_norm", [])
 
 
 def _is_a_limit(setting: str) -> bool:

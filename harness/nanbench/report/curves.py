@@ -109,7 +109,8 @@ def _guides(arm: Arm, metric: _Metric) -> list[Line]:
         random = [] if scenario.random_score is None else [level("random policy", scenario.random_score, "dotted")]
         finals = [t.score for t in arm.trials[:MOST_SEEDS] if t.status != "failed" and t.score is not None]
         marks = [Line([(scenario.budget, score)], _FINAL) for score in finals]
-        return [*marks, level("learned", scenario.learned_score, "dashed"), *random]
+        needed, label = arm.study.learned_score, "learned" if scenario.learned_score is not None else "a cure needs"
+        return [*marks, *([] if needed is None else [level(label, needed, "dashed")]), *random]
     return []
 
 

@@ -19,6 +19,10 @@ NEXT_COMMAND = (
     "To find the origin, trace the run from before the value was born. This starts the script again, so first move "
     "any files that it would overwrite or resume from:"
 )
+VERIFY_COMMAND = (
+    "This tries the usual remedies on several seeds, and tells a cure from a mask or a delay. Add `--patch FILE` to "
+    "try your own edit, and `--budget UPDATES` to keep the runs short:"
+)
 _FOUND_BY: dict[FoundBy | None, str] = {
     "redo": "The failing code was run again inside the process, under the tracer, and failed in the same way.",
     "warning": "The value was followed from numpy's warning, in the same run, into what failed.",
@@ -61,6 +65,15 @@ def answers(diagnosis: Diagnosis) -> list[tuple[str, str]]:
     return [(label, text) for label, text in found if text] + [("Note", note) for note in diagnosis.notes]
 
 
+def verify_command(diagnosis: Diagnosis) -> str:
+    """Returns the command that tries fixes on a failed run, or "" for any other."""
+    return (
+        shlex.join(["nanbench", "verify", "--remedies", "--", *diagnosis.command])
+        if diagnosis.verdict == "failed"
+        else ""
+    )
+
+
 def needing_attention(diagnosis: Diagnosis) -> list[str]:
     """Returns the notes of a healthy run, other than that GradScaler skipped steps, which is how it finds its scale."""
     return [note for note in diagnosis.notes if note != wording.scaler_note(diagnosis.scaler_skips)]
@@ -76,6 +89,8 @@ def write_diagnosis_report(diagnosis: Diagnosis, folder: Path) -> None:
         command=shlex.join(diagnosis.command),
         repeat=repeat,
         about_next_command=NEXT_COMMAND,
+        verify_command=verify_command(diagnosis),
+        about_verify_command=VERIFY_COMMAND,
         found_by=_FOUND_BY.get(diagnosis.found_by, ""),
         saved=_saved(diagnosis),
         attention=needing_attention(diagnosis),

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import re
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from nanbench.probe.data.causes import RootCause
 from nanbench.report.wording import listing, place, share
 from nanbench.results.records import MarkedStatement, ScenarioRecord, VariantRecord
 from nanbench.results.verdicts import Study
+
+_MOST_PATCH_LINES = 200
 
 
 class Change(NamedTuple):
@@ -30,9 +34,29 @@ def change_of(scenario: ScenarioRecord, variant: VariantRecord) -> Change:
     before, after = _lines(faults), _lines(fixes)
     if variant is scenario.own_fix and before and after and before != after:
         return Change(True, ", ".join(f"{mark.excerpt.file}:{mark.excerpt.line}" for mark in faults), before, after)
+    if scenario.command and variant.changes.keys() == {"arguments"}:
+        return Change(False, "", [scenario.command.line], [f"{scenario.command.line} {variant.changes['arguments']}"])
     keys = sorted(variant.changes)
     old, new = ([f"{key}={values.get(key, '')}" for key in keys] for values in (scenario.config, variant.changes))
     return Change(False, "", old, new)
+
+
+def patch_lines(patch: str) -> list[tuple[str, str]]:
+    """Returns the start of a patch, each line with its sign. A line that names a file or a place has "@"."""
+    found, file, is_in_a_hunk = [], "", False
+    lines = patch.split("\n")
+    for line, following in pairwise([*lines, ""]):
+        if line.startswith("diff ") or (line.startswith("--- ") and following.startswith("+++ ")):
+            file, is_in_a_hunk = line[4:].partition("\t")[0].removeprefix("a/"), False
+        elif line.startswith("+++ ") and not is_in_a_hunk and "/dev/null" not in line:
+            file = line[4:].partition("\t")[0].removeprefix("b/")
+        elif place := re.match(r"@@ -(\d+)", line):
+            found.append(("@", f"{file}:{place[1]}"))
+            is_in_a_hunk = True
+        elif is_in_a_hunk and line[:1] in ("+", "-", " "):
+            found.append((line[0], line[1:]))
+    more = len(found) - _MOST_PATCH_LINES
+    return [*found[:_MOST_PATCH_LINES], ("@", f"and {more:,} more lines")] if more > 0 else found
 
 
 def agreement(study: Study) -> Agreement | None:

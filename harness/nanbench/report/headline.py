@@ -7,12 +7,13 @@ from collections.abc import Sequence
 
 from nanbench.report import wording
 from nanbench.report.cautions import cautions
+from nanbench.report.learning import how_it_was_judged
 from nanbench.report.wording import number, plural, share
 from nanbench.results.detections import first_to_fire
 from nanbench.results.records import ClaimRecord, Verdict
 from nanbench.results.verdicts import FEWEST_TRIALS, Arm, Study
 
-_FAILINGS = {
+_FAILINGS: dict[Verdict, str] = {
     "no_effect": "No effect",
     "delays": "Only delays it",
     "masks": "Only masks it",
@@ -20,11 +21,12 @@ _FAILINGS = {
 }
 _DEEDS: dict[Verdict, str] = {
     "cures": "cured it",
+    "prevents": "prevented it",
     "delays": "delayed it",
     "masks": "masked it",
     "stalls": "stayed finite without learning",
     "no_effect": "had no effect",
-    "inconclusive": "had too few trials",
+    "inconclusive": "could not be judged",
 }
 
 
@@ -58,11 +60,14 @@ def answers(study: Study) -> list[tuple[str, str]]:
     if study.baseline.mostly_fails:
         best = study.recommended
         advice = f"{wording.variant(best.variant)}. {evidence_for(best)}" if best else why_no_fix(study)
-        found += [("What to do", advice), ("Other cures", _listed(study.other_cures))]
-        groups = {label: [arm for arm in study.arms.values() if arm.verdict == v] for v, label in _FAILINGS.items()}
-        found += [(label, _listed(arms)) for label, arms in groups.items()]
-        judged = (arm for arm in study.arms.values() if arm.verdict)
+        found += [("What to do", advice), ("Other cures", _listed(study.other_cures, "cures"))]
+        found.append(("Also prevents it", _listed(study.other_cures, "prevents")))
+        judged = [arm for arm in study.arms.values() if arm.verdict]
+        found += [(label, _listed(judged, verdict)) for verdict, label in _FAILINGS.items()]
+        if study.scenario.learned_score is None and any(arm.holds or arm.verdict == "stalls" for arm in judged):
+            found.append(("How scores were judged", how_it_was_judged(study)))
         found += [("Note", f"{wording.variant(arm.variant)}. {caution}") for arm in judged for caution in cautions(arm)]
+    found += [("Note", caution) for caution in cautions(study.baseline)]
     return [(label, sentence) for label, sentence in found if sentence]
 
 
@@ -76,7 +81,8 @@ def what_broke(study: Study) -> str:
     count = share(len(baseline.failed), len(baseline.trials), "seed")
     if not baseline.mostly_fails:
         budget = plural(study.scenario.budget, "update")
-        return f"The failure was not reproduced: the baseline failed on {count} in {budget}."
+        need = " A fix can be judged only if most seeds fail." if study.scenario.command else ""
+        return f"The failure was not reproduced: the baseline failed on {count} in {budget}.{need}"
     times = [trial.failed_at or 0 for trial in baseline.failed]
     when = (
         f"at update {times[0]:,}" if min(times) == max(times) else f"between updates {min(times):,} and {max(times):,}"
@@ -109,6 +115,8 @@ def first_warning(study: Study) -> str:
 
 def evidence_for(cure: Arm) -> str:
     scenario = cure.study.scenario
+    if cure.median_score is None:
+        return f"None of {plural(len(cure.trials), 'seed')} failed. With no score, check that the agent still learns."
     random = "" if scenario.random_score is None else f", against {number(scenario.random_score)} for a random policy"
     return (
         f"None of {plural(len(cure.trials), 'seed')} failed, and the "
@@ -126,6 +134,8 @@ def why_no_fix(study: Study) -> str:
         return f"A verdict needs at least {FEWEST_TRIALS} usable seeds of the baseline and of the fix."
     if not study.baseline.mostly_fails:
         return "The baseline did not fail on most seeds, so no fix can be judged."
+    if all(arm.verdict in (None, "inconclusive") for arm in study.arms.values()):
+        return "No fix in this run could be judged."
     return "No fix in this run cures it."
 
 
@@ -145,5 +155,5 @@ def claims_tally(claims: Sequence[ClaimRecord]) -> str:
     return f"These trials confirmed {confirmed} and refuted {counts['refuted']}{untested}."
 
 
-def _listed(arms: list[Arm]) -> str:
-    return " ".join(f"{wording.variant(arm.variant)}." for arm in arms)
+def _listed(arms: list[Arm], verdict: Verdict) -> str:
+    return " ".join(f"{wording.variant(arm.variant)}." for arm in arms if arm.verdict == verdict)

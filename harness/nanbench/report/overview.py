@@ -79,8 +79,8 @@ def _remedies(failing: list[Study]) -> Conclusion | None:
         arms = [arm for study in failing for arm in study.arms.values() if arm.variant.remedy == remedy]
         arms = [arm for arm in arms if arm.verdict not in (None, "inconclusive")]
         tried = {arm.study.scenario.name for arm in arms}
-        cured = {arm.study.scenario.name for arm in arms if arm.verdict == "cures"}
-        sure = {arm.study.scenario.name for arm in arms if arm.verdict == "cures" and not arm.may_be_a_delay}
+        cured = {arm.study.scenario.name for arm in arms if arm.holds}
+        sure = {arm.study.scenario.name for arm in arms if arm.holds and not arm.may_be_a_delay}
         masked = {arm.study.scenario.name for arm in arms if arm.verdict == "masks"}
         if tried:
             total = len(tried) if counts else plural(len(tried), "scenario")

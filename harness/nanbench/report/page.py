@@ -4,14 +4,26 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nanbench.files import write_atomically
-from nanbench.report import cautions, checks, devices, fix, headline, overview, seeds, strips, survival, symptoms
+from nanbench.report import (
+    cautions,
+    checks,
+    devices,
+    fix,
+    headline,
+    learning,
+    overview,
+    seeds,
+    strips,
+    survival,
+    symptoms,
+)
 from nanbench.report.html import render
 from nanbench.report.sections import groups_of, sections_of
 from nanbench.results import detections
 from nanbench.results.records import Results
 
 REPORT_FILE = "index.html"
-_HELPERS = cautions, checks, detections, devices, fix, headline, overview, seeds, strips, survival, symptoms
+_HELPERS = cautions, checks, detections, devices, fix, headline, learning, overview, seeds, strips, survival, symptoms
 
 
 def render_report(results: Results, notices: Sequence[str] = ()) -> str:

@@ -4,19 +4,41 @@ import shlex
 from collections.abc import Sequence
 
 from nanbench.report import wording
+from nanbench.report.sections import Section
 from nanbench.results.records import TrialRecord, firing_order
 
 
-def repeat_command(trial: TrialRecord, options: Sequence[str]) -> str:
-    which = ["--trial", f"{trial.variant}:{trial.seed}", "--device", trial.device]
-    return shlex.join(["nanbench", "reproduce", trial.scenario, *which, *options])
+def repeat_command(trial: TrialRecord, section: Section) -> str:
+    """Returns the command that runs only this trial, or "" if its variant has been changed since."""
+    which, command = ["--trial", f"{trial.variant}:{trial.seed}"], section.scenario.command
+    if not (command and command.is_verification):
+        return shlex.join(["nanbench", "reproduce", trial.scenario, *which, "--device", trial.device, *section.options])
+    own = section.variants[trial.variant].options
+    return (
+        "" if own is None else f"{shlex.join(['nanbench', 'verify', *own, *which, *section.options])} -- {command.line}"
+    )
+
+
+def tracebacks_of(trials: Sequence[TrialRecord]) -> str:
+    """Returns the traceback or last output of each unusable trial that has one, under a heading."""
+    return "\n".join(
+        f"== {trial.scenario} {trial.variant} on {trial.device}, seed {trial.seed}: {wording.trial_outcome(trial)}\n"
+        f"{trial.exception.traceback}"
+        for trial in trials
+        if trial.exception and not trial.usable
+    )
 
 
 def what_was_contained(trial: TrialRecord) -> str:
     """Returns the start of a phrase on when a contained trial's gradients went bad, or "" for any other trial."""
     if trial.status != "contained" or trial.time_to_nan is None:
         return ""
-    what = "gradients stuck at 0 from" if trial.detections.get("gradients") is None else "first bad gradient at"
+    what = (
+        "first bad loss at"
+        if trial.detections.get("loss") == trial.time_to_nan.updates
+        else "gradients stuck at 0 from"
+    )
+    what = what if trial.detections.get("gradients") is None else "first bad gradient at"
     return f"{what} update {trial.time_to_nan.updates:,}, "
 
 
@@ -25,7 +47,7 @@ def firings(trial: TrialRecord) -> list[tuple[str, str]]:
     found = []
     for name in firing_order(trial.detections, trial.detection_order):
         update = trial.detections[name] or 0
-        failure = "the failure" if trial.refused else "the NaN"
+        failure = wording.noun_for([trial])
         distance = "" if trial.failed_at is None else f" ({wording.when(update - trial.failed_at, failure)})"
         found.append((name, f"at update {update:,}{distance}"))
     return found

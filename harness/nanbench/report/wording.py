@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 
 from nanbench.probe.data.causes import RootCause
@@ -15,11 +15,12 @@ from nanbench.results.verdicts import FEWEST_TRIALS, Arm, Study
 
 VERDICTS: dict[Verdict, str] = {
     "cures": "no trial failed, and the agent learned",
+    "prevents": "no trial failed, and there is no score to tell whether the agent learned",
     "stalls": "finite, but the agent did not learn within the budget",
     "masks": "no trial failed, but bad gradients still arise",
     "delays": "still fails, but later or less often than the baseline",
     "no_effect": "still fails, with no gain that these seeds can show",
-    "inconclusive": f"fewer than {FEWEST_TRIALS} usable trials, or the baseline did not fail",
+    "inconclusive": f"fewer than {FEWEST_TRIALS} usable trials, or the baseline did not fail within its runs",
 }
 
 
@@ -69,7 +70,11 @@ def lead(updates: float) -> str:
 
 def failure_noun(*studies: Study) -> str:
     """Returns what to call these baselines' failures, since one on a refused value has no NaN."""
-    return "the failure" if any(trial.refused for study in studies for trial in study.baseline.failed) else "the NaN"
+    return noun_for(trial for study in studies for trial in study.baseline.failed)
+
+
+def noun_for(failures: Iterable[TrialRecord]) -> str:
+    return "the failure" if any(trial.refused for trial in failures) else "the NaN"
 
 
 def when(updates: float, failure: str = "the NaN") -> str:
@@ -103,7 +108,8 @@ def scaler_note(skips: int) -> str:
 def trial_outcome(trial: TrialRecord) -> str:
     if trial.status == "failed":
         return f"failed at update {trial.failed_at}{', on a refused value' if trial.refused else ''}"
-    return trial.status if trial.usable else f"{trial.status} ({trial.reason})"
+    where = f" at {trial.exception.place}" if trial.exception and trial.exception.place else ""
+    return trial.status if trial.usable else f"{trial.status}{where} ({trial.reason})"
 
 
 def unusable(arm: Arm) -> str:

@@ -94,6 +94,10 @@ class Comparison:
             found = before.differences_from(after)
             changes = [next((v.changes for v in s.variants if v.name == variant), {}) for s in (before, after)]
             found += [f"{variant}'s {change}" for change in changed_values(*changes)]
+            if len({v.patch for s in (before, after) for v in s.variants if v.name == variant}) > 1:
+                found.append(f"{variant}'s patch changed")
+            if after.command:
+                found += changed_values(*(_libraries_of_a_command(run, scenario) for run in (self.old, self.new)))
         for part in ("cpu", "gpu"):
             was, now = (getattr(run.environment, part) for run in (self.old, self.new))
             if was != now:
@@ -125,7 +129,7 @@ class Comparison:
         is_baseline = after.variant.name == BASELINE
         if is_baseline and _stopped_failing(before, after):
             yield f"the baseline stopped failing: {before.describe()}; now {after.describe()}"
-        elif not before.failed and before.verdict == "cures" and (how := _stopped_curing(before, after)):
+        elif not before.failed and before.holds and (how := _stopped_curing(before, after)):
             yield f"it no longer cures: {how}"
         else:
             fewest = min(len(before.trials), len(after.trials))
@@ -136,6 +140,13 @@ class Comparison:
                 yield how
             if is_baseline and (how := _origin_changed(before.study, after.study)):
                 yield how
+
+
+def _libraries_of_a_command(run: Results, scenario: str) -> dict[str, str]:
+    """A command has an environment of its own, which only its trials saw."""
+    used = (run.machines.get(trial.machine) for trial in run.trials if trial.scenario == scenario and trial.usable)
+    machine = next(filter(None, used), None)
+    return {"python": machine.python, **machine.libraries} if machine else {}
 
 
 def _summary(arm: Arm) -> str:
@@ -161,9 +172,11 @@ def _stopped_curing(before: Arm, after: Arm) -> str | None:
     troubled = sum(trial.status != "survived" or trial.passed_hazard_limit for trial in after.trials)
     if troubled and (2 * troubled > total or stats.p_higher_rate(troubled, total, 0, len(before.trials)) <= RATE_ALPHA):
         return f"{troubled} of {total} trials now fail, have bad gradients or pass the hazard's limit"
+    if before.median_score is None:
+        return None
     if after.median_score is None:
         return None if troubled else "its trials no longer have a score"
-    stalled = after.median_score < after.study.scenario.learned_score
+    stalled = (needed := after.study.learned_score) is not None and after.median_score < needed
     if stalled and stats.p_greater_by_rank(before.scores, after.scores) <= _reachable(
         ALPHA, before.trials, after.trials
     ):

@@ -1,12 +1,17 @@
 """Running a scenario's claims and exhibits over its trials."""
 
+import traceback
 from collections.abc import Iterator
+from pathlib import Path
 
 from nanbench.errors import NotTestable
 from nanbench.results.evidence import Evidence
 from nanbench.results.records import ClaimRecord, ExhibitRecord, Findings
 from nanbench.results.verdicts import Study
 from nanbench.scenario import Claim, Exhibit, Scenario
+from nanbench.tracebacks import place_of
+
+_PACKAGE = Path(__file__).parents[1]
 
 
 def examine(scenario: Scenario, study: Study) -> Findings:
@@ -61,4 +66,8 @@ def _cell(value: object) -> str:
 
 
 def _fault(error: Exception) -> str:
-    return f"The scenario's own code failed here: {type(error).__name__}: {error}"
+    entries = traceback.extract_tb(error.__traceback__)
+    # The first call that leaves nanbench enters the scenario's folder.
+    folders = (Path(each.filename).parent for each in entries if not Path(each.filename).is_relative_to(_PACKAGE))
+    place = next((place_of(error, folder) for folder in folders), "")
+    return f"The scenario's own code failed here: {type(error).__name__}: {error}{place and f', at {place}'}"

@@ -1,6 +1,7 @@
 """Several runs as one."""
 
 from collections.abc import Mapping
+from itertools import count
 
 from nanbench.errors import InputError
 from nanbench.results.records import Results, ScenarioRecord, TrialKey, TrialRecord
@@ -34,11 +35,13 @@ def merge(runs: Mapping[str, Results]) -> tuple[Results, list[str]]:
         scenarios=list(scenarios.values()),
         trials=sorted(trials.values(), key=lambda trial: trial.key),
     )
-    return merged, notes
+    return merged.with_measured_budgets(), notes
 
 
 def _joined(first: ScenarioRecord, second: ScenarioRecord, run: str) -> ScenarioRecord:
     differences = first.differences_from(second.model_copy(update={"libraries": first.libraries}))
+    known = {variant.name: variant for variant in first.variants}
+    differences += [f"its variant {v.name}" for v in second.variants if not v.acts_like(known.get(v.name, v))]
     if differences:
         raise InputError(
             f"cannot merge {run}: its {first.name} differs ({'; '.join(differences)}). Use nanbench compare instead"
@@ -55,4 +58,28 @@ def _joined(first: ScenarioRecord, second: ScenarioRecord, run: str) -> Scenario
         for name in {**first.libraries, **second.libraries}
     }
     random_score = second.random_score if first.random_score is None else first.random_score
-    return first.model_copy(update={"findings": findings, "libraries": libraries, "random_score": random_score})
+    variants = [*first.variants, *(variant for variant in second.variants if variant.name not in known)]
+    changes = {"findings": findings, "libraries": libraries, "random_score": random_score, "variants": variants}
+    return first.model_copy(update=changes)
+
+
+def with_scenario(results: Results, scenario: ScenarioRecord) -> Results:
+    """Returns the results with this scenario, or with its variants if they have it, since `verify` may be given others.
+
+    The trials of a variant that has since been changed are kept under a new name, such as `fix.1`.
+    """
+    stored = next((each for each in results.scenarios if each.name == scenario.name), None)
+    if stored is None:
+        return results.model_copy(update={"scenarios": [*results.scenarios, scenario]})
+    variants, trials = {variant.name: variant for variant in scenario.variants}, results.trials
+    taken = variants.keys() | {variant.name for variant in stored.variants}
+    for old in stored.variants:
+        own = {trial.key for trial in trials if (trial.scenario, trial.variant) == (stored.name, old.name)}
+        if own and not variants.setdefault(old.name, old).acts_like(old):
+            name = next(name for number in count(1) if (name := f"{old.name}.{number}") not in taken)
+            changes = {"name": name, "summary": f"{old.summary}, in an earlier version", "options": None}
+            variants[name] = old.model_copy(update=changes)
+            trials = [each.model_copy(update={"variant": name}) if each.key in own else each for each in trials]
+    updated = stored.model_copy(update={"variants": list(variants.values())})
+    scenarios = [updated if each is stored else each for each in results.scenarios]
+    return results.model_copy(update={"scenarios": scenarios, "trials": trials})

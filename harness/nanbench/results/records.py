@@ -18,7 +18,7 @@ from nanbench.terms import BASELINE, Remedy, Role
 
 FORMAT = 1
 Status = Literal["failed", "contained", "survived", "error", "timeout", "skipped"]
-Verdict = Literal["inconclusive", "delays", "no_effect", "masks", "cures", "stalls"]
+Verdict = Literal["inconclusive", "delays", "no_effect", "masks", "cures", "stalls", "prevents"]
 Device = Literal["cpu", "cuda"]
 Count = Annotated[int, Field(ge=0, le=2**63 - 1)]
 StoredOrigin = Annotated[Origin, AfterValidator(older.with_derivative_op)]
@@ -100,10 +100,25 @@ class ErrorRecord(Record):
     traceback: str = ""
     reason: str = ""
     """Why a non-finite value is, or is not, taken to have caused it."""
+    place: str = ""
+    """The innermost line of the scenario's or script's own code, as FILE:LINE."""
 
     @classmethod
-    def of(cls, crash: Crash) -> ErrorRecord:
-        return cls(type=crash.type, message=crash.message, traceback=crash.traceback, reason=crash.reason)
+    def of(cls, crash: Crash, is_whole: bool = False) -> ErrorRecord:
+        """With `is_whole` it has all of Python's traceback, for an error that somebody has to mend."""
+        traceback = crash.whole_traceback if is_whole else crash.traceback
+        return cls(type=crash.type, message=crash.message, traceback=traceback, reason=crash.reason, place=crash.place)
+
+
+class ScoreRecord(Record):
+    """The mean scores of the first, best and last tenth of a trial's readings, up to any failure."""
+
+    readings: Count
+    first: float
+    best: float
+    last: float
+    margin: float
+    """How far below `best` a score still counts as no worse."""
 
 
 class TrialRecord(Record):
@@ -115,6 +130,8 @@ class TrialRecord(Record):
     seed: Count
     status: Status
     score: float | None = None
+    scores: ScoreRecord | None = None
+    """Only in a scenario with no `learned_score`."""
     time_to_nan: TimeToNan | None = None
     refused: bool = False
     """Whether it failed on a finite value that a distribution or sampler rejected, so that there is no origin."""
@@ -176,6 +193,25 @@ class VariantRecord(Record):
     changes: dict[str, str]
     remedy: Remedy | None = None
     hazard_is_harmless: bool = False
+    patch: str = ""
+    """The text of the patch that it applies to a command's files."""
+    options: list[str] | None = None
+    """The options of `verify` that ask for it."""
+
+    def acts_like(self, other: VariantRecord) -> bool:
+        return (self.changes, self.patch) == (other.changes, other.patch)
+
+
+class CommandRecord(Record):
+    """How the trials of a scenario that is a command were run."""
+
+    line: str
+    budget: Count | None
+    """As it was asked for. With None, they ran to the script's own end."""
+    score_pattern: str
+    shifts_seeds: bool
+    is_verification: bool
+    """It was typed for `verify`, and is no plugin."""
 
 
 class HazardRecord(Record):
@@ -243,8 +279,9 @@ class ScenarioRecord(Record):
     source_digest: str
     config: dict[str, str]
     budget: Annotated[Count, Field(ge=1)]
+    """For a command, which may end by itself, it is the length of the longest trial."""
     variants: list[VariantRecord]
-    learned_score: float
+    learned_score: float | None
     random_score: float | None = None
     score_name: str
     hazard: HazardRecord | None
@@ -262,15 +299,21 @@ class ScenarioRecord(Record):
     core: bool = False
     """Whether it is one of the core scenarios. Version 0.1.0, which had no others, did not write it."""
     upstream: UpstreamRecord | None = None
+    command: CommandRecord | None = None
+
+    @property
+    def is_verification(self) -> bool:
+        return self.command is not None and self.command.is_verification
 
     @property
     def own_fix(self) -> VariantRecord | None:
-        """The first fix that it lists."""
-        return next((variant for variant in self.variants if variant.role == "fix"), None)
+        """The first fix that it lists. The order of those given to `verify` means nothing."""
+        return next((each for each in self.variants if each.role == "fix" and not self.is_verification), None)
 
     def differences_from(self, other: ScenarioRecord) -> list[str]:
         """Returns what keeps this scenario's trials from standing in for those of `other`, which is the newer."""
-        changes = ["scenario source changed"] if self.source_digest != other.source_digest else []
+        what = "the working folder's files" if self.is_verification else "scenario source"
+        changes = [f"{what} changed"] if self.source_digest != other.source_digest else []
         return changes + changed_values(self.config, other.config) + changed_values(self.libraries, other.libraries)
 
 
@@ -312,3 +355,14 @@ class Results(Record):
                 raise ValueError(f"the trial {'/'.join(map(str, trial.key))} appears twice")
             keys.add(trial.key)
         return self
+
+    def with_measured_budgets(self) -> Results:
+        """Returns these results with each command's budget set to the length of its longest trial."""
+        scenarios = []
+        for scenario in self.scenarios:
+            if scenario.command:
+                own = (trial for trial in self.trials if trial.scenario == scenario.name and trial.usable)
+                longest = max([1, *(max(trial.updates, trial.failed_at or 0) for trial in own)])
+                scenario = scenario.model_copy(update={"budget": min(longest, scenario.command.budget or longest)})
+            scenarios.append(scenario)
+        return self.model_copy(update={"scenarios": scenarios})

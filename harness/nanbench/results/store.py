@@ -9,6 +9,7 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -22,6 +23,7 @@ from nanbench.results.records import FORMAT, Environment, Record, Results, Trial
 
 RESULTS_FILE = "results.json"
 DIAGNOSIS_FILE = "diagnosis.json"
+TRACEBACKS_FILE = "tracebacks.txt"
 LARGEST_FILE = 512 * 2**20
 _JOURNAL = "trials"
 Model = TypeVar("Model", bound=BaseModel)
@@ -49,7 +51,16 @@ def load_results(folder: str | os.PathLike[str]) -> Results:
     machines = results.machines | {entry.machine.id: entry.machine for entry in entries}
     merged = {**dict(results), "trials": sorted(trials.values(), key=lambda t: t.key), "machines": machines}
     with _as_input_error(file):
-        return Results.model_validate(merged)
+        return Results.model_validate(merged).with_measured_budgets()
+
+
+def holds_a_run(folder: Path) -> bool:
+    """Whether the folder has a results.json that nanbench wrote. Training scripts write files of that name too."""
+    with contextlib.suppress(OSError):
+        if (folder / RESULTS_FILE).is_file():
+            with (folder / RESULTS_FILE).open("rb") as file:
+                return bool(re.match(rb'{"format":\d+,"environment":{"python":', file.read(64)))
+    return False
 
 
 def find_diagnosis(path: Path) -> Path | None:
@@ -83,7 +94,7 @@ def save_results(folder: Path, results: Results) -> None:
 
 def refuse_foreign_files(folder: Path) -> None:
     """Raise if a folder that has no results.json holds anything that a run would overwrite or read."""
-    for name in ("index.html", DIAGNOSIS_FILE, _JOURNAL):
+    for name in ("index.html", DIAGNOSIS_FILE, TRACEBACKS_FILE, _JOURNAL):
         if (folder / name).exists():
             raise InputError(f"{folder} already holds {name}, which is not part of a run. Choose another --out")
 

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 
 from nanbench.probe.data.causes import RootCause
 from nanbench.probe.data.origin import Origin
@@ -16,6 +17,7 @@ from nanbench.results.records import (
     Device,
     Results,
     ScenarioRecord,
+    ScoreRecord,
     TrialRecord,
     VariantRecord,
     Verdict,
@@ -95,8 +97,28 @@ class Arm:
             return "delays" if self.p_later <= SIGNIFICANCE + 1e-12 else "no_effect"
         if self.contained or any(trial.passed_hazard_limit for trial in self.trials):
             return "masks"
-        score = self.median_score
-        return "cures" if score is not None and score >= self.study.scenario.learned_score else "stalls"
+        if self.ends_too_soon:
+            return "inconclusive"
+        score, needed = self.median_score, self.study.learned_score
+        if needed is None or (score is None and self.study.scenario.learned_score is None):
+            return "prevents"
+        return "cures" if score is not None and score >= needed else "stalls"
+
+    @property
+    def holds(self) -> bool:
+        return self.verdict in ("cures", "prevents")
+
+    @property
+    def ends_too_soon(self) -> bool:
+        """Whether a command's runs typically end before the baseline's fail, in updates and in environment steps."""
+        failures = [trial.time_to_nan for trial in self.study.baseline.failed if trial.time_to_nan]
+        if not (self.study.scenario.command and self.trials and failures) or self.failed:
+            return False
+        updates, steps = (
+            statistics.median(map(count, self.trials)) - statistics.median(map(count, failures))
+            for count in (attrgetter("updates"), attrgetter("env_steps"))
+        )
+        return bool(updates < 0 and steps <= 0)
 
     @property
     def verdict(self) -> Verdict | None:
@@ -105,16 +127,20 @@ class Arm:
 
     @property
     def alarmed(self) -> int:
-        """For a cure, the trials in which the hazard passed its alarm level: a sign of a long delay."""
-        if self.verdict != "cures" or self.variant.hazard_is_harmless:
+        """For a cure, the trials in which the hazard passed its alarm level: a sign of a long delay.
+
+        A command declares no hazard, so `headroom` stands in for it.
+        """
+        if not self.holds or self.variant.hazard_is_harmless:
             return 0
-        return sum(trial.detections.get("hazard") is not None for trial in self.trials)
+        detector = "headroom" if self.study.scenario.command else "hazard"
+        return sum(trial.detections.get(detector) is not None for trial in self.trials)
 
     @cached_property
     def climb(self) -> Climb | None:
         """For a cure, how its hazard is still rising at the end of the budget, if it is."""
         scenario = self.study.scenario
-        if self.verdict != "cures" or self.variant.hazard_is_harmless or scenario.hazard is None:
+        if not self.holds or self.variant.hazard_is_harmless or scenario.hazard is None:
             return None
         return climb_of([trial.curves.get("hazard", []) for trial in self.trials], scenario.hazard, scenario.budget)
 
@@ -147,6 +173,17 @@ class Study:
     @property
     def baseline(self) -> Arm:
         return self.arms[BASELINE]
+
+    @property
+    def scores_before_failing(self) -> list[ScoreRecord]:
+        return [trial.scores for trial in self.baseline.failed if trial.scores]
+
+    @property
+    def learned_score(self) -> float | None:
+        """The median score that a cure must reach: the scenario's, or else the baseline's best before it failed."""
+        if self.scenario.learned_score is not None or not self.scores_before_failing:
+            return self.scenario.learned_score
+        return statistics.median(scores.best - scores.margin for scores in self.scores_before_failing)
 
     @property
     def usable_trials(self) -> int:
@@ -188,13 +225,19 @@ class Study:
 
     @property
     def cures(self) -> list[Arm]:
-        return [arm for arm in self.arms.values() if arm.verdict == "cures"]
+        """Those that cure it, or that prevent it where there is no score to say more."""
+        return [arm for arm in self.arms.values() if arm.holds]
 
     @property
     def recommended(self) -> Arm | None:
         """The scenario's own fix if it cures, or else the best-scoring fix that does. A doubtful cure comes last."""
         fixes = [arm for arm in self.cures if arm.variant.role == "fix"]
-        best = max(fixes, key=lambda arm: (not arm.may_be_a_delay, arm.median_score or 0.0), default=None)
+
+        def merit(arm: Arm) -> tuple[bool, bool, bool, float]:
+            is_only_a_remedy = self.scenario.is_verification and arm.variant.remedy is not None
+            return not arm.may_be_a_delay, arm.verdict == "cures", not is_only_a_remedy, arm.median_score or 0.0
+
+        best = max(fixes, key=merit, default=None)
         return next((arm for arm in fixes if arm.variant is self.scenario.own_fix), best)
 
     @property

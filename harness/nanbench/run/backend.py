@@ -49,11 +49,11 @@ class LocalBackend:
     def run(self, tasks: Sequence[Task]) -> Generator[Finished]:
         experiments = {experiment.plugin.name: experiment for experiment, _ in tasks}
         machine = describe_environment(r for e in experiments.values() for r in e.plugin.scenario.requires)
-        launchers = {name: Launcher(experiment.plugin.source) for name, experiment in experiments.items()}
+        launchers = {name: Launcher(experiment.code) for name, experiment in experiments.items()}
         unfinished = Counter(experiment.plugin.name for experiment, _ in tasks)
         waiting = list(tasks)
         free_gpus = gpu_ids() * self._trials_per_gpu
-        if not free_gpus and any(job.device == "cuda" for _, job in tasks):
+        if not free_gpus and any(job.needs_a_gpu for _, job in tasks):
             raise RuntimeError("CUDA trials were planned on a machine with no GPU")
         running: dict[Future[Finished], str | None] = {}
         with ThreadPoolExecutor(self._jobs) as pool:
@@ -61,7 +61,7 @@ class LocalBackend:
                 while waiting or running:
                     while len(running) < self._jobs and (task := _take_next(waiting, bool(free_gpus))):
                         experiment, job = task
-                        job = replace(job, gpu=free_gpus.pop(0)) if job.device == "cuda" else job
+                        job = replace(job, gpu=free_gpus.pop(0)) if job.needs_a_gpu else job
                         launcher = launchers[experiment.plugin.name]
                         running[pool.submit(run_task, experiment.record, job, launcher.run, machine)] = job.gpu
                     for future in wait(running, return_when=FIRST_COMPLETED).done:
@@ -80,6 +80,6 @@ class LocalBackend:
 def _take_next(waiting: list[Task], gpu_is_free: bool) -> Task | None:
     """Take the first task that can start, so that one waiting for a GPU does not hold up the CPU trials behind it."""
     for index, (_, job) in enumerate(waiting):
-        if job.device == "cpu" or gpu_is_free:
+        if gpu_is_free or not job.needs_a_gpu:
             return waiting.pop(index)
     return None

@@ -9,6 +9,7 @@ from nanbench.probe.trial.messages import Setup, TrialReport
 from nanbench.probe.trial.session import Session
 from nanbench.registry import Source
 from nanbench.run.job import Aborted, Job, JobResult
+from nanbench.tracebacks import place_of
 
 
 def run_in_child(source: Source, job: Job, scratch: Path) -> JobResult:
@@ -17,7 +18,8 @@ def run_in_child(source: Source, job: Job, scratch: Path) -> JobResult:
     except Skip as skip:
         return Aborted("skipped", str(skip))
     except Exception as error:
-        return Aborted("error", f"{type(error).__name__}: {error}", traceback.format_exc())
+        place = place_of(error, source.location)
+        return Aborted("error", f"{type(error).__name__}: {error}", traceback.format_exc(), place=place)
 
 
 def _train(source: Source, job: Job, scratch: Path) -> TrialReport:

@@ -78,7 +78,7 @@ class RayBackend:
         # max_calls=0 keeps a worker, and so its preloaded server, after a GPU task. The worker never uses CUDA.
         # Given any retries at all, Ray would repeat for ever a task that it kills for lack of memory.
         remote = ray.remote(max_retries=0, max_calls=0)(run_task_on_worker)
-        sources = {experiment.plugin.name: experiment.plugin.source for experiment, _ in tasks}
+        sources = {experiment.plugin.name: experiment.code for experiment, _ in tasks if experiment.code}
         packed_plugins = {
             name: ray.put(PackedPlugin.of(source)) for name, source in sources.items() if source.kind != "built-in"
         }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import replace
 
-from nanbench.registry import Registry
+from nanbench.registry import Registry, Source
 from nanbench.results.records import ScenarioRecord
 from nanbench.run.environment import describe_environment, library_versions
 from nanbench.run.job import Aborted, Job, JobResult
@@ -23,12 +23,12 @@ class ServerDied(Exception):
 
 
 def run_task_on_worker(scenario: ScenarioRecord, job: Job, packed: PackedPlugin | None) -> Finished:
-    source = packed or Registry().get(scenario.name).source
+    source = None if job.command else packed or Registry().get(scenario.name).source
     here = library_versions(_libraries(scenario))
     mismatches = [
         f"{k} {here[k]}, not {v}" for k, v in scenario.libraries.items() if _release(k, here[k]) != _release(k, v)
     ]
-    if not isinstance(source, PackedPlugin) and source.digest() != scenario.source_digest:
+    if isinstance(source, Source) and source.digest() != scenario.source_digest:
         mismatches.append(f"another version of {scenario.name}")
     if mismatches:
         return abandoned(scenario, job, f"the worker has {'; '.join(mismatches)}")

@@ -8,9 +8,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from nanbench.errors import InputError
 from nanbench.names import canonical
 from nanbench.probe.trial.messages import TrialReport
 from nanbench.registry import Broken, Registry
+from nanbench.report.seeds import tracebacks_of
 from nanbench.report.wording import trial_outcome
 from nanbench.results.findings import examine
 from nanbench.results.records import TrialRecord
@@ -21,6 +23,7 @@ from nanbench.run.launcher import Launcher
 from nanbench.run.plan import Experiment, Request, plan
 from nanbench.run.trial import finish_trial
 from nanbench.terms import BASELINE
+from nanbench.tracebacks import save_traceback
 
 # The runs that compare weights need only a few updates.
 SHORT_BUDGET = 24
@@ -36,10 +39,14 @@ class Result:
 def check(name: str, folders: Sequence[Path] = (), seeds: int = 3, jobs: int | None = None) -> Generator[Result]:
     found = Registry(folders).find(name)
     if isinstance(found, Broken):
-        yield Result("the contract is met", False, found.reason)
+        yield Result("the contract is met", False, found.explain())
         return
-    (experiment,), _ = plan(Request([canonical(name)], scenario_paths=folders))
-    with ThreadPoolExecutor(jobs or available_cores()) as pool, Launcher(experiment.plugin.source) as launcher:
+    try:
+        (experiment,), _ = plan(Request([canonical(name)], scenario_paths=folders))
+    except InputError as error:
+        yield Result("the contract is met", False, str(error))
+        return
+    with ThreadPoolExecutor(jobs or available_cores()) as pool, Launcher(experiment.code) as launcher:
         yield from _Checks(experiment, lambda job: pool.submit(launcher.run, job), seeds).results()
 
 
@@ -69,14 +76,31 @@ class _Checks:
         self._repeat = self._start(experiment.job())
 
     def results(self) -> Iterator[Result]:
+        return self._of_a_command() if self._experiment.setup else self._of_a_function()
+
+    def _of_a_command(self) -> Iterator[Result]:
+        variants = self._experiment.plugin.scenario.variants
+        starts = [self._start(self._experiment.job(each.name, is_short_start=True, score="")) for each in variants]
+        faults = self._faults(starts)
+        if self._experiment.plugin.scenario.config.score and not any(run.report.readings for run in self._baselines):
+            faults.append("its score pattern matches no number that the baseline prints")
+        yield _contract(faults, "it trains, and each variant starts")
+        yield self._baseline_fails()
+        first, second = self._baselines[0].record, self._repeat.record
+        is_same = first.curves.get("gradient_norm") == second.curves.get("gradient_norm")
+        detail = "seed 0 gives the same gradients twice" if is_same else "two runs of seed 0 have different gradients"
+        yield self._outcomes_differ() or Result("equal seeds repeat", is_same, detail)
+
+    def _of_a_function(self) -> Iterator[Result]:
         finite = self._short_finite_run()
         again, bare, audited = (
             self._start(replace(finite.job, **changes))  # type: ignore[arg-type]
             for changes in ({}, {"watched": False}, {"watched": False, "audit_devices": True})
         )
-        yield self._contract(finite)
+        yield _contract(self._faults([finite]) + self._faults_of_a_function(finite), "it trains, and its claims run")
         yield self._baseline_fails()
-        yield self._seeds_repeat(finite, again)
+        advice = "Seed every generator from trial.seed"
+        yield self._outcomes_differ() or _same_weights("equal seeds repeat", finite, again, advice)
         yield self._watching_is_harmless(finite, bare)
         yield self._device_is_honoured(audited)
 
@@ -85,46 +109,59 @@ class _Checks:
 
     def _short_finite_run(self) -> _Run:
         """Returns a short run that stays finite, to compare weights on. All-NaN weights look alike."""
-        settings = {"budget": min(SHORT_BUDGET, self._experiment.record.budget)}
+        budget = min(SHORT_BUDGET, self._experiment.record.budget)
         for variant in self._experiment.plugin.scenario.all_variants:
-            run = self._start(replace(self._experiment.job(variant.name), settings=settings))
+            run = self._start(self._experiment.job(variant.name, budget=budget))
             if run.report.weights_digest or not run.record.usable:
                 break
         return run
 
-    def _contract(self, finite: _Run) -> Result:
+    def _faults(self, short_runs: list[_Run]) -> list[str]:
+        """Returns the breaches of the contract that any scenario can have."""
         scenario, records = self._experiment.plugin.scenario, [run.record for run in self._baselines]
-        faults = [f"{t.variant}: {trial_outcome(t)}" for t in [*records, finite.record] if not t.usable]
+        faults = [f"{trial.variant}: {trial_outcome(trial)}" for trial in records if not trial.usable]
+        for run in [] if faults else [run for run in short_runs if not run.record.usable]:
+            shortened = "" if run.job.command else f", with its budget shortened to {run.job.settings['budget']}"
+            faults.append(f"{run.job.variant}{shortened}: {trial_outcome(run.record)}")
+        if text := tracebacks_of([*records, *(run.record for run in short_runs)]):
+            faults.append(f"the full traceback is in {save_traceback(text)}")
         if not any(variant.role in ("fix", "workaround") for variant in scenario.variants):
             faults.append("it has no fix or workaround to judge")
+        findings = examine(scenario, Study(self._experiment.record, "cpu", records))
+        faults += [claim.evidence for claim in findings.claims if claim.is_broken]
+        return faults + [exhibit.caption for exhibit in findings.exhibits if exhibit.is_broken]
+
+    def _faults_of_a_function(self, finite: _Run) -> list[str]:
+        scenario, records = self._experiment.plugin.scenario, [run.record for run in self._baselines]
+        learned, faults = scenario.learned_score, []
         if scenario.hazard and all(trial.hazard_peak is None for trial in records):
             faults.append("it declares a hazard and never calls trial.hazard()")
         if scenario.random_score:
             result = self._submit(replace(self._experiment.job(), random_policy=True)).result()
             if not isinstance(result, TrialReport):
-                faults.append(f"random_score: {result.reason}")
-            elif result.score is None or not result.score < scenario.learned_score:
+                faults.append(f"random_score{result.place and f' at {result.place}'}: {result.reason}")
+            elif result.score is None or (learned is not None and not result.score < learned):
                 faults.append(f"a random policy scores {result.score}, which would count as having learned")
-        if finite.record.usable and all(trial.score is None for trial in [*records, finite.record]):
+        if (
+            learned is not None
+            and finite.record.usable
+            and all(trial.score is None for trial in [*records, finite.record])
+        ):
             whole = self._start(self._experiment.job(finite.job.variant))
             if whole.record.score is None:
                 faults.append("it never calls trial.score(), so nothing can count as a cure")
-        findings = examine(scenario, Study(self._experiment.record, "cpu", records))
-        faults += [claim.evidence for claim in findings.claims if claim.is_broken]
-        faults += [exhibit.caption for exhibit in findings.exhibits if exhibit.is_broken]
-        detail = "; ".join(dict.fromkeys(faults)) or "it trains and scores, and its claims run"
-        return Result("the contract is met", not faults, detail)
+        return faults
 
     def _baseline_fails(self) -> Result:
         baseline = Study(self._experiment.record, "cpu", [run.record for run in self._baselines]).arms[BASELINE]
         return Result("the baseline fails", baseline.mostly_fails, baseline.describe())
 
-    def _seeds_repeat(self, finite: _Run, again: _Run) -> Result:
+    def _outcomes_differ(self) -> Result | None:
         first, second = self._baselines[0].record, self._repeat.record
         if not first.usable or (first.status, first.failed_at) != (second.status, second.failed_at):
             detail = f"seed 0 {trial_outcome(first)}, then {trial_outcome(second)}"
             return Result("equal seeds repeat", False, detail)
-        return _same_weights("equal seeds repeat", finite, again, "Seed every generator from trial.seed")
+        return None
 
     def _watching_is_harmless(self, finite: _Run, bare: _Run) -> Result:
         advice = "Measurements must not draw random numbers or change tensors"
@@ -143,6 +180,10 @@ class _Checks:
             return Result(name, True, "no tensor is left off trial.device (audited on the CPU: there is no GPU here)")
         on_gpu = self._start(replace(audited.job, device="cuda", watched=True, audit_devices=False)).record
         return Result(name, on_gpu.usable, f"on CUDA it {trial_outcome(on_gpu)}")
+
+
+def _contract(faults: list[str], if_met: str) -> Result:
+    return Result("the contract is met", not faults, "; ".join(dict.fromkeys(faults)) or if_met)
 
 
 def _same_weights(name: str, first: _Run, second: _Run, advice: str) -> Result:

@@ -17,7 +17,7 @@ from nanbench.results.records import Environment
 
 OWN_SOURCE = "nanbench-source"
 """Listed as a library whose version is a digest, because nanbench's code can change while its version does not."""
-_RUNS_TRIALS = ("adapters/*.py", "probe/**/*.py", "run/*.py", "replay.py", "scenario.py")
+_RUNS_TRIALS = ("adapters/*.py", "probe/**/*.py", "run/**/*.py", "command.py", "replay.py", "scenario.py")
 _LIBRARIES = ("nanbench", "torch", "numpy", "gymnasium")
 # init() raises the driver's own error, where is_available() would only say no.
 _LIST_GPUS = """
@@ -38,8 +38,12 @@ def library_versions(extra: Iterable[str] = ()) -> dict[str, str]:
             versions[name] = importlib.metadata.version(name)
         except importlib.metadata.PackageNotFoundError:
             versions[name] = "absent"
-    # A checkout that is not installed has no metadata.
-    return versions | {"nanbench": nanbench.__version__, OWN_SOURCE: _own_digest()}
+    return versions | own_versions()
+
+
+def own_versions() -> dict[str, str]:
+    """A checkout that is not installed has no metadata, so these come from the code."""
+    return {"nanbench": nanbench.__version__, OWN_SOURCE: _own_digest()}
 
 
 @functools.cache

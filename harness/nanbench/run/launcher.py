@@ -26,9 +26,12 @@ class Closed(Exception):
 
 
 class Launcher:
-    """Runs one scenario's jobs, from any number of threads. A server that dies is replaced."""
+    """Runs one scenario's jobs, from any number of threads. A server that dies is replaced.
 
-    def __init__(self, source: Source | PackedPlugin) -> None:
+    A command's jobs need no source.
+    """
+
+    def __init__(self, source: Source | PackedPlugin | None) -> None:
         self._source = source
         self._lock = threading.Lock()
         self._server: _Server | None = None
@@ -60,7 +63,7 @@ class Launcher:
 
 
 class _Server:
-    def __init__(self, source: Source | PackedPlugin) -> None:
+    def __init__(self, source: Source | PackedPlugin | None) -> None:
         self._connection, theirs = Pipe()
         # In a process group of its own, Ctrl-C and a kill of our group leave it alive to clean up.
         self._process = subprocess.Popen(

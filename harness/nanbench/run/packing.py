@@ -24,7 +24,7 @@ class PackedPlugin:
         # An entry point may lean on the rest of its package.
         depth = source.module.count(".") if source.kind == "entry point" else 0
         top = source.location.parents[depth - 1] if depth else source.location
-        paths = replace(source, location=top).files()
+        paths = replace(source, location=top).files() + source.neighbours()
         if sum(path.stat().st_size for path in paths) > LARGEST:
             raise InputError(f"{top} is larger than the {LARGEST // 2**20} MB that --ray ships to workers")
         files = {path.relative_to(top.parent).as_posix(): path.read_bytes() for path in paths}

@@ -10,16 +10,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from nanbench.command import Command
 from nanbench.errors import InputError
 from nanbench.files import escaped
 from nanbench.names import canonical, resolve
-from nanbench.probe.detect.catalogue import DETECTORS
-from nanbench.registry import Broken, Plugin, Registry
-from nanbench.results.records import Device, HazardRecord, ScenarioRecord, UpstreamRecord, VariantRecord
-from nanbench.run.answer_key import read_answer_key
-from nanbench.run.environment import library_versions
-from nanbench.run.job import Job
-from nanbench.scenario import Hazard
+from nanbench.registry import Broken, Plugin, Registry, Source
+from nanbench.results.records import Device, ScenarioRecord
+from nanbench.run.commands.setup import CommandSetup
+from nanbench.run.describing import describe
+from nanbench.run.job import CommandJob, Job
 from nanbench.settings import parse_settings, spell
 from nanbench.terms import BASELINE
 
@@ -47,17 +46,19 @@ class Request:
             return range(self.trial[1], self.trial[1] + 1)
         return range(self.first_seed, self.first_seed + (self.seeds or SEEDS[self.profile]))
 
+    @property
+    def trial_options(self) -> list[str]:
+        """The seeds or the one trial, and any timeout, as they are typed."""
+        seeds = ["--seeds", str(len(self.seed_range)), "--first-seed", str(self.first_seed)]
+        timeout = ["--timeout", spell(self.timeout).removesuffix(".0")] if self.timeout else []
+        return [*(["--trial", "{}:{}".format(*self.trial)] if self.trial else seeds), *timeout]
+
     def command(self) -> str:
         """Returns the command that repeats the run."""
         words = ["nanbench", "reproduce", *self.names]
-        if self.trial:
-            words += ["--trial", "{}:{}".format(*self.trial)]
-        else:
+        if not self.trial:
             words += ["--profile", self.profile, *(["--variants", ",".join(self.variants)] if self.variants else [])]
-            words += ["--seeds", str(len(self.seed_range)), "--first-seed", str(self.first_seed)]
-        words += ["--device", self.device]
-        if self.timeout:
-            words += ["--timeout", spell(self.timeout).removesuffix(".0")]
+        words += [*self.trial_options, "--device", self.device]
         for assignment in self.assignments:
             words += ["--set", assignment]
         for folder in self.scenario_paths:
@@ -74,9 +75,22 @@ class Experiment:
     settings: dict[str, Any]
     variants: list[str]
     timeout: float
+    setup: CommandSetup | None = None
 
-    def job(self, variant: str = BASELINE, device: Device = "cpu", seed: int = 0) -> Job:
-        return Job(variant, device, seed, self.timeout, self.settings)
+    @property
+    def code(self) -> Source | None:
+        """What its trials' processes import. A command's import nothing."""
+        return None if self.setup else self.plugin.source
+
+    def job(
+        self, variant: str = BASELINE, device: Device = "cpu", seed: int = 0, is_short_start: bool = False, **more: Any
+    ) -> Job:
+        """Returns a job, with any `more` settings on top of the request's."""
+        settings, command = self.settings | more, None
+        if setup := self.setup:
+            config, patch = self.plugin.scenario.config_for(variant, settings), setup.patches.get(variant)
+            command = CommandJob(config, setup.folder.root, patch, setup.is_verification, is_short_start)
+        return Job(variant, device, seed, self.timeout, settings, command=command)
 
     def jobs(self, devices: Sequence[Device], seeds: range) -> Iterator[Job]:
         return (self.job(v, device, seed) for v in self.variants for seed in seeds for device in devices)
@@ -91,17 +105,33 @@ def plan(request: Request) -> tuple[list[Experiment], list[Broken]]:
     named = [registry.get(name) for name in request.names if canonical(name) != "all"]
     everything, broken = registry.everything() if len(named) < len(request.names) else ([], [])
     plugins = list({plugin.name: plugin for plugin in [*everything, *named]}.values())
-    variants = [variant.name for plugin in plugins for variant in plugin.scenario.all_variants]
     if request.trial and len(plugins) > 1:
         raise InputError("--trial needs exactly one scenario")
-    typed_variants = request.trial[:1] if request.trial else request.variants
-    wanted = {canonical(resolve(typed, variants, "variant")) for typed in typed_variants}
+    wanted = chosen_variants(request, plugins)
     keys = [field.name for plugin in plugins for field in dataclasses.fields(plugin.scenario.config)]
     for assignment in request.assignments:
         if "=" not in assignment:
             raise InputError(f"--set needs KEY=VALUE, not {assignment!r}")
         resolve(assignment.partition("=")[0], keys, "setting")
-    return [_experiment(plugin, request, wanted, len(plugins) > 1) for plugin in plugins], broken
+    experiments = []
+    for plugin in plugins:
+        settings = parse_settings(plugin.scenario.config, _own_assignments(plugin, request))
+        try:
+            experiments.append(
+                experiment_of(plugin, request, wanted, settings, _setup(plugin, settings), len(plugins) > 1)
+            )
+        except InputError as error:  # a command's folder or patch, which must not stop the others
+            if plugin in named:
+                raise InputError(f"scenario {plugin.name!r} cannot be run: {error}") from None
+            broken.append(Broken(plugin.name, plugin.source.kind, str(error)))
+    return experiments, broken
+
+
+def chosen_variants(request: Request, plugins: Sequence[Plugin]) -> set[str]:
+    """Returns the canonical names of the variants that were asked for, if any were."""
+    variants = [variant.name for plugin in plugins for variant in plugin.scenario.all_variants]
+    typed_variants = request.trial[:1] if request.trial else request.variants
+    return {canonical(resolve(typed, variants, "variant")) for typed in typed_variants}
 
 
 def choose_devices(asked: str, gpus: int) -> list[Device]:
@@ -121,11 +151,15 @@ def default_folder(request: Request, experiments: Sequence[Experiment]) -> Path:
     return Path("reports") / f"{label}-{digest}{alone}"
 
 
-def _experiment(plugin: Plugin, request: Request, wanted: set[str], has_overview: bool) -> Experiment:
+def experiment_of(
+    plugin: Plugin,
+    request: Request,
+    wanted: set[str],
+    settings: dict[str, Any],
+    setup: CommandSetup | None,
+    has_overview: bool = False,
+) -> Experiment:
     scenario = plugin.scenario
-    keys = {canonical(field.name) for field in dataclasses.fields(scenario.config)}
-    own = [item for item in request.assignments if canonical(item.partition("=")[0]) in keys]
-    settings = parse_settings(scenario.config, own)
     if wanted:
         chosen = [variant for variant in scenario.variants if canonical(variant.name) in wanted]
     elif request.profile == "quick":
@@ -134,52 +168,22 @@ def _experiment(plugin: Plugin, request: Request, wanted: set[str], has_overview
         chosen = list(scenario.variants)
     variants = [variant.name for variant in chosen]
     variants = variants if request.trial and variants else [BASELINE, *variants]
-    options = [word for assignment in own for word in ("--set", assignment)]
+    options = [word for assignment in _own_assignments(plugin, request) for word in ("--set", assignment)]
     if plugin.source.kind == "path":
         home = next(folder for folder in request.scenario_paths if folder.resolve() == plugin.source.location.parent)
         options += ["--scenario-path", str(home)]
-    record = _describe(plugin, settings, options)
-    return Experiment(plugin, record, settings, variants, request.timeout or scenario.timeout)
+    record = describe(plugin, settings, options, setup)
+    return Experiment(plugin, record, settings, variants, request.timeout or scenario.timeout, setup)
 
 
-def _describe(plugin: Plugin, settings: dict[str, Any], options: list[str]) -> ScenarioRecord:
-    scenario = plugin.scenario
-    config = scenario.config_for(BASELINE, settings)
-    detectors = {name: text for name, text in DETECTORS.items() if scenario.hazard or name != "hazard"}
-    return ScenarioRecord(
-        name=plugin.name,
-        title=scenario.title,
-        symptom=scenario.symptom,
-        source_digest=plugin.source.digest(),
-        config={key: escaped(spell(value)) for key, value in dataclasses.asdict(config).items()},
-        budget=config.budget,
-        variants=[
-            VariantRecord(
-                name=variant.name,
-                role=variant.role,
-                summary=variant.summary,
-                changes={key: spell(value) for key, value in variant.changes.items()},
-                remedy=variant.remedy,
-                hazard_is_harmless=variant.hazard_is_harmless,
-            )
-            for variant in scenario.all_variants
-        ],
-        learned_score=scenario.learned_score,
-        score_name=scenario.score_name,
-        hazard=_describe_hazard(scenario.hazard) if scenario.hazard else None,
-        detectors=detectors | dict(scenario.detectors),
-        source=scenario.source,
-        source_url=scenario.source_url,
-        answer_key=read_answer_key(plugin.source),
-        options=list(map(escaped, options)),
-        reconstruction=scenario.reconstruction,
-        core=plugin.source.is_core,
-        upstream=UpstreamRecord(**dataclasses.asdict(scenario.upstream)) if scenario.upstream else None,
-        differences=list(scenario.differences),
-        speedups=list(scenario.speedups),
-        libraries=library_versions(scenario.requires),
-    )
+def _own_assignments(plugin: Plugin, request: Request) -> list[str]:
+    keys = {canonical(field.name) for field in dataclasses.fields(plugin.scenario.config)}
+    return [item for item in request.assignments if canonical(item.partition("=")[0]) in keys]
 
 
-def _describe_hazard(hazard: Hazard) -> HazardRecord:
-    return HazardRecord(name=hazard.name, limit=hazard.limit, alarm=hazard.alarm_level, log_scale=hazard.log_scale)
+def _setup(plugin: Plugin, settings: dict[str, Any]) -> CommandSetup | None:
+    scenario, location = plugin.scenario, plugin.source.location
+    if not isinstance(scenario.config, Command):
+        return None
+    configs = {variant.name: scenario.config_for(variant.name, settings) for variant in scenario.all_variants}
+    return CommandSetup.read(location if location.is_dir() else location.parent, configs)

@@ -5,12 +5,21 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 from nanbench.probe.data.observation import Curve, Moment
-from nanbench.probe.data.outcome import POISON_DETECTORS, Outcome, first_detections, judge
+from nanbench.probe.data.outcome import POISON_DETECTORS, Outcome, first_detections, first_skipped, judge
 from nanbench.probe.detect.catalogue import ANOMALY_DETECTOR, DETECTORS
 from nanbench.probe.trial.messages import TrialReport
 from nanbench.replay import Run, Search, root_cause_of
-from nanbench.results.records import ErrorRecord, ReplayRecord, ScenarioRecord, Status, TimeToNan, TrialRecord
-from nanbench.run.job import Aborted, Job, JobResult
+from nanbench.results.records import (
+    ErrorRecord,
+    ReplayRecord,
+    ScenarioRecord,
+    ScoreRecord,
+    Status,
+    TimeToNan,
+    TrialRecord,
+)
+from nanbench.results.scores import summarise
+from nanbench.run.job import Aborted, CommandReport, Job, JobResult
 from nanbench.terms import BASELINE
 
 _NAN_DETECTORS = ("gradients", *POISON_DETECTORS)
@@ -26,12 +35,20 @@ def record_of(scenario: ScenarioRecord, job: Job, result: JobResult, search: Sea
         "seed": job.seed,
     }
     if isinstance(result, Aborted):
-        log = ErrorRecord(type="output", message=result.reason, traceback=result.log) if result.log else None
-        return TrialRecord(**key, status=result.status, reason=result.reason, exception=log)
+        log = ErrorRecord(type="output", message=result.reason, traceback=result.log, place=result.place)
+        return TrialRecord(**key, status=result.status, reason=result.reason, exception=log if result.log else None)
     observations = result.observations
-    outcome = judge(observations, scenario.budget, result.updates)
-    fired, crash = _within_budget(outcome, scenario.budget), outcome.crash
+    budget = result.spent_budget if isinstance(result, CommandReport) else scenario.budget
+    outcome = judge(observations, budget, result.updates)
+    fired, crash = _within_budget(outcome, budget or math.inf), outcome.crash
     status, reason = _status(outcome)
+    if scenario.command and job.variant == BASELINE and outcome.is_harmed:  # as `diagnose` has told its owner
+        status, reason = "failed", None
+    time_to_nan = _time_to_nan(result, outcome, fired) if status in ("failed", "contained") else None
+    failed_at = time_to_nan.updates if time_to_nan and status == "failed" else math.inf
+    scores = _scores(result, failed_at) if scenario.learned_score is None else None
+    # Only the steps of Gymnasium's environments can be checked in a command.
+    detectors = [name for name in scenario.detectors if name != "env_io" or result.env_steps or not scenario.command]
     variant = next(variant for variant in scenario.variants if variant.name == job.variant)
     peak = max((each.hazard_peak for each in observations if each.hazard_peak is not None), default=None)
     limit = scenario.hazard.limit if scenario.hazard and not variant.hazard_is_harmless else math.inf
@@ -41,20 +58,21 @@ def record_of(scenario: ScenarioRecord, job: Job, result: JobResult, search: Sea
         **key,
         status=status,
         reason=reason,
-        score=result.score,
-        time_to_nan=_time_to_nan(result, outcome, fired) if status in ("failed", "contained") else None,
+        score=scores.last if scores and not result.has_final_score else result.score,
+        scores=scores,
+        time_to_nan=time_to_nan,
         refused=status == "failed" and outcome.harm is not None and outcome.harm.kind == "refused",
         detections={name: moment.update for name, moment in fired.items()}
-        | {name: None for name in scenario.detectors if name not in fired},
-        exception=ErrorRecord.of(crash) if crash else None,
+        | {name: None for name in detectors if name not in fired},
+        exception=ErrorRecord.of(crash, is_whole=status == "error") if crash else None,
         messages={name: first.messages[name] for name, first in firsts.items() if name in first.messages},
         numpy_warning=firsts["numpy_warning"].numpy_warning if "numpy_warning" in firsts else "",
         updates=result.updates,
-        env_steps=sum(observation.env_steps for observation in observations),
+        env_steps=result.env_steps,
         seconds=round(result.seconds, 3),
         bad_gradient_updates=sum(observation.bad_gradient_updates for observation in observations),
         gradient_pattern={name: _norm(norm) for name, norm in pattern.items()},
-        hazard_peak=None if peak is None else _short(max(-_LARGEST_FLOAT32, min(peak, _LARGEST_FLOAT32))),
+        hazard_peak=None if peak is None else _short(_finite32(peak)),
         passed_hazard_limit=peak is not None and peak > limit,
         curves=_curves(result),
         facts=result.facts,
@@ -66,7 +84,12 @@ def record_of(scenario: ScenarioRecord, job: Job, result: JobResult, search: Sea
     return record.model_copy(update={"detection_order": order})
 
 
-def _within_budget(outcome: Outcome, budget: int) -> dict[str, Moment]:
+def _scores(report: TrialReport, failed_at: float) -> ScoreRecord | None:
+    readings = sorted(report.readings, key=lambda reading: reading[0])
+    return summarise([_finite32(value) for update, value in readings if update < failed_at])
+
+
+def _within_budget(outcome: Outcome, budget: float) -> dict[str, Moment]:
     """Returns the detections to record. Past the budget, those are the scenario's own and a failure's aftermath."""
     keeps_all = outcome.kind == "failed"
     return {
@@ -123,9 +146,8 @@ def _time_to_nan(report: TrialReport, outcome: Outcome, fired: dict[str, Moment]
     harm = outcome.harm
     if harm and (harm.kind == "normaliser" or (harm.kind == "zeroed" and moment is None)):  # no detection marks these
         moment = harm.moment
-    if moment is None:
-        steps = sum(observation.env_steps for observation in report.observations)
-        return TimeToNan(updates=report.updates + 1, env_steps=steps, seconds=round(report.seconds, 3))
+    if (moment := moment or first_skipped(report.observations, fired)) is None:
+        return TimeToNan(updates=report.updates + 1, env_steps=report.env_steps, seconds=round(report.seconds, 3))
     return TimeToNan(updates=moment.update, env_steps=moment.env_steps, seconds=round(moment.seconds, 3))
 
 
@@ -144,6 +166,10 @@ def _merged(curves: Iterable[Curve]) -> list[tuple[int, float]]:
 
 def _norm(norm: float) -> float | Literal["nan", "inf"]:
     return "nan" if math.isnan(norm) else "inf" if math.isinf(norm) else _short(norm)
+
+
+def _finite32(number: float) -> float:
+    return max(-_LARGEST_FLOAT32, min(number, _LARGEST_FLOAT32))
 
 
 def _short(number: float) -> float:

@@ -9,17 +9,20 @@ from pathlib import Path
 from typing import Protocol
 
 from nanbench.errors import InputError
-from nanbench.files import claimed
+from nanbench.files import claimed, write_atomically
 from nanbench.registry import Broken
 from nanbench.report.page import write_report
+from nanbench.report.seeds import tracebacks_of
 from nanbench.results import store
 from nanbench.results.findings import examine
-from nanbench.results.records import Results, TrialKey, TrialRecord
+from nanbench.results.merge import with_scenario
+from nanbench.results.records import Device, Results, TrialKey, TrialRecord
 from nanbench.results.verdicts import studies, with_verdicts
 from nanbench.run.backend import Backend
 from nanbench.run.environment import describe_environment
 from nanbench.run.plan import Experiment, Request, choose_devices, default_folder, plan
 from nanbench.run.trial import Task
+from nanbench.terms import BASELINE
 
 
 class ProgressListener(Protocol):
@@ -51,60 +54,103 @@ class Reproduction:
         return 0 if ran and all(arm.trials for arm in ran) else 3
 
 
+@dataclass(frozen=True)
+class Batch:
+    """The trials that one command asks for, and the folder that they go to."""
+
+    experiments: Sequence[Experiment]
+    devices: Sequence[Device]
+    seeds: range
+    folder: Path
+    command: str
+    """The one that repeats it."""
+    is_one_trial: bool = False
+    broken: Sequence[Broken] = ()
+    needs_a_failing_baseline: bool = False
+    """Leave the other variants once the baseline is known not to fail, since none could get a verdict."""
+
+    @property
+    def tasks(self) -> dict[TrialKey, Task]:
+        return {
+            (experiment.plugin.name, job.variant, job.device, job.seed): (experiment, job)
+            for experiment in self.experiments
+            for job in experiment.jobs(self.devices, self.seeds)
+        }
+
+    def stored_results(self) -> Results:
+        """Returns what the folder holds, with this batch described in it. Raises InputError if it does not belong."""
+        if (self.folder / store.RESULTS_FILE).exists():
+            results = store.load_results(self.folder)
+            _refuse_other_results(self.folder, results, self.experiments)
+        else:
+            store.refuse_foreign_files(self.folder)
+            requirements = (name for each in self.experiments for name in each.plugin.scenario.requires)
+            results = Results(environment=describe_environment(requirements), scenarios=[], trials=[])
+        for experiment in self.experiments:
+            results = with_scenario(results, experiment.record)
+        commands = list(dict.fromkeys([*results.commands, self.command]))
+        loaded = {experiment.plugin.name for experiment in self.experiments}
+        unavailable = {plugin.name: plugin.reason for plugin in self.broken if plugin.name not in loaded}
+        return results.model_copy(update={"commands": commands, "unavailable": unavailable})
+
+    def unfinished(self, results: Results) -> list[Task]:
+        finished = {trial.key for trial in results.trials if trial.usable}
+        tasks = [task for key, task in self.tasks.items() if key not in finished]
+        return [] if self.is_futile(results, sum(job.variant == BASELINE for _, job in tasks)) else tasks
+
+    def is_futile(self, results: Results, baselines_to_come: int) -> bool:
+        if baselines_to_come or not self.needs_a_failing_baseline:
+            return False
+        return not any(study.baseline.mostly_fails for study in studies(results))
+
+
 def reproduce(request: Request, backend: Backend, listener: ProgressListener, out: Path | None = None) -> Reproduction:
     experiments, broken = plan(request)
     if request.device == "cuda" and not backend.gpu_count():
         raise InputError(f"--device cuda was asked for, but {backend.no_gpu_message()}")
-    devices = choose_devices(request.device, backend.gpu_count())
-    folder = out or default_folder(request, experiments)
-    wanted = {
-        (experiment.plugin.name, job.variant, job.device, job.seed): (experiment, job)
-        for experiment in experiments
-        for job in experiment.jobs(devices, request.seed_range)
-    }
+    devices, folder = choose_devices(request.device, backend.gpu_count()), out or default_folder(request, experiments)
+    batch = Batch(experiments, devices, request.seed_range, folder, request.command(), bool(request.trial), broken)
+    return run_batch(batch, backend, listener)
+
+
+def run_batch(batch: Batch, backend: Backend, listener: ProgressListener) -> Reproduction:
+    """Run the trials that the batch's folder does not have yet, and write its results and report."""
+    folder, requested = batch.folder, frozenset(batch.tasks)
     with claimed(folder):
-        finished, measured = _open(folder, request, experiments, broken)
-        tasks: list[Task] = []
-        for experiment in experiments:
-            if experiment.plugin.scenario.random_score and experiment.plugin.name not in measured and not request.trial:
+        stored = batch.stored_results()
+        store.save_results(folder, stored)
+        trials, tasks = batch.unfinished(stored), list[Task]()
+        measured = {scenario.name for scenario in stored.scenarios if scenario.random_score is not None}
+        for experiment in batch.experiments:
+            plugin = experiment.plugin
+            if plugin.scenario.random_score and plugin.name not in measured and not batch.is_one_trial:
                 tasks.append((experiment, replace(experiment.job(), random_policy=True)))
-            tasks += [task for key, task in wanted.items() if task[0] is experiment and key not in finished]
-        reused = len(finished & wanted.keys())
-        listener.on_start(folder, len(wanted) - reused, reused, broken)
-        random_scores = {}
+            tasks += [task for task in trials if task[0] is experiment]
+        reused = sum(trial.usable and trial.key in requested for trial in stored.trials)
+        listener.on_start(folder, len(trials), reused, batch.broken)
+        random_scores, baselines = {}, sum(job.variant == BASELINE for _, job in trials)
         with closing(backend.run(tasks)) as results_as_they_end:
             for result in results_as_they_end:
-                if result.trial:
-                    store.save_trial(folder, result.trial, result.machine)
-                    listener.on_trial(result.trial)
-                else:
+                if result.trial is None:
                     random_scores[result.scenario] = result.random_score
-        results = _conclude(store.load_results(folder), experiments, random_scores)
+                    continue
+                store.save_trial(folder, result.trial, result.machine)
+                listener.on_trial(result.trial)
+                baselines -= (is_baseline := result.trial.variant == BASELINE)
+                if is_baseline and not baselines and batch.is_futile(store.load_results(folder), 0):
+                    break
+        results = _conclude(store.load_results(folder), batch.experiments, random_scores)
         store.save_results(folder, results)
         write_report(results, folder)
-    return Reproduction(folder, results, frozenset(wanted), is_one_trial=bool(request.trial))
+        _write_tracebacks(folder / store.TRACEBACKS_FILE, results.trials)
+    return Reproduction(folder, results, requested, batch.is_one_trial)
 
 
-def _open(
-    folder: Path, request: Request, experiments: Sequence[Experiment], broken: Sequence[Broken]
-) -> tuple[set[TrialKey], set[str]]:
-    """Describe the run on disk. Returns the trials to reuse, and the scenarios that have a random score."""
-    if (folder / store.RESULTS_FILE).exists():
-        results = store.load_results(folder)
-        _refuse_other_results(folder, results, experiments)
+def _write_tracebacks(file: Path, trials: Sequence[TrialRecord]) -> None:
+    if text := tracebacks_of(trials):
+        write_atomically(file, text)
     else:
-        store.refuse_foreign_files(folder)
-        requirements = (name for experiment in experiments for name in experiment.plugin.scenario.requires)
-        results = Results(environment=describe_environment(requirements), scenarios=[], trials=[])
-    known = {scenario.name for scenario in results.scenarios}
-    scenarios = [*results.scenarios, *(e.record for e in experiments if e.record.name not in known)]
-    commands = list(dict.fromkeys([*results.commands, request.command()]))
-    loaded = {experiment.plugin.name for experiment in experiments}
-    unavailable = {plugin.name: plugin.reason for plugin in broken if plugin.name not in loaded}
-    changes = {"scenarios": scenarios, "commands": commands, "unavailable": unavailable}
-    store.save_results(folder, results.model_copy(update=changes))
-    measured = {scenario.name for scenario in scenarios if scenario.random_score is not None}
-    return {trial.key for trial in results.trials if trial.usable}, measured
+        file.unlink(missing_ok=True)
 
 
 def _refuse_other_results(folder: Path, results: Results, experiments: Sequence[Experiment]) -> None:
@@ -126,6 +172,8 @@ def _conclude(results: Results, experiments: Sequence[Experiment], random_scores
     for record in results.scenarios:
         if record.name in plugins:
             scenario = plugins[record.name].scenario
+            if scenario.claims or scenario.exhibits:
+                plugins[record.name].source.load()  # they may import the modules beside them
             findings = {s.device: examine(scenario, s) for s in all_studies if s.scenario is record}
             random_score = random_scores.get(record.name, record.random_score)
             record = record.model_copy(update={"findings": findings, "random_score": random_score})

@@ -2,6 +2,7 @@
 
 It has one thread and never touches CUDA, so forking is safe. When its connection closes, for whatever
 reason, it kills every job and removes their files. Run as `python -m nanbench.run.server FD`.
+For a scenario that is a command it imports nothing, and each job's process starts the command.
 """
 
 import contextlib
@@ -17,18 +18,24 @@ import sys
 import tempfile
 import time
 import traceback
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import NoReturn
 
+from nanbench.diagnose.processes import clean_up_after_a_kill
 from nanbench.probe.introspect import torch_private
 from nanbench.registry import Source
+from nanbench.run.commands.trial import run_command
 from nanbench.run.job import Aborted, Job, JobResult
 from nanbench.run.packing import PackedPlugin
 
 _POLL_SECONDS = 0.01
 _LOG_TAIL = 2000
+# A command's trial keeps its own time, and may then have to wait for a save or for the search for an origin.
+_SECONDS_TO_STOP_A_COMMAND = 1200
 _ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
@@ -47,7 +54,7 @@ _ENVIRONMENT = {
 class _Child:
     ticket: int
     pid: int
-    timeout: float
+    job: Job
     deadline: float
     scratch: Path
 
@@ -57,17 +64,21 @@ def serve(connection: Connection) -> None:
     # Short, because Ray puts Unix sockets under it and their paths are limited to about 100 bytes.
     home = Path(tempfile.mkdtemp(prefix="nb-"))
     children: list[_Child] = []
+    users_variables = dict(os.environ)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     try:
         _confine(home)
         if isinstance(source, PackedPlugin):
             source = source.unpack(home / "code")
-        _preload(source)
+        if source:
+            _preload(source)
         connection.send(None)
         while True:
             if wait([connection], _POLL_SECONDS if children else None):
                 ticket, job = connection.recv()
-                children.append(_start(source, ticket, job, home / str(ticket), connection))
+                scratch = home / str(ticket)
+                work = partial(_work, source, job, scratch, users_variables)
+                children.append(_start(ticket, job, scratch, work, connection))
                 connection.send((ticket, children[-1].pid))
             for child in list(children):
                 if result := _collect(child):
@@ -78,14 +89,23 @@ def serve(connection: Connection) -> None:
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         for child in children:
-            kill_group(child.pid)
-            os.waitpid(child.pid, 0)
+            _kill(child, is_running=True)
         shutil.rmtree(home, ignore_errors=True)
 
 
 def kill_group(pid: int) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(pid, signal.SIGKILL)
+
+
+def _kill(child: _Child, is_running: bool) -> None:
+    if child.job.command:  # its processes may have left the group, or be saving outside their copy
+        if is_running:
+            os.kill(child.pid, signal.SIGKILL)
+        clean_up_after_a_kill(child.scratch)
+    kill_group(child.pid)
+    if is_running:
+        os.waitpid(child.pid, 0)
 
 
 def _confine(home: Path) -> None:
@@ -112,18 +132,30 @@ def _preload(source: Source) -> None:
     gc.freeze()  # keeps the children's collections, and heap searches, off the shared pages
 
 
-def _start(source: Source, ticket: int, job: Job, scratch: Path, connection: Connection) -> _Child:
+def _start(ticket: int, job: Job, scratch: Path, work: Callable[[], JobResult], connection: Connection) -> _Child:
     scratch.mkdir()
     pid = os.fork()
     if pid == 0:
         connection.close()
-        _run_job(source, job, scratch)
+        _run_job(work, scratch)
     with contextlib.suppress(OSError):  # both sides do it, so that neither can be too late
         os.setpgid(pid, pid)
-    return _Child(ticket, pid, job.timeout, time.monotonic() + job.timeout, scratch)
+    seconds = job.timeout + (_SECONDS_TO_STOP_A_COMMAND if job.command else 0)
+    return _Child(ticket, pid, job, time.monotonic() + seconds, scratch)
 
 
-def _run_job(source: Source, job: Job, scratch: Path) -> NoReturn:
+def _work(source: Source | None, job: Job, scratch: Path, users_variables: dict[str, str]) -> JobResult:
+    if job.command:
+        return run_command(job, job.command, scratch, users_variables)
+    if job.device == "cpu" or job.gpu is not None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = job.gpu or ""
+    from nanbench.run.child import run_in_child
+
+    assert source
+    return run_in_child(source, job, scratch)
+
+
+def _run_job(work: Callable[[], JobResult], scratch: Path) -> NoReturn:
     code = 1
     try:
         os.setpgid(0, 0)
@@ -135,11 +167,7 @@ def _run_job(source: Source, job: Job, scratch: Path) -> NoReturn:
         os.chdir(scratch)
         os.environ.update(HOME=str(scratch), TMPDIR=str(scratch))
         tempfile.tempdir = None
-        if job.device == "cpu" or job.gpu is not None:
-            os.environ["CUDA_VISIBLE_DEVICES"] = job.gpu or ""
-        from nanbench.run.child import run_in_child
-
-        (scratch / ".outcome").write_bytes(pickle.dumps(run_in_child(source, job, scratch)))
+        (scratch / ".outcome").write_bytes(pickle.dumps(work()))
         code = 0
     except BaseException:
         traceback.print_exc()
@@ -151,17 +179,16 @@ def _collect(child: _Child) -> JobResult | None:
     pid, status = os.waitpid(child.pid, os.WNOHANG)
     if not pid and time.monotonic() < child.deadline:
         return None
-    kill_group(child.pid)
     result: JobResult
     code = os.waitstatus_to_exitcode(status)
     if not pid:
-        os.waitpid(child.pid, 0)
-        result = Aborted("timeout", f"still running after {child.timeout:g} s", _log_tail(child))
+        result = Aborted("timeout", f"still running after {child.job.timeout:g} s", _log_tail(child))
     elif code == 0 and (child.scratch / ".outcome").exists():
         result = pickle.loads((child.scratch / ".outcome").read_bytes())
     else:
         how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
         result = Aborted("error", f"the trial's process {how}", _log_tail(child))
+    _kill(child, is_running=not pid)
     shutil.rmtree(child.scratch, ignore_errors=True)
     return result
 

@@ -8,7 +8,8 @@ from nanbench.probe.data.outcome import judge
 from nanbench.probe.trial.messages import TrialReport
 from nanbench.replay import ReplayFailed, Run, find_origin
 from nanbench.results.records import Environment, ScenarioRecord, TrialRecord
-from nanbench.run.job import Aborted, Job, JobResult
+from nanbench.run.environment import own_versions
+from nanbench.run.job import Aborted, CommandReport, Job, JobResult
 from nanbench.run.plan import Experiment
 from nanbench.run.recording import record_of
 from nanbench.terms import BASELINE
@@ -35,13 +36,12 @@ def run_task(scenario: ScenarioRecord, job: Job, run: Callable[[Job], JobResult]
     if job.random_policy:
         result = run(job)
         return Finished(scenario.name, machine, random_score=result.score if isinstance(result, TrialReport) else None)
-    trial = run_trial(scenario, job, run)
+    first = run(job)
+    if isinstance(first, CommandReport):  # it has an environment of its own
+        libraries = first.versions | own_versions()
+        machine = machine.model_copy(update={"python": libraries.pop("python"), "libraries": libraries})
+    trial = finish_trial(scenario, job, first, run, wants_origin=job.variant == BASELINE)
     return Finished(scenario.name, machine, trial.model_copy(update={"machine": machine.id}))
-
-
-def run_trial(scenario: ScenarioRecord, job: Job, run: Callable[[Job], JobResult]) -> TrialRecord:
-    """Run a trial with `run`, and trace its failure if it is a baseline."""
-    return finish_trial(scenario, job, run(job), run, wants_origin=job.variant == BASELINE)
 
 
 def finish_trial(
@@ -53,6 +53,8 @@ def finish_trial(
     """
     if not isinstance(first, TrialReport):
         return record_of(scenario, job, first)
+    if isinstance(first, CommandReport):
+        return record_of(scenario, job, first, first.search)
 
     def run_again(plan: ReplayPlan) -> Run:
         second = run(replace(job, plan=plan, timeout=_TRACING_SLOWDOWN * job.timeout))

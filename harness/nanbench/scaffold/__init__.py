@@ -1,15 +1,20 @@
-"""`nanbench new`: a copy of `template.py`, as a scenario of the user's own."""
+"""`nanbench new`: a scenario of the user's own, from their command or as a copy of `template.py`."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
+from nanbench.diagnose.attaching import require_program
 from nanbench.errors import InputError
 from nanbench.files import write_atomically
 from nanbench.names import canonical
 from nanbench.registry import Registry
+from nanbench.run.commands.patches import read_patch
+from nanbench.run.commands.request import TypedCommand
+from nanbench.scaffold.from_command import source_for
 
 
-def write_scenario(typed: str, parent: Path) -> Path:
+def write_scenario(typed: str, parent: Path, command: TypedCommand | None = None) -> Path:
     name = canonical(typed)
     if not re.fullmatch(r"[a-z][a-z0-9_]{0,63}", name) or name == "all":
         raise InputError(f"{typed[:80]!r} cannot name a scenario. Use up to 64 letters, digits and '_', from a letter")
@@ -18,5 +23,14 @@ def write_scenario(typed: str, parent: Path) -> Path:
     if name in map(canonical, Registry([parent] if parent.is_dir() else []).names):
         raise InputError(f"there is already a scenario called {name}")
     file = parent / name / "__init__.py"
-    write_atomically(file, Path(__file__).with_name("template.py").read_text(encoding="utf-8"))
+    if command is None:
+        write_atomically(file, Path(__file__).with_name("template.py").read_text(encoding="utf-8"))
+        return file
+    require_program(command.words[0])
+    if not (command.patches or command.tries or command.remedies):
+        command = replace(command, remedies=True)  # a scenario needs something to judge
+    source, patches = source_for(command, file.parent), [read_patch(patch, Path.cwd()) for patch in command.patches]
+    for patch in patches:
+        write_atomically(file.with_name(patch.name), patch.content)
+    write_atomically(file, source)
     return file

@@ -37,6 +37,8 @@ _HARMS = {
 }
 
 CURVE_POINTS = 80
+FEWEST_SKIPS = 32
+"""Skipping this many updates to the end of a run is harm. It is more halvings than GradScaler needs."""
 
 
 @dataclass
@@ -88,6 +90,10 @@ class Crash:
     clock: float = field(default_factory=time.time)
     is_refusal: bool = False
     """A distribution, a sampler or a conversion refused a finite value, such as a negative standard deviation."""
+    place: str = ""
+    """The innermost line of the user's own code that was running, as FILE:LINE."""
+    whole_traceback: str = ""
+    """As Python prints it, with the exceptions that led to it."""
 
     @property
     def is_harm(self) -> bool:

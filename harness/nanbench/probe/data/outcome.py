@@ -26,7 +26,7 @@ suspect: a number turned non-finite for good, and could not be followed to see w
     Or a GPU kernel failed an assertion, and only tracing can tell on what.
 crashed: an exception with another cause ended a process or a thread.
 incomplete: the run fell short of its budget, or was not watched to its end.
-guarded: there were non-finite gradients, and their steps were skipped.
+guarded: there were non-finite gradients or losses, and their steps were skipped.
 clean: none of these.
 """
 
@@ -72,7 +72,8 @@ def judge(observations: Sequence[Observation], budget: int | None = None, update
     elif crash or gap:
         kind = "crashed" if crash else "incomplete"
     else:
-        kind = "guarded" if "gradients" in detections and detections["gradients"].update <= last else "clean"
+        skipped = first_skipped(observations, detections)
+        kind = "guarded" if skipped and skipped.update <= last else "clean"
     return Outcome(kind, harm, crash, gap, updates, detections)
 
 
@@ -82,6 +83,12 @@ def first_harm(observations: Sequence[Observation]) -> Harm | None:
     return min(
         harms, key=lambda harm: (harm.kind == "normaliser", not harm.is_confirmed, harm.moment.clock), default=None
     )
+
+
+def first_skipped(observations: Sequence[Observation], detections: dict[str, Moment]) -> Moment | None:
+    """Returns when gradients were first bad, or else the loss, if the training code kept that from backward()."""
+    has_skipped = any(observation.skipped_updates for observation in observations)
+    return detections.get("gradients") or (detections.get("loss") if has_skipped else None)
 
 
 def first_detections(observations: Sequence[Observation]) -> dict[str, Moment]:

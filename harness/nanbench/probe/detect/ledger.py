@@ -205,18 +205,18 @@ class Ledger:
         observation = self.observation
         observation.numpy_warning = observation.numpy_warning or origin.detail
         observation.warned = [*observation.warned[1 - _MOST_EXPORTS :], origin]
-        self._tell_news()
+        self.tell_news()
 
     def warn(self, warning: EarlyWarning) -> None:
         self.observation.warnings.append(warning)
-        self._tell_news()
+        self.tell_news()
         for listener in self.on_warning:
             listener(warning)
 
     def record_flow(self, flow: Flow) -> None:
         if self.observation.flow is None:
             self.observation.flow = flow
-            self._tell_news()
+            self.tell_news()
 
     def record_clean_until(self, update: int) -> None:
         self.observation.clean_until = update
@@ -229,7 +229,7 @@ class Ledger:
         known = self.observation.crash
         if known is None or crash.is_harm > known.is_harm:
             self.observation.crash = crash
-            self._tell_news()
+            self.tell_news()
 
     def record_export(self, origin: Origin) -> None:
         """Record a traced value that may have left this process, unless enough of its kind are on record."""
@@ -237,9 +237,9 @@ class Ledger:
         alike = [e.clock for e in exported if (e.file, e.line, e.value) == (origin.file, origin.line, origin.value)]
         if origin.clock not in alike and len(alike) < HABITUAL:
             self.observation.exported = [*exported[1 - _MOST_EXPORTS :], origin]
-            self._tell_news()
+            self.tell_news()
 
-    def _tell_news(self) -> None:
+    def tell_news(self) -> None:
         for listener in self.on_news:
             listener()
 
@@ -256,7 +256,7 @@ class Ledger:
         """Record why some or all of the training cannot be watched. Only the first reason is kept."""
         if not self.observation.unwatched:
             self.observation.unwatched = reason
-            self._tell_news()
+            self.tell_news()
 
     def go_blind(self, fault: Exception) -> None:
         """Record that a fault of nanbench's own ended the watching."""

@@ -12,5 +12,5 @@ class NumpyWarningDetector(Detector):
 
     def on_numpy_warning(self, message: str, frame: FrameType) -> None:
         if first_of_its_line := self.tracer.on_warning(message, frame):
-            self.ledger.record_warning(first_of_its_line)
             self.ledger.fire("numpy_warning", f"{message} ({first_of_its_line.file}:{first_of_its_line.line})")
+            self.ledger.record_warning(first_of_its_line)

@@ -9,7 +9,7 @@ import sys
 from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
-from nanbench.probe.data.observation import Harm
+from nanbench.probe.data.observation import FEWEST_SKIPS, Harm
 from nanbench.probe.detect.checks import Check, CheckQueue
 from nanbench.probe.detect.detector import Detector
 from nanbench.probe.detect.ledger import Ledger
@@ -18,9 +18,6 @@ from nanbench.probe.introspect.frames import Owner, Site
 from nanbench.probe.introspect.loops import runs_to_its_end
 from nanbench.probe.introspect.parameters import names_of
 from nanbench.probe.trace.tracer import Tracer
-
-# More halvings than GradScaler needs to find its scale.
-FEWEST_SKIPS = 32
 
 
 @dataclass

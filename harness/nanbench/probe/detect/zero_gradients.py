@@ -6,12 +6,11 @@ from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
 from nanbench.probe.causes.carriers import infinite_divisors
-from nanbench.probe.data.observation import Harm
+from nanbench.probe.data.observation import FEWEST_SKIPS, Harm
 from nanbench.probe.detect.checks import Check, CheckQueue
 from nanbench.probe.detect.detector import Detector
 from nanbench.probe.detect.ledger import Ledger
 from nanbench.probe.detect.optimizers import HUGE, WatchedOptimizer
-from nanbench.probe.detect.skips import FEWEST_SKIPS
 from nanbench.probe.trace.tracer import Tracer
 
 

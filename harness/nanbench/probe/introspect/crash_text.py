@@ -4,17 +4,31 @@ from __future__ import annotations
 
 import threading
 import traceback
-from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from nanbench.probe.data.observation import Crash
 
+if TYPE_CHECKING:  # it needs numpy, which the script may have died without
+    from nanbench.probe.introspect.frames import Frames
+
 _LONGEST_MESSAGE = 600
 _DEEPEST_TRACEBACK = 12
+_LONGEST_WHOLE_TRACEBACK = 20_000
 
 
-def describe_crash(error: BaseException, numerical: bool, reason: str, display: Callable[[str], str] = str) -> Crash:
-    entries = traceback.extract_tb(error.__traceback__)[-_DEEPEST_TRACEBACK:]
-    lines = [f"{display(entry.filename)}:{entry.lineno} in {entry.name}\n    {entry.line}" for entry in entries]
+def describe_crash(error: BaseException, numerical: bool, reason: str, frames: Frames | None = None) -> Crash:
+    display = frames.display if frames else str
+    entries = traceback.extract_tb(error.__traceback__)
+    lines = [f"{display(each.filename)}:{each.lineno} in {each.name}\n    {each.line}" for each in entries]
+    own = [each for each in entries if frames is None or frames.is_users(each.filename)]
     thread = threading.current_thread()
-    name = None if thread is threading.main_thread() else thread.name
-    return Crash(type(error).__name__, str(error)[:_LONGEST_MESSAGE], "\n".join(lines), numerical, reason, name)
+    return Crash(
+        type(error).__name__,
+        str(error)[:_LONGEST_MESSAGE],
+        "\n".join(lines[-_DEEPEST_TRACEBACK:]),
+        numerical,
+        reason,
+        thread=None if thread is threading.main_thread() else thread.name,
+        place=f"{display(own[-1].filename)}:{own[-1].lineno}" if own else "",
+        whole_traceback="".join(traceback.format_exception(error))[-_LONGEST_WHOLE_TRACEBACK:],
+    )

@@ -72,11 +72,11 @@ def describe(error: BaseException, frames: Frames) -> Crash:
     """Describe the first numerical exception in the chain that led to this one, or else this one."""
     cause, reason = _classify_chain(error, frames)
     if cause:
-        return describe_crash(cause, True, reason, frames.display)
+        return describe_crash(cause, True, reason, frames)
     if refusal := _refusal(error):
         reason = "It is raised for a value that is out of range, and none was found that was not finite."
-        return replace(describe_crash(refusal, False, reason, frames.display), is_refusal=True)
-    return describe_crash(error, False, reason, frames.display)
+        return replace(describe_crash(refusal, False, reason, frames), is_refusal=True)
+    return describe_crash(error, False, reason, frames)
 
 
 def numerical_cause(error: BaseException, frames: Frames) -> BaseException | None:

@@ -146,10 +146,12 @@ class Frames:
     """Tells whose code a file is, and turns a call stack into the line to show.
 
     Code is the user's unless it is installed, part of Python, or nanbench's own. Whatever is under `user_roots`
-    always is the user's. Answers are cached, so a process keeps one instance.
+    always is the user's. Files under a `working_folder` are named from there. Answers are cached,
+    so a process keeps one instance.
     """
 
-    def __init__(self, user_roots: Iterable[Path] = ()) -> None:
+    def __init__(self, user_roots: Iterable[Path] = (), working_folder: Path | None = None) -> None:
+        self._working_folder = working_folder
         self.user_roots = [root.resolve() for root in user_roots]
         self._owners: dict[str, Owner] = {}
         self._displayed: dict[str, str] = {}
@@ -162,6 +164,9 @@ class Frames:
         if owner is None:
             owner = self._owners[filename] = self._classify(filename)
         return owner
+
+    def is_users(self, filename: str) -> bool:
+        return self.owner(filename) is Owner.USER
 
     def owner_of_class(self, kind: type) -> Owner:
         if kind.__module__ == "__main__":
@@ -235,6 +240,8 @@ class Frames:
         if _GENERATED.search(filename):
             return "<generated>"
         path = Path(filename).resolve()
+        if self._working_folder and path.is_relative_to(self._working_folder):
+            return path.relative_to(self._working_folder).as_posix()
         for root in (*self.user_roots, _OWN_PACKAGE):
             if path.is_relative_to(root):
                 return path.relative_to(root.parent).as_posix()

@@ -102,6 +102,11 @@ def stop_compiling(undo: contextlib.ExitStack) -> None:
     undo.enter_context(dynamo.config.patch(disable=True))
 
 
+def run_first(handle: Any) -> None:
+    """Move the hook that this handle removes to the front of those that it was registered with."""
+    handle.hooks_dict_ref().move_to_end(handle.id, last=False)
+
+
 def keep_operators_at_exit() -> None:
     """Stop torch from removing the operators that were defined in Python, which it does among the exit handlers."""
     for finalizer, entry in list(weakref.finalize._registry.items()):  # type: ignore[attr-defined]

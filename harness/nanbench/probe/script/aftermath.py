@@ -115,7 +115,7 @@ class Aftermath:
 
     def _save_last_good(self, step_copy: StepCopy | None) -> None:
         # Several processes may be harmed together, and a normaliser's harm is long past when it is known.
-        is_wanted = not self._plan.replay and self._harm.kind != "normaliser"
+        is_wanted = not (self._plan.replay or self._plan.trial) and self._harm.kind != "normaliser"
         if not (is_wanted and self._probe.steps and self._shared.is_first_to(LAST_GOOD)):
             return
         optimizers = self._probe.steps.optimizers or ([step_copy.optimizer] if step_copy else [])

@@ -26,6 +26,7 @@ from nanbench.probe.script.process_names import ProcessNames
 from nanbench.probe.script.reporter import Reporter
 from nanbench.probe.script.seeding import Seeding
 from nanbench.probe.script.shared_folder import TRACING, WARNED, SharedFolder
+from nanbench.probe.script.trial_role import TrialRole
 
 if TYPE_CHECKING:
     from nanbench.probe.core import Probe
@@ -59,17 +60,21 @@ class Agent:
         self._shared, self._plan = shared, shared.read_plan()
         self._names = ProcessNames(shared.claim)
         self._patches = ExitStack()
-        self._seeding = Seeding(self._plan.seed, self._patches)
+        trial = self._plan.trial
+        self._role = TrialRole(trial, shared, self._stop_trial) if trial else None
+        self._seeding = Seeding(self._plan.seed, self._patches, trial.seed_shift if trial else 0)
         self._probe: Probe | None = None
         self._generators: deque[Any] = deque(maxlen=_MOST_GENERATORS)
         """The bit generators behind the latest results of `np.random.default_rng`, which a redo rewinds."""
-        self._changes = FileChanges(shared.folder, self._plan.out)
+        self._changes = FileChanges(shared.folder, self._plan.out, trial.protects if trial else lambda _: False)
         self._begin()
 
     def install(self) -> None:
         imports = ImportWatch()
         self._names.install(imports, self._patches, self._begin)
         self._seeding.install(imports)
+        if self._role:
+            self._role.install(imports)
         imports.when_imported("numpy", self._on_numpy)
         imports.when_imported("numpy.random", self._on_numpy_random)
         imports.when_imported("torch", self._on_torch)
@@ -90,7 +95,8 @@ class Agent:
         """Start this process's record: when it starts, and again in a forked child."""
         name, replay = self._names.name, self._plan.replay
         self._seeding.begin(name, self._plan.seeds.get(name, {}))
-        self._ledger = Ledger(name, (replay.replays if replay else {}).get(name, self._plan.otherwise), is_lean=True)
+        own_replay = (replay.replays if replay else {}).get(name, self._plan.otherwise)
+        self._ledger = self._role.begin(name) if self._role else Ledger(name, own_replay, is_lean=True)
         self._reporter = Reporter(self._shared, self._ledger.observation, self._seeding.chosen)
         self._reporter.inputs_of = lambda origin: self._probe.tracer.inputs_of(origin) if self._probe else {}
         self._handler = self._changes.listener = HarmHandler(self._shared, self._plan, self._reporter)
@@ -105,8 +111,10 @@ class Agent:
 
     def _on_numpy(self, numpy: Any) -> None:
         from nanbench.probe.core import Probe
+        from nanbench.probe.introspect.frames import Frames
 
-        self._probe = Probe(self._ledger, forgiving=True)
+        frames = Frames(working_folder=self._plan.trial.copy if self._plan.trial else None)
+        self._probe = Probe(self._ledger, frames, forgiving=True)
         self._probe.on_update.append(self._on_update)
         self._probe.watch_numpy()
 
@@ -125,6 +133,8 @@ class Agent:
             self._probe.watch_torch(search_heap=False)
             self._start_recording(self._probe)
             self._changes.watch_torch(self._patches, torch)
+            if self._role:
+                self._role.watch_torch(self._patches, torch)
             atexit.register(self._before_torch_ends)
         except Exception as error:  # a torch that we cannot watch must still run the script
             self._ledger.go_blind(error)
@@ -134,6 +144,8 @@ class Agent:
             from nanbench.probe.redo.recorder import Recorder
 
             self._handler.recorder = probe.steps.guard = Recorder(probe, self._generators)
+            if self._role:
+                self._role.follow(probe)
         if probe.routine:
             probe.routine.on_count = self._reporter.status.write
 
@@ -174,6 +186,8 @@ class Agent:
     def _on_update(self) -> None:
         self._reporter.count_update()
         self._handler.on_update()
+        if self._role:
+            self._role.on_update()
         if self._probe and (replay := self._plan.replay):
             if self._ledger.observation.diverged_at and replay.is_exact:
                 self._handler.leave_second_run()
@@ -224,6 +238,12 @@ class Agent:
             self._probe.consider(stop)
             self._handler.is_ending = was_ending  # the script may catch it
 
+    def _stop_trial(self) -> None:
+        if self._probe and self._role and not self._handler.is_ending:
+            self._probe.close(is_early=False)
+            self._role.at_end(is_stopped=True)
+            self._handler.stop()
+
     def _before_torch_ends(self) -> None:
         self._close(_uncaught_exception())
         if self._ledger.observation.harm:  # the search is still to come
@@ -232,6 +252,8 @@ class Agent:
     def _end(self, error: BaseException | None) -> None:
         """Close the run as the very last thing that the process does, and only then search for a harm's origin."""
         self._close(error)
+        if self._role:
+            self._role.is_running = False
         self._handler.at_exit()
 
     def _close(self, error: BaseException | None, goes_on: bool = False) -> None:
@@ -246,6 +268,8 @@ class Agent:
             self._probe.close(error)
             if goes_on:
                 self._probe.trace_if_due()
+            elif self._role:
+                self._role.at_end(is_stopped=False)
         elif error:
             from nanbench.probe.introspect.crash_text import describe_crash
 

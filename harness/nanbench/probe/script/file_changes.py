@@ -39,7 +39,8 @@ class FileChanges:
 
     listener: ChangeListener
 
-    def __init__(self, private: Path, out: Path) -> None:
+    def __init__(self, private: Path, out: Path, is_protected: Callable[[str], bool]) -> None:
+        self._is_protected = is_protected
         self._private, self._out = f"{private.resolve()}/", f"{out}/."
         self._seen: set[str] = set()
 
@@ -71,7 +72,7 @@ class FileChanges:
             if is_opened and Path(path).is_dir():  # as tempfile does, to make a file in it
                 return
             self.listener.before_any_change()
-            if path not in self._seen and len(self._seen) < _MOST_PATHS:
+            if path not in self._seen and (len(self._seen) < _MOST_PATHS or self._is_protected(path)):
                 self._seen.add(path)
                 # Past the limit, a change cannot be ruled out.
                 self.listener.before_change(path, Path(path).exists() or len(self._seen) == _MOST_PATHS)

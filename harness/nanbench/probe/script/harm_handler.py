@@ -23,7 +23,8 @@ class HarmHandler:
     """Stops one process at its harm and has it search there.
 
     With `--keep-going`, or if the process is ending anyway, the script is left to end as it would have, and the
-    search is the last thing that the process does. A second run is always stopped.
+    search is the last thing that the process does. A second run is always stopped. A trial keeps going until its
+    `TrialRole` stops it, and only a baseline searches.
     """
 
     def __init__(self, shared: SharedFolder, plan: RunPlan, reporter: Reporter) -> None:
@@ -39,19 +40,19 @@ class HarmHandler:
         self._reporter.write()
         self._shared.raise_flag(HARMED)
         stops = bool(self._plan.replay) or (harm.is_confirmed and not (self._plan.keeps_going or self.is_ending))
-        if self.recorder and harm.is_confirmed:
+        if self.recorder and harm.is_confirmed and (self._plan.trial is None or self._plan.trial.is_baseline):
             from nanbench.probe.script.aftermath import Aftermath
 
             self._aftermath = Aftermath(self.recorder, self._shared, self._plan, harm, stops)
             self.recorder.keep_step()
         if stops:
-            self._stop()
+            self.stop()
 
     def on_update(self) -> None:
         if self.recorder and self.recorder.step_copy:
             self.recorder.keep_step()
         if self._aftermath and not (self._plan.keeps_going or self.is_ending):  # it caught its exit, and trains on
-            self._stop()
+            self.stop()
 
     def before_any_change(self) -> None:
         """Before a file changes, see whether the weights have been spoiled in a way that no hook tells of."""
@@ -63,17 +64,19 @@ class HarmHandler:
             self._shared.record_change(path, is_replacing)
             if self._plan.protects_files and is_replacing and self._shared.changes().get(path):
                 self.leave_second_run()
+            if self._plan.trial and self._plan.trial.protects(path):
+                self.stop()
 
     def leave_second_run(self) -> None:
         self._shared.raise_flag(DIVERGED)
-        self._stop()
+        self.stop()
 
     def at_exit(self) -> None:
         if self._aftermath and not self.has_left_the_script:
             self.has_left_the_script = self._reporter.is_final = True
             self._aftermath.search(is_stopping=False)
 
-    def _stop(self) -> None:
+    def stop(self) -> None:
         """Go no further, and run none of the script's handlers, since one might save over a good checkpoint.
 
         Exiting would let a launcher or a shell go on to do so, and so `diagnose` ends them all together.

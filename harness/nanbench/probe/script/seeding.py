@@ -1,7 +1,8 @@
 """Making a script's second run draw the random numbers of its first, whether or not it sets a seed.
 
 A generator that would have been seeded by the system is seeded from the run's seed instead. A seed that the script
-chooses, perhaps from the clock, is used as it is, and used again in the second run.
+chooses, perhaps from the clock, is used as it is, and used again in the second run. In a trial of a command,
+it may be shifted instead.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from numbers import Integral
 from typing import Any
 
 from nanbench.probe.introspect.patching import intercept
+from nanbench.probe.script import seed_shift
 from nanbench.probe.script.imports import ImportWatch
 
 _MOST_RECORDED = 4096
@@ -24,8 +26,9 @@ _MOST_RECORDED = 4096
 class Seeding:
     """Seeds whatever a process leaves unseeded, and records the seeds that it chooses for a replay to reuse."""
 
-    def __init__(self, seed: int, undo: ExitStack) -> None:
+    def __init__(self, seed: int, undo: ExitStack, shift: int = 0) -> None:
         self._seed, self._undo = seed, undo
+        self._is_shifting, self._shifted = bool(shift), partial(seed_shift.shifted, shift)
         self._process = ""
         self._draws: Counter[str] = Counter()
         self._earlier: dict[str, list[int]] = {}
@@ -52,7 +55,7 @@ class Seeding:
         def create(original: Callable[..., None], generator: Any, x: object = None) -> None:
             # Temporary names must stay unpredictable.
             is_ours = x is None and sys._getframe(2).f_globals.get("__name__") != "tempfile"
-            original(generator, self._draw("random") if is_ours else x)
+            original(generator, self._draw("random") if is_ours else self._shifted(x))
 
         def seed(original: Callable[..., None], a: object = None, version: int = 2) -> None:
             original(self._draw("random") if a is None else self._repeated("random.seed", a), version)
@@ -65,6 +68,8 @@ class Seeding:
         random.seed(self._draw("numpy", 32))
         random.bit_generator.randbits = partial(self._draw, "numpy")
         self._repeat_seeds(random, ["seed", "default_rng"])
+        if self._is_shifting:
+            seed_shift.shift_numpy_generators(random, self._shifted)
 
     def _on_torch(self, torch: Any) -> None:
         def reseed(_: object = None) -> int:
@@ -80,19 +85,16 @@ class Seeding:
         self._repeat_seeds(torch.cuda, ["manual_seed", "manual_seed_all"])
         intercept(self._undo, torch.cuda, "seed", lambda _: torch.cuda.manual_seed(self._draw("cuda")))
         intercept(self._undo, torch.cuda, "seed_all", lambda _: torch.cuda.manual_seed_all(self._draw("cuda")))
+        if self._is_shifting:
+            seed_shift.shift_torch_generators(torch, self._shifted)
 
     def _repeat_seeds(self, module: Any, names: list[str]) -> None:
-        def call(key: str, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-            if args:
-                args = (self._repeated(key, args[0]), *args[1:])
-            elif "seed" in kwargs:
-                kwargs["seed"] = self._repeated(key, kwargs["seed"])
-            return original(*args, **kwargs)
-
         for name in names:
-            intercept(self._undo, module, name, partial(call, f"{module.__name__}.{name}"))
+            repeated = partial(self._repeated, f"{module.__name__}.{name}")
+            intercept(self._undo, module, name, partial(seed_shift.with_seed_changed, repeated))
 
     def _repeated(self, key: str, seed: object) -> object:
+        seed = self._shifted(seed)
         chosen, earlier = self.chosen.setdefault(key, []), self._earlier.get(key, [])
         if not isinstance(seed, Integral) or len(chosen) >= _MOST_RECORDED:
             return seed

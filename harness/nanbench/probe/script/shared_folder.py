@@ -7,6 +7,7 @@ import itertools
 import math
 import os
 import pickle
+import struct
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO
@@ -21,8 +22,36 @@ WARNED = "warned"
 """A report holds an early warning that `diagnose` has not yet shown."""
 WAITING = "waiting"
 """A process that has no search to make, or cannot report on it, is waiting to be stopped."""
+ON_CUDA, WITH_OPTIMIZER, HAS_TRAINED = "cuda", "optimizer", "trained"
+"""A trial's first update raises each that is true of it, the last of them always."""
 LAST_GOOD, INPUTS = "last_good.pt", "inputs.pt"
 """The files that are saved beside a diagnosis."""
+
+
+_EPISODE = struct.Struct("qd")
+
+
+@dataclass(frozen=True)
+class TrialPlan:
+    """What a run is to do as a trial of a command."""
+
+    original: Path
+    copy: Path
+    """The trial's own copy of the `original` folder, in which it runs."""
+    protected: tuple[Path, ...] = ()
+    """The run is to end rather than change anything under these, unless it is also under one of `environments`."""
+    environments: tuple[Path, ...] = ()
+    is_baseline: bool = False
+    """Any harm ends it, and its origin is sought."""
+    seed_shift: int = 0
+    grad_clip: float | None = None
+    lr_factor: float = 1.0
+    skip_bad_updates: bool = False
+
+    def protects(self, path: str) -> bool:
+        return any(map(Path(path).is_relative_to, self.protected)) and not any(
+            map(Path(path).is_relative_to, (self.copy, *self.environments))
+        )
 
 
 @dataclass
@@ -40,6 +69,7 @@ class RunPlan:
     keeps_going: bool = False
     protects_files: bool = False
     """The run is to end rather than change a file that it did not make."""
+    trial: TrialPlan | None = None
 
 
 def partial_file(out: Path, name: str, process: str) -> Path:
@@ -98,6 +128,8 @@ class SharedFolder:
         self.folder = folder
         self.memory = folder / "memory"
         """A link to a folder in memory. Statuses, searches and flags are there, to get past a full disk."""
+        self.progress = self.memory / "progress"
+        """In a trial, the file behind its `SharedProgress`."""
 
     def write_plan(self, plan: RunPlan) -> None:
         self._write("plan", plan)
@@ -156,6 +188,15 @@ class SharedFolder:
         file = self.folder / "changes"
         entries = file.read_bytes().split(b"\0")[:-1] if file.exists() else []
         return {os.fsdecode(entry[1:]): entry[:1] == b"1" for entry in reversed(entries)}
+
+    def record_episode(self, update: int, total_reward: float) -> None:
+        with contextlib.suppress(OSError), (self.memory / "episodes").open("ab", buffering=0) as file:
+            file.write(_EPISODE.pack(update, total_reward))
+
+    def episodes(self) -> list[tuple[int, float]]:
+        """Returns a trial's finished updates at the end of each episode, with the episode's return."""
+        file = self.memory / "episodes"
+        return list(_EPISODE.iter_unpack(file.read_bytes())) if file.exists() else []
 
     def is_first_to(self, task: str) -> bool:
         return self.claim(f"task {task}") == f"task {task}"

@@ -111,11 +111,14 @@ class Trial:
     def score(self, value: float, final: bool = False) -> None:
         """Add a point to the return curve. The latest is the trial's score.
 
-        A `final` score, from an evaluation of its own, is the trial's score but stays off the curve.
+        In a scenario with no `learned_score`, the mean of the last tenth is. A `final` score, from an evaluation of
+        its own, is always the trial's score but stays off the curve.
         """
         if math.isfinite(value):
             self._report.score = float(value)
+            self._report.has_final_score |= final
             if not final:
+                self._report.readings.append((self.updates, float(value)))
                 self._ledger.plot("score", float(value))
 
     def note(self, key: str, value: object) -> None:

@@ -36,16 +36,25 @@ class TrialReport:
     seconds: float = 0.0
     cpu_seconds: float = 0.0
     score: float | None = None
+    readings: list[tuple[int, float]] = field(default_factory=list)
+    """The scores in training, each with the updates that had finished."""
+    has_final_score: bool = False
     facts: dict[str, Any] = field(default_factory=dict)
     weights_digest: str | None = None
     """None when a weight is not finite, because all-NaN weights look alike."""
     device_was_read: bool = False
     device_faults: list[str] = field(default_factory=list)
 
+    @property
+    def env_steps(self) -> int:
+        return sum(observation.env_steps for observation in self.observations)
+
     def absorb(self, worker: TrialReport) -> None:
         self.observations += worker.observations
         self.cpu_seconds += worker.cpu_seconds
         self.score = self.score if worker.score is None else worker.score
+        self.readings += worker.readings
+        self.has_final_score |= worker.has_final_score
         self.facts.update(worker.facts)
         self.device_was_read |= worker.device_was_read
         self.device_faults += worker.device_faults

@@ -1,0 +1,49 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from nanbench.cli import options
+from nanbench.errors import InputError
+
+
+@click.command("verify", context_settings={"allow_interspersed_args": False})
+@options.typed_command
+@click.option("--seeds", type=click.IntRange(1, options.MOST_SEEDS), metavar="N", help="[default: 5]")
+@options.first_seed
+@click.option("--trial", type=options.TRIAL, help="Run only this trial, in a folder of its own.")
+@click.option(
+    "--jobs", type=options.JOBS, metavar="N", help="Runs at once.  [default: the available cores, or 1 on a GPU]"
+)
+@click.option("--timeout", type=options.SECONDS, help="For each run.  [default: none]")
+@click.option("--out", type=options.PATH, metavar="DIR", help="[default: reports/verify-NAME-HASH]")
+@click.argument("words", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- python train.py --seed {seed}")
+def command(
+    seeds: int | None,
+    first_seed: int,
+    trial: tuple[str, int] | None,
+    jobs: int | None,
+    timeout: float | None,
+    out: Path | None,
+    **typed: Any,
+) -> int:
+    """Tell whether a fix cures your own command's NaN, or only masks or delays it.
+
+    The command is run unchanged and with each variant, on several seeds, each time in a private copy of this folder
+    (of up to 500 MB and 20,000 files). Without {seed}, the script's own seeds are shifted. The same command again
+    resumes. Exits 0 when some variant holds, 1 when none does, and 3 when the baseline did not fail.
+    """
+    from nanbench.cli.progress import ProgressDisplay
+    from nanbench.cli.summary import show_reproduction
+    from nanbench.cli.terminal import say
+    from nanbench.run.commands.request import TypedCommand
+    from nanbench.run.commands.verify import exit_code, verify
+    from nanbench.run.plan import Request
+
+    if trial and (seeds or first_seed):
+        raise InputError("--trial names its own seed, so it cannot go with --seeds or --first-seed")
+    request = Request([], seeds=seeds, first_seed=first_seed, timeout=timeout, trial=trial)
+    with ProgressDisplay() as display:
+        done = verify(TypedCommand(**typed), request, jobs, out, display, lambda message: say(message, err=True))
+    show_reproduction(done)
+    return exit_code(done)

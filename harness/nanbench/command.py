@@ -1,0 +1,64 @@
+"""`Command`, the config of a scenario that runs a command line instead of a training function."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from dataclasses import dataclass
+
+SEED, DEVICE = "{seed}", "{device}"
+
+
+@dataclass(frozen=True)
+class Command:
+    """A training command, which each trial runs unchanged in a private copy of its folder.
+
+    A variant changes `arguments`, `patch` or one of the three settings after them.
+    """
+
+    command: str
+    """Quoted as for a shell, though none is started. `{seed}` and `{device}` stand for the trial's."""
+    folder: str = "."
+    """The working folder, relative to the scenario's own."""
+    budget: int | None = None
+    """Updates after which a trial is stopped. With None, it runs to the script's own end."""
+    score: str = ""
+    """A regular expression whose first group is a score in the output. Without one, Gymnasium's episodes are scored."""
+    leave_out: tuple[str, ...] = ()
+    """Paths in the folder, or names with wildcards, that are not copied."""
+    arguments: str = ""
+    """Added at the end of the command."""
+    patch: str = ""
+    """A file as `git diff` writes it, relative to the scenario's folder."""
+    grad_clip: float | None = None
+    lr_factor: float = 1.0
+    skip_bad_updates: bool = False
+
+    def __post_init__(self) -> None:
+        if not _split(self.command, "the command"):
+            raise ValueError("the command is empty")
+        _split(self.arguments, "the arguments")
+        if isinstance(self.leave_out, str):
+            raise ValueError(f"leave_out must be a tuple, as in ({self.leave_out!r},)")
+        try:
+            if self.score and not re.compile(self.score).groups:
+                raise re.error(r"it needs a group around the number, as in 'return: (\S+)'")
+        except re.error as error:
+            raise ValueError(f"the score pattern '{self.score[:80]}' cannot be used: {error}") from None
+
+    @property
+    def takes_a_seed(self) -> bool:
+        return SEED in self.command
+
+    def words(self, seed: int, device: str) -> list[str]:
+        words = [*shlex.split(self.command), *shlex.split(self.arguments)]
+        return [word.replace(SEED, str(seed)).replace(DEVICE, device) for word in words]
+
+
+def _split(text: object, what: str) -> list[str]:
+    if not isinstance(text, str):
+        raise ValueError(f"{what} must be one string")
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise ValueError(f"{what} {text[:80]!r} cannot be split into words: {str(error).lower()}") from None

@@ -1,0 +1,51 @@
+"""Setting up a command so that the probe is attached to every Python that it starts."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import nanbench
+from nanbench.errors import InputError
+from nanbench.probe.script import process_names, startup
+from nanbench.probe.script.shared_folder import RunPlan, SharedFolder
+
+# In memory where possible: on some disks, writing to a mapped file when they are full kills the writer.
+_SHARED_MEMORY = "/dev/shm"
+
+
+def require_program(program: str) -> None:
+    if shutil.which(program) is None:
+        hint = f". Put the interpreter first: python {program}" if program.endswith(".py") else ""
+        hint = f". To set a variable, begin with: env {program}" if "=" in program and " " not in program else hint
+        raise InputError(f"cannot run {program!r}: there is no such program{hint}")
+
+
+@contextlib.contextmanager
+def shared_folder(plan: RunPlan, scratch: Path) -> Iterator[SharedFolder]:
+    """Make the folder through which one run's processes get their plan and report."""
+    with contextlib.ExitStack() as cleanup:
+        try:
+            shared = SharedFolder(Path(tempfile.mkdtemp(dir=scratch)))
+            memory = _SHARED_MEMORY if os.access(_SHARED_MEMORY, os.W_OK) else scratch
+            in_memory = tempfile.TemporaryDirectory(prefix="nanbench-", dir=memory, ignore_cleanup_errors=True)
+            shared.memory.symlink_to(cleanup.enter_context(in_memory))
+            shared.write_plan(plan)
+            shutil.copy(startup.__file__, shared.folder / "sitecustomize.py")
+        except OSError as error:
+            raise InputError(f"cannot write to the temporary folder {scratch.parent}: {error.strerror}") from None
+        yield shared
+
+
+def attached(variables: Mapping[str, str], shared: SharedFolder, seed: int) -> dict[str, str]:
+    """Returns these environment variables, with those that make each Python load the probe."""
+    environment = {"PYTHONHASHSEED": str(seed % 2**32), **variables, process_names.VARIABLE: "main"}
+    if environment["PYTHONHASHSEED"] in ("", "random"):
+        environment["PYTHONHASHSEED"] = str(seed % 2**32)
+    environment["NANBENCH_PACKAGE"] = nanbench.__file__
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(shared.folder), variables.get("PYTHONPATH")]))
+    return environment

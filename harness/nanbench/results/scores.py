@@ -1,0 +1,34 @@
+"""Summing up a trial's noisy scores, where no `learned_score` says what a cure must reach."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import TypeVar
+
+from nanbench.results.records import ScoreRecord
+
+Item = TypeVar("Item")
+_PARTS = 10
+# The best of ten noisy means lies about 1.5 standard errors above the truth.
+STANDARD_ERRORS = 3
+SHARE_OF_THE_RISE = 0.05
+
+
+def in_parts(items: Sequence[Item], most: int) -> list[Sequence[Item]]:
+    """Returns the items in order, in at most that many parts of nearly equal length."""
+    count = min(most, len(items))
+    return [items[start:end] for start, end in pairwise(len(items) * k // (count or 1) for k in range(count + 1))]
+
+
+def summarise(readings: Sequence[float]) -> ScoreRecord | None:
+    """Returns the means of the first, best and last tenth of the readings, or None if there are none."""
+    if not (parts := in_parts(readings, _PARTS)):
+        return None
+    best = max(parts, key=statistics.mean)
+    first, top, last = map(statistics.mean, (parts[0], best, parts[-1]))
+    error = statistics.stdev(best) / math.sqrt(len(best)) if len(best) > 1 else 0.0
+    margin = max(STANDARD_ERRORS * error, SHARE_OF_THE_RISE * (top - first))
+    return ScoreRecord(readings=len(readings), first=first, best=top, last=last, margin=margin)

@@ -1,0 +1,1 @@
+"""Trials that run a command line, for `nanbench verify` and for scenarios whose config is a `Command`."""

@@ -1,0 +1,56 @@
+"""Reading what a command prints, as it prints it: its scores, and the last lines in case it dies."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import re
+import threading
+from collections import deque
+from collections.abc import Callable
+from textwrap import shorten
+from typing import IO
+
+from click import unstyle
+
+_LINES_KEPT, _LONGEST_LINE = 200, 10_000
+_COMPLAINT = re.compile(r"error|unrecogni[sz]ed|no such|unknown|invalid|could not", re.IGNORECASE)
+_LIKE_A_NUMBER = re.compile(r"[-+−]?\.?\d")  # noqa: RUF001
+
+
+class Output:
+    def __init__(self, stream: IO[bytes], pattern: str, updates: Callable[[], int]) -> None:
+        self._pattern, self._updates = re.compile(pattern) if pattern else None, updates
+        self._tail: deque[str] = deque(maxlen=_LINES_KEPT)
+        self.readings: list[tuple[int, float]] = []
+        """Each score, with the updates that had finished when it was read."""
+        self.misread = ""
+        """The first capture that begins as a number and is none, such as "1,250"."""
+        self._reader = threading.Thread(target=self._read, args=[stream], daemon=True)
+        self._reader.start()
+
+    def finish(self) -> None:
+        self._reader.join(2)  # a process that escaped may hold the pipe open
+
+    @property
+    def tail(self) -> str:
+        return "".join(self._tail.copy())
+
+    def last_line(self, prefers_a_complaint: bool = False) -> str:
+        lines = [line for line in self._tail.copy() if any(map(str.isalnum, line))]
+        complaints = list(filter(_COMPLAINT.search, lines[-12:])) if prefers_a_complaint else []
+        return shorten((complaints or lines or [""])[-1].strip(" │\n"), 240)
+
+    def _read(self, stream: IO[bytes]) -> None:
+        text = io.TextIOWrapper(stream, encoding="utf-8", errors="replace")
+        while line := text.readline(_LONGEST_LINE):
+            self._tail.append(line := unstyle(line))
+            for match in self._pattern.finditer(line) if self._pattern else ():
+                self._take((match[1] or "").strip())
+
+    def _take(self, captured: str) -> None:
+        with contextlib.suppress(ValueError):
+            return self.readings.append((self._updates(), float(captured.rstrip(",;."))))
+        if _LIKE_A_NUMBER.match(captured):
+            self.misread = self.misread or captured
+        return None

@@ -1,0 +1,82 @@
+"""Reading a patch, checking that it fits the working folder, and applying it to a trial's copy."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from subprocess import CompletedProcess
+
+from nanbench.errors import InputError
+from nanbench.run.commands.git import git, repository_of
+
+LARGEST = 2**20
+
+
+@dataclass(frozen=True)
+class Patch:
+    name: str
+    content: bytes
+    strip: int = 1
+    """How many leading folders of its paths lie above the working folder."""
+
+    @property
+    def text(self) -> str:
+        return self.content.decode(errors="replace")
+
+    def apply(self, folder: Path) -> None:
+        if complaint := self.complaint(folder):
+            raise InputError(f"the patch {self.name} does not apply: {complaint}")
+
+    def complaint(self, folder: Path, *options: str) -> str:
+        """Run `git apply`, and return what it has against the patch, or "" if that is nothing."""
+        done = _git_apply(folder, self.content, f"-p{self.strip}", *options)
+        lines = [line.partition(": ")[2] or line for line in done.stderr.decode(errors="replace").splitlines()]
+        return (lines[0] if lines else "git gave no reason") if done.returncode else ""
+
+
+def read_patch(file: Path, folder: Path) -> Patch:
+    """Returns the patch in this file. Raises InputError unless it applies to the folder as that is now."""
+    if shutil.which("git") is None:
+        raise InputError(f"applying the patch {file} needs git, which is not installed")
+    try:
+        with file.open("rb") as opened:
+            content = opened.read(LARGEST + 1).removeprefix(codecs.BOM_UTF8)
+    except OSError as error:
+        raise InputError(f"cannot read the patch {file}: {error.strerror}") from None
+    if len(content) > LARGEST - len(codecs.BOM_UTF8):
+        raise InputError(f"the patch {file} is larger than the limit of {LARGEST // 2**20} MB")
+    if not content.strip():
+        raise InputError(f"the patch {file} is empty. For changes that are staged, write it with git diff HEAD")
+    # Line ends are ignored in matching, and an editor may have changed them or dropped the last.
+    content = content.replace(b"\r\n", b"\n").rstrip(b"\n") + b"\n"
+    listed = _git_apply(folder, content, "--numstat", "-z")
+    is_unprefixed = listed.returncode and _git_apply(folder, content, "--numstat", "-p0").returncode == 0
+    if listed.returncode and not is_unprefixed:
+        said = listed.stderr.decode(errors="replace").partition("\n")[0].partition(": ")[2]
+        raise InputError(
+            f"{file} is not a patch ({said.partition(' (')[0]}). "
+            "Write it as UTF-8 with: git diff --no-color --output=FILE"
+        )
+    # git diff gives paths from the top of the repository, wherever it is run.
+    above = folder.relative_to(repository_of(folder) or folder).parts
+    paths = [Path(os.fsdecode(entry.split(b"\t")[-1])) for entry in listed.stdout.split(b"\0") if entry]
+    is_from_the_top = all(path.parts[: len(above)] == above for path in paths)
+    strips = [0] if is_unprefixed else [*([1 + len(above)] if is_from_the_top else []), 1, 0]
+    candidates = [Patch(file.name, content, strip) for strip in dict.fromkeys(strips)]
+    if fitting := next((patch for patch in candidates if not patch.complaint(folder, "--check")), None):
+        return fitting
+    if any(not patch.complaint(folder, "--check", "--reverse") for patch in candidates):
+        raise InputError(
+            f"the patch {file} does not apply, because your files already have its changes. "
+            f"The baseline needs the failing code, so undo them first: git apply -R {file}"
+        )
+    raise InputError(f"the patch {file} does not apply in {folder}: {candidates[0].complaint(folder, '--check')}")
+
+
+def _git_apply(folder: Path, content: bytes, *options: str) -> CompletedProcess[bytes]:
+    # In a repository, git would silently pass over the paths that are outside the current folder.
+    settings = ("--ignore-whitespace", "--whitespace=nowarn", "--recount")
+    return git(folder, "apply", *settings, *options, given=content, GIT_DIR=os.devnull)

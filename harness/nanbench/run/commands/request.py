@@ -1,0 +1,72 @@
+"""A command and its variants as they are typed for `nanbench verify` and `nanbench new`."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePath
+
+from nanbench.command import Command
+from nanbench.errors import InputError
+from nanbench.files import escaped
+from nanbench.scenario import Scenario, Variant, folk_remedies
+
+
+@dataclass(frozen=True)
+class TypedCommand:
+    words: Sequence[str]
+    patches: Sequence[Path] = ()
+    tries: Sequence[str] = ()
+    """Each is NAME=ARGUMENTS."""
+    remedies: bool = False
+    score: str = ""
+    budget: int | None = None
+    leave_out: Sequence[str] = ()
+
+    @property
+    def name(self) -> str:
+        """That of the script or module."""
+        scripts = (PurePath(word).stem for word in self.words if word.endswith((".py", ".sh")))
+        modules = (word for flag, word in zip(self.words, self.words[1:], strict=False) if flag == "-m")
+        return _as_a_name(next(scripts, None) or next(modules, None) or PurePath(self.words[0]).name)
+
+    @property
+    def options(self) -> list[str]:
+        """Those that set up the baseline, as they are typed."""
+        budget, score = ["--budget", str(self.budget)], ["--score", self.score]
+        left_out = [word for pattern in self.leave_out for word in ("--leave-out", pattern)]
+        return [*(budget if self.budget else []), *(score if self.score else []), *left_out]
+
+    def variants(self) -> list[tuple[Variant, list[str]]]:
+        """Returns each variant, with the options that ask for it."""
+        found = []
+        for file in self.patches:
+            patch = Variant(_as_a_name(file.stem), "fix", escaped(f"Apply {file.name}"), {"patch": file.name})
+            found.append((patch, ["--patch", str(file)]))
+        for typed in self.tries:
+            name, _, arguments = (part.strip() for part in typed.partition("="))
+            if name.startswith("-") or not (name and arguments):
+                raise InputError(f'--try needs NAME=ARGUMENTS, as in --try low_lr="--lr 1e-4", and not {typed[:80]!r}')
+            found.append(
+                (Variant(name, "fix", escaped(f"Add {arguments}"), {"arguments": arguments}), ["--try", typed])
+            )
+        return found + [(variant, ["--remedies"]) for variant in (folk_remedies() if self.remedies else ())]
+
+    def scenario(self) -> Scenario:
+        try:
+            config = Command(shlex.join(self.words), budget=self.budget, score=self.score)
+            return Scenario(
+                title=f"Fixes tried on {self.name}",
+                symptom="",
+                config=replace(config, leave_out=tuple(self.leave_out)),
+                variants=[variant for variant, _ in self.variants()],
+                score_name="score" if self.score else "return",
+            )
+        except ValueError as error:
+            raise InputError(str(error)) from None
+
+
+def _as_a_name(text: str) -> str:
+    return re.sub(r"[^\w.-]+", "_", text, flags=re.ASCII).lstrip("_.-")[:60] or "unnamed"

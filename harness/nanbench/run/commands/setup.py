@@ -1,0 +1,31 @@
+"""What the planner reads from disk for a scenario that is a command: its folder and its patches."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from nanbench.command import Command
+from nanbench.errors import InputError
+from nanbench.run.commands.folder import WorkingFolder
+from nanbench.run.commands.patches import Patch, read_patch
+
+
+@dataclass(frozen=True)
+class CommandSetup:
+    folder: WorkingFolder
+    patches: dict[str, Patch]
+    """By the name of the variant."""
+    is_verification: bool = False
+    """It was typed for `nanbench verify`, which leaves the choice of a device to the command."""
+
+    @classmethod
+    def read(cls, home: Path, configs: Mapping[str, Command]) -> CommandSetup:
+        """Read it for a scenario whose own folder is `home`, given each variant's config."""
+        first = next(iter(configs.values()))
+        folder = (home / first.folder).resolve()
+        if not folder.is_dir():
+            raise InputError(f"its command's folder {folder} does not exist")
+        patches = {name: read_patch(home / config.patch, folder) for name, config in configs.items() if config.patch}
+        return cls(WorkingFolder.read(folder, first.leave_out), patches)

@@ -1,0 +1,58 @@
+"""Starting each variant of a command briefly, so that a mistake in it shows before the long wait."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from nanbench.errors import InputError
+from nanbench.run.commands.trial import SECONDS_FOR_A_SCORE
+from nanbench.run.job import Aborted, CommandReport
+from nanbench.run.launcher import Launcher
+from nanbench.run.plan import Experiment
+from nanbench.terms import BASELINE
+from nanbench.tracebacks import save_traceback
+
+
+def start_briefly(
+    experiment: Experiment,
+    variants: Sequence[str],
+    seed: int,
+    jobs_for: Callable[[CommandReport], int],
+    announce: Callable[[str], None],
+) -> CommandReport:
+    """Run the baseline and then these variants to their first update, or first score. Returns the baseline's report.
+
+    Raises InputError for one that cannot train, and for a score pattern that none of them will match.
+    """
+    pool = None
+    try:
+        with Launcher(None) as launcher:
+
+            def start(variant: str, **settings: str) -> CommandReport:
+                result = launcher.run(experiment.job(variant, "cpu", seed, True, **settings))
+                if isinstance(result, Aborted):
+                    raise InputError(_complaint(variant, result))
+                assert isinstance(result, CommandReport)
+                return result
+
+            baseline = start(BASELINE)
+            settings = {"score": ""} if baseline.has_scored else {}
+            pool = ThreadPoolExecutor(jobs_for(baseline))
+            reports = [baseline, *pool.map(lambda variant: start(variant, **settings), variants)]
+    finally:
+        if pool:  # only now, since closing the launcher is what ends the runs in progress
+            pool.shutdown(cancel_futures=True)
+    if (pattern := experiment.plugin.scenario.config.score) and not any(report.has_scored for report in reports):
+        last = f"The baseline's last line was: {baseline.last_line}" if baseline.last_line else "It printed nothing."
+        if not any(report.was_cut_short for report in reports):
+            raise InputError(f"--score '{pattern}' matched no number in all that the command printed. {last}")
+        announce(f"Warning: --score '{pattern}' matched no number in {SECONDS_FOR_A_SCORE:g} s of training. {last}")
+    return baseline
+
+
+def _complaint(variant: str, result: Aborted) -> str:
+    who = "the command" if variant == BASELINE else f"the variant {variant}"
+    place = f" at {result.place}" if result.place else ""
+    output = f" (its output is in {save_traceback(result.log)})" if result.log else ""
+    return f"{who} could not be run{place}: {result.reason}{output}"

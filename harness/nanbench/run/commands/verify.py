@@ -1,0 +1,119 @@
+"""`nanbench verify`: making a scenario of a typed command, and running it as any other."""
+
+from __future__ import annotations
+
+import math
+import shlex
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from nanbench.diagnose.attaching import require_program
+from nanbench.errors import InputError
+from nanbench.files import escaped
+from nanbench.registry import Plugin, Source
+from nanbench.report.wording import plural
+from nanbench.results.records import Device, Results, changed_values
+from nanbench.results.verdicts import FEWEST_TRIALS, studies
+from nanbench.run.backend import LocalBackend
+from nanbench.run.commands.folder import WorkingFolder
+from nanbench.run.commands.patches import read_patch
+from nanbench.run.commands.request import TypedCommand
+from nanbench.run.commands.setup import CommandSetup
+from nanbench.run.commands.short_starts import start_briefly
+from nanbench.run.environment import available_cores
+from nanbench.run.job import CommandReport
+from nanbench.run.plan import Experiment, Request, chosen_variants, default_folder, experiment_of
+from nanbench.run.reproduce import Batch, ProgressListener, Reproduction, run_batch
+from nanbench.terms import BASELINE
+
+
+def verify(
+    typed: TypedCommand,
+    request: Request,
+    jobs: int | None,
+    out: Path | None,
+    listener: ProgressListener,
+    announce: Callable[[str], None],
+) -> Reproduction:
+    """Run the command's trials from the current folder. `request` gives the seeds, the timeout and any one trial."""
+    if out and out.resolve() == Path.cwd():
+        raise InputError("--out cannot be the working folder itself, which is copied for each trial")
+    experiment = _experiment(typed, request)
+    folder = out or Path("reports") / f"verify-{default_folder(request, [experiment]).name}"
+    batch = Batch([experiment], ["cpu"], request.seed_range, folder, _as_typed(typed, request), bool(request.trial))
+    stored = batch.stored_results()
+    devices: list[Device] = [trial.device for trial in stored.trials if trial.usable][:1]
+    batch = replace(batch, devices=devices or batch.devices, needs_a_failing_baseline=not request.trial)
+
+    def jobs_for(baseline: CommandReport) -> int:  # how many copies of a script fit on a GPU is not known
+        return jobs or (1 if baseline.is_on_cuda else available_cores())
+
+    if to_run := [job.variant for _, job in batch.unfinished(stored)]:
+        own = [v.name for v in experiment.plugin.scenario.variants if v.name in to_run and not v.remedy]
+        for sentence in _forecast(experiment, batch, len(to_run), 1 + len(own)):
+            announce(sentence)
+        baseline = start_briefly(experiment, own, batch.seeds[0], jobs_for, announce)
+        batch = replace(batch, devices=["cuda" if baseline.is_on_cuda else "cpu"])
+        _refuse_other_libraries(folder, stored, baseline)
+        jobs = jobs_for(baseline)
+    return run_batch(batch, LocalBackend(jobs), listener)
+
+
+def exit_code(done: Reproduction) -> int:
+    """Returns 0 if a variant that was asked for holds, 1 if none does, and 3 if that cannot be told."""
+    if done.is_one_trial:
+        return done.exit_code
+    asked = {(variant, device) for _, variant, device, _ in done.requested}
+    arms = [arm for study in studies(done.results) for name, arm in study.arms.items() if (name, study.device) in asked]
+    verdicts = {arm.verdict for arm in arms if arm.verdict}
+    if any(arm.holds for arm in arms):
+        return 0
+    return 1 if any(arm.study.baseline.mostly_fails for arm in arms) and verdicts != {"inconclusive"} else 3
+
+
+def _experiment(typed: TypedCommand, request: Request) -> Experiment:
+    require_program(typed.words[0])
+    scenario, here = typed.scenario(), Path.cwd()
+    plugin = Plugin(Source(typed.name, "command", "", here), scenario)
+    wanted = chosen_variants(request, [plugin])
+    patches = {v.name: read_patch(file, here) for v, file in zip(scenario.variants, typed.patches, strict=False)}
+    setup = CommandSetup(WorkingFolder.read(here, typed.leave_out), patches, is_verification=True)
+    experiment = experiment_of(plugin, replace(request, timeout=request.timeout or math.inf), wanted, {}, setup)
+    options = {variant.name: list(map(escaped, words)) for variant, words in typed.variants()}
+    variants = [each.model_copy(update={"options": options.get(each.name, [])}) for each in experiment.record.variants]
+    changes = {"variants": variants, "options": list(map(escaped, typed.options))}
+    return replace(experiment, record=experiment.record.model_copy(update=changes))
+
+
+def _as_typed(typed: TypedCommand, request: Request) -> str:
+    variants = (word for words in dict.fromkeys(tuple(words) for _, words in typed.variants()) for word in words)
+    words = ["nanbench", "verify", *variants, *typed.options, *request.trial_options, "--", *typed.words]
+    return escaped(shlex.join(words))
+
+
+def _forecast(experiment: Experiment, batch: Batch, runs: int, starts: int) -> Sequence[str]:
+    assert experiment.setup
+    budget, folder = experiment.plugin.scenario.config.budget, experiment.setup.folder
+    length = f"for up to {plural(budget, 'update')}" if budget else "to the script's own end"
+    variants = plural(sum(name != BASELINE for name in experiment.variants), "variant")
+    what = "" if batch.is_one_trial else f" (the baseline and {variants}, on {plural(len(batch.seeds), 'seed')})"
+    reused = len(experiment.variants) * len(batch.seeds) - runs
+    what += f", beside {reused} that are done" if reused else ""
+    size = f"{plural(len(folder.files), 'file')}, {folder.size / 2**20:.1f} MB"
+    sentences = [
+        f"There will be {plural(runs, 'run')} of the command{what}. Each goes on {length}. "
+        f"Before them, {plural(starts, 'short start')} will look for mistakes.",
+        f"Each run is in a private copy of {folder.root} ({size}). "
+        "Writes outside that folder are not contained, and nor is anything that is sent over a network.",
+    ]
+    is_too_few = len(batch.seeds) < FEWEST_TRIALS and not batch.is_one_trial
+    return [*sentences, f"A verdict needs at least {FEWEST_TRIALS} seeds."] if is_too_few else sentences
+
+
+def _refuse_other_libraries(folder: Path, stored: Results, now: CommandReport) -> None:
+    """Raise if the stored trials ran on other libraries, since an upgrade could pass for a fix."""
+    for machine in (stored.machines[trial.machine] for trial in stored.trials if trial.usable):
+        before = {"python": machine.python, **machine.libraries}
+        if changes := changed_values({name: before.get(name, "") for name in now.versions}, now.versions):
+            raise InputError(f"{folder} holds trials from other libraries ({'; '.join(changes)}). Choose another --out")

@@ -1,0 +1,92 @@
+"""Describing a scenario as the record that is stored with its trials."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+from typing import Any
+
+from nanbench.command import Command
+from nanbench.files import escaped
+from nanbench.probe.detect.catalogue import DETECTORS
+from nanbench.registry import Plugin
+from nanbench.results.records import (
+    AnswerKey,
+    CommandRecord,
+    HazardRecord,
+    ScenarioRecord,
+    UpstreamRecord,
+    VariantRecord,
+)
+from nanbench.run.answer_key import read_answer_key
+from nanbench.run.commands.setup import CommandSetup
+from nanbench.run.environment import library_versions, own_versions
+from nanbench.scenario import Hazard
+from nanbench.settings import spell
+from nanbench.terms import BASELINE
+
+
+def describe(
+    plugin: Plugin, settings: dict[str, Any], options: list[str], setup: CommandSetup | None
+) -> ScenarioRecord:
+    scenario = plugin.scenario
+    config = scenario.config_for(BASELINE, settings)
+    unused = [*([] if scenario.hazard else ["hazard"]), *(["policy_output"] if setup else [])]
+    detectors = {name: text for name, text in DETECTORS.items() if name not in unused}
+    patches = {name: patch.text for name, patch in setup.patches.items()} if setup else {}
+    return ScenarioRecord(
+        name=plugin.name,
+        title=scenario.title,
+        symptom=scenario.symptom,
+        source_digest=_digest(plugin, setup),
+        config={key: escaped(spell(value)) for key, value in dataclasses.asdict(config).items()},
+        budget=config.budget or 1,
+        variants=[
+            VariantRecord(
+                name=variant.name,
+                role=variant.role,
+                summary=variant.summary,
+                changes={key: escaped(spell(value)) for key, value in variant.changes.items()},
+                remedy=variant.remedy,
+                hazard_is_harmless=variant.hazard_is_harmless,
+                patch=patches.get(variant.name, ""),
+            )
+            for variant in scenario.all_variants
+        ],
+        learned_score=scenario.learned_score,
+        score_name=scenario.score_name,
+        hazard=_describe_hazard(scenario.hazard) if scenario.hazard else None,
+        detectors=detectors | dict(scenario.detectors),
+        source=scenario.source,
+        source_url=scenario.source_url,
+        answer_key=AnswerKey() if setup else read_answer_key(plugin.source),
+        options=list(map(escaped, options)),
+        reconstruction=scenario.reconstruction,
+        core=plugin.source.is_core,
+        upstream=UpstreamRecord(**dataclasses.asdict(scenario.upstream)) if scenario.upstream else None,
+        differences=list(scenario.differences),
+        speedups=list(scenario.speedups),
+        libraries=own_versions() if setup else library_versions(scenario.requires),
+        command=_describe_command(config, setup) if setup else None,
+    )
+
+
+def _digest(plugin: Plugin, setup: CommandSetup | None) -> str:
+    if setup is None:
+        return plugin.source.digest()
+    own = "" if setup.is_verification else plugin.source.digest()
+    return hashlib.sha256(f"{own} {setup.folder.digest()}".encode()).hexdigest()[:16]
+
+
+def _describe_command(config: Command, setup: CommandSetup) -> CommandRecord:
+    return CommandRecord(
+        line=escaped(config.command),
+        budget=config.budget,
+        score_pattern=escaped(config.score),
+        shifts_seeds=not config.takes_a_seed,
+        is_verification=setup.is_verification,
+    )
+
+
+def _describe_hazard(hazard: Hazard) -> HazardRecord:
+    return HazardRecord(name=hazard.name, limit=hazard.limit, alarm=hazard.alarm_level, log_scale=hazard.log_scale)
