@@ -23,7 +23,7 @@ def survival(study: Study) -> Survival | None:
     """Returns the curves of the baseline and of the fixes and workarounds, or None if none has a usable trial."""
     by_curve: dict[tuple[tuple[int, float], ...], list[Arm]] = defaultdict(list)
     for arm in study.arms.values():
-        if arm.trials and (arm.verdict or arm is study.baseline):
+        if arm.trials and ((arm.verdict and not arm.ends_too_soon) or arm is study.baseline):
             by_curve[tuple(steps(arm))].append(arm)
     if not by_curve:
         return None

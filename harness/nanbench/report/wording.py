@@ -20,7 +20,7 @@ VERDICTS: dict[Verdict, str] = {
     "masks": "no trial failed, but bad gradients still arise",
     "delays": "still fails, but later or less often than the baseline",
     "no_effect": "still fails, with no gain that these seeds can show",
-    "inconclusive": f"fewer than {FEWEST_TRIALS} usable trials, or the baseline did not fail within its runs",
+    "inconclusive": f"fewer than {FEWEST_TRIALS} usable trials, no failing baseline, or runs that are too short",
 }
 
 
@@ -59,7 +59,9 @@ def median_time(arm: Arm) -> str:
     if not arm.trials:
         return "-"
     if arm.median_time is None:
-        return f"over {arm.study.scenario.budget:,}"
+        budget = arm.study.scenario.budget  # a command's runs may each end sooner
+        longest = max(trial.updates for trial in arm.trials) if arm.study.scenario.command else budget
+        return f"over {min(budget, longest):,}"
     return number(arm.median_time)
 
 

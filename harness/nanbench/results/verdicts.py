@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from operator import attrgetter
 
 from nanbench.probe.data.causes import RootCause
 from nanbench.probe.data.origin import Origin
@@ -111,14 +110,14 @@ class Arm:
     @property
     def ends_too_soon(self) -> bool:
         """Whether a command's runs typically end before the baseline's fail, in updates and in environment steps."""
-        failures = [trial.time_to_nan for trial in self.study.baseline.failed if trial.time_to_nan]
+        failures = [(trial, trial.time_to_nan) for trial in self.study.baseline.failed if trial.time_to_nan]
         if not (self.study.scenario.command and self.trials and failures) or self.failed:
             return False
-        updates, steps = (
-            statistics.median(map(count, self.trials)) - statistics.median(map(count, failures))
-            for count in (attrgetter("updates"), attrgetter("env_steps"))
-        )
-        return bool(updates < 0 and steps <= 0)
+        # A failure after the last update, as in a final evaluation, takes no more updates to reach.
+        updates = statistics.median(min(trial.updates, time.updates) for trial, time in failures)
+        steps = statistics.median(time.env_steps for _, time in failures)
+        own_updates = statistics.median(trial.updates for trial in self.trials)
+        return own_updates < updates and statistics.median(trial.env_steps for trial in self.trials) <= steps
 
     @property
     def verdict(self) -> Verdict | None:

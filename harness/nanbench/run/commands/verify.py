@@ -103,7 +103,7 @@ def _forecast(experiment: Experiment, batch: Batch, runs: int, starts: int) -> S
     size = f"{plural(len(folder.files), 'file')}, {folder.size / 2**20:.1f} MB"
     sentences = [
         f"There will be {plural(runs, 'run')} of the command{what}. Each goes on {length}. "
-        f"Before them, {plural(starts, 'short start')} will look for mistakes.",
+        f"First, {plural(starts, 'short start')} will look for mistakes.",
         f"Each run is in a private copy of {folder.root} ({size}). "
         "Writes outside that folder are not contained, and nor is anything that is sent over a network.",
     ]
