@@ -75,6 +75,9 @@ def _of_a_command(arm: Arm) -> Iterator[str]:
         yield f"This may be only a long delay. A value was heading for its limit in {warned}."
     if arm.holds and (count := sum(trial.detections.get("env_io") is not None for trial in arm.trials)):
         yield f"The environment still gave or was given a non-finite value in {share(count, seeds, 'seed')}."
+    if arm.holds and (skips := sum(trial.bad_gradient_updates for trial in arm.trials)):
+        steps = share(skips, sum(trial.updates for trial in arm.trials), "step")
+        yield f"GradScaler skipped {steps}. A few are how it finds its scale, and many would hide a fault."
     if arm.failed and not arm.variant.remedy and all(_course(each) == baseline.get(each.seed) for each in arm.trials):
         yield "Every seed ran exactly as the baseline's did. Check that the change reaches the code that runs."
 

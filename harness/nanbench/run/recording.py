@@ -44,7 +44,11 @@ def record_of(scenario: ScenarioRecord, job: Job, result: JobResult, search: Sea
     status, reason = _status(outcome)
     if scenario.command and job.variant == BASELINE and outcome.is_harmed:  # as `diagnose` has told its owner
         status, reason = "failed", None
-    time_to_nan = _time_to_nan(result, outcome, fired) if status in ("failed", "contained") else None
+    # GradScaler finds its scale by overflowing, so those gradients say nothing about the fault or the fix.
+    is_scaled = scenario.command is not None and _only_the_scaler_skipped(observations)
+    if is_scaled and outcome.kind == "guarded" and "loss" not in fired:
+        status = "survived"
+    time_to_nan = _time_to_nan(result, outcome, fired, is_scaled) if status in ("failed", "contained") else None
     failed_at = time_to_nan.updates if time_to_nan and status == "failed" else math.inf
     scores = _scores(result, failed_at) if scenario.learned_score is None else None
     # Only the steps of Gymnasium's environments can be checked in a command.
@@ -82,6 +86,11 @@ def record_of(scenario: ScenarioRecord, job: Job, result: JobResult, search: Sea
         record = record.model_copy(update=_traced(record, search))
     order = [name for name, update in record.detections.items() if update is not None]
     return record.model_copy(update={"detection_order": order})
+
+
+def _only_the_scaler_skipped(observations: Run) -> bool:
+    by_scaler = sum(each.scaler_skips for each in observations)
+    return by_scaler > 0 and by_scaler >= sum(each.skipped_updates for each in observations)
 
 
 def _scores(report: TrialReport, failed_at: float) -> ScoreRecord | None:
@@ -141,10 +150,11 @@ def _anomaly_detection(record: TrialRecord, replay: Run) -> dict[str, Any]:
     return {"detections": detections | record.detections, "messages": messages}
 
 
-def _time_to_nan(report: TrialReport, outcome: Outcome, fired: dict[str, Moment]) -> TimeToNan:
+def _time_to_nan(report: TrialReport, outcome: Outcome, fired: dict[str, Moment], is_scaled: bool) -> TimeToNan:
     moment = next((at for name, at in fired.items() if name in _NAN_DETECTORS), None)
     harm = outcome.harm
-    if harm and (harm.kind == "normaliser" or (harm.kind == "zeroed" and moment is None)):  # no detection marks these
+    is_unmarked = harm and (harm.kind == "normaliser" or (harm.kind == "zeroed" and moment is None))
+    if harm and (is_unmarked or is_scaled):
         moment = harm.moment
     if (moment := moment or first_skipped(report.observations, fired)) is None:
         return TimeToNan(updates=report.updates + 1, env_steps=report.env_steps, seconds=round(report.seconds, 3))
