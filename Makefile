@@ -64,7 +64,7 @@ test-all: install
 test-quick: install
 	$(BIN)/python -m pytest --quiet --numprocesses 2 --dist loadgroup -m "not slow and not cuda" $(ARGS)
 
-# The oldest Python and torch that diagnose and watch() promise to work in. nanbench itself stays in $(VENV).
+# The oldest Python and torch that diagnose, verify and watch() promise to work in. nanbench itself stays in $(VENV).
 .venv-oldest/.installed:
 	$(OLDEST_PYTHON) -m venv .venv-oldest
 	.venv-oldest/bin/python -m pip install --quiet torch==2.3.0 "numpy<2" gymnasium pandas
@@ -72,7 +72,8 @@ test-quick: install
 
 test-oldest: $(INSTALLED) .venv-oldest/.installed
 	SCRIPT_PYTHON="$(CURDIR)/.venv-oldest/bin/python" $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 \
-		tests/diagnose/test_cases.py tests/diagnose/test_redo.py tests/diagnose/test_second_run.py tests/test_no_deps.py $(ARGS)
+		tests/diagnose/test_cases.py tests/diagnose/test_redo.py tests/diagnose/test_second_run.py tests/test_no_deps.py \
+		tests/verify/test_command_trials.py $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -8,6 +8,7 @@ import typing
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
+from nanbench.command import Command
 from nanbench.errors import InputError
 from nanbench.names import canonical, resolve
 
@@ -26,7 +27,8 @@ def parse_settings(config: Any, assignments: Iterable[str]) -> dict[str, Any]:
             settings[key] = _parse(text.strip(), kinds[key])
         except ValueError as error:
             raise InputError(f"--set {key}: {text[:80]!r} is not {error}") from None
-    if (budget := settings.get("budget")) is not None and budget < 1:
+    runs_to_its_end = isinstance(config, Command) and settings.get("budget") is None
+    if (settings.get("budget", 1) or 0) < 1 and not runs_to_its_end:
         raise InputError("--set budget: the budget must be at least 1 update")
     if isinstance(lr := settings.get("lr"), int | float) and lr < 0:
         raise InputError("--set lr: a learning rate cannot be negative")

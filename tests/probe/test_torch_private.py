@@ -147,3 +147,11 @@ def test_only_a_composite_operator_has_a_decomposition_and_it_gives_the_same_res
     assert [torch_private.decomposition_of(op) for op in (aten.exp.default, torch.ops.prim.device.default)] == [
         None
     ] * 2
+
+
+def test_a_hook_can_be_moved_to_the_front():
+    order, optimizer = [], torch.optim.SGD([torch.ones(1)])
+    handles = [optimizer.register_step_pre_hook(lambda *_, n=n: order.append(n)) for n in range(2)]
+    torch_private.run_first(handles[1])
+    optimizer.step()
+    assert order == [1, 0]

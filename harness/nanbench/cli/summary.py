@@ -47,8 +47,7 @@ def show_results(results: Results) -> None:
             if label == "The line to change" and (cause := study.commonest_root_cause):
                 _show_chain(cause)
     say()
-    is_verification = all(scenario.is_verification for scenario in results.scenarios)
-    if not (is_verification or any(trial.device == "cuda" for trial in results.trials)):
+    if not (results.is_verification or any(trial.device == "cuda" for trial in results.trials)):
         say("CUDA was not run.")
 
 

@@ -356,6 +356,11 @@ class Results(Record):
             keys.add(trial.key)
         return self
 
+    @property
+    def is_verification(self) -> bool:
+        """Whether it holds only what `verify` ran, where no device was chosen and so none was left out."""
+        return bool(self.scenarios) and all(scenario.is_verification for scenario in self.scenarios)
+
     def with_measured_budgets(self) -> Results:
         """Returns these results with each command's budget set to the length of its longest trial."""
         scenarios = []

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import ast
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -17,7 +18,7 @@ from nanbench.probe.core import Probe
 from nanbench.probe.data.observation import FEWEST_SKIPS, Harm
 from nanbench.probe.introspect.frames import release_locals
 from nanbench.probe.introspect.patching import intercept
-from nanbench.probe.introspect.statements import evaluate, file_of, statement_at
+from nanbench.probe.introspect.statements import called_name, evaluate, file_of, references, statement_at
 from nanbench.probe.introspect.values import is_plain_float_tensor, is_tensor, leaf_is_finite
 
 _CHECKS = frozenset({"isnan", "isinf", "isfinite"})
@@ -54,6 +55,7 @@ class LossGuards:
         loss = next(filter(_is_a_bad_loss, _checked(frame, tensor)), None)
         if loss is None or loss is self._last():
             return False
+        self._probe.catch_up()  # the last hand-written update is not counted until it is asked for
         self._last, is_another = ref(loss), self._is_skipping
         if is_another:  # only now is it known that the one before was never stepped with
             self._ledger.progress.finish_update(0)
@@ -79,11 +81,13 @@ class LossGuards:
 
 
 def _checked(frame: FrameType, tensor: Any) -> list[Any]:
-    """Returns the tensor that is being read, and the values of the statement if that is itself a check."""
+    """Returns the tensor that is being read, and those that the running statement tests for finiteness."""
     statement = statement_at(frame)
-    if statement is None or _CHECKS.isdisjoint(statement.calls):
-        return [tensor]
-    values = [tensor, *(evaluate(node, frame) for node in statement.reads)]
+    # Of `if test: continue` on one line, the statement is the `continue`, and the test is its guard.
+    parts = (*statement.expressions, *statement.guards) if statement else ()
+    calls = (node for part in parts for node in ast.walk(part) if isinstance(node, ast.Call))
+    checked = [node for call in calls if called_name(call) in _CHECKS for node in references(call)]
+    values = [tensor, *(evaluate(node, frame) for node in checked)]
     release_locals(frame)
     return values
 

@@ -52,20 +52,7 @@ def read_patch(file: Path, folder: Path) -> Patch:
         raise InputError(f"the patch {file} is empty. For changes that are staged, write it with git diff HEAD")
     # Line ends are ignored in matching, and an editor may have changed them or dropped the last.
     content = content.replace(b"\r\n", b"\n").rstrip(b"\n") + b"\n"
-    listed = _git_apply(folder, content, "--numstat", "-z")
-    is_unprefixed = listed.returncode and _git_apply(folder, content, "--numstat", "-p0").returncode == 0
-    if listed.returncode and not is_unprefixed:
-        said = listed.stderr.decode(errors="replace").partition("\n")[0].partition(": ")[2]
-        raise InputError(
-            f"{file} is not a patch ({said.partition(' (')[0]}). "
-            "Write it as UTF-8 with: git diff --no-color --output=FILE"
-        )
-    # git diff gives paths from the top of the repository, wherever it is run.
-    above = folder.relative_to(repository_of(folder) or folder).parts
-    paths = [Path(os.fsdecode(entry.split(b"\t")[-1])) for entry in listed.stdout.split(b"\0") if entry]
-    is_from_the_top = all(path.parts[: len(above)] == above for path in paths)
-    strips = [0] if is_unprefixed else [*([1 + len(above)] if is_from_the_top else []), 1, 0]
-    candidates = [Patch(file.name, content, strip) for strip in dict.fromkeys(strips)]
+    candidates = [Patch(file.name, content, strip) for strip in _possible_strips(file, content, folder)]
     if fitting := next((patch for patch in candidates if not patch.complaint(folder, "--check")), None):
         return fitting
     if any(not patch.complaint(folder, "--check", "--reverse") for patch in candidates):
@@ -74,6 +61,24 @@ def read_patch(file: Path, folder: Path) -> Patch:
             f"The baseline needs the failing code, so undo them first: git apply -R {file}"
         )
     raise InputError(f"the patch {file} does not apply in {folder}: {candidates[0].complaint(folder, '--check')}")
+
+
+def _possible_strips(file: Path, content: bytes, folder: Path) -> list[int]:
+    """Returns how many leading folders to drop from the patch's paths, the likeliest first.
+
+    They begin with a/ and b/ unless git was told otherwise, and then go from the top of the repository or from here.
+    """
+    above, strips = folder.relative_to(repository_of(folder) or folder).parts, []
+    for prefixes in (1, 0):
+        listed = _git_apply(folder, content, f"-p{prefixes}", "--numstat", "-z")
+        paths = [Path(os.fsdecode(entry.split(b"\t")[-1])) for entry in listed.stdout.split(b"\0") if entry]
+        if paths:
+            is_from_the_top = all(path.parts[: len(above)] == above for path in paths)
+            strips += [prefixes + len(above), prefixes] if is_from_the_top else [prefixes]
+    if not strips:
+        said = listed.stderr.decode(errors="replace").partition("\n")[0].partition(": ")[2].partition(" (")[0]
+        raise InputError(f"{file} is not a patch ({said}). Write it as UTF-8 with: git diff --no-color --output=FILE")
+    return list(dict.fromkeys(strips))
 
 
 def _git_apply(folder: Path, content: bytes, *options: str) -> CompletedProcess[bytes]:

@@ -50,7 +50,7 @@ class PrivateCopy:
         """Returns a command and its environment, with each absolute path into the folder made one into the copy."""
         root = self.original.root
         names = {str(root), *(name for name in [variables.get("PWD", "")] if name and Path(name).resolve() == root)}
-        into_the_folder = re.compile(rf"(?<![\w./-])({'|'.join(map(re.escape, names))})(?=$|[/:,;'\"])")
+        into_the_folder = re.compile(rf"(?<![\w./-])({'|'.join(map(re.escape, names))})(?=$|[\s/:,;'\"])")
 
         def moved(text: str) -> str:
             return into_the_folder.sub(lambda _: str(self.path), text)

@@ -39,7 +39,7 @@ def verify(
     """Run the command's trials from the current folder. `request` gives the seeds, the timeout and any one trial."""
     if out and out.resolve() == Path.cwd():
         raise InputError("--out cannot be the working folder itself, which is copied for each trial")
-    experiment = _experiment(typed, request)
+    experiment = experiment_for(typed, request)
     folder = out or Path("reports") / f"verify-{default_folder(request, [experiment]).name}"
     batch = Batch([experiment], ["cpu"], request.seed_range, folder, _as_typed(typed, request), bool(request.trial))
     stored = batch.stored_results()
@@ -72,7 +72,7 @@ def exit_code(done: Reproduction) -> int:
     return 1 if any(arm.study.baseline.mostly_fails for arm in arms) and verdicts != {"inconclusive"} else 3
 
 
-def _experiment(typed: TypedCommand, request: Request) -> Experiment:
+def experiment_for(typed: TypedCommand, request: Request) -> Experiment:
     require_program(typed.words[0])
     scenario, here = typed.scenario(), Path.cwd()
     plugin = Plugin(Source(typed.name, "command", "", here), scenario)

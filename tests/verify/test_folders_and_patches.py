@@ -1,0 +1,131 @@
+import codecs
+import os
+from pathlib import Path
+
+import pytest
+
+from nanbench import InputError
+from nanbench.run.commands import folder, patches
+from nanbench.run.commands.folder import WorkingFolder
+from nanbench.run.commands.patches import read_patch
+from nanbench.run.commands.private_copy import PrivateCopy
+from support import results, saved, trials
+from verify_support import diff, git, repository, write
+
+SOURCE = "a = 1\n\nb = 2\nc = 3\n\n"
+
+
+def patched(project, content, tmp_path):
+    (tmp_path / "fix.diff").write_bytes(content)
+    copy = WorkingFolder.read(project).copy_into(tmp_path / "copy")
+    read_patch(tmp_path / "fix.diff", project).apply(copy)
+    return copy
+
+
+@pytest.mark.parametrize("below", ["", "deep/down"])
+@pytest.mark.parametrize(
+    ("options", "saved_as"),
+    [
+        ([], bytes),
+        (["--relative"], bytes),
+        (["--relative", "--no-prefix"], bytes),
+        (["--no-prefix"], bytes),
+        ([], lambda patch: codecs.BOM_UTF8 + patch.replace(b"\n", b"\r\n")),
+        ([], lambda patch: patch.replace(b"\n \n", b"\n\n")),
+        ([], lambda patch: patch.rstrip()),
+        ([], lambda patch: b"Try this:\n\n" + patch + b"\n\n"),
+    ],
+)
+def test_a_patch_applies_as_people_write_and_save_it(tmp_path, below, options, saved_as):
+    project = repository(tmp_path / "top", {Path(below, "train.py"): SOURCE}) / below
+    copy = patched(project, saved_as(diff(project / "train.py", "b = 2", "b = 20", *options)), tmp_path)
+    assert ((copy / "train.py").read_text(), (project / "train.py").read_text()) == (SOURCE.replace("2", "20"), SOURCE)
+
+
+def test_a_patch_applies_to_a_file_with_windows_line_ends(tmp_path):
+    project = repository(tmp_path / "top", {"train.py": SOURCE.replace("\n", "\r\n")})
+    copy = patched(project, diff(project / "train.py", "b = 2", "b = 20"), tmp_path)
+    assert (copy / "train.py").read_text() == SOURCE.replace("2", "20")
+
+
+def test_a_patch_of_several_files_applies_where_there_is_no_repository(tmp_path):
+    theirs = repository(tmp_path / "theirs", {"train.py": SOURCE})
+    write(theirs, {"train.py": SOURCE + "d = 4\n", "new/module.py": "e = 5\n"})
+    git(theirs, "add", ".")
+    content = git(theirs, "format-patch", "--stdout", "-1", git(theirs, "commit", "-qm", "fix") or "HEAD")
+    copy = patched(write(tmp_path / "plain", {"train.py": SOURCE}), content, tmp_path)
+    assert ((copy / "train.py").read_text(), (copy / "new" / "module.py").read_text()) == (
+        SOURCE + "d = 4\n",
+        "e = 5\n",
+    )
+
+
+@pytest.mark.parametrize(
+    ("saved_as", "files_now", "cause"),
+    [
+        (bytes, SOURCE.replace("2", "20"), "already have its changes"),
+        (bytes, "something else\n", "does not apply in .*train.py:1"),
+        (lambda patch: patch.decode().encode("utf-16"), SOURCE, "Write it as UTF-8"),
+        (lambda patch: patch.replace(b"train.py", b"../train.py"), SOURCE, "does not apply"),
+        (lambda patch: patch + b" " * patches.LARGEST, SOURCE, "larger than the limit of 1 MB"),
+    ],
+)
+def test_a_patch_that_cannot_be_used_is_refused_with_the_cause(tmp_path, saved_as, files_now, cause):
+    project = repository(tmp_path / "top", {"train.py": SOURCE})
+    (tmp_path / "fix.diff").write_bytes(saved_as(diff(project / "train.py", "b = 2", "b = 20")))
+    with pytest.raises(InputError, match=cause):
+        read_patch(tmp_path / "fix.diff", write(project, {"train.py": files_now}))
+
+
+def test_a_patch_of_a_file_outside_the_working_folder_is_not_applied_to_its_namesake(tmp_path):
+    top = repository(tmp_path / "top", {"ours/train.py": SOURCE, "theirs/train.py": SOURCE})
+    with pytest.raises(InputError, match="theirs/train"):
+        patched(top / "ours", diff(top / "theirs" / "train.py", "b = 2", "b = 20"), tmp_path)
+
+
+def test_what_is_copied_linked_and_left_out(tmp_path):
+    kept = {"train.py": "", ".env": "", "eval/results.json": '{"format": 1}', "reports/d/last_good.pt": ""}
+    project = write(tmp_path / "project", kept | {"venv/pyvenv.cfg": "", "runs/1/log": "", "a/old.ckpt": ""})
+    saved(project / "reports" / "run", results(trials("baseline", [1])))
+    os.mkfifo(project / "pipe")
+    (project / "latest").symlink_to(project / "train.py")
+    (project / "data").symlink_to("../data")
+    listing = WorkingFolder.read(project, ["./runs/", "*.ckpt"])
+    assert sorted(map(str, listing.files)) == sorted(kept)
+    copy = listing.copy_into(tmp_path / "copy")
+    assert [(copy / name).resolve() for name in ("latest", "data", "venv")] == [
+        copy / "train.py",
+        tmp_path / "data",
+        project / "venv",
+    ]
+
+
+def test_too_many_files_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(folder, "MOST_FILES", 5)
+    with pytest.raises(InputError, match="much of that is frames"):
+        WorkingFolder.read(write(tmp_path, {"a.py": "x" * 99} | {f"frames/{n}": "" for n in range(9)}))
+
+
+@pytest.mark.parametrize(
+    ("file", "matters"),
+    [("config.yaml", True), ("src/agent.py", True), ("nohup.out", False), ("fix.diff", False), ("d/index.html", False)],
+)
+def test_only_what_can_change_a_trial_starts_the_results_afresh(tmp_path, file, matters):
+    before = WorkingFolder.read(write(tmp_path, {"train.py": "", "d/diagnosis.json": ""})).digest()
+    assert (WorkingFolder.read(write(tmp_path, {file: "new"})).digest() != before) == matters
+
+
+def test_an_edit_during_the_run_reaches_no_trial(tmp_path):
+    project = write(tmp_path / "project", {"train.py": "old"})
+    first = PrivateCopy.make(project, (), tmp_path, tmp_path / "1")
+    write(first.path, {"train.py": "patched"})
+    write(project, {"train.py": "edited"})
+    assert (PrivateCopy.make(project, (), tmp_path, tmp_path / "2").path / "train.py").read_text() == "old"
+
+
+def test_only_paths_that_are_in_the_folder_are_moved():
+    copy = PrivateCopy(WorkingFolder(Path("/home/a/rl")), Path("/copy"))
+    words = ["/home/a/rl", "--out=/home/a/rl/x", "cd /home/a/rl && go", "/home/a/rl2", "/mnt/home/a/rl/x"]
+    moved, variables = copy.redirect(words, {"PYTHONPATH": "/opt:/home/a/rl:/home/a/rl/src"})
+    assert moved == ["/copy", "--out=/copy/x", "cd /copy && go", *words[3:]]
+    assert variables["PYTHONPATH"] == "/opt:/copy:/copy/src"
