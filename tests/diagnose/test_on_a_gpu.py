@@ -6,7 +6,7 @@ import pytest
 
 import cuda_like
 from benchmarks.known_answers import known_answers
-from support import TRAIN, diagnose, exhaustive, line_of, nanbench, strict_json
+from support import TRAIN, diagnose, line_of, nanbench, strict_json
 
 pytestmark = pytest.mark.slow
 KNOWN = {known.script.stem: known for folder in ("cases", "causes") for known in known_answers(folder)}
@@ -153,9 +153,7 @@ if __name__ == "__main__":
 """
 
 
-@pytest.mark.parametrize(
-    ("bad_step", "variables"), [(12, {}), exhaustive(-1, {}), exhaustive(12, cuda_like.variables())]
-)
+@pytest.mark.parametrize(("bad_step", "variables"), [(12, {}), (-1, {}), (12, cuda_like.variables())])
 @pytest.mark.exhaustive
 def test_sharded_parameters_are_watched(tmp_path, bad_step, variables):
     env = {"GLOO_SOCKET_IFNAME": "lo", **variables}

@@ -13,9 +13,12 @@ from nanbench.registry import Source
 from nanbench.run import packing
 from nanbench.run.cluster import RayBackend
 from nanbench.run.cluster_worker import run_task_on_worker
+from nanbench.run.commands.request import TypedCommand
+from nanbench.run.commands.verify import experiment_for
 from nanbench.run.launcher import Launcher
 from nanbench.run.plan import Request, plan
 from support import PLUGINS, nanbench
+from verify_support import WALK, write
 
 pytestmark = pytest.mark.slow
 RUN = ("reproduce", "toy", "--device", "cpu", "--seeds", "4", "--set", "pause=0.7")
@@ -72,6 +75,12 @@ def test_a_worker_with_other_libraries_does_not_run_the_trial():
     trial = run_task_on_worker(planned, experiment.job(), None).trial
     assert trial.status == "error"
     assert trial.reason.endswith("not 1.0")
+
+
+def test_a_worker_runs_a_command_with_no_plugin_code(tmp_path, monkeypatch):
+    monkeypatch.chdir(write(tmp_path, {"train.py": WALK}))
+    experiment = experiment_for(TypedCommand([sys.executable, "train.py"]), Request([]))
+    assert run_task_on_worker(experiment.record, experiment.job(), None).trial.root_cause.file == "train.py"
 
 
 def test_a_trial_that_ray_kills_for_memory_is_tried_four_times_and_recorded_once():

@@ -30,6 +30,7 @@ def patched(project, content, tmp_path):
         (["--relative"], bytes),
         (["--relative", "--no-prefix"], bytes),
         (["--no-prefix"], bytes),
+        (["--color=always"], bytes),
         ([], lambda patch: codecs.BOM_UTF8 + patch.replace(b"\n", b"\r\n")),
         ([], lambda patch: patch.replace(b"\n \n", b"\n\n")),
         ([], lambda patch: patch.rstrip()),

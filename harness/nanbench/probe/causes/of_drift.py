@@ -9,7 +9,7 @@ from nanbench.probe.causes import drift_advice
 from nanbench.probe.causes.blame import Blame, blame, constants_near, sentinel
 from nanbench.probe.causes.chains import cause_at, chain_of, history_of, link_of
 from nanbench.probe.causes.drift import Trail, Walk
-from nanbench.probe.data.causes import Candidate, Fault, RootCause, figure
+from nanbench.probe.data.causes import MOST_CANDIDATES, Candidate, Fault, RootCause, figure
 from nanbench.probe.data.flow import FORMATS, Flow, Quantity
 from nanbench.probe.data.observation import Harm
 from nanbench.probe.data.origin import Origin
@@ -18,7 +18,7 @@ AT_A_POLE = ("logarithm", "root", "division", "domain")
 # In decades. Healthy values drift by less, and so less does not explain a failure.
 LEAST_DRIFT, _LEAST_IN_FLOAT16, _LEAST_OF_ANYTHING = 4.0, 2.0, 6.0
 _SHARE_OF_A_RIVAL = 0.7
-_MOST_CANDIDATES, _AFTER_A_JUMP = 3, 100
+_AFTER_A_JUMP = 100
 
 
 def of_a_drift(flow: Flow, origin: Origin | None, fault: Fault | None) -> RootCause | None:
@@ -108,7 +108,7 @@ def _of_a_blame(found: Blame, rivals: list[Blame]) -> RootCause:
     cause.history = next(filter(None, (history_of(drift.quantity, drift.is_falling) for drift in drifts)), None)
     others = dict([*found.others, *((each.line, _reason(each)) for each in rivals if each.fault != found.fault)])
     others.pop(found.line, None)
-    cause.candidates = [Candidate(*line.place, line.code, reason) for line, reason in others.items()][:_MOST_CANDIDATES]
+    cause.candidates = [Candidate(*line.place, line.code, reason) for line, reason in others.items()][:MOST_CANDIDATES]
     return cause
 
 

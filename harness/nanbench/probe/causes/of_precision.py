@@ -6,12 +6,11 @@ import re
 
 from nanbench.probe.causes.chains import cause_at_origin
 from nanbench.probe.causes.local_advice import Advice
-from nanbench.probe.data.causes import Candidate, Fault, RootCause
+from nanbench.probe.data.causes import MOST_CANDIDATES, Candidate, Fault, RootCause
 from nanbench.probe.data.flow import Flow
 from nanbench.probe.data.origin import Origin
 
 _OPTIMIZER = re.compile("Adam|Adagrad|Adadelta|RMSprop|SGD")
-_MOST_CANDIDATES = 3
 
 
 def of_an_optimizers_arithmetic(origin: Origin, fault: Fault, flow: Flow, advice: Advice) -> RootCause:
@@ -23,5 +22,5 @@ def of_an_optimizers_arithmetic(origin: Origin, fault: Fault, flow: Flow, advice
     edit = "Keep the weights in float32 here, and use mixed precision for speed. bfloat16 has float32's range."
     cause = cause_at_origin(origin, fault, Advice(advice.explanation, edit), first)
     cause.candidates = [Candidate(*each.place, each.code, "It too asks for float16.") for each in others]
-    del cause.candidates[_MOST_CANDIDATES:]
+    del cause.candidates[MOST_CANDIDATES:]
     return cause

@@ -7,6 +7,7 @@ from typing import Literal
 
 from nanbench.probe.data.origin import Excerpt
 
+MOST_CANDIDATES = 3
 Fault = Literal[
     "exponential", "logarithm", "root", "division", "variance", "overflow", "low_precision", "mask", "domain", "data",
     "feedback", "moving_target", "coefficient", "growing_input", "simulator", "sentinel", "step_size",

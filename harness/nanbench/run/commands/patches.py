@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import os
+import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from nanbench.errors import InputError
 from nanbench.run.commands.git import git, repository_of
 
 LARGEST = 2**20
+_COLOUR = re.compile(rb"\x1b\[[\d;]*m")
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ def read_patch(file: Path, folder: Path) -> Patch:
         raise InputError(f"the patch {file} is larger than the limit of {LARGEST // 2**20} MB")
     if not content.strip():
         raise InputError(f"the patch {file} is empty. For changes that are staged, write it with git diff HEAD")
+    content = _COLOUR.sub(b"", content) if content.startswith(b"\x1b") else content  # git's color.ui may be always
     # Line ends are ignored in matching, and an editor may have changed them or dropped the last.
     content = content.replace(b"\r\n", b"\n").rstrip(b"\n") + b"\n"
     candidates = [Patch(file.name, content, strip) for strip in _possible_strips(file, content, folder)]
@@ -77,7 +80,7 @@ def _possible_strips(file: Path, content: bytes, folder: Path) -> list[int]:
             strips += [prefixes + len(above), prefixes] if is_from_the_top else [prefixes]
     if not strips:
         said = listed.stderr.decode(errors="replace").partition("\n")[0].partition(": ")[2].partition(" (")[0]
-        raise InputError(f"{file} is not a patch ({said}). Write it as UTF-8 with: git diff --no-color --output=FILE")
+        raise InputError(f"{file} is not a patch ({said}). Write it as UTF-8 with: git diff --output=FILE")
     return list(dict.fromkeys(strips))
 
 
