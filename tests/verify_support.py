@@ -66,10 +66,10 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def one_trial(folder, *words, variant="baseline", seed=0, timeout=None, **typed):
+def one_trial(folder, *words, program=SCRIPT_PYTHON, variant="baseline", seed=0, timeout=None, **typed):
     """Returns the record of a trial of `python WORDS`, with no short start before it."""
     with chdir(folder), Launcher(None) as launcher:
-        experiment = experiment_for(TypedCommand([SCRIPT_PYTHON, *words], **typed), Request([], timeout=timeout))
+        experiment = experiment_for(TypedCommand([program, *words], **typed), Request([], timeout=timeout))
         return run_trial(experiment.record, experiment.job(variant, seed=seed), launcher.run)
 
 

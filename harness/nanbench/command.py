@@ -5,8 +5,10 @@ from __future__ import annotations
 import re
 import shlex
 from dataclasses import dataclass
+from pathlib import PurePath
 
 SEED, DEVICE = "{seed}", "{device}"
+SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 
 
 @dataclass(frozen=True)
@@ -35,9 +37,14 @@ class Command:
     skip_bad_updates: bool = False
 
     def __post_init__(self) -> None:
-        if not _split(self.command, "the command"):
+        if not (words := _split(self.command, "the command")):
             raise ValueError("the command is empty")
-        _split(self.arguments, "the arguments")
+        is_a_shell_line = PurePath(words[0]).name in SHELLS and len(words) > 2 and re.fullmatch(r"-\w*c", words[-2])
+        if _split(self.arguments, "the arguments") and is_a_shell_line:
+            raise ValueError(
+                f"extra arguments would not reach a script inside {words[0]} -c. "
+                f"""Pass them on, as in: {words[0]} -c 'python train.py "$@"' {words[0]}"""
+            )
         if isinstance(self.leave_out, str):
             raise ValueError(f"leave_out must be a tuple, as in ({self.leave_out!r},)")
         try:

@@ -92,6 +92,12 @@ def test_runs_that_end_before_the_baseline_fails_prove_nothing(fields, verdict):
     assert judged([[]] * 3, [[]] * 3, **fields).verdict == verdict
 
 
+@pytest.mark.parametrize(("updates", "count"), [(299, 1), (300, 0)])
+def test_runs_that_only_just_outlast_the_baseline_get_a_caution(updates, count):
+    found = cautions(judged([[]] * 3, [[]] * 3, updates=updates))
+    assert ["to rule out a delay" in sentence for sentence in found] == [True] * count
+
+
 def test_a_change_or_a_seed_that_does_nothing_is_pointed_out():
     same = {"curves": {"gradient_norm": [(1, 2.0)]}}
     alike = study(trials("baseline", [5] * 3, **same), trials("fix", [5] * 3, **same), **UNDECLARED)
@@ -129,4 +135,4 @@ def test_merging_joins_variants_and_measures_the_budget_but_never_mixes_two_patc
 def test_compare_finds_a_fix_that_no_longer_prevents_it():
     assert Comparison(run_with("a"), run_with("a")).regressions == []
     (found,) = Comparison(run_with("a"), run_with("b", "contained")).regressions
-    assert (found.message.startswith("it no longer cures"), found.differences) == (True, ("fix's patch changed",))
+    assert (found.message.startswith("it no longer prevents"), found.differences) == (True, ("fix's patch changed",))

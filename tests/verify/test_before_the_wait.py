@@ -38,6 +38,7 @@ def verify(cli, tmp_path):
         (["--budget", "0", *COMMAND], "--budget"),
         (["--trial", "fix:0", *COMMAND], "unknown variant 'fix'"),
         (["--out", ".", *COMMAND], "cannot be the working folder"),
+        (["--try", "a=--lr 1", "--", "sh", "-c", "python train.py"], "would not reach a script inside sh -c"),
         (["--", "train.py"], "Put the interpreter first"),
         (["--", "LR=1", "python", "train.py"], "begin with: env LR=1"),
     ],

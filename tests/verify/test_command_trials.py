@@ -44,6 +44,7 @@ def test_a_script_that_ends_before_its_budget_has_survived_and_is_scored_from_it
         ("if not torch.isfinite(loss): continue", "step % 9 == 8", AS_A_FIX, ("contained", 9)),
         ("if math.isnan(loss.item()): break", "step == 8", {}, ("failed", 9)),
         exhaustive("x = float(loss)\n    if not math.isfinite(x): continue", "step > 7", AS_A_FIX, ("contained", 9)),
+        ("if loss != loss:\n        break", "step == 8", AS_A_FIX, ("failed", 9)),
         exhaustive("if loss.isnan().any(): continue", "step > 7", {}, ("failed", 9)),
         exhaustive("if torch.isnan(loss.detach() * math.inf * 0): pass", "False", AS_A_FIX, ("survived", None)),
     ],
@@ -89,15 +90,30 @@ if __name__ == "__main__":
     assert trial.curves["score"][-1][0] >= 18
 
 
-@pytest.mark.parametrize("path", ["{project}/best.pt", "linked/best.pt"])
-def test_it_is_stopped_before_it_changes_a_file_of_the_users(tmp_path, path):
+@pytest.mark.parametrize(
+    "change", ["open('{project}/best.pt', 'w')", "open('linked/best.pt', 'w')", "os.makedirs('{project}/runs')"]
+)
+def test_it_is_stopped_before_it_changes_a_file_of_the_users(tmp_path, change):
     project = write(tmp_path / "project", {"best.pt": "good", "../elsewhere/best.pt": "good"})
     (project / "linked").symlink_to(tmp_path / "elsewhere")
-    write(project, {"train.py": f"open({path.format(project=project)!r}, 'w').write('bad')"})
+    write(project, {"train.py": f"import os; {change.format(project=project)}"})
     before = contents(tmp_path)
     trial = one_trial(project, "train.py")
     assert (trial.status, "stopped before it could change" in trial.reason) == ("error", True)
-    assert contents(tmp_path) == before
+    assert (contents(tmp_path), (project / "runs").exists()) == (before, False)
+
+
+@pytest.mark.parametrize(
+    ("launcher", "reason"),
+    [
+        (["env", "PYTHONPATH=src", SCRIPT_PYTHON, "-m", "mine"], "KeyError: 1"),
+        (["sh", "-c", f"export PYTHONPATH='src'; {SCRIPT_PYTHON} -m mine"], "KeyError: 1"),
+        (["sh", "run.sh"], "as in PYTHONPATH=src:$PYTHONPATH"),
+    ],
+)
+def test_a_command_that_sets_pythonpath_is_still_watched_or_is_told_how_to_be(tmp_path, launcher, reason):
+    write(tmp_path, {"src/mine.py": "{}[1]", "run.sh": f"PYTHONPATH=src {SCRIPT_PYTHON} -c pass"})
+    assert reason in one_trial(tmp_path, *launcher[1:], program=launcher[0]).reason
 
 
 def test_absolute_paths_imports_and_git_all_lead_into_the_patched_copy(tmp_path):

@@ -26,6 +26,8 @@ def show_reproduction(done: Reproduction) -> None:
     else:
         show_results(done.results)
     show_errors(done.trials, done.folder)
+    if done.results.is_verification and not done.is_one_trial and any(t.status == "error" for t in done.trials):
+        say("The same command tries those again. Add --jobs 1 if the runs clashed, as over a port or memory.")
     show_location(done.folder)
 
 
@@ -55,6 +57,9 @@ def _show_trials(trials: Sequence[TrialRecord]) -> None:
     for trial in trials:
         which = f"{trial.scenario} {trial.variant} on {trial.device.upper()}, seed {trial.seed}"
         say(f"\n{which}: {wording.trial_outcome(trial)}")
+        if trial.usable and trial.status != "failed":
+            score = "" if trial.score is None else f", and scored {wording.number(trial.score)}"
+            say(f"    It took {wording.plural(trial.updates, 'update')}{score}.")
         for name, when in seeds.firings(trial):
             say(f"    {name} fired {when}")
         if trial.root_cause:

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
+import shlex
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import nanbench
+from nanbench.command import SHELLS
 from nanbench.errors import InputError
 from nanbench.probe.script import process_names, startup
 from nanbench.probe.script.shared_folder import RunPlan, SharedFolder
 
 # In memory where possible: on some disks, writing to a mapped file when they are full kills the writer.
 _SHARED_MEMORY = "/dev/shm"
+_SETS_THE_PATH = re.compile(r"(?<![^\s;&(])PYTHONPATH=")
 
 
 def require_program(program: str) -> None:
@@ -41,11 +45,16 @@ def shared_folder(plan: RunPlan, scratch: Path) -> Iterator[SharedFolder]:
         yield shared
 
 
-def attached(variables: Mapping[str, str], shared: SharedFolder, seed: int) -> dict[str, str]:
-    """Returns these environment variables, with those that make each Python load the probe."""
+def attached(
+    words: Sequence[str], variables: Mapping[str, str], shared: SharedFolder, seed: int
+) -> tuple[list[str], dict[str, str]]:
+    """Returns a command and its environment variables, changed so that each Python that it starts loads the probe."""
+    if Path(words[0]).name in ("env", *SHELLS):  # it may set a PYTHONPATH of its own in place of ours
+        ours = str(shared.folder) if Path(words[0]).name == "env" else shlex.quote(str(shared.folder))
+        words = [_SETS_THE_PATH.sub(lambda found: f"{found[0]}{ours}{os.pathsep}", word) for word in words]
     environment = {"PYTHONHASHSEED": str(seed % 2**32), **variables, process_names.VARIABLE: "main"}
     if environment["PYTHONHASHSEED"] in ("", "random"):
         environment["PYTHONHASHSEED"] = str(seed % 2**32)
     environment["NANBENCH_PACKAGE"] = nanbench.__file__
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(shared.folder), variables.get("PYTHONPATH")]))
-    return environment
+    return list(words), environment

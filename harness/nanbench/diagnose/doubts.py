@@ -25,7 +25,10 @@ def doubt_about(outcome: Outcome, run: ScriptRun) -> str | None:
     if left := next((each for each in run.leftovers if each.may_train), None):
         return f"The command ended while its {left.description} was still running, so that was not watched to its end."
     if not run.reports:
-        return "Nothing was watched: no Python reported. It must be 3.10 or later, and run without -I, -E or -S."
+        return (
+            "Nothing was watched: no Python reported. It must be 3.10 or later, and run without -I, -E or -S. "
+            "A launcher that sets PYTHONPATH must add to it, as in PYTHONPATH=src:$PYTHONPATH."
+        )
     if outcome.gap:
         return outcome.gap
     if not outcome.updates:

@@ -57,8 +57,8 @@ class Launcher:
         with shared_folder(plan, self._scratch) as shared:
             self._signals.forget()
             try:
-                environment = attached(os.environ, shared, plan.seed)
-                process = subprocess.Popen(self._command, env=environment, stdin=stdin, stdout=log, stderr=log)
+                words, environment = attached(self._command, os.environ, shared, plan.seed)
+                process = subprocess.Popen(words, env=environment, stdin=stdin, stdout=log, stderr=log)
             except OSError as error:
                 raise InputError(f"cannot run {self._command[0]!r}: {error.strerror}") from None
             is_stopped, left = True, list[Leftover]()

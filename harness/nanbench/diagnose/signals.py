@@ -14,12 +14,12 @@ from pathlib import Path
 
 import psutil
 
+from nanbench.command import SHELLS
 from nanbench.diagnose import companion
 
 # Slurm signals a job's processes one after another.
 _SECONDS_TO_REACH_ALL = 0.3
 _ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
-_SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 
 
 class Signals:
@@ -98,7 +98,7 @@ def _send(pid: int, number: int) -> None:
         caught = re.search(r"SigCgt:\s*(\w+)", Path(f"/proc/{pid}/status").read_text())
         # A shell catches SIGINT only to hold it until its child has ended.
         has_trap = number != signal.SIGINT and caught and int(caught[1], 16) >> (number - 1) & 1
-        children = process.children() if Path(process.exe()).name in _SHELLS and not has_trap else []
+        children = process.children() if Path(process.exe()).name in SHELLS and not has_trap else []
         if number in _ENDING or not children:
             process.send_signal(number)
         for child in children:

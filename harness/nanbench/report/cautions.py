@@ -4,9 +4,11 @@ import math
 import statistics
 from collections.abc import Iterator
 
-from nanbench.report.wording import number, share
+from nanbench.report.wording import number, plural, share
 from nanbench.results.records import TrialRecord
 from nanbench.results.verdicts import Arm
+
+_SAFE_MULTIPLE = 3
 
 
 def cautions(arm: Arm) -> list[str]:
@@ -67,9 +69,14 @@ def _readings(arm: Arm) -> list[int]:
 
 def _of_a_command(arm: Arm) -> Iterator[str]:
     seeds, baseline = len(arm.trials), {trial.seed: _course(trial) for trial in arm.study.baseline.trials}
+    length = statistics.median([trial.updates for trial in arm.trials] or [0])
+    failure = statistics.median([trial.failed_at or 0 for trial in arm.study.baseline.failed] or [0])
+    both = f"Its runs last a median of {plural(length, 'update')}, and the baseline fails at about {number(failure)}."
     if arm.ends_too_soon:
-        length = number(statistics.median(trial.updates for trial in arm.trials))
-        yield f"Its runs end after a median of {length} updates, before the baseline's fail. They have to be longer."
+        yield f"{both} They are too short to show anything."
+    elif arm.holds and length * float(arm.variant.changes.get("lr_factor", 1)) < _SAFE_MULTIPLE * failure:
+        slower = " A lower learning rate takes longer to get there." if "lr_factor" in arm.variant.changes else ""
+        yield f"{both}{slower} Longer runs would be needed to rule out a delay."
     if arm.alarmed:
         warned = share(arm.alarmed, seeds, "seed")
         yield f"This may be only a long delay. A value was heading for its limit in {warned}."

@@ -130,7 +130,7 @@ class Comparison:
         if is_baseline and _stopped_failing(before, after):
             yield f"the baseline stopped failing: {before.describe()}; now {after.describe()}"
         elif not before.failed and before.holds and (how := _stopped_curing(before, after)):
-            yield f"it no longer cures: {how}"
+            yield f"it no longer {'cures' if before.verdict == 'cures' else 'prevents the failure'}: {how}"
         else:
             fewest = min(len(before.trials), len(after.trials))
             alpha = OTHER_TIMES_ALPHA / len(self.pairs)

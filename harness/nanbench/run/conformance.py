@@ -76,7 +76,10 @@ class _Checks:
         self._repeat = self._start(experiment.job())
 
     def results(self) -> Iterator[Result]:
-        return self._of_a_command() if self._experiment.setup else self._of_a_function()
+        checks = self._of_a_command() if self._experiment.setup else self._of_a_function()
+        yield next(checks)
+        if any(run.record.usable for run in self._baselines):  # or the others could only repeat its error
+            yield from checks
 
     def _of_a_command(self) -> Iterator[Result]:
         variants = self._experiment.plugin.scenario.variants

@@ -20,6 +20,9 @@ def nightly(
     """Returns the comparison, the output folder and the exit code."""
     if request.device != "cpu" and not backend.gpu_count():
         raise InputError(f"{backend.no_gpu_message()}. To run without one, pass --cpu-only (make: DEVICE=cpu)")
+    if not reference.exists():
+        how = f"nanbench reproduce NAME --profile full --out {reference}"
+        raise InputError(f"the reference {reference} does not exist. Make one to compare with, by: {how}")
     old = load_results(reference)
     # A new folder each night, or tonight's run would reuse last night's trials.
     folder = out or Path("reports") / f"nightly-{datetime.now(UTC):%Y%m%d-%H%M%S}"

@@ -23,8 +23,14 @@ _PATHS: dict[str, list[tuple[int, int | None]]] = {
     "os.link": [(1, 3)],
     "os.symlink": [(1, 2)],
 }
+_FOLDER_EVENTS = frozenset({"os.mkdir", "os.rmdir"})
 _NOT_THE_USERS = re.compile(r"^/(dev|proc|sys)/|/(__pycache__|torchinductor_[^/]*|\.triton|matplotlib)/")
 _MOST_PATHS = 1000
+
+
+def _real_path(given: Any, folder: int | None) -> str:
+    within = f"/proc/self/fd/{folder}" if folder is not None and folder >= 0 else ""
+    return os.path.realpath(Path(within, os.fsdecode(given)))
 
 
 class ChangeListener(Protocol):
@@ -49,6 +55,8 @@ class FileChanges:
             if event in _PATHS and (event != "open" or arguments[2] & _WRITING):
                 for path, folder in _PATHS[event]:
                     self._note(arguments[path], None if folder is None else arguments[folder], event == "open")
+            elif event in _FOLDER_EVENTS:
+                self._note_folder(arguments[0], arguments[-1], is_new=event == "os.mkdir")
 
         sys.addaudithook(audit)
 
@@ -60,12 +68,18 @@ class FileChanges:
         for owner in (torch, torch.jit):
             intercept(undo, owner, "save", save)
 
+    def _note_folder(self, given: Any, folder: int | None, is_new: bool) -> None:
+        """An empty folder is no reason to forbid a second run, so only a protected one counts."""
+        with suppress(OSError, TypeError, ValueError):
+            path = _real_path(given, folder)
+            if self._is_protected(path) and Path(path).exists() != is_new and not _NOT_THE_USERS.search(f"{path}/"):
+                self._note(path, None)
+
     def _note(self, given: object, folder: int | None, is_opened: bool = False) -> None:
         if not isinstance(given, (str, bytes, os.PathLike)):
             return
         with suppress(OSError, ValueError):  # the call itself will say what is wrong with the path
-            within = f"/proc/self/fd/{folder}" if folder is not None and folder >= 0 else ""
-            path = os.path.realpath(Path(within, os.fsdecode(given)))
+            path = _real_path(given, folder)
             is_ours = path.startswith(self._private) or (path.startswith(self._out) and path.endswith(".partial"))
             if is_ours or _NOT_THE_USERS.search(path) or Path(path).is_socket():
                 return

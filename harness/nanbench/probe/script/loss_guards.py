@@ -6,6 +6,9 @@
 from __future__ import annotations
 
 import ast
+import functools
+import linecache
+import re
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -22,6 +25,7 @@ from nanbench.probe.introspect.statements import called_name, evaluate, file_of,
 from nanbench.probe.introspect.values import is_plain_float_tensor, is_tensor, leaf_is_finite
 
 _CHECKS = frozenset({"isnan", "isinf", "isfinite"})
+_SELF_COMPARISON = re.compile(r"(?<![\w.])([\w.]+(?:\(\))?) ?[!=]= ?\1(?![\w.(\[])")
 
 
 def listen(undo: ExitStack, torch: Any, on_check: Callable[[FrameType, Any], None]) -> None:
@@ -29,13 +33,19 @@ def listen(undo: ExitStack, torch: Any, on_check: Callable[[FrameType, Any], Non
 
     def read(original: Callable[[Any], Any], tensor: Any) -> Any:
         result, caller = original(tensor), sys._getframe(1).f_back
-        if caller and not _CHECKS.isdisjoint(caller.f_code.co_names):
+        if caller and (not _CHECKS.isdisjoint(caller.f_code.co_names) or _compares_with_itself(file_of(caller))):
             on_check(caller, tensor)
         return result
 
     # Not torch.isfinite itself, which TorchScript must find unchanged.
     for name in ("__bool__", "__float__", "item"):
         intercept(undo, torch.Tensor, name, read)
+
+
+@functools.cache
+def _compares_with_itself(filename: str) -> bool:
+    """Whether the file has the other test for NaN, `x != x`."""
+    return any(_SELF_COMPARISON.search(line) for line in linecache.getlines(filename) if "==" in line or "!=" in line)
 
 
 class LossGuards:
@@ -85,11 +95,17 @@ def _checked(frame: FrameType, tensor: Any) -> list[Any]:
     statement = statement_at(frame)
     # Of `if test: continue` on one line, the statement is the `continue`, and the test is its guard.
     parts = (*statement.expressions, *statement.guards) if statement else ()
-    calls = (node for part in parts for node in ast.walk(part) if isinstance(node, ast.Call))
-    checked = [node for call in calls if called_name(call) in _CHECKS for node in references(call)]
+    tests = (node for part in parts for node in ast.walk(part) if _is_a_test(node))
+    checked = [node for test in tests for node in references(test)]
     values = [tensor, *(evaluate(node, frame) for node in checked)]
     release_locals(frame)
     return values
+
+
+def _is_a_test(node: ast.AST) -> bool:
+    if isinstance(node, ast.Compare):
+        return ast.dump(node.left) == ast.dump(node.comparators[0])
+    return isinstance(node, ast.Call) and called_name(node) in _CHECKS
 
 
 def _is_a_bad_loss(value: Any) -> bool:

@@ -63,7 +63,9 @@ def read_patch(file: Path, folder: Path) -> Patch:
             f"the patch {file} does not apply, because your files already have its changes. "
             f"The baseline needs the failing code, so undo them first: git apply -R {file}"
         )
-    raise InputError(f"the patch {file} does not apply in {folder}: {candidates[0].complaint(folder, '--check')}")
+    complaint = candidates[0].complaint(folder, "--check")
+    hint = ". It can change only files in the working folder" if "No such file" in complaint else ""
+    raise InputError(f"the patch {file} does not apply in {folder}: {complaint}{hint}")
 
 
 def _possible_strips(file: Path, content: bytes, folder: Path) -> list[int]:

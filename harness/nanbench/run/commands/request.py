@@ -6,6 +6,7 @@ import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path, PurePath
 
 from nanbench.command import Command
@@ -28,8 +29,9 @@ class TypedCommand:
     @property
     def name(self) -> str:
         """That of the script or module."""
-        scripts = (PurePath(word).stem for word in self.words if word.endswith((".py", ".sh")))
-        modules = (word for flag, word in zip(self.words, self.words[1:], strict=False) if flag == "-m")
+        words = " ".join(self.words).split()  # a shell's line is one word
+        scripts = (PurePath(word).stem for word in words if word.endswith((".py", ".sh")))
+        modules = (word for flag, word in pairwise(words) if flag == "-m")
         return _as_a_name(next(scripts, None) or next(modules, None) or PurePath(self.words[0]).name)
 
     @property

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from nanbench.errors import InputError
 from nanbench.run.commands.trial import SECONDS_FOR_A_SCORE
@@ -18,31 +17,22 @@ def start_briefly(
     experiment: Experiment,
     variants: Sequence[str],
     seed: int,
-    jobs_for: Callable[[CommandReport], int],
     announce: Callable[[str], None],
 ) -> CommandReport:
     """Run the baseline and then these variants to their first update, or first score. Returns the baseline's report.
 
     Raises InputError for one that cannot train, and for a score pattern that none of them will match.
     """
-    pool = None
-    try:
-        with Launcher(None) as launcher:
-
-            def start(variant: str, **settings: str) -> CommandReport:
-                result = launcher.run(experiment.job(variant, "cpu", seed, True, **settings))
-                if isinstance(result, Aborted):
-                    raise InputError(_complaint(variant, result))
-                assert isinstance(result, CommandReport)
-                return result
-
-            baseline = start(BASELINE)
-            settings = {"score": ""} if baseline.has_scored else {}
-            pool = ThreadPoolExecutor(jobs_for(baseline))
-            reports = [baseline, *pool.map(lambda variant: start(variant, **settings), variants)]
-    finally:
-        if pool:  # only now, since closing the launcher is what ends the runs in progress
-            pool.shutdown(cancel_futures=True)
+    reports: list[CommandReport] = []
+    with Launcher(None) as launcher:
+        for variant in (BASELINE, *variants):  # one at a time, since it is not yet known that two can run at once
+            settings = {"score": ""} if any(report.has_scored for report in reports) else {}
+            result = launcher.run(experiment.job(variant, "cpu", seed, True, **settings))
+            if isinstance(result, Aborted):
+                raise InputError(_complaint(variant, result))
+            assert isinstance(result, CommandReport)
+            reports.append(result)
+    baseline = reports[0]
     if (pattern := experiment.plugin.scenario.config.score) and not any(report.has_scored for report in reports):
         last = f"The baseline's last line was: {baseline.last_line}" if baseline.last_line else "It printed nothing."
         if not any(report.was_cut_short for report in reports):
@@ -55,4 +45,6 @@ def _complaint(variant: str, result: Aborted) -> str:
     who = "the command" if variant == BASELINE else f"the variant {variant}"
     place = f" at {result.place}" if result.place else ""
     output = f" (its output is in {save_traceback(result.log)})" if result.log else ""
-    return f"{who} could not be run{place}: {result.reason}{output}"
+    is_missing = variant == BASELINE and result.reason.startswith(("ModuleNotFoundError", "FileNotFoundError"))
+    hint = ". If that lies outside this folder, which is all that is copied, run verify from a folder that holds both"
+    return f"{who} could not be run{place}: {result.reason}{output}{hint if is_missing else ''}"

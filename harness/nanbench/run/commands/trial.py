@@ -89,7 +89,7 @@ class _Trial:
             variables["CUDA_VISIBLE_DEVICES"] = job.gpu or ""
         os.chdir(self._copy.path)
         require_program(words[0])
-        environment = attached(_DEFAULTS | variables, shared, job.seed)
+        words, environment = attached(words, _DEFAULTS | variables, shared, job.seed)
         try:
             return subprocess.Popen(
                 words, env=environment, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT

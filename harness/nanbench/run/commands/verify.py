@@ -21,7 +21,6 @@ from nanbench.run.commands.patches import read_patch
 from nanbench.run.commands.request import TypedCommand
 from nanbench.run.commands.setup import CommandSetup
 from nanbench.run.commands.short_starts import start_briefly
-from nanbench.run.environment import available_cores
 from nanbench.run.job import CommandReport
 from nanbench.run.plan import Experiment, Request, chosen_variants, default_folder, experiment_of
 from nanbench.run.reproduce import Batch, ProgressListener, Reproduction, run_batch
@@ -46,17 +45,14 @@ def verify(
     devices: list[Device] = [trial.device for trial in stored.trials if trial.usable][:1]
     batch = replace(batch, devices=devices or batch.devices, needs_a_failing_baseline=not request.trial)
 
-    def jobs_for(baseline: CommandReport) -> int:  # how many copies of a script fit on a GPU is not known
-        return jobs or (1 if baseline.is_on_cuda else available_cores())
-
     if to_run := [job.variant for _, job in batch.unfinished(stored)]:
         own = [v.name for v in experiment.plugin.scenario.variants if v.name in to_run and not v.remedy]
         for sentence in _forecast(experiment, batch, len(to_run), 1 + len(own)):
             announce(sentence)
-        baseline = start_briefly(experiment, own, batch.seeds[0], jobs_for, announce)
+        baseline = start_briefly(experiment, own, batch.seeds[0], announce)
         batch = replace(batch, devices=["cuda" if baseline.is_on_cuda else "cpu"])
         _refuse_other_libraries(folder, stored, baseline)
-        jobs = jobs_for(baseline)
+        jobs = jobs or (1 if baseline.is_on_cuda else None)  # how many copies fit on a GPU is not known
     return run_batch(batch, LocalBackend(jobs), listener)
 
 
