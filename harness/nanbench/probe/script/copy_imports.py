@@ -20,6 +20,8 @@ class CopyFinder:
         self._original, self._copy = original, copy
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name.startswith("nanbench."):  # the folder may be a clone of nanbench, which is already half imported
+            return None
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
         found = (finder.find_spec(name, path, target) for finder in later if hasattr(finder, "find_spec"))
         spec = next(filter(None, found), None)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path, PurePath
 
-from nanbench.command import Command
+from nanbench.command import DEVICE, SEED, Command
 from nanbench.errors import InputError
 from nanbench.files import escaped
 from nanbench.scenario import Scenario, Variant, folk_remedies
@@ -58,7 +58,8 @@ class TypedCommand:
 
     def scenario(self) -> Scenario:
         try:
-            config = Command(shlex.join(self.words), budget=self.budget, score=self.score)
+            line = " ".join(word if word in (SEED, DEVICE) else shlex.quote(word) for word in self.words)
+            config = Command(line, budget=self.budget, score=self.score)
             return Scenario(
                 title=f"Fixes tried on {self.name}",
                 symptom="",
