@@ -60,9 +60,11 @@ def test_after_any_change_to_a_file_it_does_not(tmp_path, change):
     assert "starts, so it was not started again without --replay" in diagnosis["why_no_origin"]
 
 
-def test_the_command_that_it_ends_with_goes_straight_to_the_traced_run(tmp_path):
+def test_the_command_that_it_gives_goes_straight_to_the_traced_run(tmp_path):
     done, diagnosis = diagnose(tmp_path, WRITES + OLD_VALUE, arguments=["a b"])
-    assert done.stderr.rstrip().endswith(diagnosis["next_command"])
+    to_trace, _, to_verify = map(str.strip, done.stderr.splitlines()[-3:])
+    assert to_trace == diagnosis["next_command"]
+    assert shlex.split(to_verify) == ["nanbench", "verify", "--remedies", "--", *diagnosis["command"]]
     _, command, *arguments = shlex.split(diagnosis["next_command"])
     nanbench(command, "--out", "next", *arguments, cwd=tmp_path)
     again = strict_json(tmp_path / "next" / "diagnosis.json")

@@ -42,7 +42,7 @@ class WorkingFolder:
         listing, sizes, counts = cls(root), Counter[str](), Counter[str]()
         patterns = [os.path.relpath(root / pattern, root) for pattern in leave_out]
         try:
-            for entries, (path, size) in enumerate(listing._walk(Path(), patterns), 1):
+            for entries, (path, size) in enumerate(listing.add_contents(Path(), patterns), 1):
                 listing.size += size
                 sizes[path.parts[0]] += size
                 counts[path.parts[0]] += 1
@@ -87,7 +87,8 @@ class WorkingFolder:
             (copy / environment).symlink_to(self.root / environment)
         return copy
 
-    def _walk(self, folder: Path, leave_out: Sequence[str]) -> Iterator[tuple[Path, int]]:
+    def add_contents(self, folder: Path, leave_out: Sequence[str]) -> Iterator[tuple[Path, int]]:
+        """Add what is under this folder, and yield each entry with its size, so that the caller can give up."""
         for name in sorted(os.listdir(self.root / folder)):  # noqa: PTH208  (only the names are wanted)
             path, real = folder / name, self.root / folder / name
             if name in _NOT_COPIED or _matches(path, leave_out):
@@ -102,7 +103,7 @@ class WorkingFolder:
                 self.links[path] = Path(os.path.realpath(real))
             elif stat.S_ISDIR(status.st_mode) and not store.holds_a_run(real):
                 self.folders.append(path)
-                yield from self._walk(path, leave_out)
+                yield from self.add_contents(path, leave_out)
 
 
 def _matches(path: Path, patterns: Sequence[str]) -> bool:
