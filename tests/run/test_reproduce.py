@@ -95,7 +95,8 @@ def test_leaked_state_reaches_no_other_trial(run):
 
 def test_nothing_is_written_outside_the_output_folder(run):
     root, folder, _ = run
-    assert {path for path in root.rglob("*") if path.is_file()} == {folder / "index.html", folder / "results.json"}
+    written = {folder / name for name in ("index.html", "results.json", "tracebacks.txt")}  # one variant raises
+    assert {path for path in root.rglob("*") if path.is_file()} == written
     assert not any((root / "tmp").iterdir())
 
 
