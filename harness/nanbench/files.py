@@ -16,6 +16,15 @@ def escaped(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
+def printed_to() -> set[tuple[int, int]]:
+    """Returns the inode and device, as in `os.stat(path)[1:3]`, of the files that nanbench's own output goes to."""
+    found = set()
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            found.add(os.fstat(descriptor)[1:3])
+    return found
+
+
 def write_atomically(path: Path, content: str | bytes) -> None:
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:

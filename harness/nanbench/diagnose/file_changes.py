@@ -7,6 +7,8 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from nanbench.files import printed_to
+
 MOST_FILES = 50_000
 _SKIPPED = frozenset({".git", "__pycache__", "node_modules"})
 Listing = dict[str, tuple[int, int]]
@@ -38,10 +40,7 @@ class FolderWatch:
 
     def _list(self) -> Listing | None:
         listing: Listing = {}
-        our_output = set()
-        for descriptor in (1, 2):
-            with contextlib.suppress(OSError):
-                our_output.add(os.fstat(descriptor)[1:3])
+        our_output = printed_to()
         for path in self._files():
             with contextlib.suppress(OSError):
                 if (status := os.lstat(path))[1:3] not in our_output:

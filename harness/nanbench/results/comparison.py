@@ -146,7 +146,7 @@ def _libraries_of_a_command(run: Results, scenario: str) -> dict[str, str]:
     """A command has an environment of its own, which only its trials saw."""
     used = (run.machines.get(trial.machine) for trial in run.trials if trial.scenario == scenario and trial.usable)
     machine = next(filter(None, used), None)
-    return {"python": machine.python, **machine.libraries} if machine else {}
+    return machine.versions if machine else {}
 
 
 def _summary(arm: Arm) -> str:

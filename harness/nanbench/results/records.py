@@ -77,6 +77,11 @@ class Environment(Record):
     libraries: dict[str, str]
 
     @property
+    def versions(self) -> dict[str, str]:
+        """Those of Python and of the libraries."""
+        return {"python": self.python, **self.libraries}
+
+    @property
     def id(self) -> str:
         return hashlib.sha256(self.as_json().encode()).hexdigest()[:8]
 

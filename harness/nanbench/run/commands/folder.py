@@ -13,6 +13,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from nanbench.errors import InputError
+from nanbench.files import printed_to
 from nanbench.registry import digest_of
 from nanbench.results import store
 from nanbench.run.commands.git import clone_without_files, repository_of
@@ -54,15 +55,12 @@ class WorkingFolder:
 
     def digest(self) -> str:
         """Returns a digest of its files, without prose, logs, diagnoses and the file that nanbench prints to."""
-        printed_to = set()
-        for descriptor in (1, 2):
-            with contextlib.suppress(OSError):
-                printed_to.add(os.fstat(descriptor)[1:3])
+        our_output = printed_to()
         diagnoses = {file.parent for file in self.files if file.name == store.DIAGNOSIS_FILE} - {Path()}
         kept = (file for file in self.files if not (file.parent in diagnoses or _matches(file, _NOT_DIGESTED)))
         try:
             return digest_of(
-                self.root, (path for file in kept if (path := self.root / file).stat()[1:3] not in printed_to)
+                self.root, (path for file in kept if (path := self.root / file).stat()[1:3] not in our_output)
             )
         except OSError as error:
             raise InputError(f"cannot copy {error.filename}: {error.strerror}") from None

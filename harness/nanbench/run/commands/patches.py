@@ -21,7 +21,7 @@ _COLOUR = re.compile(rb"\x1b\[[\d;]*m")
 class Patch:
     name: str
     content: bytes
-    strip: int = 1
+    strip: int
     """How many leading folders of its paths lie above the working folder."""
 
     @property

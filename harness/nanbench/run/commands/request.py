@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path, PurePath
 
@@ -59,11 +59,11 @@ class TypedCommand:
     def scenario(self) -> Scenario:
         try:
             line = " ".join(word if word in (SEED, DEVICE) else shlex.quote(word) for word in self.words)
-            config = Command(line, budget=self.budget, score=self.score)
+            config = Command(line, budget=self.budget, score=self.score, leave_out=tuple(self.leave_out))
             return Scenario(
                 title=f"Fixes tried on {self.name}",
                 symptom="",
-                config=replace(config, leave_out=tuple(self.leave_out)),
+                config=config,
                 variants=[variant for variant, _ in self.variants()],
                 score_name="score" if self.score else "return",
             )

@@ -110,6 +110,6 @@ def _forecast(experiment: Experiment, batch: Batch, runs: int, starts: int) -> S
 def _refuse_other_libraries(folder: Path, stored: Results, now: CommandReport) -> None:
     """Raise if the stored trials ran on other libraries, since an upgrade could pass for a fix."""
     for machine in (stored.machines[trial.machine] for trial in stored.trials if trial.usable):
-        before = {"python": machine.python, **machine.libraries}
-        if changes := changed_values({name: before.get(name, "") for name in now.versions}, now.versions):
+        before = {name: machine.versions.get(name, "") for name in now.versions}
+        if changes := changed_values(before, now.versions):
             raise InputError(f"{folder} holds trials from other libraries ({'; '.join(changes)}). Choose another --out")
