@@ -5,7 +5,6 @@ from collections import Counter
 from urllib.parse import unquote
 
 import pytest
-from playwright.sync_api import expect
 
 from nanbench import load_results
 from nanbench.report.page import write_report
@@ -13,6 +12,8 @@ from nanbench.results.verdicts import studies
 from report_examples import HOSTILE, hostile_run, two_devices
 from support import ROOT, results, trials
 
+# A GPU host collects every test module to find those marked cuda, and need not have Playwright.
+expect = pytest.importorskip("playwright.sync_api").expect
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("browser")]
 RUNS = {
     "reference": lambda: load_results(ROOT / "reports" / "reference"),
