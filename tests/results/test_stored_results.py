@@ -16,7 +16,11 @@ from support import ROOT
 
 REFERENCE = ROOT / "reports" / "reference"
 # The reference gets replaced. These files never change.
-STORED = sorted((Path(__file__).parent / "stored").iterdir())
+STORED = Path(__file__).parent / "stored"
+
+
+def stored_folders(file):
+    return [pytest.param(path.parent, id=path.parent.name) for path in sorted(STORED.glob(f"*/{file}"))]
 
 
 def holds(loaded, stored):
@@ -29,7 +33,7 @@ def holds(loaded, stored):
 
 
 @pytest.mark.parametrize(
-    "folder", [pytest.param(REFERENCE, marks=pytest.mark.slow), *STORED], ids=lambda folder: folder.name
+    "folder", [pytest.param(REFERENCE, marks=pytest.mark.slow, id="reference"), *stored_folders("results.json")]
 )
 def test_results_open_with_nothing_lost_and_render(folder):
     results = load_results(folder)
@@ -38,14 +42,16 @@ def test_results_open_with_nothing_lost_and_render(folder):
     assert all(f"{t.origin.file}:{t.origin.line}" in page for t in results.trials if t.seed == 0 and t.origin)
 
 
-@pytest.mark.parametrize("folder", STORED, ids=lambda folder: folder.name)
+@pytest.mark.parametrize("folder", stored_folders("diagnosis.json"))
 def test_a_diagnosis_opens_with_nothing_lost(folder):
     text = (folder / "diagnosis.json").read_text()
     assert holds(Diagnosis.model_validate_json(text).model_dump(mode="json"), json.loads(text))
 
 
-def test_every_format_has_stored_files():
-    assert [folder.name for folder in STORED] == [f"format-{number}" for number in range(1, FORMAT + 1)]
+@pytest.mark.parametrize("file", ["results.json", "diagnosis.json"])
+def test_every_format_has_stored_files(file):
+    formats = {json.loads(path.read_text())["format"] for path in STORED.glob(f"*/{file}")}
+    assert formats == set(range(1, FORMAT + 1))
 
 
 def test_the_reference_is_whole_and_its_verdicts_follow_from_its_trials():
@@ -58,7 +64,7 @@ def test_the_reference_is_whole_and_its_verdicts_follow_from_its_trials():
 
 
 def test_a_detector_of_a_released_plugin_stays_its_own_though_nanbench_now_has_one_of_that_name():
-    stored = json.loads((STORED[0] / "results.json").read_text())["scenarios"][0]
+    stored = json.loads((STORED / "format-1" / "results.json").read_text())["scenarios"][0]
     built_in = {name: text for name, text in stored["detectors"].items() if name in DETECTORS}
     record = ScenarioRecord.model_validate(stored | {"detectors": built_in | {"headroom": "Spare memory"}})
     assert record.own_detectors == ["headroom"]
