@@ -5,13 +5,14 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
+from nanbench.cli.summary import show_results
 from nanbench.probe.causes.chains import movement
 from nanbench.probe.data.causes import Link
 from nanbench.probe.data.origin import Operand, Origin, PathStep
 from nanbench.report import ci, path, symptoms, wording
 from nanbench.results.comparison import Comparison
 from nanbench.results.verdicts import studies
-from report_examples import HOSTILE, hostile_run, variant
+from report_examples import HOSTILE, cause, hostile_run, variant
 from support import results, trials
 
 
@@ -103,3 +104,16 @@ def test_a_non_finite_value_before_the_origin_is_pointed_out(detections, is_said
     born = Origin("log", "train.py", 1, "forward", update=100)
     (trial,) = trials("baseline", [100], origin=born, detections=detections)
     assert ("earlier non-finite value at update 40" in path.note_on_earlier_value(trial)) == is_said
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "labels"),
+    [
+        ([5, 6, 7], ["The line to change", "The edit", "From there to the failure"]),
+        (["survived"] * 3, ["The line to change", "From there to the failure"]),
+    ],
+)
+def test_an_edit_is_printed_right_after_its_line_unless_a_fix_has_cured_the_run(capsys, outcomes, labels):
+    show_results(results(trials("baseline", [5, 6, 7], root_cause=cause()), trials("fix", outcomes)))
+    printed = [line.partition(":")[0] for line in capsys.readouterr().out.splitlines()]
+    assert printed[printed.index(labels[0]) :][: len(labels)] == labels

@@ -48,10 +48,7 @@ def show_results(results: Results) -> None:
     for study in studies(results):
         say()
         show_table(*headline.verdict_table(study), title=f"{study.scenario.name} on {study.device.upper()}")
-        for label, sentence in headline.answers(study):
-            say(f"{label}: {sentence}")
-            if label == wording.LINE_TO_CHANGE and (cause := study.commonest_root_cause):
-                _show_chain(cause)
+        _show_answers(headline.answers(study), study.commonest_root_cause)
     say()
     if not (results.is_verification or any(trial.device == "cuda" for trial in results.trials)):
         say("CUDA was not run.")
@@ -90,10 +87,7 @@ def show_comparison(comparison: Comparison) -> None:
 
 def show_diagnosis(diagnosis: Diagnosis, folder: Path, err: bool = False) -> None:
     say(f"\nnanbench: {diagnosis.verdict}", err)
-    for label, sentence in answers(diagnosis):
-        say(f"{label}: {sentence}", err)
-        if label == wording.THE_EDIT and diagnosis.root_cause:
-            _show_chain(diagnosis.root_cause, err)
+    _show_answers(answers(diagnosis), diagnosis.root_cause, err)
     show_location(folder, err)
     if diagnosis.next_command:
         say(f"{NEXT_COMMAND}\n    {_as_invoked(diagnosis.next_command)}", err)
@@ -107,7 +101,16 @@ def _as_invoked(command: str) -> str:
     return shlex.quote(sys.argv[0]) + command.removeprefix("nanbench") if is_by_path else command
 
 
-def _show_chain(cause: RootCause, err: bool = False) -> None:
+def _show_answers(lines: list[tuple[str, str]], cause: RootCause | None, err: bool = False) -> None:
+    """Print labelled sentences, with the root cause's chain after its line and any edit to that line."""
+    last = wording.THE_EDIT if wording.THE_EDIT in dict(lines) else wording.LINE_TO_CHANGE
+    for label, sentence in lines:
+        say(f"{label}: {sentence}", err)
+        if cause and label == last:
+            _show_chain(cause, err)
+
+
+def _show_chain(cause: RootCause, err: bool) -> None:
     if cause.chain:
         say("From there to the failure:", err)
     for place, name, early, end in wording.chain(cause):
