@@ -33,8 +33,8 @@ def origin_in(diagnosis, expected):
     return origin | {"op": origin["op"].removeprefix("_foreach_")} if IS_CUDA_LIKE and origin["op"] else origin
 
 
-def diagnosed(known, folder):
-    command = ("--", SCRIPT_PYTHON, known.script)
+def diagnosed(known, folder, *options):
+    command = (*options, "--", SCRIPT_PYTHON, known.script)
     done = nanbench("diagnose", "--out", "out", *command, cwd=folder, env={"HOME": str(folder), "OMP_NUM_THREADS": "1"})
     diagnosis = strict_json(folder / "out" / "diagnosis.json")
     error = diagnosis["exception"] or {}
@@ -93,7 +93,8 @@ def test_the_origin_is_named_or_the_script_is_called_healthy(known, tmp_path):
 )
 def test_a_line_behind_the_failing_operation_is_named_or_is_a_candidate(name, is_first, tmp_path):
     (known,) = (known for known in known_answers("from_reports") if known.script.stem == name)
-    done, diagnosis = diagnosed(known, tmp_path)
+    # A sampler's assertion takes a second run, and torch-geometric writes a file in the first.
+    done, diagnosis = diagnosed(known, tmp_path, *(["--replay"] if IS_CUDA_LIKE else []))
     cause = diagnosis["root_cause"]
     assert any(map(known.is_named_by, [cause] if is_first else cause["candidates"])), done.stderr
 

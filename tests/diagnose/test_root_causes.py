@@ -164,3 +164,19 @@ def test_the_readmes_example_gets_an_edit_for_its_log_std_alone_and_its_patch_ap
     assert diagnosis["root_cause"]["code"].startswith("mean, log_std = "), done.stderr
     assert diagnosis["root_cause"]["edit"] == "Add `log_std = log_std.clamp(-5, 2)` after this line."
     assert "+    log_std = log_std.clamp(-5, 2)" in read_patch(example / "clamp.diff", example).text
+
+
+def test_the_source_of_a_divisors_zero_is_found_where_python_records_no_columns(tmp_path):
+    source = """
+for step in range(40):
+    gains = torch.zeros(4)
+    counts = torch.full((4,), float(step < 30))  # here
+    visits = counts.clone()
+    means = gains / visits
+    update((net(torch.ones(4, 3)).flatten() - means).square().mean())
+"""
+    like_python_3_10 = {"PYTHONNODEBUGRANGES": "1", "PYTHONDONTWRITEBYTECODE": "1"}
+    done, diagnosis = diagnose(tmp_path, LOOP + source, env=like_python_3_10)
+    assert diagnosis["origin"]["expression"] == ""
+    lines = [each["line"] for each in diagnosis["root_cause"]["candidates"]]
+    assert lines == [line_of(TRAIN + LOOP + source)], done.stderr

@@ -108,3 +108,9 @@ def test_a_guard_is_called_defeated_exactly_when_torch_rounds_it_away(guard, dty
 
 def test_an_operations_family_has_no_library_and_no_marks():
     assert list(map(family_of, ["numpy.divide", "_foreach_div_", "_softmax"])) == ["divide", "div", "_softmax"]
+
+
+def test_a_ratio_of_probabilities_is_recognised_from_its_line_alone():
+    cause = cause_of("ratio = (logp - old_logp).exp()", "exp", value="inf")
+    assert "their ratio overflowed" in cause.explanation
+    assert cause.edit.endswith("clamp their difference to at most 20.")
