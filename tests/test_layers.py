@@ -68,7 +68,7 @@ def test_reading_a_checkpoint_does_not_depend_on_judging_it():
 def test_diagnose_and_the_running_of_trials_share_only_launch():
     assert "diagnose" not in parts_used_by("nanbench.run", "nanbench")
     assert "run" not in parts_used_by("nanbench.diagnose", "nanbench")
-    assert not {"diagnose", "run"} & parts_used_by("nanbench.launch", "nanbench")
+    assert not {"diagnose", "run"} & parts_used_by("nanbench.process", "nanbench")
 
 
 def test_every_detector_is_in_the_catalogue():

@@ -5,10 +5,10 @@ import sys
 from contextlib import chdir
 from pathlib import Path
 
-from nanbench.run.commands.request import TypedCommand
-from nanbench.run.commands.verify import plan_command
 from nanbench.run.launcher import Launcher
 from nanbench.run.plan import Request
+from nanbench.verify.main import plan_command
+from nanbench.verify.request import TypedCommand
 from support import SCRIPT_PYTHON, run_trial
 
 SCRIPTS = Path(__file__).parent / "verify" / "scripts"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -36,3 +37,8 @@ class NonFiniteError(FloatingPointError):
         if origin and origin.cause != "found":
             return f"{self.harm}. {origin}: {origin.code}"
         return f"{self.harm}. To find where the value was born, use watch(trace=True) or nanbench diagnose."
+
+
+def require_linux(what: str, runs_on_macos: bool = False) -> None:
+    if sys.platform != "linux" and not (runs_on_macos and sys.platform == "darwin"):
+        raise InputError(f"{what} needs Linux, though report, compare, inspect and watch() work here")

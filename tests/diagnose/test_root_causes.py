@@ -2,7 +2,7 @@
 
 import pytest
 
-from nanbench.run.commands.patches import read_patch
+from nanbench.process.patches import read_patch
 from support import ROOT, TRAIN, diagnose, line_of
 
 pytestmark = pytest.mark.slow

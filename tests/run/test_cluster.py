@@ -13,10 +13,10 @@ from nanbench.registry import Source
 from nanbench.run import packing
 from nanbench.run.cluster import RayBackend
 from nanbench.run.cluster_worker import run_task_on_worker
-from nanbench.run.commands.request import TypedCommand
-from nanbench.run.commands.verify import plan_command
 from nanbench.run.launcher import Launcher
 from nanbench.run.plan import Request, plan
+from nanbench.verify.main import plan_command
+from nanbench.verify.request import TypedCommand
 from support import PLUGINS, nanbench
 from verify_support import WALK, write
 

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from nanbench import load_results
-from nanbench.run.commands import folder
+from nanbench.process import folder
 from support import NANBENCH, SCRIPT_PYTHON, exhaustive, is_running, wait_for
 from verify_support import WALK, write
 

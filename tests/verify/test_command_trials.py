@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from nanbench.run.backend import LocalBackend
-from nanbench.run.commands.request import TypedCommand
-from nanbench.run.commands.verify import plan_command
 from nanbench.run.plan import Request
+from nanbench.verify.main import plan_command
+from nanbench.verify.request import TypedCommand
 from support import ROOT, SCRIPT_PYTHON, TRAIN, exhaustive
 from verify_support import WALK, contents, diff, git, one_trial, repository, write
 

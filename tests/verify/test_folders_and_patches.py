@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from nanbench import Command, InputError
-from nanbench.run.commands import folder, patches
-from nanbench.run.commands.folder import WorkingFolder
-from nanbench.run.commands.patches import read_patch
-from nanbench.run.commands.private_copy import PrivateCopy
+from nanbench.process import folder, patches
+from nanbench.process.folder import WorkingFolder
+from nanbench.process.patches import read_patch
+from nanbench.process.private_copy import PrivateCopy
 from nanbench.run.job import CommandJob
 from support import results, saved, trials
 from verify_support import diff, git, repository, write

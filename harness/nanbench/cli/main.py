@@ -65,7 +65,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> NoReturn:
-    for name in (signal.SIGTERM, signal.SIGHUP):
+    for name in (signal.SIGTERM,) if sys.platform == "win32" else (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(name) is signal.SIG_DFL:  # nohup's choice stands
             signal.signal(name, signal.default_int_handler)
     # A file name or a message that the terminal cannot encode must not end the command.

@@ -1,3 +1,4 @@
+import re
 import shlex
 from pathlib import Path
 from typing import Any
@@ -18,12 +19,14 @@ def command(name: str, parent: Path, **typed: Any) -> int:
     Given a command and its variants, as for verify, it writes a scenario that runs those from this folder.
     """
     from nanbench.cli.terminal import say
-    from nanbench.run.commands.request import TypedCommand
     from nanbench.scaffold import write_scenario
+    from nanbench.verify.request import TypedCommand
 
     if any(typed.values()) and not typed["words"]:
         raise click.UsageError("those options need a command, as in: -- python train.py --seed {seed}")
     file = write_scenario(name, parent, TypedCommand(**typed) if typed["words"] else None)
     arguments = shlex.join([file.parent.name, "--scenario-path", str(parent)])
     say(f"Wrote {file}. Next:\n  nanbench check {arguments}\n  nanbench reproduce {arguments}")
+    if names := dict.fromkeys(re.findall(r'os\.environ\["(\w+)"]', file.read_text(encoding="utf-8"))):
+        say(f"It holds no secret of your command, so first set these environment variables: {', '.join(names)}")
     return 0

@@ -4,6 +4,7 @@ from typing import Any
 import click
 
 from nanbench.cli import options
+from nanbench.errors import require_linux
 
 
 @click.command("nightly")
@@ -19,6 +20,7 @@ from nanbench.cli import options
 @options.ray_address
 @options.scenario_paths
 @click.option("--out", type=options.PATH, metavar="DIR", help="[default: reports/nightly-DATE-TIME]")
+@options.permissions
 def command(
     names: tuple[str, ...],
     reference: Path,
@@ -33,6 +35,7 @@ def command(
 
     Writes index.html, junit.xml and summary.md. Exits 1 on a regression, or when a baseline does not fail.
     """
+    require_linux("nightly", runs_on_macos=True)
     from nanbench.cli.progress import ProgressDisplay
     from nanbench.cli.summary import show_comparison, show_errors, show_location, show_results
     from nanbench.run.backend import open_backend

@@ -1,11 +1,15 @@
 """Options that several commands take."""
 
+import functools
 import math
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
+
+from nanbench.process.permissions import Permissions
 
 Command = TypeVar("Command", bound=Callable[..., int])
 PATH = click.Path(path_type=Path)
@@ -69,6 +73,27 @@ trials_per_gpu = click.option(
 def profile(default: str) -> Callable[[Command], Command]:
     choices = click.Choice(["quick", "full"], case_sensitive=False)
     return click.option("--profile", type=choices, default=default, show_default=True, help="A few variants, or all.")
+
+
+def permissions(function: Callable[..., int]) -> Callable[..., int]:
+    """Adds the options that loosen a run's containment, and passes them on as `permissions`."""
+
+    @click.option(
+        "--allow-write",
+        type=PATH,
+        multiple=True,
+        metavar="PATH",
+        help="A file, folder or device that a contained run may write to. May be repeated.",
+    )
+    @click.option("--allow-network", is_flag=True, help="Let a contained run reach servers and other programs.")
+    @click.option("--uncontained", is_flag=True, help="Do not contain it: every run repeats all of its effects.")
+    @functools.wraps(function)
+    def with_permissions(allow_write: tuple[Path, ...], allow_network: bool, uncontained: bool, **rest: Any) -> int:
+        # A shell leaves the tilde of --allow-write=~/runs alone.
+        paths = (Path(os.path.realpath(os.path.expanduser(path))) for path in allow_write)  # noqa: PTH111
+        return function(permissions=Permissions(tuple(dict.fromkeys(paths)), allow_network, uncontained), **rest)
+
+    return with_permissions
 
 
 def typed_command(function: Command) -> Command:

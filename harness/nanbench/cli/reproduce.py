@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from nanbench.cli import options
-from nanbench.errors import InputError
+from nanbench.errors import InputError, require_linux
 
 
 @click.command("reproduce")
@@ -24,6 +24,7 @@ from nanbench.errors import InputError
 @options.ray_address
 @options.scenario_paths
 @click.option("--out", type=options.PATH, metavar="DIR", help="[default: reports/NAME-HASH]")
+@options.permissions
 def command(
     variants: tuple[str, ...],
     jobs: int | None,
@@ -37,6 +38,7 @@ def command(
     The same command again resumes. Exits 0 when the baselines fail as reported, 1 when one does not, and 3 when
     one has no usable trial. With --trial, exits 0 when that trial is usable, and 3 when not.
     """
+    require_linux("reproduce", runs_on_macos=True)
     from nanbench.cli.progress import ProgressDisplay
     from nanbench.cli.summary import show_reproduction
     from nanbench.run.backend import open_backend

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from nanbench.cli.terminal import say, show_table
 from nanbench.files import REPORT_FILE, TRACEBACKS_FILE
 from nanbench.probe.data.causes import RootCause
+from nanbench.redaction.redactor import what_to_fill_in
 from nanbench.report import headline, seeds, wording
 from nanbench.report.diagnosis import NEXT_COMMAND, VERIFY_COMMAND, answers, verify_command
 from nanbench.results.comparison import Comparison
@@ -93,6 +94,8 @@ def show_diagnosis(diagnosis: Diagnosis, folder: Path, err: bool = False) -> Non
         say(f"{NEXT_COMMAND}\n    {_as_invoked(diagnosis.next_command)}", err)
     if command := verify_command(diagnosis):
         say(f"{VERIFY_COMMAND}\n    {_as_invoked(command)}", err)
+    if reminder := what_to_fill_in(command or diagnosis.next_command):
+        say(reminder, err)
 
 
 def _as_invoked(command: str) -> str:

@@ -1,5 +1,7 @@
 """Printing. Text from scenarios and scripts is never read as markup or as terminal control codes."""
 
+import contextlib
+import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -20,6 +22,17 @@ def plain(text: object) -> str:
 
 def say(text: object = "", err: bool = False) -> None:
     click.echo(plain(text), err=err)
+
+
+def ask(question: str) -> bool:
+    """Returns whether the user says yes. Unless nanbench is in the foreground of a terminal, nobody is asked."""
+    import termios  # Windows has none, and runs no command that asks
+
+    with contextlib.suppress(click.Abort, OSError, termios.error):
+        if os.isatty(2) and os.tcgetpgrp(0) == os.getpgrp():
+            termios.tcflush(0, termios.TCIFLUSH)  # what was typed earlier is no answer
+            return click.confirm(f"nanbench: {plain(question)}", default=False, err=True)
+    return False
 
 
 def console(err: bool = False) -> Console:

@@ -4,7 +4,8 @@ from typing import Any
 import click
 
 from nanbench.cli import options
-from nanbench.errors import InputError
+from nanbench.errors import InputError, require_linux
+from nanbench.process.permissions import Permissions
 from nanbench.terms import FEWEST_TRIALS
 
 
@@ -24,6 +25,7 @@ from nanbench.terms import FEWEST_TRIALS
 @click.option("--timeout", type=options.SECONDS, help="For each run.  [default: none]")
 @click.option("--out", type=options.PATH, metavar="DIR", help="[default: reports/verify-NAME-HASH]")
 @click.argument("words", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- python train.py --seed {seed}")
+@options.permissions
 def command(
     seeds: int | None,
     first_seed: int,
@@ -31,25 +33,28 @@ def command(
     jobs: int | None,
     timeout: float | None,
     out: Path | None,
+    permissions: Permissions,
     **typed: Any,
 ) -> int:
     """Tell whether a fix cures your own command's NaN, or only masks or delays it.
 
-    The command is run unchanged and with each variant, on several seeds, each time in a private copy of this folder
-    (of up to 500 MB and 20,000 files). Without {seed}, the script's own seeds are shifted. The same command again
-    resumes. Exits 0 when some variant holds, 1 when none does, and 3 when the baseline did not fail.
+    The command is run unchanged and with each variant, on several seeds, each time in a private copy of this folder,
+    from which it can change no other file and reach no server. Without {seed}, the script's own seeds are shifted.
+    The same command again resumes. Exits 0 when some variant holds, 1 when none does, and 3 when the baseline did
+    not fail.
     """
+    require_linux("verify")
     from nanbench.cli.progress import ProgressDisplay
     from nanbench.cli.summary import show_reproduction
-    from nanbench.cli.terminal import say
-    from nanbench.run.commands.request import TypedCommand
-    from nanbench.run.commands.verify import exit_code, verify
+    from nanbench.cli.terminal import ask, say
     from nanbench.run.plan import Request
+    from nanbench.verify.main import exit_code, verify
+    from nanbench.verify.request import TypedCommand
 
     if trial and (seeds or first_seed):
         raise InputError("--trial names its own seed, so it cannot go with --seeds or --first-seed")
-    request = Request([], seeds=seeds, first_seed=first_seed, timeout=timeout, trial=trial)
+    request = Request([], seeds=seeds, first_seed=first_seed, timeout=timeout, trial=trial, permissions=permissions)
     with ProgressDisplay() as display:
-        done = verify(TypedCommand(**typed), request, jobs, out, display, lambda message: say(message, err=True))
+        done = verify(TypedCommand(**typed), request, jobs, out, display, lambda message: say(message, err=True), ask)
     show_reproduction(done)
     return exit_code(done)

@@ -20,7 +20,7 @@ def _main(scratch: str) -> None:
     if not os.read(0, 1):
         for number in RELAYED:
             signal.signal(number, signal.SIG_IGN)
-        os.execv(sys.executable, [sys.executable, "-m", "nanbench.launch.processes", scratch])
+        os.execv(sys.executable, [sys.executable, "-m", "nanbench.process.processes", scratch])
 
 
 if __name__ == "__main__":

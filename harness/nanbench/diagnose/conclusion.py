@@ -8,12 +8,12 @@ from dataclasses import replace
 from typing import Any
 
 from nanbench.diagnose.options import Options
-from nanbench.launch.doubts import doubt_about
-from nanbench.launch.first_run import OriginEvidence
-from nanbench.launch.script_run import ScriptRun
 from nanbench.probe.data.causes import RootCause
 from nanbench.probe.data.observation import Observation
 from nanbench.probe.data.outcome import Outcome, count_steps, first_detections, judge
+from nanbench.process.doubts import doubt_about
+from nanbench.process.first_run import OriginEvidence
+from nanbench.process.script_run import ScriptRun
 from nanbench.registry import Registry
 from nanbench.replay import SearchResult, has_device_assert, root_cause_of
 from nanbench.report.wording import plural, scaler_note
@@ -31,10 +31,10 @@ def conclude(options: Options, runs: list[ScriptRun], evidence: OriginEvidence |
     failure: dict[str, Any] = {}
     if shown.harm and evidence and search and verdict == "failed":
         harm = shown.harm
-        is_from_first_run = len(runs) == 1 or search.result == "diverged"
-        cause = root_cause_of(
-            replace(search, measured=first.redone_flows(shown.process)) if is_from_first_run else search
-        )
+        # What the first run measured stands, whatever came of a second.
+        traced = root_cause_of(search) if len(runs) > 1 and search.has_repeated else None
+        earlier = replace(search, measured=first.redone_flows(shown.process))
+        cause = traced or root_cause_of(earlier if len(runs) == 1 else replace(earlier, traced_run=()))
         failure = {
             "harm": HarmRecord(
                 kind=harm.kind, update=harm.moment.update, process=shown.process, rank=shown.rank, tensors=harm.tensors
@@ -47,12 +47,12 @@ def conclude(options: Options, runs: list[ScriptRun], evidence: OriginEvidence |
             "remedy": _remedy(cause) if cause else None,
         }
     elif evidence and search and has_device_assert(observations):
-        summary, failure = f"{summary} {_why_no_origin(search)}", {"next_command": evidence.next_command}
+        summary, failure = f"{summary} {search.note}", {"next_command": evidence.next_command}
     return Diagnosis(
         verdict=verdict,
         summary=summary,
         **failure,
-        why_no_origin=_why_no_origin(search) if outcome.is_harmed and search and not search.origin else "",
+        why_no_origin=search.note if outcome.is_harmed and search and not search.origin else "",
         exception=ErrorRecord.of(outcome.crash) if outcome.crash else None,
         warnings=sorted(
             (each for observation in first.observations for each in observation.warnings), key=lambda each: each.update
@@ -124,16 +124,6 @@ def _verdict(outcome: Outcome, shown: Observation, runs: list[ScriptRun]) -> tup
     if doubt := "The run was interrupted." if runs[-1].was_interrupted else doubt_about(outcome, runs[0]):
         return "inconclusive", f"{doubt} {so_far}".strip()
     return "healthy", so_far
-
-
-def _why_no_origin(search: SearchResult) -> str:
-    if search.result != "diverged":
-        return search.note
-    crash = judge(search.traced_run).crash
-    why = "It may have resumed from the first run's checkpoint, or depend on the clock, threads or the GPU's kernels"
-    if crash and not crash.is_harm:
-        why = f"It raised {crash.first_line}"
-    return f"The second run diverged from the first: {search.note}. {why}."
 
 
 def _notes(outcome: Outcome, verdict: Health, first: ScriptRun, search: SearchResult | None) -> Iterator[str]:

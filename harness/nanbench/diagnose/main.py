@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import importlib
 import tempfile
@@ -11,21 +10,20 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nanbench.diagnose.investigation import REPLAY_LOG, Investigation
+from nanbench.diagnose.investigation import Investigation, Setting
 from nanbench.diagnose.options import Options
 from nanbench.diagnose.saved_files import keep_saved_files
+from nanbench.diagnose.second_run import REPLAY_LOG, SecondRun
 from nanbench.diagnose.signals import relayed
+from nanbench.diagnose.standard_input import StandardInput
 from nanbench.files import DIAGNOSIS_FILE, REPORT_FILE, REPORTS, RESULTS_FILE, claimed, refuse_to_overwrite
-from nanbench.launch.attaching import require_program
-from nanbench.launch.first_run import OriginEvidence
+from nanbench.process.attaching import require_program
+from nanbench.process.first_run import OriginEvidence
+from nanbench.process.script_run import ScriptRun
+from nanbench.redaction.redactor import Redactor
 
 if TYPE_CHECKING:
     from nanbench.results.diagnosis import Diagnosis
-
-_QUESTION = (
-    "Finding its origin takes a second run, from the script's start. {}. A second run will write, overwrite or "
-    "delete files again, and send whatever the script sends. Run it again?"
-)
 
 
 def diagnose(
@@ -41,27 +39,26 @@ def diagnose(
     ):
         _refuse_other_files(folder)
         (folder / REPLAY_LOG).unlink(missing_ok=True)
-        investigation = Investigation(options, Path(scratch), folder, signals, announce)
-        investigation.runner.while_waiting = _import_the_rest
-        evidence = investigation.run()
-        # Written before any question, which may wait all night for its answer.
-        diagnosis = _write(options, investigation, evidence, folder)
-        if evidence and investigation.needs_consent and ask:
-            has_consent = False
-            with contextlib.suppress(KeyboardInterrupt), signals.interrupting():
-                has_consent = ask(f"{diagnosis.summary} {_QUESTION.format(investigation.needs_consent)}")
-            if has_consent:
-                diagnosis = _write(options, investigation, investigation.run_again(evidence, has_consent), folder)
+        setting = Setting(options, Path(scratch), folder, StandardInput(Path(scratch)), signals, announce)
+        investigation = Investigation(setting, _import_the_rest)
+        first, evidence = investigation.run()
+        # Written before a second run, which may be interrupted, or wait all night for an answer.
+        diagnosis = _write(options, [first], evidence, folder)
+        if evidence and investigation.wants_a_second_run:
+            announce(f"{diagnosis.summary} Its origin is not known yet. What is known is in {folder / REPORT_FILE}")
+            second = SecondRun(setting, first, investigation.began, ask)
+            evidence = second.add_to(evidence)
+            diagnosis = _write(options, [first, *second.runs], evidence, folder)
     return diagnosis, folder
 
 
-def _write(options: Options, investigation: Investigation, evidence: OriginEvidence | None, folder: Path) -> Diagnosis:
+def _write(options: Options, runs: list[ScriptRun], evidence: OriginEvidence | None, folder: Path) -> Diagnosis:
     from nanbench.diagnose.conclusion import conclude
     from nanbench.report.diagnosis import write_diagnosis_report
     from nanbench.results.store import save_diagnosis
 
-    saved = keep_saved_files(folder, investigation.runs, evidence.search.origin if evidence else None)
-    diagnosis = conclude(options, investigation.runs, evidence, saved)
+    saved = keep_saved_files(folder, runs, evidence.search.origin if evidence else None)
+    diagnosis = Redactor([options.command]).record(conclude(options, runs, evidence, saved))
     save_diagnosis(folder, diagnosis)
     write_diagnosis_report(diagnosis, folder)
     return diagnosis

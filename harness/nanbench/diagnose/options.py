@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from nanbench.process.permissions import Permissions
 
 
 @dataclass(frozen=True)
@@ -15,14 +17,20 @@ class Options:
     """Run only once, tracing from this update."""
     keep_going: bool = False
     replay: bool | None = None
-    """Whether a second run is allowed. With None, it is if the first changed no file."""
+    """Whether a second run is allowed. With None, it is if it can be contained and should be short."""
+    permissions: Permissions = field(default_factory=Permissions)
+    """Those of the second run."""
+
+    @property
+    def may_replay(self) -> bool:
+        return not self.trace_from and self.replay is not False
 
     @property
     def flags(self) -> list[str]:
         """The options, other than the seed, as they are typed."""
         tracing = {None: [], 1: ["--single-pass"]}.get(self.trace_from, ["--trace-from", str(self.trace_from)])
         replay = {None: [], True: ["--replay"], False: ["--no-replay"]}[self.replay]
-        return [*tracing, *(["--keep-going"] if self.keep_going else []), *replay]
+        return [*tracing, *(["--keep-going"] if self.keep_going else []), *replay, *self.permissions.options]
 
     def command_line(self) -> str:
         return shlex.join(["nanbench", "diagnose", "--seed", str(self.seed), *self.flags, "--", *self.command])

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from nanbench.launch.script_run import ScriptRun
 from nanbench.probe.data.origin import Origin
 from nanbench.probe.script.shared_folder import INPUTS, LAST_GOOD, partial_file
+from nanbench.process.script_run import ScriptRun
 
 
 def keep_saved_files(folder: Path, runs: Sequence[ScriptRun], origin: Origin | None) -> list[str]:

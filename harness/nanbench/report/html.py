@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from nanbench import __version__
+from nanbench.redaction.redactor import what_to_fill_in
 from nanbench.report import code, curves, path, wording
 from nanbench.terms import WEB_SCHEMES
 
@@ -36,7 +37,7 @@ def _environment() -> Environment:
     script = (resources.files("nanbench.report") / "templates" / "report.js").read_text(encoding="utf-8")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     environment.globals.update(code=code, curves=curves, path=path, wording=wording, version=__version__)
-    environment.globals.update(script=Markup(script), script_digest=digest)
+    environment.globals.update(script=Markup(script), script_digest=digest, what_to_fill_in=what_to_fill_in)
     environment.filters.update(number=wording.number, with_code=_with_code)
     environment.tests["web_address"] = lambda text: text.startswith(WEB_SCHEMES)
     return environment

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from nanbench.errors import InputError
 from nanbench.files import REPORT_FILE, RESULTS_FILE, claimed, write_atomically
+from nanbench.redaction.redactor import Redactor
 from nanbench.report.diagnosis import write_diagnosis_report
 from nanbench.report.page import write_report
 from nanbench.results import store
@@ -21,12 +22,13 @@ def publish(sources: Sequence[Path], out: Path | None, csv: Path | None = None) 
     if csv and csv.name in (RESULTS_FILE, REPORT_FILE):
         raise InputError(f"--csv {csv} would take the place of a run's own file")
     results, notes = merge({str(source): store.load_results(source) for source in sources})
-    results = with_verdicts(results)
+    redactor = Redactor.of_scenarios(results.scenarios)  # earlier releases stored secrets
+    results = redactor.record(with_verdicts(results))
     home = sources[0].parent if sources[0].is_file() else sources[0]
     folder = out or home
     with claimed(folder):
         if len(sources) > 1 or folder.resolve() != home.resolve():
-            _refuse_to_lose_trials(folder, results)
+            _refuse_to_lose_trials(folder, results, redactor)
             store.save_results(folder, results)
         write_report(results, folder, notes)
     if csv:
@@ -38,10 +40,10 @@ def publish(sources: Sequence[Path], out: Path | None, csv: Path | None = None) 
 
 def publish_diagnosis(file: Path, out: Path | None) -> tuple[Diagnosis, Path]:
     """Render a diagnosis again, beside it or with a copy of it in `out`. Returns it and its report's folder."""
-    diagnosis, folder = store.load_diagnosis(file), out or file.parent
+    diagnosis, folder = _redacted_diagnosis(file), out or file.parent
     with claimed(folder):
         own = store.find_diagnosis(folder)
-        if (folder / RESULTS_FILE).exists() or (own and store.load_diagnosis(own) != diagnosis):
+        if (folder / RESULTS_FILE).exists() or (own and _redacted_diagnosis(own) != diagnosis):
             raise InputError(f"{folder} holds other results. Choose another --out")
         if own is None:
             store.refuse_foreign_files(folder)
@@ -50,10 +52,16 @@ def publish_diagnosis(file: Path, out: Path | None) -> tuple[Diagnosis, Path]:
     return diagnosis, folder
 
 
-def _refuse_to_lose_trials(folder: Path, results: Results) -> None:
+def _redacted_diagnosis(file: Path) -> Diagnosis:
+    diagnosis = store.load_diagnosis(file)
+    return Redactor([diagnosis.command]).record(diagnosis)
+
+
+def _refuse_to_lose_trials(folder: Path, results: Results, redactor: Redactor) -> None:
     if not (folder / RESULTS_FILE).exists():
         store.refuse_foreign_files(folder)
         return
     kept = {trial.key: trial for trial in results.trials}
-    if any(trial.usable and kept.get(trial.key) != trial for trial in store.load_results(folder).trials):
+    there = map(redactor.record, store.load_results(folder).trials)
+    if any(trial.usable and kept.get(trial.key) != trial for trial in there):
         raise InputError(f"{folder} holds trials that these runs do not. Choose another --out, or list it first")

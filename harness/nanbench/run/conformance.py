@@ -11,6 +11,7 @@ from pathlib import Path
 from nanbench.errors import InputError
 from nanbench.names import canonical
 from nanbench.probe.trial.messages import TrialReport
+from nanbench.process.permissions import Permissions
 from nanbench.registry import Broken, Registry
 from nanbench.report.seeds import tracebacks_of
 from nanbench.report.wording import trial_outcome
@@ -36,13 +37,21 @@ class Result:
     detail: str
 
 
-def check(name: str, folders: Sequence[Path] = (), seeds: int = 3, jobs: int | None = None) -> Generator[Result]:
+def check(
+    name: str,
+    folders: Sequence[Path] = (),
+    seeds: int = 3,
+    jobs: int | None = None,
+    permissions: Permissions | None = None,
+) -> Generator[Result]:
     found = Registry(folders).find(name)
     if isinstance(found, Broken):
         yield Result("the contract is met", False, found.explain())
         return
     try:
-        (experiment,), _ = plan(Request([canonical(name)], scenario_paths=folders))
+        (experiment,), _ = plan(
+            Request([canonical(name)], scenario_paths=folders, permissions=permissions or Permissions())
+        )
     except InputError as error:
         yield Result("the contract is met", False, str(error))
         return
@@ -66,7 +75,8 @@ class _Run:
     def record(self) -> TrialRecord:
         budget = self.job.settings.get("budget", self.experiment.record.budget)
         scenario = self.experiment.record.model_copy(update={"budget": budget})
-        return finish_trial(scenario, self.job, self.future.result(), lambda job: self.submit(job).result(), False)
+        trial = finish_trial(scenario, self.job, self.future.result(), lambda job: self.submit(job).result(), False)
+        return self.experiment.redactor.record(trial)
 
 
 class _Checks:

@@ -9,6 +9,7 @@ from typing import Any
 from nanbench.command import Command
 from nanbench.files import escaped
 from nanbench.probe.detect.catalogue import DETECTORS
+from nanbench.redaction.redactor import Redactor
 from nanbench.registry import Plugin
 from nanbench.results.records import (
     AnswerKey,
@@ -19,7 +20,7 @@ from nanbench.results.records import (
     VariantRecord,
 )
 from nanbench.run.answer_key import read_answer_key
-from nanbench.run.commands.setup import CommandSetup
+from nanbench.run.command_setup import CommandSetup
 from nanbench.run.environment import library_versions, own_versions
 from nanbench.scenario import Hazard
 from nanbench.settings import spell
@@ -28,7 +29,22 @@ from nanbench.terms import BASELINE
 
 def describe(
     plugin: Plugin, settings: dict[str, Any], options: list[str], setup: CommandSetup | None
-) -> ScenarioRecord:
+) -> tuple[ScenarioRecord, Redactor]:
+    """Returns the record without its secrets, and a redactor that knows them."""
+    whole = _record(plugin, settings, options, setup)
+    redactor = Redactor.of_scenarios([whole])
+    record = redactor.record(whole)
+    # Trials that differ only in what is hidden must not stand in for one another.
+    hidden = [before for before, after in zip(_choices(whole), _choices(record), strict=True) if before != after]
+    digest = hashlib.sha256(repr((whole.source_digest, hidden)).encode()).hexdigest()[:16]
+    return (record.model_copy(update={"source_digest": digest}) if hidden else record), redactor
+
+
+def _choices(record: ScenarioRecord) -> list[object]:
+    return [record.config, *((variant.changes, variant.patch) for variant in record.variants)]
+
+
+def _record(plugin: Plugin, settings: dict[str, Any], options: list[str], setup: CommandSetup | None) -> ScenarioRecord:
     scenario = plugin.scenario
     config = scenario.config_for(BASELINE, settings)
     unused = [*([] if scenario.hazard else ["hazard"]), *(["policy_output"] if setup else [])]

@@ -19,7 +19,7 @@ OWN_SOURCE = "nanbench-source"
 """Listed as a library whose version is a digest, because nanbench's code can change while its version does not."""
 _RUNS_TRIALS = (
     "adapters/*.py",
-    "launch/*.py",
+    "process/**/*.py",
     "probe/**/*.py",
     "run/**/*.py",
     "results/scores.py",

@@ -8,9 +8,10 @@ from typing import Any, Literal
 from nanbench.command import Command
 from nanbench.probe.data.observation import ReplayPlan
 from nanbench.probe.trial.messages import TrialReport
+from nanbench.process.patches import Patch
+from nanbench.process.permissions import Permissions, Refusal
 from nanbench.replay import SearchResult
 from nanbench.results.records import Device
-from nanbench.run.commands.patches import Patch
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class CommandJob:
     patch: Patch | None
     chooses_its_device: bool
     """The job's `device` is then only what the command was seen to choose, and every GPU is left visible."""
+    permissions: Permissions
     is_short_start: bool = False
     """Stop at the first update, or at the first score if there is a pattern for one."""
 
@@ -67,6 +69,8 @@ class CommandReport(TrialReport):
     was_cut_short: bool = False
     """It is a short start that was stopped while it was still training."""
     last_line: str = ""
+    refusals: list[Refusal] = field(default_factory=list)
+    """What it was kept from doing, and went on without."""
 
     @property
     def env_steps(self) -> int:

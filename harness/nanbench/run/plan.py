@@ -6,7 +6,7 @@ import dataclasses
 import hashlib
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,9 +14,11 @@ from nanbench.command import Command
 from nanbench.errors import InputError
 from nanbench.files import REPORTS, escaped
 from nanbench.names import canonical, resolve
+from nanbench.process.permissions import Permissions
+from nanbench.redaction.redactor import Redactor
 from nanbench.registry import Broken, Plugin, Registry, Source
 from nanbench.results.records import Device, ScenarioRecord
-from nanbench.run.commands.setup import CommandSetup
+from nanbench.run.command_setup import CommandSetup
 from nanbench.run.describing import describe
 from nanbench.run.job import CommandJob, Job
 from nanbench.settings import parse_settings, spell
@@ -39,6 +41,8 @@ class Request:
     timeout: float | None = None
     trial: tuple[str, int] | None = None
     """A variant and a seed to run alone, in place of the profile, variants and seeds."""
+    permissions: Permissions = field(default_factory=Permissions)
+    """For the scenarios that are commands."""
 
     @property
     def seed_range(self) -> range:
@@ -58,7 +62,7 @@ class Request:
         words = ["nanbench", "reproduce", *self.names]
         if not self.trial:
             words += ["--profile", self.profile, *(["--variants", ",".join(self.variants)] if self.variants else [])]
-        words += [*self.trial_options, "--device", self.device]
+        words += [*self.trial_options, "--device", self.device, *self.permissions.options]
         for assignment in self.assignments:
             words += ["--set", assignment]
         for folder in self.scenario_paths:
@@ -75,6 +79,8 @@ class Experiment:
     settings: dict[str, Any]
     variants: list[str]
     timeout: float
+    redactor: Redactor
+    """Knows the secrets in its commands and settings."""
     setup: CommandSetup | None = None
 
     @property
@@ -89,8 +95,9 @@ class Experiment:
         settings, command = self.settings | more, None
         if setup := self.setup:
             config, patch = self.plugin.scenario.config_for(variant, settings), setup.patches.get(variant)
+            folder, digests = setup.folder.root, setup.folder.code_digests
             command = CommandJob(
-                config, setup.folder.root, setup.folder.code_digests, patch, setup.is_verification, is_short_start
+                config, folder, digests, patch, setup.is_verification, setup.permissions, is_short_start
             )
         return Job(variant, device, seed, self.timeout, settings, command=command)
 
@@ -119,9 +126,8 @@ def plan(request: Request) -> tuple[list[Experiment], list[Broken]]:
     for plugin in plugins:
         settings = parse_settings(plugin.scenario.config, _own_assignments(plugin, request))
         try:
-            experiments.append(
-                experiment_of(plugin, request, wanted, settings, _setup(plugin, settings), len(plugins) > 1)
-            )
+            setup = _setup(plugin, settings, request.permissions)
+            experiments.append(experiment_of(plugin, request, wanted, settings, setup, len(plugins) > 1))
         except InputError as error:  # a command's folder or patch, which must not stop the others
             if plugin in named:
                 raise InputError(f"scenario {plugin.name!r} cannot be run: {error}") from None
@@ -174,8 +180,8 @@ def experiment_of(
     if plugin.source.kind == "path":
         home = next(folder for folder in request.scenario_paths if folder.resolve() == plugin.source.location.parent)
         options += ["--scenario-path", str(home)]
-    record = describe(plugin, settings, options, setup)
-    return Experiment(plugin, record, settings, variants, request.timeout or scenario.timeout, setup)
+    record, redactor = describe(plugin, settings, [*options, *(setup.permissions.options if setup else [])], setup)
+    return Experiment(plugin, record, settings, variants, request.timeout or scenario.timeout, redactor, setup)
 
 
 def _own_assignments(plugin: Plugin, request: Request) -> list[str]:
@@ -183,9 +189,9 @@ def _own_assignments(plugin: Plugin, request: Request) -> list[str]:
     return [item for item in request.assignments if canonical(item.partition("=")[0]) in keys]
 
 
-def _setup(plugin: Plugin, settings: dict[str, Any]) -> CommandSetup | None:
+def _setup(plugin: Plugin, settings: dict[str, Any], permissions: Permissions) -> CommandSetup | None:
     scenario, location = plugin.scenario, plugin.source.location
     if not isinstance(scenario.config, Command):
         return None
     configs = {variant.name: scenario.config_for(variant.name, settings) for variant in scenario.all_variants}
-    return CommandSetup.read(location if location.is_dir() else location.parent, configs)
+    return CommandSetup.read(location if location.is_dir() else location.parent, configs, permissions)

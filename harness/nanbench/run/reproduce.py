@@ -88,7 +88,10 @@ class Batch:
             results = Results(environment=describe_environment(requirements), scenarios=[], trials=[])
         for experiment in self.experiments:
             results = with_scenario(results, experiment.record)
-        commands = list(dict.fromkeys([*results.commands, self.command]))
+        command = self.command
+        for experiment in self.experiments:
+            command = experiment.redactor.text(command)
+        commands = list(dict.fromkeys([*results.commands, command]))
         loaded = {experiment.plugin.name for experiment in self.experiments}
         unavailable = {plugin.name: plugin.reason for plugin in self.broken if plugin.name not in loaded}
         return results.model_copy(update={"commands": commands, "unavailable": unavailable})
@@ -129,14 +132,16 @@ def run_batch(batch: Batch, backend: Backend, listener: ProgressListener) -> Rep
         reused = sum(trial.usable and trial.key in requested for trial in stored.trials)
         listener.on_start(folder, len(trials), reused, batch.broken)
         random_scores, baselines = {}, sum(job.variant == BASELINE for _, job in trials)
+        redactors = {experiment.plugin.name: experiment.redactor for experiment in batch.experiments}
         with closing(backend.run(tasks)) as results_as_they_end:
             for result in results_as_they_end:
                 if result.trial is None:
                     random_scores[result.scenario] = result.random_score
                     continue
-                store.save_trial(folder, result.trial, result.machine)
-                listener.on_trial(result.trial)
-                baselines -= (is_baseline := result.trial.variant == BASELINE)
+                trial = redactors[result.scenario].record(result.trial)
+                store.save_trial(folder, trial, result.machine)
+                listener.on_trial(trial)
+                baselines -= (is_baseline := trial.variant == BASELINE)
                 if is_baseline and not baselines and batch.is_futile(store.load_results(folder), 0):
                     break
         results = _conclude(store.load_results(folder), batch.experiments, random_scores)

@@ -24,9 +24,9 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import NoReturn
 
-from nanbench.launch.processes import stop_and_remove
+from nanbench.process.processes import stop_and_remove
 from nanbench.registry import Source
-from nanbench.run.commands.trial import run_command
+from nanbench.run.command_trial import run_command
 from nanbench.run.job import Aborted, Job, JobResult
 from nanbench.run.packing import PackedPlugin
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from nanbench.errors import InputError
 from nanbench.files import write_atomically
-from nanbench.launch.attaching import require_program
 from nanbench.names import canonical
+from nanbench.process.attaching import require_program
+from nanbench.process.patches import read_patch
 from nanbench.registry import Registry
-from nanbench.run.commands.patches import read_patch
-from nanbench.run.commands.request import TypedCommand
 from nanbench.scaffold.from_command import source_for
+from nanbench.verify.request import TypedCommand
 
 
 def write_scenario(typed: str, parent: Path, command: TypedCommand | None = None) -> Path:

@@ -146,12 +146,14 @@ class Frames:
     """Tells whose code a file is, and turns a call stack into the line to show.
 
     Code is the user's unless it is installed, part of Python, or nanbench's own. Whatever is under `user_roots`
-    always is the user's. Files under a `working_folder` are named from there. Answers are cached,
-    so a process keeps one instance.
+    always is the user's. Files under a `working_folder` are named as if they were under `shown_as`. Answers are
+    cached, so a process keeps one instance.
     """
 
-    def __init__(self, user_roots: Iterable[Path] = (), working_folder: Path | None = None) -> None:
-        self._working_folder = working_folder
+    def __init__(
+        self, user_roots: Iterable[Path] = (), working_folder: Path | None = None, shown_as: Path = Path()
+    ) -> None:
+        self._working_folder, self._shown_as = working_folder, shown_as
         self.user_roots = [root.resolve() for root in user_roots]
         self._owners: dict[str, Owner] = {}
         self._displayed: dict[str, str] = {}
@@ -241,7 +243,7 @@ class Frames:
             return "<generated>"
         path = Path(filename).resolve()
         if self._working_folder and path.is_relative_to(self._working_folder):
-            return path.relative_to(self._working_folder).as_posix()
+            return (self._shown_as / path.relative_to(self._working_folder)).as_posix()
         for root in (*self.user_roots, _OWN_PACKAGE):
             if path.is_relative_to(root):
                 return path.relative_to(root.parent).as_posix()

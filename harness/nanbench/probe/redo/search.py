@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -14,6 +15,7 @@ import torch
 from nanbench.probe.core import Probe
 from nanbench.probe.data.exports import HABITUAL, continued, possible_sources
 from nanbench.probe.data.origin import FoundBy, Origin
+from nanbench.probe.introspect.load import unloaded_time
 from nanbench.probe.redo.alone import run_alone
 from nanbench.probe.redo.attempt import Attempt, Result, drop_gradients
 from nanbench.probe.redo.failure import Failure, Likeness
@@ -64,7 +66,7 @@ class Search:
 
     def __init__(self, probe: Probe, start: RedoStart, exports: list[Origin], seconds: float) -> None:
         self._probe, self._redo_start, self._exports, self._seconds = probe, start, exports, seconds
-        self._began, self._deadline = time.time(), time.monotonic() + seconds
+        self._began, self._deadline = time.time(), _now() + seconds
         self._update = probe.ledger.traced_update()
         self.answer = Answer()
 
@@ -85,7 +87,7 @@ class Search:
     def _go_back(self, in_loops: list[Stretch]) -> bool:
         best, loops_left, deadline = Likeness.DIFFERENT, 0, self._deadline
         for stretch, state in self._with_random_states(in_loops):
-            result = self._attempt(stretch, state, min(self._seconds * _ONE_ATTEMPT, deadline - time.monotonic()))
+            result = self._attempt(stretch, state, min(self._seconds * _ONE_ATTEMPT, deadline - _now()))
             if result and result.origin and result.origin.is_birth and result.likeness > best:
                 best = result.likeness
                 self._accept(result, "redo" if best is not Likeness.ALIKE else "recurrence")
@@ -94,7 +96,7 @@ class Search:
             if best is Likeness.IDENTICAL or (best and loops_left):
                 break
             if self._sources():
-                deadline = min(deadline, time.monotonic() + self._seconds * _WHEN_A_SOURCE_IS_KNOWN)
+                deadline = min(deadline, _now() + self._seconds * _WHEN_A_SOURCE_IS_KNOWN)
         return bool(best)
 
     def _with_random_states(self, in_loops: list[Stretch]) -> Iterator[tuple[Stretch, RandomState | None]]:
@@ -128,7 +130,7 @@ class Search:
 
     def _run_on(self, loops: list[Stretch]) -> None:
         for stretch in loops[:_MOST_RECURRENCES]:
-            seconds = min(self._seconds * _ONE_RECURRENCE, self._deadline - time.monotonic())
+            seconds = min(self._seconds * _ONE_RECURRENCE, self._deadline - _now())
             result = self._attempt(stretch.repeated(), None, seconds, runs_on=True)
             if result and result.likeness and result.origin and result.origin.is_birth:
                 self._accept(result, "recurrence")
@@ -165,3 +167,7 @@ class Search:
         is_from_a_warning = result.origin.clock < self._began
         self.answer.origin, self.answer.inputs = result.origin, result.inputs
         self.answer.found_by = "warning" if is_from_a_warning else found_by
+
+
+def _now() -> float:
+    return unloaded_time(threading.get_native_id())

@@ -8,6 +8,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from nanbench.probe.introspect.load import unloaded_time
+
 _SECONDS_BETWEEN_TRIES = 0.1
 
 
@@ -19,19 +21,23 @@ class OutOfTime(BaseException):
 def time_limit(seconds: float) -> Iterator[None]:
     """Raise `OutOfTime` in this thread when the time is up, and again and again if that is caught.
 
-    In the main thread a signal does it, which also ends a sleep or a wait for a lock. Nothing interrupts a call
-    into C that never returns, so `diagnose` has a limit of its own, after which it kills the process.
+    Time that the thread spends waiting for a core does not count. In the main thread a signal does the raising, which
+    also ends a sleep or a wait for a lock. Nothing interrupts a call into C that never returns, so the runner has a
+    limit of its own, after which it kills the process.
     """
     is_over, thread = threading.Event(), threading.get_ident()
+    native_id = threading.get_native_id()
+    deadline = unloaded_time(native_id) + seconds
 
     def on_alarm(*_: object) -> None:
-        if not is_over.is_set():
+        if not is_over.is_set() and unloaded_time(native_id) >= deadline:
             raise OutOfTime
 
     def interrupt() -> None:
         pause = seconds
         while not is_over.wait(pause):
-            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(OutOfTime))
+            if unloaded_time(native_id) >= deadline and not is_over.is_set():
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(OutOfTime))
             pause = _SECONDS_BETWEEN_TRIES
 
     is_main = threading.current_thread() is threading.main_thread()

@@ -20,6 +20,7 @@ from nanbench.probe.detect.ledger import Ledger
 from nanbench.probe.introspect import torch_private
 from nanbench.probe.introspect.patching import intercept
 from nanbench.probe.script.command_trial import CommandTrial
+from nanbench.probe.script.copy_imports import CopyFinder
 from nanbench.probe.script.file_changes import FileChanges
 from nanbench.probe.script.harm_handler import HarmHandler
 from nanbench.probe.script.imports import ImportWatch
@@ -66,13 +67,15 @@ class Agent:
         self._probe: Probe | None = None
         self._generators: deque[Any] = deque(maxlen=_MOST_GENERATORS)
         """The bit generators behind the latest results of `np.random.default_rng`, which a redo rewinds."""
-        self._changes = FileChanges(shared.folder, self._plan.out, trial.protects if trial else lambda _: False)
+        self._changes = FileChanges(shared.folder, self._plan.out, lambda: self._handler.before_a_file_changes())
         self._begin()
 
     def install(self) -> None:
         imports = ImportWatch()
         self._names.install(imports, self._patches, self._begin)
         self._seeding.install(imports)
+        if self._plan.copied:
+            sys.meta_path.insert(sys.meta_path.index(imports) + 1, CopyFinder(*self._plan.copied))
         if self._trial:
             self._trial.install(imports)
         imports.when_imported("numpy", self._on_numpy)
@@ -99,7 +102,7 @@ class Agent:
         self._ledger = self._trial.begin(name) if self._trial else Ledger(name, own_replay, is_lean=True)
         self._reporter = Reporter(self._shared, self._ledger.observation, self._seeding.chosen)
         self._reporter.inputs_of = lambda origin: self._probe.tracer.inputs_of(origin) if self._probe else {}
-        self._handler = self._changes.listener = HarmHandler(self._shared, self._plan, self._reporter)
+        self._handler = HarmHandler(self._shared, self._plan, self._reporter)
         self._ledger.on_harm.append(self._handler.on_harm)
         self._ledger.on_news.append(self._reporter.write)
         self._ledger.on_warning.append(lambda _: self._shared.raise_flag(WARNED))
@@ -113,7 +116,9 @@ class Agent:
         from nanbench.probe.core import Probe
         from nanbench.probe.introspect.frames import Frames
 
-        frames = Frames(working_folder=self._plan.trial.copy if self._plan.trial else None)
+        # A second run names files as the first did.
+        original, copy = self._plan.copied or (Path(), None)
+        frames = Frames(working_folder=copy, shown_as=Path() if self._plan.trial else original)
         self._probe = Probe(self._ledger, frames, forgiving=True)
         self._probe.on_update.append(self._on_update)
         self._probe.watch_numpy()

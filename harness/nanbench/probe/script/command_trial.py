@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from types import FrameType
@@ -12,7 +11,6 @@ from nanbench.probe.data.observation import Harm
 from nanbench.probe.data.outcome import POISON_DETECTORS
 from nanbench.probe.detect.ledger import Ledger
 from nanbench.probe.script import episodes
-from nanbench.probe.script.copy_imports import CopyFinder
 from nanbench.probe.script.imports import ImportWatch
 from nanbench.probe.script.shared_folder import HAS_TRAINED, ON_CUDA, WITH_OPTIMIZER, SharedFolder, TrialPlan
 from nanbench.probe.script.shared_progress import SharedProgress
@@ -46,7 +44,6 @@ class CommandTrial:
         return self._ledger
 
     def install(self, imports: ImportWatch) -> None:
-        sys.meta_path.insert(sys.meta_path.index(imports) + 1, CopyFinder(self._plan.original, self._plan.copy))
         for library in ("gymnasium", "gym"):
             imports.when_imported(f"{library}.core", episodes.watch_classes)
 

@@ -1,4 +1,4 @@
-"""Importing the user's modules from a trial's copy of their folder.
+"""Importing the user's modules from a run's private copy of their folder.
 
 An editable install or an absolute PYTHONPATH leads to the original, where a patch would have no effect.
 """

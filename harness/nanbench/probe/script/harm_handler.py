@@ -54,18 +54,10 @@ class HarmHandler:
         if self._response and not (self._plan.keeps_going or self.is_ending):  # it caught its exit, and trains on
             self.stop()
 
-    def before_any_change(self) -> None:
+    def before_a_file_changes(self) -> None:
         """Before a file changes, see whether the weights have been spoiled in a way that no hook tells of."""
         if self.recorder and not self.has_left_the_script:
             self.recorder.check_weights()
-
-    def before_change(self, path: str, is_replacing: bool) -> None:
-        if not self.has_left_the_script:
-            self._shared.record_change(path, is_replacing)
-            if self._plan.protects_files and is_replacing and self._shared.changes().get(path):
-                self.leave_second_run()
-            if self._plan.trial and self._plan.trial.protects(path):
-                self.stop()
 
     def leave_second_run(self) -> None:
         self._shared.raise_flag(DIVERGED)

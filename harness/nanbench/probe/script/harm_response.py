@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import IO, Any
@@ -16,6 +15,7 @@ from nanbench.probe.data.exports import possible_sources
 from nanbench.probe.data.observation import Harm
 from nanbench.probe.data.origin import Origin
 from nanbench.probe.introspect import torch_private
+from nanbench.probe.introspect.load import seconds_kept_waiting, unloaded_time
 from nanbench.probe.introspect.parameters import is_sharded
 from nanbench.probe.introspect.step_copy import StepCopy
 from nanbench.probe.redo.fence import Fence
@@ -41,6 +41,12 @@ _SECONDS_PAST_THE_LIMIT = 10.0
 _SECONDS_TO_SAVE = 600.0
 
 
+def _due_in(seconds: float) -> dict[str, Any]:
+    """Returns the part of a search's report that sets its deadline."""
+    thread = threading.get_native_id()
+    return {"thread": thread, "deadline": unloaded_time(thread) + seconds}
+
+
 class HarmResponse:
     """Deals with one process's harm, in two stages that may be far apart.
 
@@ -52,12 +58,13 @@ class HarmResponse:
         self._probe, self._shared, self._plan, self._harm = recorder.probe, shared, plan, harm
         observation = self._probe.ledger.observation
         self._process = observation.process
-        self._report = SearchReport(self._process, os.getpid(), is_rank=observation.rank is not None)
+        seconds = max(0.0, harm.moment.seconds - seconds_kept_waiting(threading.get_native_id()))
+        self._report = SearchReport(self._process, os.getpid(), observation.rank is not None, seconds)
         self._redo_start: RedoStart | None = None
         self._channel: IO[bytes] | None = None
         self._is_sharded = any(map(is_sharded, self._probe.steps.optimizers if self._probe.steps else ()))
         if stops:
-            self._tell(is_stopping=True, deadline=time.time() + _SECONDS_TO_SAVE)
+            self._tell(is_stopping=True, **_due_in(_SECONDS_TO_SAVE))
         with self._noting("The last good weights could not be saved"):
             self._save_last_good(recorder.step_copy)
         # A rank runs alone while it searches, and so could not gather sharded weights.
@@ -68,7 +75,7 @@ class HarmResponse:
 
     def search(self, is_stopping: bool) -> None:
         """Fence the process and report the origin, or what is known of it."""
-        if not self._tell(is_stopping=is_stopping, deadline=time.time() + 2 * LONGEST_WAIT):
+        if not self._tell(is_stopping=is_stopping, **_due_in(2 * LONGEST_WAIT)):
             if is_stopping:
                 flush_everything()
                 self._shared.raise_flag(WAITING)
@@ -84,15 +91,15 @@ class HarmResponse:
         if self._harm.origin:
             answer = self._traced_answer(self._harm.origin, exports)
         if fence and self._redo_start and not answer.origin:
-            seconds = min(_SHORTEST_SEARCH + _SHARE_OF_THE_RUN * self._harm.moment.seconds, _LONGEST_SEARCH)
+            seconds = min(_SHORTEST_SEARCH + _SHARE_OF_THE_RUN * self._report.seconds_to_harm, _LONGEST_SEARCH)
             with writing():
-                self._tell(deadline=time.time() + seconds + _SECONDS_PAST_THE_LIMIT)
+                self._tell(**_due_in(seconds + _SECONDS_PAST_THE_LIMIT))
             search = Search(self._probe, self._redo_start, exports, seconds)
             with self._noting("The search inside the process ended early"):
                 search.run()
             answer = search.answer
         with writing():
-            self._tell(deadline=time.time() + _SECONDS_TO_SAVE)
+            self._tell(**_due_in(_SECONDS_TO_SAVE))
             if answer.origin and inputs:
                 sent = {clock: packed for report in reports for clock, packed in report.inputs.items()}
                 if values := answer.inputs or sent.get(answer.origin.clock):

@@ -15,6 +15,7 @@ from typing import IO
 from nanbench.probe.data.flow import Flow
 from nanbench.probe.data.observation import Observation, Replay, ReplayPlan
 from nanbench.probe.data.origin import FoundBy, Origin
+from nanbench.probe.introspect.load import unloaded_time
 from nanbench.probe.script.status import read_statuses
 
 HARMED, DIVERGED, TRACING = "harmed", "diverged", "tracing"
@@ -35,23 +36,12 @@ _EPISODE = struct.Struct("qd")
 class TrialPlan:
     """What a run is to do as a trial of a command."""
 
-    original: Path
-    copy: Path
-    """The trial's own copy of the `original` folder, in which it runs."""
-    protected: tuple[Path, ...] = ()
-    """The run is to end rather than change anything under these, unless it is also under one of `environments`."""
-    environments: tuple[Path, ...] = ()
     is_baseline: bool = False
     """Any harm ends it, and its origin is sought."""
     seed_shift: int = 0
     grad_clip: float | None = None
     lr_factor: float = 1.0
     skip_bad_updates: bool = False
-
-    def protects(self, path: str) -> bool:
-        return any(map(Path(path).is_relative_to, self.protected)) and not any(
-            map(Path(path).is_relative_to, (self.copy, *self.environments))
-        )
 
 
 @dataclass
@@ -67,9 +57,9 @@ class RunPlan:
     seeds: dict[str, dict[str, list[int]]] = field(default_factory=dict)
     """By process, the seeds that the first run chose."""
     keeps_going: bool = False
-    protects_files: bool = False
-    """The run is to end rather than change a file that it did not make."""
     trial: TrialPlan | None = None
+    copied: tuple[Path, Path] | None = None
+    """The user's working folder, and the private copy of it in which the run is."""
 
 
 def partial_file(out: Path, name: str, process: str) -> Path:
@@ -97,10 +87,13 @@ class SearchReport:
     process: str
     pid: int
     is_rank: bool
+    seconds_to_harm: float
+    """Without the time that it spent waiting for a core."""
     is_stopping: bool = False
     """It will not go back to the script, and waits to be killed when it is done."""
+    thread: int = 0
     deadline: float = math.inf
-    """The clock after which it is taken to have hung."""
+    """The `unloaded_time` of that thread after which it is taken to have hung."""
     has_saved: bool = False
     has_last_good: bool = False
     was_redone: bool = False
@@ -115,6 +108,10 @@ class SearchReport:
     flow: Flow | None = None
     """With what was measured in the code that was run again."""
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def is_overdue(self) -> bool:
+        return unloaded_time(self.thread) > self.deadline
 
 
 def append_report(file: IO[bytes], report: SearchReport) -> None:
@@ -166,6 +163,10 @@ class SharedFolder:
                 report.observation = replace(report.observation, is_blind=True, notes=[*report.observation.notes, note])
         return [reports[name] for name in sorted(reports, key=lambda name: (len(name), name))]
 
+    def updates(self) -> int:
+        """Returns the most updates that any one process has finished."""
+        return max((status.updates for status in read_statuses(self.memory).values()), default=0)
+
     def open_search(self, process: str) -> IO[bytes]:
         """Open the file that a process appends its search's reports to. Behind the fence it could not replace one."""
         return (self.memory / f"{process}.search").open("ab", buffering=0)
@@ -178,16 +179,6 @@ class SharedFolder:
                 while True:
                     latest[path] = pickle.load(file)
         return list(latest.values())
-
-    def record_change(self, path: str, is_replacing: bool) -> None:
-        with contextlib.suppress(OSError), (self.folder / "changes").open("ab", buffering=0) as file:
-            file.write(b"%d%s\0" % (is_replacing, os.fsencode(path)))
-
-    def changes(self) -> dict[str, bool]:
-        """Returns each file that a process was about to change, with whether it was there before the run."""
-        file = self.folder / "changes"
-        entries = file.read_bytes().split(b"\0")[:-1] if file.exists() else []
-        return {os.fsdecode(entry[1:]): entry[:1] == b"1" for entry in reversed(entries)}
 
     def record_episode(self, update: int, total_reward: float) -> None:
         with contextlib.suppress(OSError), (self.memory / "episodes").open("ab", buffering=0) as file:

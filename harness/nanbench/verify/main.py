@@ -10,21 +10,23 @@ from pathlib import Path
 
 from nanbench.errors import InputError
 from nanbench.files import REPORTS, escaped
-from nanbench.launch.attaching import require_program
+from nanbench.process.attaching import require_program
+from nanbench.process.containment.supervisor import containable_or_agreed
+from nanbench.process.folder import WorkingFolder
+from nanbench.process.patches import read_patch
+from nanbench.process.permissions import Permissions
 from nanbench.registry import Plugin, Source
 from nanbench.report.wording import plural
 from nanbench.results.records import Device, Results, changed_values
 from nanbench.results.verdicts import studies
 from nanbench.run.backend import LocalBackend
-from nanbench.run.commands.folder import WorkingFolder
-from nanbench.run.commands.patches import read_patch
-from nanbench.run.commands.request import TypedCommand
-from nanbench.run.commands.setup import CommandSetup
-from nanbench.run.commands.short_starts import start_briefly
+from nanbench.run.command_setup import CommandSetup
 from nanbench.run.job import CommandReport
 from nanbench.run.plan import Experiment, Request, chosen_variants, default_folder, experiment_of
 from nanbench.run.reproduce import Batch, ProgressListener, Reproduction, run_batch
 from nanbench.terms import BASELINE, FEWEST_TRIALS
+from nanbench.verify.request import TypedCommand
+from nanbench.verify.short_starts import start_briefly
 
 
 def verify(
@@ -34,10 +36,15 @@ def verify(
     out: Path | None,
     listener: ProgressListener,
     announce: Callable[[str], None],
+    ask: Callable[[str], bool] | None = None,
 ) -> Reproduction:
-    """Run the command's trials from the current folder. `request` gives the seeds, the timeout and any one trial."""
+    """Run the command's trials from the current folder.
+
+    `request` gives the seeds, the timeout, the permissions and any one trial. `ask` puts a question to the user.
+    """
     if out and out.resolve() == Path.cwd():
         raise InputError("--out cannot be the working folder itself, which is copied for each trial")
+    request = replace(request, permissions=containable_or_agreed(request.permissions, ask))
     experiment = plan_command(typed, request)
     folder = out or REPORTS / f"verify-{default_folder(request, [experiment]).name}"
     batch = Batch([experiment], ["cpu"], request.seed_range, folder, _as_typed(typed, request), bool(request.trial))
@@ -75,17 +82,19 @@ def plan_command(typed: TypedCommand, request: Request) -> Experiment:
     plugin = Plugin(Source(typed.name, "command", "", here), scenario)
     wanted = chosen_variants(request, [plugin])
     patches = {v.name: read_patch(file, here) for v, file in zip(scenario.variants, typed.patches, strict=False)}
-    setup = CommandSetup(WorkingFolder.read(here, typed.leave_out), patches, is_verification=True)
+    folder = WorkingFolder.read(here, typed.leave_out, not request.permissions.uncontained)
+    setup = CommandSetup(folder, patches, request.permissions, is_verification=True)
     experiment = experiment_of(plugin, replace(request, timeout=request.timeout or math.inf), wanted, {}, setup)
     options = {variant.name: list(map(escaped, words)) for variant, words in typed.variants()}
     variants = [each.model_copy(update={"options": options.get(each.name, [])}) for each in experiment.record.variants]
-    changes = {"variants": variants, "options": list(map(escaped, typed.options))}
-    return replace(experiment, record=experiment.record.model_copy(update=changes))
+    changes = {"variants": variants, "options": list(map(escaped, [*typed.options, *request.permissions.options]))}
+    return replace(experiment, record=experiment.redactor.record(experiment.record.model_copy(update=changes)))
 
 
 def _as_typed(typed: TypedCommand, request: Request) -> str:
     variants = (word for words in dict.fromkeys(tuple(words) for _, words in typed.variants()) for word in words)
-    words = ["nanbench", "verify", *variants, *typed.options, *request.trial_options, "--", *typed.words]
+    options = [*typed.options, *request.trial_options, *request.permissions.options]
+    words = ["nanbench", "verify", *variants, *options, "--", *typed.words]
     return escaped(shlex.join(words))
 
 
@@ -98,15 +107,23 @@ def _forecast(experiment: Experiment, batch: Batch, runs: int, starts: int) -> S
     reused = len(experiment.variants) * len(batch.seeds) - runs
     what += f", beside {reused} that are done" if reused else ""
     size = f"{plural(len(folder.files), 'file')}, {folder.size / 2**20:.1f} MB"
+    size += f", and {len(folder.in_place):,} more that are read in place" if folder.in_place else ""
     sentences = [
         f"There will be {plural(runs, 'run')} of the command{what}. Each goes on {length}. "
         f"First, {plural(starts, 'short start')} will look for mistakes.",
-        f"Each run is in a private copy of {folder.root} ({size}). "
-        "Writes outside that folder are not contained, and nor is anything that is sent over a network.",
+        f"Each run is in a private copy of {folder.root} ({size}). {_reach(experiment.setup.permissions)}",
     ]
     is_too_few = len(batch.seeds) < FEWEST_TRIALS and not batch.is_one_trial
     warning = f"Warning: a verdict needs at least {FEWEST_TRIALS} seeds, so every variant will be inconclusive."
     return [*sentences, warning] if is_too_few else sentences
+
+
+def _reach(permissions: Permissions) -> str:
+    if permissions.uncontained:
+        return "It is not contained, so it repeats whatever it sends, or writes outside that copy."
+    allowed = f", other than {', '.join(map(str, permissions.writable))}" if permissions.writable else ""
+    network = "can use the network" if permissions.network else "reaches no server"
+    return f"It can change none of your files{allowed}, and {network}."
 
 
 def _refuse_other_libraries(folder: Path, stored: Results, now: CommandReport) -> None:

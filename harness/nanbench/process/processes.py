@@ -47,11 +47,13 @@ def leftovers(shared: SharedFolder) -> list[Leftover]:
     return found
 
 
-def family(folder: Path, command: int | None = None) -> list[psutil.Process]:
-    """Returns the command, the processes that were started with this folder, and all their descendants."""
-    members = dict.fromkeys(_started_with(folder))
-    with contextlib.suppress(psutil.Error):
-        members = dict.fromkeys([psutil.Process(command)] if command else []) | members
+def family(folder: Path, roots: Sequence[int] = ()) -> list[psutil.Process]:
+    """Returns these processes, those that were started with this folder, and all their descendants."""
+    members: dict[psutil.Process, None] = {}
+    for root in roots:
+        with contextlib.suppress(psutil.Error):
+            members[psutil.Process(root)] = None
+    members |= dict.fromkeys(_started_with(folder))
     for member in list(members):
         with contextlib.suppress(psutil.Error):
             members |= dict.fromkeys(member.children(recursive=True))

@@ -19,13 +19,19 @@ _LIKE_A_NUMBER = re.compile(r"[-+−]?\.?\d")  # noqa: RUF001
 
 
 class Output:
-    def __init__(self, stream: IO[bytes], pattern: str, updates: Callable[[], int]) -> None:
-        self._pattern, self._updates = re.compile(pattern) if pattern else None, updates
+    """Reads a run's output in a thread. `pattern` captures its scores, and `on_line` is given each line."""
+
+    def __init__(
+        self, pattern: str = "", updates: Callable[[], int] = int, on_line: Callable[[str], object] = len
+    ) -> None:
+        self._pattern, self._updates, self._on_line = re.compile(pattern) if pattern else None, updates, on_line
         self._tail: deque[str] = deque(maxlen=_LINES_KEPT)
         self.readings: list[tuple[int, float]] = []
         """Each score, with the updates that had finished when it was read."""
         self.misread = ""
         """The first capture that begins as a number and is none, such as "1,250"."""
+
+    def start(self, stream: IO[bytes]) -> None:
         self._reader = threading.Thread(target=self._read, args=[stream], daemon=True)
         self._reader.start()
 
@@ -45,6 +51,8 @@ class Output:
         text = io.TextIOWrapper(stream, encoding="utf-8", errors="replace")
         while line := text.readline(_LONGEST_LINE):
             self._tail.append(line := unstyle(line))
+            with contextlib.suppress(OSError, ValueError):  # a log that is full or closed must not block the run
+                self._on_line(line)
             for match in self._pattern.finditer(line) if self._pattern else ():
                 self._take((match[1] or "").strip())
 

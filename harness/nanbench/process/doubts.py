@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import signal
 
-from nanbench.launch.script_run import ScriptRun
 from nanbench.probe.data.outcome import Outcome
+from nanbench.process.script_run import ScriptRun
 
 
 def doubt_about(outcome: Outcome, run: ScriptRun) -> str | None:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from nanbench.launch.script_run import ScriptRun
 from nanbench.probe.data.origin import FoundBy, Origin
 from nanbench.probe.data.outcome import first_harm
 from nanbench.probe.script.shared_folder import SearchReport
+from nanbench.process.script_run import ScriptRun
 from nanbench.replay import SearchResult, has_device_assert, read_origin, traced_origin, without_origin
 
 _MOST_SUSPECTS = 3

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from nanbench.errors import InputError
-from nanbench.run.commands.trial import SECONDS_FOR_A_SCORE
+from nanbench.process.permissions import listed
+from nanbench.redaction.redactor import Redactor
+from nanbench.run.command_trial import SECONDS_FOR_A_SCORE
 from nanbench.run.job import Aborted, CommandReport
 from nanbench.run.launcher import Launcher
 from nanbench.run.plan import Experiment
@@ -29,22 +31,26 @@ def start_briefly(
             settings = {"score": ""} if any(report.has_scored for report in reports) else {}
             result = launcher.run(experiment.job(variant, "cpu", seed, True, **settings))
             if isinstance(result, Aborted):
-                raise InputError(_complaint(variant, result))
+                raise InputError(_complaint(variant, result, experiment.redactor))
             assert isinstance(result, CommandReport)
             reports.append(result)
     baseline = reports[0]
+    if baseline.refusals:
+        announce(f"Warning: the command went on after it was refused {listed(baseline.refusals)}")
     if (pattern := experiment.plugin.scenario.config.score) and not any(report.has_scored for report in reports):
-        last = f"The baseline's last line was: {baseline.last_line}" if baseline.last_line else "It printed nothing."
+        last = (
+            f"The baseline's last line was: {experiment.redactor.text(baseline.last_line)}"
+            if baseline.last_line
+            else "It printed nothing."
+        )
         if not any(report.was_cut_short for report in reports):
             raise InputError(f"--score '{pattern}' matched no number in all that the command printed. {last}")
         announce(f"Warning: --score '{pattern}' matched no number in {SECONDS_FOR_A_SCORE:g} s of training. {last}")
     return baseline
 
 
-def _complaint(variant: str, result: Aborted) -> str:
+def _complaint(variant: str, result: Aborted, redactor: Redactor) -> str:
     who = "the command" if variant == BASELINE else f"the variant {variant}"
     place = f" at {result.place}" if result.place else ""
-    output = f" (its output is in {save_traceback(result.log)})" if result.log else ""
-    is_missing = variant == BASELINE and result.error_type in ("ModuleNotFoundError", "FileNotFoundError")
-    hint = ". If that lies outside this folder, which is all that is copied, run verify from a folder that holds both"
-    return f"{who} could not be run{place}: {result.reason}{output}{hint if is_missing else ''}"
+    output = f" (its output is in {save_traceback(redactor.text(result.log))})" if result.log else ""
+    return f"{who} could not be run{place}{output}: {redactor.text(result.reason)}"

@@ -11,7 +11,8 @@ from pathlib import Path
 from subprocess import CompletedProcess
 
 from nanbench.errors import InputError
-from nanbench.run.commands.git import git, repository_of
+from nanbench.process.git import git, repository_of
+from nanbench.process.stand_ins import copy_for_writing
 
 LARGEST = 2**20
 _COLOUR = re.compile(rb"\x1b\[[\d;]*m")
@@ -29,6 +30,9 @@ class Patch:
         return self.content.decode(errors="replace")
 
     def apply(self, folder: Path) -> None:
+        """Apply it in a private copy."""
+        for path in _paths_in(_git_apply(folder, self.content, f"-p{self.strip}", "--numstat", "-z")):
+            copy_for_writing(folder / path, follows_link=True, keeps_content=True)
         if complaint := self.complaint(folder):
             raise InputError(f"the patch {self.name} does not apply: {complaint}")
 
@@ -76,14 +80,17 @@ def _possible_strips(file: Path, content: bytes, folder: Path) -> list[int]:
     above, strips = folder.relative_to(repository_of(folder) or folder).parts, []
     for prefixes in (1, 0):
         listed = _git_apply(folder, content, f"-p{prefixes}", "--numstat", "-z")
-        paths = [Path(os.fsdecode(entry.split(b"\t")[-1])) for entry in listed.stdout.split(b"\0") if entry]
-        if paths:
+        if paths := _paths_in(listed):
             is_from_the_top = all(path.parts[: len(above)] == above for path in paths)
             strips += [prefixes + len(above), prefixes] if is_from_the_top else [prefixes]
     if not strips:
         said = listed.stderr.decode(errors="replace").partition("\n")[0].partition(": ")[2].partition(" (")[0]
         raise InputError(f"{file} is not a patch ({said}). Write it as UTF-8 with: git diff --output=FILE")
     return list(dict.fromkeys(strips))
+
+
+def _paths_in(numstat: CompletedProcess[bytes]) -> list[Path]:
+    return [Path(os.fsdecode(entry.split(b"\t")[-1])) for entry in numstat.stdout.split(b"\0") if entry]
 
 
 def _git_apply(folder: Path, content: bytes, *options: str) -> CompletedProcess[bytes]:

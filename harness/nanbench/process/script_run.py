@@ -4,23 +4,27 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from nanbench.launch.processes import Leftover
 from nanbench.probe.data.flow import Flow
 from nanbench.probe.data.observation import Observation
 from nanbench.probe.script.shared_folder import ProcessReport, SearchReport
+from nanbench.process.permissions import Refusal
+from nanbench.process.processes import Leftover
 
 
 @dataclass(frozen=True)
 class ScriptRun:
     reports: list[ProcessReport]
     searches: list[SearchReport]
-    changes: dict[str, bool]
-    """The files that its Pythons were about to change, each with whether it was there before."""
     exit_code: int | None
     """None when nanbench stopped it."""
-    was_interrupted: bool
+    was_stopped: bool
     leftovers: list[Leftover]
     """Its processes that were still running when nanbench stopped waiting."""
+    refusals: list[Refusal]
+    """What it was kept from doing, if it was contained. The most recent is last."""
+    is_stuck: bool
+    """It was stopped because it did nothing but try one of those again."""
+    was_interrupted: bool = False
 
     @property
     def observations(self) -> list[Observation]:

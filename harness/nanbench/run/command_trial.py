@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import shutil
 import statistics
 import subprocess
 import time
@@ -11,22 +12,25 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from filelock import FileLock
+
 from nanbench.errors import InputError
-from nanbench.launch.attaching import attached, require_program, shared_folder
-from nanbench.launch.doubts import doubt_about
-from nanbench.launch.first_run import read_first_run
-from nanbench.launch.processes import family, leftovers, stop
-from nanbench.launch.script_run import ScriptRun
 from nanbench.probe.data.observation import CURVE_POINTS, Curve
 from nanbench.probe.data.outcome import first_harm, judge
 from nanbench.probe.script.shared_folder import HAS_TRAINED, ON_CUDA, WITH_OPTIMIZER, RunPlan, SharedFolder, TrialPlan
 from nanbench.probe.script.shared_progress import SharedProgress
+from nanbench.process.attaching import shared_folder
+from nanbench.process.doubts import doubt_about
+from nanbench.process.first_run import read_first_run
+from nanbench.process.folder import WorkingFolder
+from nanbench.process.output import Output
+from nanbench.process.permissions import last_refusal
+from nanbench.process.private_copy import PrivateCopy
+from nanbench.process.runner import Launch, Listener, Runner
+from nanbench.process.script_run import ScriptRun
+from nanbench.process.stopping import GRACE_SECONDS
 from nanbench.replay import SearchResult
 from nanbench.results.scores import in_parts
-from nanbench.run.commands.git import unbound
-from nanbench.run.commands.output import Output
-from nanbench.run.commands.private_copy import PrivateCopy
-from nanbench.run.commands.waiting import wait_for_the_end
 from nanbench.run.job import Aborted, CommandJob, CommandReport, Job, JobResult
 from nanbench.terms import BASELINE
 
@@ -41,7 +45,7 @@ def run_command(job: Job, command: CommandJob, scratch: Path, variables: Mapping
     os.environ.clear()
     os.environ.update(variables)
     try:
-        copy = PrivateCopy.make(command, scratch.parent, scratch / "copy")
+        copy = _snapshot(command, scratch.parent).duplicate(scratch / "copy")
         if command.patch:
             command.patch.apply(copy.path)
         return _Trial(job, command, copy).run(scratch)
@@ -49,63 +53,69 @@ def run_command(job: Job, command: CommandJob, scratch: Path, variables: Mapping
         return Aborted("error", str(error))
 
 
-class _Trial:
+def _snapshot(command: CommandJob, snapshots: Path) -> PrivateCopy:
+    """Returns the copy that the run's first trial makes, so that edits during the run reach no trial."""
+    mirror, is_whole = snapshots / "snapshot", snapshots / "snapshot.done"
+    with FileLock(snapshots / "snapshot.lock"):
+        if not is_whole.exists():
+            shutil.rmtree(mirror, ignore_errors=True)  # the trial that began it was killed
+            now = WorkingFolder.read(command.folder, command.config.leave_out, not command.permissions.uncontained)
+            for file, planned in command.code_digests.items():
+                if now.code_digests.get(file) != planned:  # its trials would be stored as the old code's
+                    raise InputError(f"{file} is not as it was when the run was planned. Give the same command again")
+            PrivateCopy.make(now, mirror)
+            is_whole.touch()
+    return PrivateCopy(command.folder, mirror)
+
+
+class _Trial(Listener):
     def __init__(self, job: Job, command: CommandJob, copy: PrivateCopy) -> None:
         self._job, self._command, self._config, self._copy = job, command, command.config, copy
         self._plan = TrialPlan(
-            original=copy.original.root,
-            copy=copy.path,
-            protected=copy.protected,
-            environments=copy.environments,
             is_baseline=job.variant == BASELINE and not command.is_short_start,
             seed_shift=0 if self._config.takes_a_seed else job.seed,
             grad_clip=self._config.grad_clip,
             lr_factor=self._config.lr_factor,
             skip_bad_updates=self._config.skip_bad_updates,
         )
-        self._began, self._trains_since = time.monotonic(), math.inf
+        self._output = Output(self._config.score, lambda: self._progress.updates)
+        self._began, self._trains_since, self._is_over_since = time.monotonic(), math.inf, math.inf
         self._is_overdue = False
 
     def run(self, scratch: Path) -> JobResult:
-        with shared_folder(RunPlan(self._job.seed, scratch, keeps_going=True, trial=self._plan), scratch) as shared:
+        (out := scratch / "out").mkdir()
+        copied = self._copy.original, self._copy.path
+        plan = RunPlan(self._job.seed, out, keeps_going=True, trial=self._plan, copied=copied)
+        with shared_folder(plan, scratch) as shared:
             SharedProgress.create(shared.progress, self._config.budget)
-            progress, process = SharedProgress(shared.progress), self._start(shared)
-            assert process.stdout
-            output = Output(process.stdout, self._config.score, lambda: progress.updates)
-            has_ended = wait_for_the_end(process, shared, progress, lambda: self._is_enough(shared, output))
-            exit_code, left = (process.poll(), leftovers(shared)) if has_ended else (None, [])
-            stop(lambda: family(shared.folder, None if has_ended else process.pid), disposable=scratch)
-            process.wait()
-            output.finish()
-            run = ScriptRun(shared.reports(), shared.searches(), shared.changes(), exit_code, False, left)
-            for report in () if has_ended else run.reports:  # what nanbench cut short is no gap in the watching
+            self._progress: SharedProgress = SharedProgress(shared.progress)
+            run = Runner(self._launch(), shared, self).run()
+            for report in run.reports if run.was_stopped else ():  # what nanbench cut short is no gap in the watching
                 report.observation = replace(report.observation, is_closed=True, running_threads=[])
-            return self._why_unusable(run, shared, output) or self._report(run, shared, progress, output)
+            run = replace(run, exit_code=None) if run.was_stopped else run
+            return self._why_unusable(run, shared) or self._report(run, shared)
 
-    def _start(self, shared: SharedFolder) -> subprocess.Popen[bytes]:
-        job = self._job
-        words, variables = self._copy.redirect(self._config.words(job.seed, job.device), unbound(os.environ))
+    def is_enough(self, run: Runner) -> bool:
+        if run.has_ended or run.rule.awaits_a_search:
+            return False
+        now, output = time.monotonic(), self._output
+        self._is_overdue = now > self._began + self._job.timeout
+        if self._progress.updates >= self._progress.stop_at:
+            self._is_over_since = min(self._is_over_since, now)
+        if self._is_overdue or output.misread or self._why_skipped(run.shared):
+            return True
+        if self._command.is_short_start and run.shared.has_flag(HAS_TRAINED):
+            self._trains_since = min(self._trains_since, now)
+            if not self._config.score or output.readings or now > self._trains_since + SECONDS_FOR_A_SCORE:
+                return True
+        return now > self._is_over_since + GRACE_SECONDS
+
+    def _launch(self) -> Launch:
+        job, variables = self._job, _DEFAULTS | dict(os.environ)
         if not self._command.chooses_its_device and (job.device == "cpu" or job.gpu is not None):
             variables["CUDA_VISIBLE_DEVICES"] = job.gpu or ""
-        os.chdir(self._copy.path)
-        require_program(words[0])
-        words, environment = attached(words, _DEFAULTS | variables, shared, job.seed)
-        try:
-            return subprocess.Popen(
-                words, env=environment, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-            )
-        except OSError as error:
-            raise InputError(f"cannot run {words[0]!r}: {error.strerror}") from None
-
-    def _is_enough(self, shared: SharedFolder, output: Output) -> bool:
-        now = time.monotonic()
-        self._is_overdue = now > self._began + self._job.timeout
-        if self._is_overdue or output.misread or self._why_skipped(shared):
-            return True
-        if not (self._command.is_short_start and shared.has_flag(HAS_TRAINED)):
-            return False
-        self._trains_since = min(self._trains_since, now)
-        return bool(not self._config.score or output.readings or now > self._trains_since + SECONDS_FOR_A_SCORE)
+        words = self._config.words(job.seed, job.device)
+        return Launch(words, variables, subprocess.DEVNULL, self._output, self._copy, self._command.permissions)
 
     def _why_skipped(self, shared: SharedFolder) -> str:
         config = self._config
@@ -117,29 +127,34 @@ class _Trial:
         is_out_of_reach = has_remedy and not shared.has_flag(WITH_OPTIMIZER)
         return "a remedy needs a torch.optim optimizer, and the script updates by hand" if is_out_of_reach else ""
 
-    def _why_unusable(self, run: ScriptRun, shared: SharedFolder, output: Output) -> Aborted | None:
-        log = output.tail.replace(f"{self._copy.path}/", "")
-        if path := next(filter(self._plan.protects, run.changes), None):
-            why = f"it was stopped before it could change {path}. Have it write under a plain path in its own folder"
-            return Aborted("error", why, log)
+    def _why_unusable(self, run: ScriptRun, shared: SharedFolder) -> Aborted | None:
+        output, outcome = self._output, judge(run.observations)
+        log = self._as_the_user_knows_it(output.tail)
+        refusal = last_refusal(run.refusals, log)
         if self._is_overdue:
-            return Aborted("timeout", f"still running after {self._job.timeout:g} s", log)
+            return Aborted("timeout", _joined(f"still running after {self._job.timeout:g} s", refusal), log)
         if why := self._why_skipped(shared):
             return Aborted("skipped", why)
         if output.misread:
             return Aborted("error", f"the score pattern captured {output.misread[:40]!r}, which is not a number", log)
-        outcome = judge(run.observations)
         if outcome.harm:
             return None
+        if run.is_stuck:
+            return Aborted("error", _joined("it stood still, and was stopped", refusal), log)
         if crash := outcome.crash:
-            place = crash.place.replace(f"{self._copy.path}/", "")
-            return Aborted("error", crash.on_one_line, log, place=place, error_type=crash.type)
+            reason, place = map(self._as_the_user_knows_it, (crash.on_one_line, crash.place))
+            return Aborted("error", _joined(reason, refusal), log, place=place, error_type=crash.type)
         if doubt := doubt_about(outcome, run):
             said = output.last_line(prefers_a_complaint=True) if run.exit_code or not outcome.updates else ""
-            return Aborted("error", f"{doubt} It said: {said}" if said else doubt, log)
+            reason = f"{doubt} It said: {self._as_the_user_knows_it(said)}" if said else doubt
+            return Aborted("error", _joined(reason, refusal), log)
         return None
 
-    def _report(self, run: ScriptRun, shared: SharedFolder, progress: SharedProgress, output: Output) -> CommandReport:
+    def _as_the_user_knows_it(self, text: str) -> str:
+        return text.replace(f"{self._copy.path}/", "").replace(str(self._copy.mirror), "")
+
+    def _report(self, run: ScriptRun, shared: SharedFolder) -> CommandReport:
+        output, progress = self._output, self._progress
         given = output.readings if self._config.score else shared.episodes()
         readings = [(update, value) for update, value in given if math.isfinite(value)]
         parts = in_parts(readings, CURVE_POINTS)
@@ -160,7 +175,12 @@ class _Trial:
             has_scored=bool(given),
             was_cut_short=run.exit_code is None and progress.updates < progress.stop_at,
             last_line=output.last_line(),
+            refusals=run.refusals,
         )
+
+
+def _joined(reason: str, refusal: str) -> str:
+    return f"{reason.rstrip('.')}. {refusal}" if refusal else reason
 
 
 def _search(run: ScriptRun) -> SearchResult | None:

@@ -22,8 +22,8 @@ _SHARED_MEMORY = "/dev/shm"
 _SETS_THE_PATH = re.compile(r"(?<![^\s;&(])PYTHONPATH=")
 
 
-def require_program(program: str) -> None:
-    if shutil.which(program) is None:
+def require_program(program: str, path: str | None = None) -> None:
+    if shutil.which(program, path=path) is None:
         hint = f". Put the interpreter first: python {program}" if program.endswith(".py") else ""
         hint = f". To set a variable, begin with: env {program}" if "=" in program and " " not in program else hint
         raise InputError(f"cannot run {program!r}: there is no such program{hint}")

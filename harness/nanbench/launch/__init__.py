@@ -1,1 +1,0 @@
-"""Running a user's command with the probe attached, which `diagnose` and a command's trials both do."""

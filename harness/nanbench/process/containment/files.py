@@ -1,0 +1,211 @@
+"""Answering a contained run's system calls that would change a file.
+
+Landlock refuses most of what is refused here, but says nothing of what it was. Nor does it cover a file's mode and
+times, or tell the run's own entries in /dev/shm from those of others.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from nanbench.process.containment.calls import Call
+from nanbench.process.permissions import Permissions, Refusals
+from nanbench.process.stand_ins import LARGEST_COPY, copy_for_writing
+
+_DEVICES = ("null", "zero", "full", "random", "urandom")
+_GPUS = ("nvidia*", "nvmap", "nvgpu", "nvhost-*", "host1x-fence", "dri", "kfd", "dxg")
+_SHARED_MEMORY = Path("/dev/shm").resolve()
+# Libraries try these and do as well without.
+_NOT_WORTH_NAMING = re.compile(r"/__pycache__(/|$)|^/dev/tty$|^/(proc|sys)/")
+_OWN_PROCESS = re.compile(r"^/proc/(self|thread-self)(?=/)")
+_STREAMS = {"/dev/stdin": "/dev/fd/0", "/dev/stdout": "/dev/fd/1", "/dev/stderr": "/dev/fd/2"}
+_FROM_THE_WORKING_FOLDER, _NO_FOLLOWING = -100, 0x100
+
+
+class _Operand(NamedTuple):
+    """A file that a call changes, by the places of its arguments."""
+
+    effect: Literal["open", "make", "replace", "remove", "alter", "alter_link"]
+    path: int | None
+    folder: int | None = None
+    """The descriptor that the path starts from. With no path, it is the file itself."""
+    flags: int | None = None
+
+
+_RENAMES_AT = (_Operand("remove", 1, 0), _Operand("replace", 3, 2))
+OPERANDS: dict[str, tuple[_Operand, ...]] = {
+    "open": (_Operand("open", 0, flags=1),),
+    "openat": (_Operand("open", 1, 0, flags=2),),
+    "creat": (_Operand("open", 0),),
+    **dict.fromkeys(("mkdir", "mknod"), (_Operand("make", 0),)),
+    **dict.fromkeys(("mkdirat", "mknodat"), (_Operand("make", 1, 0),)),
+    **dict.fromkeys(("link", "symlink"), (_Operand("make", 1),)),
+    "linkat": (_Operand("make", 3, 2),),
+    "symlinkat": (_Operand("make", 2, 1),),
+    **dict.fromkeys(("unlink", "rmdir"), (_Operand("remove", 0),)),
+    "unlinkat": (_Operand("remove", 1, 0),),
+    "rename": (_Operand("remove", 0), _Operand("replace", 1)),
+    **dict.fromkeys(("renameat", "renameat2"), _RENAMES_AT),
+    **dict.fromkeys(
+        ("truncate", "chmod", "chown", "utime", "utimes", "setxattr", "removexattr"), (_Operand("alter", 0),)
+    ),
+    **dict.fromkeys(("lchown", "lsetxattr", "lremovexattr"), (_Operand("alter_link", 0),)),
+    **dict.fromkeys(("fchmod", "fchown", "fsetxattr", "fremovexattr"), (_Operand("alter", None, 0),)),
+    **dict.fromkeys(("fchmodat", "futimesat"), (_Operand("alter", 1, 0),)),
+    **dict.fromkeys(("fchmodat2", "utimensat"), (_Operand("alter", 1, 0, flags=3),)),
+    "fchownat": (_Operand("alter", 1, 0, flags=4),),
+}
+
+
+class FileRules:
+    """Lets a run write under `own` and where the user allows, to a GPU, and to new entries of /dev/shm.
+
+    `original` is the working folder that the run has a copy of. If the rules `pretend`, a refused call seems to have
+    worked: what is written goes nowhere, or to a shadow in the first of `own` if the caller may read it back.
+    """
+
+    def __init__(
+        self, own: Sequence[Path], original: Path, permissions: Permissions, refusals: Refusals, pretend: bool
+    ) -> None:
+        self._original, self._permissions, self._refusals, self._pretend = original, permissions, refusals, pretend
+        self._devices = [device for pattern in (*_DEVICES, *_GPUS) for device in Path("/dev").glob(pattern)]
+        self._devices += [Path("/dev/infiniband")] if permissions.network else []
+        self._own = [*own, *permissions.writable]
+        self._in_shared_memory: set[Path] = set()
+        self.renames_for_the_caller = False
+        """The first version of Landlock refuses every move to another folder."""
+
+    @property
+    def for_landlock(self) -> list[Path]:
+        """Landlock can name only what exists, and making or replacing a file takes the right to its folder."""
+        places = [path if _is_folder_or_device(path) else _folder_of(path) for path in self._own]
+        return [*places, *self._devices, _SHARED_MEMORY, Path("/proc")]
+
+    def is_own(self, path: Path) -> bool:
+        return any(map(path.is_relative_to, self._own)) or _entry_in_shared_memory(path) in self._in_shared_memory
+
+    def answer(self, call: Call) -> None:
+        operands = OPERANDS[call.name]
+        paths = [self._prepare(call, operand) for operand in operands]
+        for operand, path in zip(operands, paths, strict=True):
+            if self._is_allowed(call, operand, path):
+                continue
+            if self._pretend and operand.effect == "remove" and self._shadow_of(path).exists():
+                self._shadow_of(path).unlink()
+                return call.succeed()
+            if not (self._pretend and _is_going_to_make(call, operand, path)) and _fails_anyway(call, operand, path):
+                break
+            return self._refuse(call, operand, path)
+        else:
+            is_plain = call.name != "renameat2" or not call.integer(4)
+            if self.renames_for_the_caller and len(paths) == 2 and is_plain:
+                paths[0].rename(paths[1])
+                return call.succeed()
+        return call.proceed()
+
+    def clean_up(self) -> None:
+        """Remove what the run has left in /dev/shm, which would take up memory until the machine is restarted."""
+        for entry in self._in_shared_memory:
+            shutil.rmtree(entry, ignore_errors=True)
+            with contextlib.suppress(OSError):
+                entry.unlink()
+
+    def _prepare(self, call: Call, operand: _Operand) -> Path:
+        """Returns the file that the call would change, once any stand-in on the way has become a copy."""
+        path = path_of(call, "" if operand.path is None else call.text(operand.path), operand.folder)
+        follows_link = operand.effect == "open" or (
+            operand.effect == "alter" and not _flags(call, operand) & _NO_FOLLOWING
+        )
+        real = _resolved(path, follows_link)
+        if (self.is_own(real) and not real.is_relative_to(self._original)) or _fails_anyway(call, operand, real):
+            return real
+        keeps_content = operand.effect != "open" or not _flags(call, operand) & os.O_TRUNC
+        copy_for_writing(path, follows_link, keeps_content)
+        return _resolved(path, follows_link)
+
+    def _is_allowed(self, call: Call, operand: _Operand, path: Path) -> bool:
+        if self.is_own(path) or path.name.endswith(" (deleted)"):
+            return True
+        if operand.effect == "open" and (path == _SHARED_MEMORY or any(map(path.is_relative_to, self._devices))):
+            return True
+        if operand.effect == "open" and path.parts[:2] == ("/", "proc"):  # a pipe, or the name of a thread
+            return Path(f"/proc/{call.thread}/task", *path.parts[2:3]).is_dir()
+        if path == _entry_in_shared_memory(path) and _is_going_to_make(call, operand, path):
+            self._in_shared_memory.add(path)
+            return True
+        return False
+
+    def _refuse(self, call: Call, operand: _Operand, path: Path) -> None:
+        if _NOT_WORTH_NAMING.search(str(path)):
+            return call.fail()
+        is_named_itself = call.name.startswith("mkdir") or _is_folder_or_device(path)
+        self._refusals.add_write(path, path if is_named_itself else _folder_of(path))
+        if not self._pretend:
+            return call.fail()
+        if operand.effect != "open":
+            return call.succeed()
+        flags, substitute = _flags(call, operand), Path(os.devnull)
+        if not flags & os.O_WRONLY:
+            if _is_folder_or_device(path) or (path.exists() and path.stat().st_size > LARGEST_COPY):
+                return call.fail()
+            if not (substitute := self._shadow_of(path)).exists() and path.exists():
+                shutil.copyfile(path, substitute)
+        descriptor = os.open(substitute, flags & (os.O_ACCMODE | os.O_APPEND | os.O_TRUNC) | os.O_CREAT, 0o600)
+        try:
+            return call.succeed(call.give(descriptor))
+        finally:
+            os.close(descriptor)
+
+    def _shadow_of(self, path: Path) -> Path:
+        return self._own[0] / f".shadow-{hashlib.sha256(bytes(path)).hexdigest()}"
+
+
+def path_of(call: Call, typed: str, folder: int | None = None) -> Path:
+    """Returns a path of the caller's as one that leads to the same place from nanbench."""
+    typed = re.sub(r"^/dev/fd/", "/proc/self/fd/", _STREAMS.get(typed, typed))
+    has_folder = folder is not None and call.integer(folder) != _FROM_THE_WORKING_FOLDER
+    start = call.descriptor(folder) if has_folder and folder is not None else Path(f"/proc/{call.thread}/cwd")
+    return start / _OWN_PROCESS.sub(f"/proc/{call.thread}", typed)
+
+
+def _resolved(path: Path, follows_link: bool) -> Path:
+    if follows_link or path.name in ("", ".."):
+        return Path(os.path.realpath(path))
+    return Path(os.path.realpath(path.parent), path.name)
+
+
+def _flags(call: Call, operand: _Operand) -> int:
+    if call.name == "creat":
+        return os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+    return 0 if operand.flags is None else call.integer(operand.flags)
+
+
+def _is_going_to_make(call: Call, operand: _Operand, path: Path) -> bool:
+    may_make = _flags(call, operand) & os.O_CREAT if operand.effect == "open" else operand.effect in ("make", "replace")
+    return bool(may_make) and not os.path.lexists(path)
+
+
+def _fails_anyway(call: Call, operand: _Operand, path: Path) -> bool:
+    """Whether the file is missing or in the way. Callers expect to hear that, as `mkdir -p` does, and no refusal."""
+    if os.path.lexists(path):
+        return operand.effect == "make"
+    return not (_is_going_to_make(call, operand, path) and os.path.lexists(path.parent))
+
+
+def _entry_in_shared_memory(path: Path) -> Path | None:
+    return next((each for each in (path, *path.parents) if each.parent == _SHARED_MEMORY), None)
+
+
+def _is_folder_or_device(path: Path) -> bool:
+    return os.path.exists(path) and not os.path.isfile(path)  # noqa: PTH110, PTH113  (these never raise)
+
+
+def _folder_of(path: Path) -> Path:
+    return next(folder for folder in path.parents if os.path.isdir(folder))  # noqa: PTH112

@@ -1,1 +1,0 @@
-"""Trials that run a command line, for `nanbench verify` and for scenarios whose config is a `Command`."""

@@ -1,0 +1,1 @@
+"""`nanbench verify`: trying fixes on a command that the user types."""
