@@ -65,10 +65,10 @@ def test_reading_a_checkpoint_does_not_depend_on_judging_it():
     assert parts_used_by("nanbench.checkpoints.read", "nanbench.checkpoints") == {"read"}
 
 
-def test_diagnose_and_the_running_of_trials_share_only_launch():
+def test_diagnose_and_the_running_of_trials_share_only_process():
     assert "diagnose" not in parts_used_by("nanbench.run", "nanbench")
-    assert "run" not in parts_used_by("nanbench.diagnose", "nanbench")
-    assert not {"diagnose", "run"} & parts_used_by("nanbench.process", "nanbench")
+    assert not {"run", "verify"} & parts_used_by("nanbench.diagnose", "nanbench")
+    assert not {"diagnose", "run", "verify"} & parts_used_by("nanbench.process", "nanbench")
 
 
 def test_every_detector_is_in_the_catalogue():

@@ -5,6 +5,7 @@ import sys
 from contextlib import chdir
 from pathlib import Path
 
+from nanbench.process.permissions import Permissions
 from nanbench.run.launcher import Launcher
 from nanbench.run.plan import Request
 from nanbench.verify.main import plan_command
@@ -66,10 +67,12 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def one_trial(folder, *words, program=SCRIPT_PYTHON, variant="baseline", seed=0, timeout=None, **typed):
+def one_trial(folder, *words, program=SCRIPT_PYTHON, variant="baseline", seed=0, timeout=None, writable=(), **typed):
     """Returns the record of a trial of `python WORDS`, with no short start before it."""
     with chdir(folder), Launcher(None) as launcher:
-        experiment = plan_command(TypedCommand([program, *words], **typed), Request([], timeout=timeout))
+        experiment = plan_command(
+            TypedCommand([program, *words], **typed), Request([], timeout=timeout, permissions=Permissions(writable))
+        )
         return run_trial(experiment.record, experiment.job(variant, seed=seed), launcher.run)
 
 

@@ -1,15 +1,18 @@
-"""The second run is the last resort, and starts by itself only where it can do no damage."""
+"""The second run is the last resort, and repeats none of the script's effects."""
 
 import os
 import pty
 import shlex
+import signal
 import subprocess
 import sys
 
 import psutil
 import pytest
 
-from support import NANBENCH, TRAIN, diagnose, line_of, nanbench, strict_json, take_the_terminal, wait_for
+from process_support import WITHOUT_LANDLOCK, mock_server
+from support import NANBENCH, TRAIN, diagnose, exhaustive, line_of, nanbench, strict_json, take_the_terminal, wait_for
+from verify_support import write
 
 pytestmark = pytest.mark.slow
 # Born in torch, once, and used 30 updates later. Nothing in the failing process can show where, so the search
@@ -27,41 +30,92 @@ for step in steps:
     weights.grad = None
 """
 WRITES = "open('starts', 'a').write('x')\n"
+COUNTS = "import os; open('/' + os.environ['STARTS'], 'a').write('x')\n"  # a whole path would lead into the copy
+IS_SECOND = "import os, time; is_second = 'copy' in os.getcwd().split('/')\n"
+COMMAND = [*NANBENCH, "diagnose", "--out", "out", "--", sys.executable, "train.py"]
 
 
 def found(diagnosis, source):
     return (diagnosis["origin"] or {}).get("line") == line_of(TRAIN + source)
 
 
-def test_after_a_run_that_changed_no_file_it_starts_by_itself_with_the_same_input(tmp_path):
+def test_it_starts_by_itself_with_the_same_input(tmp_path):
     source = "import tempfile\nassert input() == 'go'\nprint('once')\ntempfile.NamedTemporaryFile().close()" + OLD_VALUE
     done, diagnosis = diagnose(tmp_path, source, input="go\n")
     assert (found(diagnosis, source), diagnosis["runs"], diagnosis["found_by"]) == (True, 2, "second_run"), done.stderr
     assert done.stdout == (tmp_path / "out" / "replay.log").read_text() == "once\n"
     traced_from = int(done.stderr.partition("tracing from update ")[2].partition(".")[0].replace(",", ""))
     assert 100 < traced_from <= 201
+    assert ("That should take about" in done.stderr, diagnosis["saved"]) == (True, ["last_good.pt", "inputs.pt"])
+    assert diagnosis["origin"]["file"] == str(tmp_path / "train.py")
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        WRITES,
-        "torch.save(0, '../starts')\n",
-        "import os; os.system('echo > starts')\n",
-        "import os; os.remove('starts')\n",
-    ],
-    ids=["append", "torch.save outside the folder", "shell", "remove"],
-)
-def test_after_any_change_to_a_file_it_does_not(tmp_path, change):
-    (folder := tmp_path / "work").mkdir()
-    (folder / "starts").touch()
-    _, diagnosis = diagnose(folder, change + OLD_VALUE)
-    assert (diagnosis["verdict"], diagnosis["origin"], diagnosis["runs"]) == ("failed", None, 1)
-    assert "starts, so it was not started again without --replay" in diagnosis["why_no_origin"]
+def test_each_effect_happens_once_and_the_origin_is_still_found(tmp_path):
+    source = """
+import os, socket, subprocess
+assert not os.path.exists("latest.pt"), "it would resume"
+torch.save(0, "latest.pt")
+os.makedirs("runs/1")
+open("progress.csv", "a").write("row")
+store = os.environ["STORE"]
+open(f"{store}/progress.csv", "a").write("row")
+with open(f"{store}/episodes", "r+") as episodes:
+    episodes.write(episodes.read() and "+")
+subprocess.run("mv latest previous && echo new > latest", shell=True, cwd=store, check=True)
+socket.create_connection(("127.0.0.1", int(os.environ["ROBOT"]))).sendall(b"move")
+"""
+    store = write(tmp_path / "store", {"latest": "old", "episodes": "1"})
+    project = write(tmp_path / "work", {"progress.csv": "earlier "})
+    with mock_server() as ((_, port), received):
+        variables = {"STORE": str(store), "ROBOT": str(port), "PYTHONPYCACHEPREFIX": str(tmp_path / "pycache")}
+        done, diagnosis = diagnose(project, source + OLD_VALUE, env=variables)
+    assert (found(diagnosis, source + OLD_VALUE), diagnosis["runs"], received) == (True, 2, [b"move"]), done.stderr
+    expected = {"progress.csv": "row", "episodes": "1+", "previous": "old", "latest": "new\n"}
+    assert {file.name: file.read_text() for file in store.iterdir()} == expected
+    assert (project / "progress.csv").read_text() == "earlier row"
 
 
-def test_the_command_that_it_gives_goes_straight_to_the_traced_run(tmp_path):
-    done, diagnosis = diagnose(tmp_path, WRITES + OLD_VALUE, arguments=["a b"])
+@pytest.mark.exhaustive
+def test_it_is_given_the_data_that_the_first_run_fetched(tmp_path):
+    source = IS_SECOND + "if not os.path.exists('data'):\n    assert not is_second\n    open('data', 'w')" + OLD_VALUE
+    _, diagnosis = diagnose(tmp_path, source)
+    assert (found(diagnosis, source), diagnosis["runs"]) == (True, 3)
+
+
+def test_one_that_a_refusal_stops_names_the_option_and_keeps_the_first_runs_evidence(tmp_path):
+    source = "import os, sqlite3; sqlite3.connect(os.environ['DB']).execute('create table log (step)')" + OLD_VALUE
+    _, diagnosis = diagnose(write(tmp_path / "work", {"a": ""}), source, env={"DB": str(tmp_path / "runs.db")})
+    assert (diagnosis["verdict"], diagnosis["origin"], bool(diagnosis["next_command"])) == ("failed", None, True)
+    assert diagnosis["why_no_origin"].startswith("The value is older than the code that could be run again")
+    assert diagnosis["why_no_origin"].endswith(f"To allow that, add --allow-write {tmp_path}")
+
+
+def test_ctrl_c_ends_it_and_keeps_the_first_runs_diagnosis(tmp_path):
+    waits = (
+        IS_SECOND
+        + "import signal\nif is_second: signal.signal(2, signal.SIG_IGN); print('in', flush=True); time.sleep(300)"
+    )
+    write(tmp_path, {"train.py": TRAIN + waits + OLD_VALUE})
+    with subprocess.Popen(COMMAND, cwd=tmp_path, stdin=subprocess.DEVNULL, start_new_session=True) as run:
+        wait_for(lambda: any(log.read_text() for log in tmp_path.glob("out/replay.log")))
+        before = strict_json(tmp_path / "out" / "diagnosis.json")
+        os.killpg(run.pid, signal.SIGINT)
+    after = strict_json(tmp_path / "out" / "diagnosis.json")
+    assert (run.returncode, after["verdict"], after["harm"]) == (130, "failed", before["harm"])
+    assert after["why_no_origin"] == f"{before['why_no_origin']} The second run was interrupted."
+
+
+def test_a_long_one_does_not_start_by_itself(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("nanbench.diagnose.second_run.LONGEST_UNASKED", 1)
+    write(tmp_path, {"train.py": TRAIN + OLD_VALUE})
+    assert cli(*COMMAND[len(NANBENCH) :])[0] == 1
+    diagnosis = strict_json(tmp_path / "out" / "diagnosis.json")
+    assert (diagnosis["runs"], "but would take about" in diagnosis["why_no_origin"]) == (1, True)
+
+
+def test_no_replay_forbids_it_and_the_command_that_it_gives_goes_straight_to_the_traced_run(tmp_path):
+    done, diagnosis = diagnose(tmp_path, WRITES + OLD_VALUE, "--no-replay", arguments=["a b"])
+    assert (diagnosis["origin"], diagnosis["runs"]) == (None, 1)
     to_trace, _, to_verify = map(str.strip, done.stderr.splitlines()[-3:])
     assert to_trace == diagnosis["next_command"]
     assert shlex.split(to_verify) == ["nanbench", "verify", "--remedies", "--", *diagnosis["command"]]
@@ -72,49 +126,41 @@ def test_the_command_that_it_gives_goes_straight_to_the_traced_run(tmp_path):
 
 
 @pytest.mark.exhaustive
-def test_replay_allows_it(tmp_path):
-    _, diagnosis = diagnose(tmp_path, WRITES + OLD_VALUE, "--replay")
-    assert (found(diagnosis, WRITES + OLD_VALUE), (tmp_path / "starts").read_text()) == (True, "xx")
+@pytest.mark.parametrize(("options", "starts"), [([], "x"), (["--replay"], "xx"), (["--uncontained"], "xx")])
+def test_where_it_cannot_be_contained_it_needs_an_option(tmp_path, options, starts):
+    write(tmp_path, {"train.py": TRAIN + COUNTS + OLD_VALUE})
+    command = [*WITHOUT_LANDLOCK, *NANBENCH, "diagnose", *options, *COMMAND[len(NANBENCH) + 1 :]]
+    subprocess.run(
+        command, cwd=tmp_path, env={**os.environ, "STARTS": f"{tmp_path}/starts"[1:]}, stdin=subprocess.DEVNULL
+    )
+    diagnosis = strict_json(tmp_path / "out" / "diagnosis.json")
+    assert ((tmp_path / "starts").read_text(), found(diagnosis, COUNTS + OLD_VALUE)) == (starts, bool(options))
 
 
-def test_no_replay_forbids_it(tmp_path):
-    _, diagnosis = diagnose(tmp_path, OLD_VALUE, "--no-replay")
-    assert (diagnosis["origin"], diagnosis["runs"], "--trace-from" in diagnosis["next_command"]) == (None, 1, True)
-
-
-@pytest.mark.parametrize(("answer", "starts"), [(b"y\n", "xx"), (b"\n", "x"), (b"\x03", "x")])
-def test_at_a_terminal_it_warns_and_asks_with_the_diagnosis_already_written(tmp_path, answer, starts):
-    (tmp_path / "train.py").write_text(TRAIN + WRITES + OLD_VALUE)
+@pytest.mark.parametrize(("answer", "starts"), [(b"y\n", "xx"), (b"\n", "x"), exhaustive(b"\x03", "x")])
+def test_where_it_cannot_be_contained_it_asks_at_a_terminal_with_the_diagnosis_written(tmp_path, answer, starts):
+    write(tmp_path, {"train.py": TRAIN + COUNTS + OLD_VALUE})
     keyboard, terminal = pty.openpty()
-    command = [*NANBENCH, "diagnose", "--out", "out", "--", sys.executable, "train.py"]
-    streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
-    with subprocess.Popen(command, cwd=tmp_path, **streams, **take_the_terminal(terminal)) as run:
+    options = dict.fromkeys(("stdin", "stdout", "stderr"), terminal) | take_the_terminal(terminal)
+    variables = {**os.environ, "STARTS": f"{tmp_path}/starts"[1:]}
+    with subprocess.Popen([*WITHOUT_LANDLOCK, *COMMAND], cwd=tmp_path, env=variables, **options) as run:
         os.close(terminal)
         shown = b""
         while b"[y/N]" not in shown:
             shown += os.read(keyboard, 4096)
-        assert b"The run changed starts. A second run will write, overwrite or delete files again" in shown
+        assert b"would repeat whatever the script writes or sends" in shown
         assert strict_json(tmp_path / "out" / "diagnosis.json")["verdict"] == "failed"
         # Python does not notice a Ctrl-C that comes between a prompt and the read of its answer.
         wait_for(lambda: psutil.Process(run.pid).status() == psutil.STATUS_SLEEPING)
         os.write(keyboard, answer)
     diagnosis = strict_json(tmp_path / "out" / "diagnosis.json")
     assert (run.returncode, (tmp_path / "starts").read_text()) == (1, starts)
-    assert found(diagnosis, WRITES + OLD_VALUE) == (starts == "xx")
-
-
-def test_one_that_started_by_itself_is_stopped_before_it_changes_a_file_that_the_first_left_alone(tmp_path):
-    (tmp_path / "best.pt").write_bytes(b"good")
-    # It stands in for a save that depends on the clock or on a score.
-    only_in_the_second = "import sys\nif sys.stdout.seekable():\n    torch.save(0, 'best.pt')"
-    _, diagnosis = diagnose(tmp_path, only_in_the_second + OLD_VALUE)
-    assert (tmp_path / "best.pt").read_bytes() == b"good"
-    assert "stopped before it could change" in diagnosis["why_no_origin"]
+    assert found(diagnosis, COUNTS + OLD_VALUE) == (starts == "xx")
 
 
 def test_one_that_takes_another_path_gets_no_line_guessed(tmp_path):
-    source = OLD_VALUE.replace("torch.ones(2, r", "torch.full((2,), float(len(open('starts').read())), r")
-    _, diagnosis = diagnose(tmp_path, WRITES + source, "--replay")
+    source = OLD_VALUE.replace("torch.ones(2, r", "torch.full((2,), 1.0 + is_second, r")
+    _, diagnosis = diagnose(tmp_path, IS_SECOND + source)
     assert (diagnosis["origin"], diagnosis["replay"], bool(diagnosis["next_command"])) == (None, "diverged", True)
 
 

@@ -49,10 +49,10 @@ def test_bad_input_is_refused_before_anything_is_started(verify, tmp_path, optio
     assert not (tmp_path / "reports").exists()
 
 
-def test_a_folder_past_the_limit_is_refused_and_the_large_part_is_named(verify, tmp_path):
+def test_an_uncontained_runs_folder_past_the_limit_is_refused_and_the_large_part_is_named(verify, tmp_path):
     write(tmp_path, {"runs/old.pt": ""})
-    os.truncate(tmp_path / "runs" / "old.pt", folder.MOST_BYTES + 1)
-    code, _, errors = verify(*COMMAND)
+    os.truncate(tmp_path / "runs" / "old.pt", folder.MOST_BYTES_UNCONTAINED + 1)
+    code, _, errors = verify("--uncontained", *COMMAND)
     assert (code, "500 MB" in errors, "much of that is runs" in errors) == (2, True, True)
 
 
@@ -60,7 +60,7 @@ def test_a_folder_past_the_limit_is_refused_and_the_large_part_is_named(verify, 
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        (["--try", "typo=--flor 1", *COMMAND], "the variant typo could not be run: The script exited with code 2. It "),
+        (["--try", "typo=--flor 1", *COMMAND], "): The script exited with code 2. It said: train.py: error: unrec"),
         (["--score", r"reward (\S+)", *COMMAND], r"--score 'reward (\S+)' matched no number"),
         (["--", SCRIPT_PYTHON, "-c", "import absent"], "No module named 'absent'"),
         (["--", SCRIPT_PYTHON, "-c", "print('usage: train')"], "No torch backward() or optimizer step was seen"),
@@ -91,7 +91,8 @@ def test_ending_verify_leaves_no_process_and_no_copy(tmp_path, number):
     project = write(tmp_path / "project", {"train.py": f"{script}; time.sleep(300)"})
     (temporary := tmp_path / "tmp").mkdir()
     environment = {**os.environ, "TMPDIR": str(temporary)}
-    with subprocess.Popen([*NANBENCH, "verify", *COMMAND], cwd=project, env=environment) as process:
+    command = [*NANBENCH, "verify", "--allow-write", tmp_path / "pid", *COMMAND]
+    with subprocess.Popen(command, cwd=project, env=environment) as process:
         daemon = psutil.Process(int(wait_for(lambda: "".join(file.read_text() for file in tmp_path.glob("pid")))))
         process.send_signal(number)
     wait_for(lambda: not (is_running(daemon) or list(temporary.iterdir())), 20)

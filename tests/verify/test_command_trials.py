@@ -27,7 +27,7 @@ for step in range({steps}):
 
 def test_the_budget_stops_a_script_that_never_ends_and_runs_none_of_its_handlers(tmp_path):
     source = TRAIN + f"import atexit; atexit.register(open, '{tmp_path}/saved', 'w'); train(-1, steps=10**12)"
-    trial = one_trial(write(tmp_path / "project", {"train.py": source}), "train.py", budget=25)
+    trial = one_trial(write(tmp_path / "project", {"train.py": source}), "train.py", budget=25, writable=(tmp_path,))
     assert (trial.status, trial.updates, (tmp_path / "saved").exists()) == ("survived", 25, False)
     assert "env_io" not in trial.detections
 
@@ -93,13 +93,13 @@ if __name__ == "__main__":
 @pytest.mark.parametrize(
     "change", ["open('{project}/best.pt', 'w')", "open('linked/best.pt', 'w')", "os.makedirs('{project}/runs')"]
 )
-def test_it_is_stopped_before_it_changes_a_file_of_the_users(tmp_path, change):
+def test_a_change_to_a_file_of_the_users_is_refused_and_the_option_is_given(tmp_path, change):
     project = write(tmp_path / "project", {"best.pt": "good", "../elsewhere/best.pt": "good"})
     (project / "linked").symlink_to(tmp_path / "elsewhere")
     write(project, {"train.py": f"import os; {change.format(project=project)}"})
     before = contents(tmp_path)
     trial = one_trial(project, "train.py")
-    assert (trial.status, "stopped before it could change" in trial.reason) == ("error", True)
+    assert (trial.status, f"To allow that, add --allow-write {tmp_path}/" in trial.reason) == ("error", True)
     assert (contents(tmp_path), (project / "runs").exists()) == (before, False)
 
 

@@ -9,7 +9,9 @@ from nanbench import Command, InputError
 from nanbench.process import folder, patches
 from nanbench.process.folder import WorkingFolder
 from nanbench.process.patches import read_patch
+from nanbench.process.permissions import Permissions
 from nanbench.process.private_copy import PrivateCopy
+from nanbench.run.command_trial import snapshot
 from nanbench.run.job import CommandJob
 from support import results, saved, trials
 from verify_support import diff, git, repository, write
@@ -19,7 +21,7 @@ SOURCE = "a = 1\n\nb = 2\nc = 3\n\n"
 
 def patched(project, content, tmp_path):
     (tmp_path / "fix.diff").write_bytes(content)
-    copy = WorkingFolder.read(project).copy_into(tmp_path / "copy")
+    copy = PrivateCopy.make(WorkingFolder.read(project), tmp_path / "copy").path
     read_patch(tmp_path / "fix.diff", project).apply(copy)
     return copy
 
@@ -97,7 +99,7 @@ def test_what_is_copied_linked_and_left_out(tmp_path):
     (project / "data").symlink_to("../data")
     listing = WorkingFolder.read(project, ["./runs/", "*.ckpt"])
     assert sorted(map(str, listing.files)) == sorted(kept)
-    copy = listing.copy_into(tmp_path / "copy")
+    copy = PrivateCopy.make(listing, tmp_path / "copy").path
     assert [(copy / name).resolve() for name in ("latest", "data", "venv")] == [
         copy / "train.py",
         tmp_path / "data",
@@ -105,10 +107,33 @@ def test_what_is_copied_linked_and_left_out(tmp_path):
     ]
 
 
-def test_too_many_files_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(folder, "MOST_FILES", 5)
-    with pytest.raises(InputError, match="much of that is frames"):
-        WorkingFolder.read(write(tmp_path, {"a.py": "x" * 99} | {f"frames/{n}": "" for n in range(9)}))
+@pytest.fixture
+def crowded(tmp_path, monkeypatch):
+    monkeypatch.setattr(folder, "MOST_FILES", 8)
+    monkeypatch.setattr(folder, "_SMALLEST_FOLDER_IN_PLACE", 3)
+    return write(tmp_path / "project", {"src/a.py": ""} | {f"src/frames/{n}": f"{n}\n" for n in range(9)})
+
+
+def test_a_crowded_folder_without_code_is_read_in_place_and_can_still_be_patched(crowded, tmp_path):
+    listing = WorkingFolder.read(repository(crowded, {}))
+    assert (list(listing.files), listing.in_place) == ([Path("src/a.py")], [Path("src/frames")])
+    copy = patched(crowded, diff(crowded / "src/frames/3", "3", "three"), tmp_path)
+    assert [(each / "src/frames/3").read_text() for each in (copy, crowded)] == ["three\n", "3\n"]
+    assert (copy / "src/frames/4").read_text() == "4\n"
+
+
+@pytest.mark.parametrize(("code", "is_contained"), [({"src/frames/0.py": ""}, True), ({}, False)])
+def test_too_many_files_that_have_to_be_copied_are_refused(crowded, code, is_contained):
+    with pytest.raises(InputError, match="much of that is src"):
+        WorkingFolder.read(write(crowded, code), is_contained=is_contained)
+
+
+def test_a_file_that_is_read_in_place_starts_the_results_afresh_when_it_changes(tmp_path):
+    os.truncate(write(tmp_path, {"data.npy": ""}) / "data.npy", folder.LARGEST_FILE + 1)
+    before = WorkingFolder.read(tmp_path).digest()
+    assert WorkingFolder.read(tmp_path).digest() == before
+    os.utime(tmp_path / "data.npy", (1, 1))
+    assert WorkingFolder.read(tmp_path).digest() != before
 
 
 @pytest.mark.parametrize(
@@ -121,16 +146,18 @@ def test_only_what_can_change_a_trial_starts_the_results_afresh(tmp_path, file, 
 
 
 def job_in(project):
-    return CommandJob(Command("python train.py"), project, WorkingFolder.read(project).code_digests, None, True)
+    return CommandJob(
+        Command("python train.py"), project, WorkingFolder.read(project).code_digests, None, True, Permissions()
+    )
 
 
 def test_an_edit_during_the_run_reaches_no_trial(tmp_path):
     project = write(tmp_path / "project", {"train.py": "old"})
     job = job_in(project)
-    first = PrivateCopy.make(job, tmp_path, tmp_path / "1")
+    first = snapshot(job, tmp_path).duplicate(tmp_path / "1")
     write(first.path, {"train.py": "patched"})
     write(project, {"train.py": "edited"})
-    assert (PrivateCopy.make(job, tmp_path, tmp_path / "2").path / "train.py").read_text() == "old"
+    assert (snapshot(job, tmp_path).path / "train.py").read_text() == "old"
 
 
 def test_code_that_is_edited_before_the_first_trial_is_not_run_as_the_planned_code(tmp_path):
@@ -138,14 +165,14 @@ def test_code_that_is_edited_before_the_first_trial_is_not_run_as_the_planned_co
     job = job_in(project)
     write(project, {"progress.csv": "2", "train.py": "edited"})
     with pytest.raises(InputError, match=r"train\.py is not as it was"):
-        PrivateCopy.make(job, tmp_path, tmp_path / "1")
+        snapshot(job, tmp_path)
     write(project, {"train.py": "old"})
-    assert (PrivateCopy.make(job, tmp_path, tmp_path / "2").path / "progress.csv").read_text() == "2"
+    assert (snapshot(job, tmp_path).path / "progress.csv").read_text() == "2"
 
 
 def test_only_paths_that_are_in_the_folder_are_moved():
-    copy = PrivateCopy(WorkingFolder(Path("/home/a/rl")), Path("/copy"))
+    copy = PrivateCopy(Path("/home/a/rl"), Path("/m"))
     words = ["/home/a/rl", "--out=/home/a/rl/x", "cd /home/a/rl && go", "/home/a/rl2", "/mnt/home/a/rl/x"]
-    moved, variables = copy.redirect(words, {"PYTHONPATH": "/opt:/home/a/rl:/home/a/rl/src"})
-    assert moved == ["/copy", "--out=/copy/x", "cd /copy && go", *words[3:]]
-    assert variables["PYTHONPATH"] == "/opt:/copy:/copy/src"
+    moved, variables = copy.redirect(words, {"PYTHONPATH": "/opt:/home/a/rl:/home/a/rl/src"}, {})
+    assert moved == ["/m/home/a/rl", "--out=/m/home/a/rl/x", "cd /m/home/a/rl && go", *words[3:]]
+    assert variables["PYTHONPATH"] == "/opt:/m/home/a/rl:/m/home/a/rl/src"

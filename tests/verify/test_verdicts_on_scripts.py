@@ -53,7 +53,7 @@ class TestAPlainTorchScript:
 
     def test_it_says_first_what_it_will_do_and_leaves_the_folder_as_it_was(self, bandit):
         first, second, *_ = bandit.done.stderr.splitlines()
-        assert ("9 runs" in first, "outside that folder are not contained" in second) == (True, True)
+        assert ("9 runs" in first, "can change none of your files" in second) == (True, True)
         assert contents(bandit.project) == bandit.before
 
     def test_the_report_shows_the_patch_and_how_the_score_was_judged(self, bandit):

@@ -42,7 +42,7 @@ class WorkingFolder:
     in_place: list[Path] = field(default_factory=list)
     """Files and folders that are too large to copy, and get stand-ins."""
     links: dict[Path, Path] = field(default_factory=dict)
-    """The user's links and virtual environments, each with the target that it has in a copy."""
+    """The user's links, sockets and virtual environments, each with the target that it has in a copy."""
 
     @classmethod
     def read(
@@ -131,11 +131,11 @@ class WorkingFolder:
                 target = Path(os.path.realpath(real))
                 is_inside = target.is_relative_to(self.root)
                 self.links[path] = Path(os.path.relpath(target, real.parent)) if is_inside else target
-            elif not stat.S_ISDIR(status.st_mode) or _is_an_environment(real):  # or a socket, a pipe or a device
+            elif stat.S_ISSOCK(status.st_mode) or _is_an_environment(real):
                 self.links[path] = real
             elif path in in_place:
                 self.in_place.append(path)
-            elif not store.holds_a_run(real):
+            elif stat.S_ISDIR(status.st_mode) and not store.holds_a_run(real):
                 self.folders.append(path)
                 yield from self._add_contents(path, is_left_out, in_place)
 

@@ -93,7 +93,7 @@ class Runner:
             finally:
                 exit_code = self.process.poll()
                 # Only the user's own run may leave a process behind.
-                if was_stopped or self._plan.replay or self._plan.trial:
+                if was_stopped or launch.copy or self._plan.replay:
                     stop(self.members, self._listener.on_save, launch.copy.mirror if launch.copy else None)
                     self.process.wait()
         if launch.output:

@@ -18,8 +18,8 @@ _ALWAYS = re.compile(
 )
 _OF_A_TOKENIZER = re.compile(r"(^|_)(pad|eos|bos|unk|sep|cls|mask|stop|start|end|next|last|per|special|image)_token")
 _NO_SECRET = re.compile(rf"(?i:true|false|none|null|yes|no|)|\$\{{?\w+\}}?|\{{[\w.]*\}}|{PLACEHOLDER.pattern}")
-# What a dictionary's key or a column's name looks like, such as "next_obs" or "Loss/train".
-_LIKE_A_NAME = re.compile(r"[\d.]{1,6}|(?:[A-Z]?[a-z]+(?:[ _./,-]+|$)){1,8}\d{0,2}")
+# What a dictionary's key or a column's name looks like, such as "next_obs" or "Loss/train", and code.
+_LIKE_A_NAME = re.compile(r"[\d.]{1,6}|.*[()].*|(?:[A-Z]?[a-z]+(?:[ _./,-]+|$)){1,8}\d{0,2}")
 
 _NAME = r"(?<![\w.-])(?P<name>[\w.-]{1,80})"
 _LITERAL = r"""[rbfuRB]{0,2}(?P<quote>["'])(?P<value>(?:(?!(?P=quote))[^\\\n]|\\.)+)"""

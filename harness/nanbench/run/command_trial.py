@@ -45,7 +45,7 @@ def run_command(job: Job, command: CommandJob, scratch: Path, variables: Mapping
     os.environ.clear()
     os.environ.update(variables)
     try:
-        copy = _snapshot(command, scratch.parent).duplicate(scratch / "copy")
+        copy = snapshot(command, scratch.parent).duplicate(scratch / "copy")
         if command.patch:
             command.patch.apply(copy.path)
         return _Trial(job, command, copy).run(scratch)
@@ -53,7 +53,7 @@ def run_command(job: Job, command: CommandJob, scratch: Path, variables: Mapping
         return Aborted("error", str(error))
 
 
-def _snapshot(command: CommandJob, snapshots: Path) -> PrivateCopy:
+def snapshot(command: CommandJob, snapshots: Path) -> PrivateCopy:
     """Returns the copy that the run's first trial makes, so that edits during the run reach no trial."""
     mirror, is_whole = snapshots / "snapshot", snapshots / "snapshot.done"
     with FileLock(snapshots / "snapshot.lock"):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -66,7 +65,7 @@ class Search:
 
     def __init__(self, probe: Probe, start: RedoStart, exports: list[Origin], seconds: float) -> None:
         self._probe, self._redo_start, self._exports, self._seconds = probe, start, exports, seconds
-        self._began, self._deadline = time.time(), _now() + seconds
+        self._began, self._deadline = time.time(), unloaded_time() + seconds
         self._update = probe.ledger.traced_update()
         self.answer = Answer()
 
@@ -87,7 +86,7 @@ class Search:
     def _go_back(self, in_loops: list[Stretch]) -> bool:
         best, loops_left, deadline = Likeness.DIFFERENT, 0, self._deadline
         for stretch, state in self._with_random_states(in_loops):
-            result = self._attempt(stretch, state, min(self._seconds * _ONE_ATTEMPT, deadline - _now()))
+            result = self._attempt(stretch, state, min(self._seconds * _ONE_ATTEMPT, deadline - unloaded_time()))
             if result and result.origin and result.origin.is_birth and result.likeness > best:
                 best = result.likeness
                 self._accept(result, "redo" if best is not Likeness.ALIKE else "recurrence")
@@ -96,7 +95,7 @@ class Search:
             if best is Likeness.IDENTICAL or (best and loops_left):
                 break
             if self._sources():
-                deadline = min(deadline, _now() + self._seconds * _WHEN_A_SOURCE_IS_KNOWN)
+                deadline = min(deadline, unloaded_time() + self._seconds * _WHEN_A_SOURCE_IS_KNOWN)
         return bool(best)
 
     def _with_random_states(self, in_loops: list[Stretch]) -> Iterator[tuple[Stretch, RandomState | None]]:
@@ -130,7 +129,7 @@ class Search:
 
     def _run_on(self, loops: list[Stretch]) -> None:
         for stretch in loops[:_MOST_RECURRENCES]:
-            seconds = min(self._seconds * _ONE_RECURRENCE, self._deadline - _now())
+            seconds = min(self._seconds * _ONE_RECURRENCE, self._deadline - unloaded_time())
             result = self._attempt(stretch.repeated(), None, seconds, runs_on=True)
             if result and result.likeness and result.origin and result.origin.is_birth:
                 self._accept(result, "recurrence")
@@ -167,7 +166,3 @@ class Search:
         is_from_a_warning = result.origin.clock < self._began
         self.answer.origin, self.answer.inputs = result.origin, result.inputs
         self.answer.found_by = "warning" if is_from_a_warning else found_by
-
-
-def _now() -> float:
-    return unloaded_time(threading.get_native_id())

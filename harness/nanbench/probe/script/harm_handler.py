@@ -8,6 +8,7 @@ import time
 from typing import TYPE_CHECKING
 
 from nanbench.probe.data.observation import Harm
+from nanbench.probe.introspect.load import without_waiting
 from nanbench.probe.script.reporter import Reporter
 from nanbench.probe.script.shared_folder import DIVERGED, HARMED, WAITING, RunPlan, SharedFolder
 
@@ -32,6 +33,7 @@ class HarmHandler:
         self._response: HarmResponse | None = None
         self.recorder: Recorder | None = None
         """Set once the process has loaded torch."""
+        self._seconds_to_start: float | None = None
         self.is_ending = False
         self.has_left_the_script = False
         """Any of the script's code that runs now is being run again, behind the fence."""
@@ -43,12 +45,14 @@ class HarmHandler:
         if self.recorder and harm.is_confirmed and (self._plan.trial is None or self._plan.trial.is_baseline):
             from nanbench.probe.script.harm_response import HarmResponse
 
-            self._response = HarmResponse(self.recorder, self._shared, self._plan, harm, stops)
+            self._response = HarmResponse(self.recorder, self._shared, self._plan, harm, stops, self._seconds_to_start)
             self.recorder.keep_step()
         if stops:
             self.stop()
 
     def on_update(self) -> None:
+        if self.recorder and self._seconds_to_start is None:
+            self._seconds_to_start = without_waiting(time.time() - self.recorder.probe.ledger.started)
         if self.recorder and self.recorder.step_copy:
             self.recorder.keep_step()
         if self._response and not (self._plan.keeps_going or self.is_ending):  # it caught its exit, and trains on

@@ -15,7 +15,7 @@ from nanbench.probe.data.exports import possible_sources
 from nanbench.probe.data.observation import Harm
 from nanbench.probe.data.origin import Origin
 from nanbench.probe.introspect import torch_private
-from nanbench.probe.introspect.load import seconds_kept_waiting, unloaded_time
+from nanbench.probe.introspect.load import unloaded_time, without_waiting
 from nanbench.probe.introspect.parameters import is_sharded
 from nanbench.probe.introspect.step_copy import StepCopy
 from nanbench.probe.redo.fence import Fence
@@ -54,12 +54,22 @@ class HarmResponse:
     the script is being stopped or has ended. Nothing here raises: what goes wrong becomes a note in the diagnosis.
     """
 
-    def __init__(self, recorder: Recorder, shared: SharedFolder, plan: RunPlan, harm: Harm, stops: bool) -> None:
+    def __init__(
+        self,
+        recorder: Recorder,
+        shared: SharedFolder,
+        plan: RunPlan,
+        harm: Harm,
+        stops: bool,
+        seconds_to_start: float | None,
+    ) -> None:
         self._probe, self._shared, self._plan, self._harm = recorder.probe, shared, plan, harm
         observation = self._probe.ledger.observation
         self._process = observation.process
-        seconds = max(0.0, harm.moment.seconds - seconds_kept_waiting(threading.get_native_id()))
-        self._report = SearchReport(self._process, os.getpid(), observation.rank is not None, seconds)
+        seconds = without_waiting(harm.moment.seconds)
+        self._report = SearchReport(
+            self._process, os.getpid(), observation.rank is not None, seconds, min(seconds, seconds_to_start or seconds)
+        )
         self._redo_start: RedoStart | None = None
         self._channel: IO[bytes] | None = None
         self._is_sharded = any(map(is_sharded, self._probe.steps.optimizers if self._probe.steps else ()))

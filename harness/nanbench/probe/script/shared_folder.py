@@ -89,9 +89,11 @@ class SearchReport:
     is_rank: bool
     seconds_to_harm: float
     """Without the time that it spent waiting for a core."""
+    seconds_to_start: float
+    """The part of that before its first update had finished."""
     is_stopping: bool = False
     """It will not go back to the script, and waits to be killed when it is done."""
-    thread: int = 0
+    thread: int | None = None
     deadline: float = math.inf
     """The `unloaded_time` of that thread after which it is taken to have hung."""
     has_saved: bool = False

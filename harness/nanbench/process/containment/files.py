@@ -84,9 +84,11 @@ class FileRules:
 
     @property
     def for_landlock(self) -> list[Path]:
-        """Landlock can name only what exists, and making or replacing a file takes the right to its folder."""
-        places = [path if _is_folder_or_device(path) else _folder_of(path) for path in self._own]
-        return [*places, *self._devices, _SHARED_MEMORY, Path("/proc")]
+        """Landlock can name only what exists, and making or removing anything takes the right to its folder."""
+        allowed = self._permissions.writable
+        around = [_folder_of(path) for path in allowed if path.parents[1:] and path.parts[1] != "dev"]
+        made = [_folder_of(path) for path in allowed if not path.exists()]
+        return [*self._own, *around, *made, *self._devices, _SHARED_MEMORY, Path("/proc")]
 
     def is_own(self, path: Path) -> bool:
         return any(map(path.is_relative_to, self._own)) or _entry_in_shared_memory(path) in self._in_shared_memory
