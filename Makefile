@@ -19,7 +19,7 @@ COMMON := $(if $(PROFILE),--profile $(PROFILE)) $(if $(SEEDS),--seeds $(SEEDS)) 
 help:
 	@echo "make reproduce SCENARIO=ppo_logstd|all [DEVICE=all|cpu|cuda] [SEEDS=5] [PROFILE=quick|full] [OUT=DIR] [ARGS=...]"
 	@echo "make nightly [DEVICE=cpu] [STACK=latest] [OUT=DIR]    run everything and compare with reports/reference"
-	@echo "make gpu-check [PARTS='tests scenarios diagnose cost'] [DEVICE=cpu] [SEEDS=3] [OUT=DIR]"
+	@echo "make gpu-check [PARTS='tests scenarios diagnose contained cost'] [DEVICE=cpu] [SEEDS=3] [OUT=DIR]"
 	@echo "make install | test | test-all | test-quick | test-oldest | lint | format | bench"
 
 install: $(WITH_EXTRAS)

@@ -34,7 +34,7 @@ def check(tmp_path):
 def test_every_part_passes_and_the_results_merge_into_the_reference(check, cli, tmp_path):
     done = check("--device", "cpu", "--scenario", "lstm_seq_len", "--seeds", "1", "--seconds", "1500")
     summary = (tmp_path / "out" / "summary.txt").read_text()
-    assert (done.returncode, summary.count(": passed after"), summary in done.stdout) == (0, 4, True), done
+    assert (done.returncode, summary.count(": passed after"), summary in done.stdout) == (0, 5, True), done
     assert summary.count("right origin") == 4
     merged, _, errors = cli("report", ROOT / "reports" / "reference", tmp_path / "out", "--out", "merged")
     if "scenario source changed" in errors:  # it has been edited since the reference was made
@@ -46,7 +46,12 @@ def test_every_part_passes_and_the_results_merge_into_the_reference(check, cli, 
         "eps_inside_sqrt": "survived",
     }
     again = check("tests", "--device", "cpu", tests="tests/test_layers.py")  # it has none to run
-    assert (again.returncode, "tests: failed" in again.stdout, again.stdout.count(": passed after")) == (1, True, 3)
+    assert (again.returncode, "tests: failed" in again.stdout, again.stdout.count(": passed after")) == (1, True, 4)
+
+
+def test_the_contained_trial_passes(check):
+    done = check("contained", "--device", "cpu")
+    assert (done.returncode, "outside its copy was refused" in done.stdout) == (0, True), done
 
 
 def test_a_part_that_runs_out_of_time_is_stopped_and_not_passed(check, tmp_path):

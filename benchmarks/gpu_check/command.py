@@ -21,6 +21,7 @@ PARTS: dict[str, Callable[[Request], Result]] = {
     "tests": parts.tests,
     "scenarios": parts.scenarios,
     "diagnose": parts.diagnose,
+    "contained": parts.contained,
 }
 _SUMMARY = "summary.txt"
 

@@ -1,4 +1,4 @@
-"""The four parts of the check."""
+"""The parts of the check."""
 
 import json
 import sys
@@ -96,7 +96,29 @@ def _diagnose(request: Request, known: KnownAnswer) -> tuple[bool, str]:
         return False, f"{name}: {diagnosis['verdict']}, with no origin. {diagnosis['summary']}"
     is_right = origin["line"] == expected and known.is_named_by(diagnosis["root_cause"])
     found = f"{origin['op']} on line {origin['line']}, found by {diagnosis['found_by']}"
+    if is_right and diagnosis["found_by"] != "redo":  # a second run would hide that the fence had broken the device
+        return False, f"{name}: the search behind the fence did NOT find the origin ({found})."
     return is_right, f"{name}: {'right' if is_right else 'WRONG'} origin and line to change ({found})."
+
+
+def contained(request: Request) -> Result:
+    """Run one trial of `verify`, which has to train on the device although a write outside its copy is refused."""
+    known = next(known for known in known_answers("cases") if known.script.stem == CASES[0])
+    with tempfile.TemporaryDirectory() as scratch:
+        outside, folder = Path(scratch, "outside"), Path(scratch, "work")
+        folder.mkdir()
+        script = [sys.executable, WORKLOADS / "on_device.py", request.device, known.script]
+        command = ["--trial", "baseline:0", "--out", "out", "--", "sh", "-c", 'touch "$0"; exec "$@"', outside, *script]
+        code, output = request.run("contained", *NANBENCH, "verify", *command, folder=folder)
+        if code:
+            return Result("failed", output.strip().splitlines()[-1:])
+        (trial,), is_contained = load_results(folder / "out").trials, not outside.exists()
+    has_origin = bool(trial.origin and known.origin and trial.origin.line == known.origin["line"])
+    lines = [
+        f"On {trial.device}, the trial {trial_outcome(trial)}, with {'its' if has_origin else 'NO right'} origin.",
+        f"The write outside its copy was {'refused' if is_contained else 'MADE'}.",
+    ]
+    return Result("passed" if is_contained and has_origin and trial.device == request.device else "failed", lines)
 
 
 def cost(request: Request) -> Result:

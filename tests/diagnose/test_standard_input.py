@@ -22,7 +22,7 @@ def source_of(kind, folder, closing):
     reader, writer = os.pipe() if kind == "pipe" else (end.detach() for end in socket.socketpair())
 
     def feed():
-        with open(writer, "wb") as stream:
+        with os.fdopen(writer, "wb") as stream:
             stream.write(DATA)
 
     threading.Thread(target=feed, daemon=True).start()

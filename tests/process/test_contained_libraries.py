@@ -56,12 +56,15 @@ def test_a_cached_hugging_face_model_loads_and_a_missing_one_names_the_option(tm
     pytest.importorskip("huggingface_hub")
     model, commit = tmp_path / "home/.cache/huggingface/hub/models--ours--tiny", "0" * 40
     write(model, {"refs/main": commit})
-    tiny = "GPT2Config(n_layer=1, n_head=1, n_embd=2, vocab_size=4, bos_token_id=0, eos_token_id=0)"
-    printed_by(
-        f"from transformers import GPT2Config, GPT2Model; GPT2Model({tiny}).save_pretrained('{model}/snapshots/{commit}')"
-    )
+    tiny = "GPT2Model(GPT2Config(n_layer=1, n_head=1, n_embd=2, vocab_size=4, bos_token_id=0, eos_token_id=0))"
+    snapshot = model / "snapshots" / commit
+    printed_by(f"from transformers import GPT2Config, GPT2Model; {tiny}.save_pretrained('{snapshot}')")
     for name in ("HF_HOME", "HF_HUB_CACHE", "XDG_CACHE_HOME"):
         monkeypatch.delenv(name, raising=False)
-    code = "from transformers import AutoModel as M; print('width', M.from_pretrained('ours/tiny').config.n_embd); M.from_pretrained('ours/absent')"
+    code = """
+from transformers import AutoModel
+print("width", AutoModel.from_pretrained("ours/tiny").config.n_embd)
+AutoModel.from_pretrained("ours/absent")
+"""
     done = contained(write(tmp_path / "project", {"train.py": ""}), code, variables={"HOME": tmp_path / "home"})
     assert ("width 2" in done.output, done.options) == (True, {"--allow-network"}), done.output
