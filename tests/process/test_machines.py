@@ -42,7 +42,9 @@ def verify(folder, machine, *options):
         variables = {**os.environ, "HOME": str(folder), "CHECKPOINT": str(folder / "best.pt"), "PORT": str(port)}
         done = subprocess.run(
             [*command, "--", SCRIPT_PYTHON, "train.py"],
-            cwd=folder / "work", env=variables, stdin=subprocess.DEVNULL,
+            cwd=folder / "work",
+            env=variables,
+            stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
         )

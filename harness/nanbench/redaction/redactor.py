@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,16 +12,16 @@ from urllib.parse import unquote
 from nanbench.redaction.finding import PLACEHOLDER, Secret, in_command, in_text, is_secret, words_of
 
 if TYPE_CHECKING:
-    from pydantic import BaseModel
-
+    from nanbench.results.base import Record
     from nanbench.results.records import ScenarioRecord
 
 # A shorter value is hidden only beside its name, since it could turn up anywhere by chance.
 _SHORTEST_ALONE = 6
-# The formats' own words, such as a verdict, look like this.
-_PLAIN_WORD = re.compile(r"[a-z_]*")
+# Names and the formats' own words, such as a verdict, look like this. A password may happen to be one of them.
+_PLAIN_WORD = re.compile(r"[a-z\d_]*")
+_FIELDS_OF_FREE_TEXT = ("message", "reason")
 _FIELDS_OF_WORDS = ("command", "options")
-Model = TypeVar("Model", bound="BaseModel")
+Model = TypeVar("Model", bound="Record")
 
 
 class Redactor:
@@ -67,7 +68,7 @@ class Redactor:
 
     def record(self, record: Model) -> Model:
         """Returns a stored record, with every text in it redacted."""
-        fields = record.model_dump()
+        fields = json.loads(record.as_json())
         for secret in _secrets_under(fields):
             self._learn(secret)
         redacted = self._value("", fields)
@@ -77,7 +78,7 @@ class Redactor:
         if isinstance(value, str):
             if is_secret(key, value):
                 return Secret(key, value).placeholder
-            return value if _PLAIN_WORD.fullmatch(value) else self.text(value)
+            return value if _PLAIN_WORD.fullmatch(value) and key not in _FIELDS_OF_FREE_TEXT else self.text(value)
         if isinstance(value, dict):
             return {name: self._value(name, item) for name, item in value.items()}
         if isinstance(value, list) and value and all(isinstance(item, str) for item in value):
@@ -85,7 +86,7 @@ class Redactor:
                 return self.words(value)
             if key == "lines":  # an assignment may go over several
                 return self.text("\n".join(value)).split("\n")
-        return type(value)(self._value("", item) for item in value) if isinstance(value, list | tuple) else value
+        return [self._value("", item) for item in value] if isinstance(value, list) else value
 
     def _learn_command(self, words: Sequence[str]) -> None:
         for secret in in_command(words):

@@ -106,6 +106,8 @@ class FileRules:
                 break
             return self._refuse(call, operand, path)
         else:
+            if call.name.startswith("unlink") and not paths[0].is_dir():  # torch makes one for every batch
+                self._in_shared_memory.discard(paths[0])
             is_plain = call.name != "renameat2" or not call.integer(4)
             if self.renames_for_the_caller and len(paths) == 2 and is_plain:
                 paths[0].rename(paths[1])
