@@ -37,7 +37,7 @@ def contained(project, *words, pretend=False, variables=None, **permissions):
     with tempfile.TemporaryDirectory() as name:
         scratch, output = Path(name), Output()
         copy = PrivateCopy.make(WorkingFolder.read(project), scratch / "copy")
-        plan = RunPlan(0, scratch, replay=ReplayPlan({}, 1, True) if pretend else None)
+        plan = RunPlan(0, scratch, replay=ReplayPlan({}, 1, True) if pretend else None, copied=(project, copy.path))
         environment = {**os.environ, **{name: str(value) for name, value in (variables or {}).items()}}
         with shared_folder(plan, scratch) as shared:
             launch = Launch(words, environment, DEVNULL, output, copy, Permissions(**permissions))

@@ -16,7 +16,7 @@ from nanbench.run.plan import Request
 from nanbench.verify.main import plan_command
 from nanbench.verify.request import TypedCommand
 from support import ROOT, SCRIPT_PYTHON, diagnose, strict_json
-from verify_support import WALK, write
+from verify_support import WALK, diff, repository, write
 
 COMMANDS = [
     (["env", "TOKEN={}", "python"], "<TOKEN>"),
@@ -24,6 +24,7 @@ COMMANDS = [
     (["env", "PGPASSWORD={}", "python"], "<PGPASSWORD>"),
     (["python", "--wandb-key={}"], "<WANDB_KEY>"),
     (["python", "--hf_token", "{}", "--lr", "1"], "<HF_TOKEN>"),
+    (["python", "--pwd", "{}"], "<PWD>"),
     (["python", "--apiKey", "{}"], "<API_KEY>"),
     (["python", "+logger.password={}"], "<LOGGER_PASSWORD>"),
 ]
@@ -60,6 +61,7 @@ def test_any_value_of_a_secret_option_is_hidden_and_the_rest_of_the_command_is_k
         'os.system("upload --token={} run")',
         "postgresql://me:{}@db:5432/x",
         "redis://:{}@cache",
+        'print("password: {}")',
         "https://store.example/data.npz?X-Amz-Signature={}&page=2",
         "https://hooks.slack.com/services/{}",
     ],
@@ -67,10 +69,10 @@ def test_any_value_of_a_secret_option_is_hidden_and_the_rest_of_the_command_is_k
 def test_a_secret_in_source_or_a_url_is_hidden_there_and_wherever_it_comes_again(text):
     redactor = Redactor()
     before, after = text.split("{}")
-    hidden = redactor.text(f"{before}Made7Up{after}")
+    hidden = redactor.text(f"{before}Made7Upp{after}")
     assert hidden.startswith(f"{before}<") and hidden.endswith(f">{after}") and "Made7Up" not in hidden
     assert Redactor().text(hidden) == hidden
-    assert "Made7Up" not in redactor.text("ValueError: Made7Up was refused")
+    assert "Made7Up" not in redactor.text("ValueError: Made7Upp was refused")
 
 
 @pytest.mark.parametrize(
@@ -83,11 +85,18 @@ def test_a_secret_in_source_or_a_url_is_hidden_there_and_wherever_it_comes_again
         'logger.record(key="train/value_loss"); tokenizer.pad_token = "<|endoftext|>"',
         "token = torch.multinomial(probs, 1)",
         "password: str",
+        "env PWD=/data python --use-token train.py",
         "ssh://git@host:22/repo http://localhost:8265/a@b?page=2",
     ],
 )
 def test_what_is_no_secret_is_left_alone(line):
     assert Redactor([words_of(line)]).text(line) == line
+
+
+def test_each_secret_has_a_placeholder_of_its_own():
+    words = ["--db", "pg://me:a@b/c@db/x", "--cache", "redis://:other@cache", "pg://me:a@b/c@db/y"]
+    hidden = ["--db", "pg://me:<PASSWORD>@db/x", "--cache", "redis://:<PASSWORD_2>@cache", "pg://me:<PASSWORD>@db/y"]
+    assert Redactor().words(words) == hidden
 
 
 def test_the_value_of_a_secret_variable_is_hidden_if_the_script_prints_it(monkeypatch):
@@ -143,13 +152,16 @@ def test_the_page_of_an_earlier_releases_diagnosis_has_none(cli, tmp_path):
 
 
 def test_a_new_scenario_reads_them_from_the_environment(cli, tmp_path, monkeypatch):
-    _, output, _ = cli("new", "ours", "--try", "fix=--api-key MadeUp5", "--", *WITH_SECRETS)
+    repository(tmp_path, {"train.py": "password = 'MadeUp4'\nlr = 1\n"})
+    (tmp_path / "slow.diff").write_bytes(diff(tmp_path / "train.py", "lr = 1", "lr = 0.1"))
+    _, output, _ = cli("new", "ours", "--patch", "slow.diff", "--try", "fix=--api-key MadeUp5", "--", *WITH_SECRETS)
     assert "MadeUp" not in shared_text(tmp_path / "scenarios")
     for name, number in zip(output.rpartition(": ")[2].strip().split(", "), "1235", strict=True):
         monkeypatch.setenv(name, f"MadeUp{number}")
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     scenario = Registry([tmp_path / "scenarios"]).get("ours").scenario
     assert scenario.config_for("fix", {}).words(0, "cpu") == [*WITH_SECRETS, "--api-key", "MadeUp5"]
+    assert scenario.config_for("slow", {}).patch == "../../slow.diff"
 
 
 def test_commands_that_differ_only_in_what_is_hidden_share_no_trials(tmp_path, monkeypatch):

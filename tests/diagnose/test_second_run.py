@@ -61,6 +61,8 @@ store = os.environ["STORE"]
 open(f"{store}/progress.csv", "a").write("row")
 with open(f"{store}/episodes", "r+") as episodes:
     episodes.write(episodes.read() and "+")
+os.makedirs(run := f"{store}/../run_{os.getpid()}")
+torch.save(0, f"{run}/draft"); os.replace(f"{run}/draft", f"{run}/latest.pt")
 subprocess.run("mv latest previous && echo new > latest", shell=True, cwd=store, check=True)
 socket.create_connection(("127.0.0.1", int(os.environ["ROBOT"]))).sendall(b"move")
 """
@@ -73,6 +75,7 @@ socket.create_connection(("127.0.0.1", int(os.environ["ROBOT"]))).sendall(b"move
     expected = {"progress.csv": "row", "episodes": "1+", "previous": "old", "latest": "new\n"}
     assert {file.name: file.read_text() for file in store.iterdir()} == expected
     assert (project / "progress.csv").read_text() == "earlier row"
+    assert len(list(tmp_path.glob("run_*"))) == 1
 
 
 @pytest.mark.exhaustive

@@ -25,6 +25,9 @@ CHANGES = [
     "os.replace('train.py', F)",
     "shutil.rmtree(O)",
     "os.mkdir(O + '/new')",
+    "open(O + '/draft', 'w'); os.replace(O + '/draft', F)",
+    "os.makedirs(f'{O}/run_{os.getpid()}/logs')",
+    "shutil.rmtree('../outside'); os.makedirs('../outside')",
     "os.symlink(F, O + '/latest')",
     "os.chmod(F, 0)",
     "os.fchmod(os.open(F, os.O_RDONLY), 0)",
@@ -91,6 +94,19 @@ print(*(file.read_text() for file in files), (home / "a.txt").read_text())
     assert (done.output, done.run.refusals, state(tmp_path)) == ("old+ + compiled+ + + a\n", [], before)
 
 
+def test_it_can_clear_its_own_view_of_a_cache_or_a_temporary_folder(project, tmp_path):
+    code = """
+import os, shutil, tempfile
+for folder in (tempfile.gettempdir() + "/logs", os.path.expanduser("~/.cache/ours/v1")):
+    shutil.rmtree(folder)
+    os.makedirs(folder)
+    print(os.listdir(folder))
+"""
+    before = state(write(tmp_path, {"tmp/logs/old": "", "home/.cache/ours/v1/old": ""}))
+    done = contained(project, code, variables={"TMPDIR": tmp_path / "tmp"})
+    assert (done.output, state(tmp_path)) == ("[]\n[]\n", before)
+
+
 def test_it_may_use_only_the_shared_memory_that_it_made_and_leaves_none(project):
     theirs, ours = (Path(f"/dev/shm/{name}-{os.getpid()}") for name in ("theirs", "ours"))
     theirs.write_text("robot")
@@ -126,7 +142,7 @@ open("previous.pt", "r+")
 """
     done = contained(project, code)
     assert done.output.startswith(f"bad food good {50 * 2**30}\n")
-    assert sizes["last.pt"] > stand_ins.LARGEST_COPY and done.options == {f"--allow-write {project / 'runs'}"}
+    assert sizes["last.pt"] > stand_ins.LARGEST_COPY and done.options == {f"--allow-write {project}/runs/last.pt"}
     for name, size in sizes.items():
         with (project / "runs" / name).open() as file:
             assert (file.read(4), os.fstat(file.fileno()).st_size) == ("good", size)

@@ -51,7 +51,7 @@ def test_bad_input_is_refused_before_anything_is_started(verify, tmp_path, optio
 
 def test_an_uncontained_runs_folder_past_the_limit_is_refused_and_the_large_part_is_named(verify, tmp_path):
     write(tmp_path, {"runs/old.pt": ""})
-    os.truncate(tmp_path / "runs" / "old.pt", folder.MOST_BYTES_UNCONTAINED + 1)
+    os.truncate(tmp_path / "runs" / "old.pt", folder.MOST_BYTES + 1)
     code, _, errors = verify("--uncontained", *COMMAND)
     assert (code, "500 MB" in errors, "much of that is runs" in errors) == (2, True, True)
 

@@ -129,7 +129,7 @@ def test_too_many_files_that_have_to_be_copied_are_refused(crowded, code, is_con
 
 
 def test_a_file_that_is_read_in_place_starts_the_results_afresh_when_it_changes(tmp_path):
-    os.truncate(write(tmp_path, {"data.npy": ""}) / "data.npy", folder.LARGEST_FILE + 1)
+    os.truncate(write(tmp_path, {"data.npy": ""}) / "data.npy", folder.MOST_BYTES + 1)
     before = WorkingFolder.read(tmp_path).digest()
     assert WorkingFolder.read(tmp_path).digest() == before
     os.utime(tmp_path / "data.npy", (1, 1))

@@ -20,9 +20,9 @@ from nanbench.registry import digest_of
 from nanbench.results import store
 
 MOST_FILES = 20_000
-LARGEST_FILE, MOST_BYTES = 16 * 2**20, 100 * 2**20
-"""What is over these is read in place."""
-MOST_BYTES_UNCONTAINED = 500 * 2**20
+MOST_BYTES = 500 * 2**20
+"""A folder of up to this size is copied whole, since a link is not in every way like its file."""
+_LARGEST_SMALL_FILE, _MOST_BYTES_OF_SMALL_FILES = 16 * 2**20, 100 * 2**20
 # Linking a smaller folder would hardly bring the count down.
 _SMALLEST_FOLDER_IN_PLACE = MOST_FILES // 40
 _NOT_COPIED = frozenset({".git", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".ipynb_checkpoints"})
@@ -72,13 +72,13 @@ class WorkingFolder:
             if crowded is None:
                 raise _too_large(root, f"{MOST_FILES:,} files", Counter(path.parts[0] for path in listed))
             in_place.append(crowded)
-        if is_contained:
+        if listing.size > MOST_BYTES and is_contained:
             listing._leave_large_files_in_place()
-        elif listing.size > MOST_BYTES_UNCONTAINED:
+        elif listing.size > MOST_BYTES:
             sizes = Counter[str]()
             for file, size in listing.files.items():
                 sizes[file.parts[0]] += size
-            raise _too_large(root, f"{MOST_BYTES_UNCONTAINED // 2**20} MB", sizes)
+            raise _too_large(root, f"{MOST_BYTES // 2**20} MB", sizes)
         return listing
 
     @property
@@ -142,7 +142,7 @@ class WorkingFolder:
     def _leave_large_files_in_place(self) -> None:
         data = sorted((size, file) for file, size in self.files.items() if not is_code_or_config(file))
         for total, (size, file) in zip(accumulate(size for size, _ in data), data, strict=True):
-            if size > LARGEST_FILE or total > MOST_BYTES:
+            if size > _LARGEST_SMALL_FILE or total > _MOST_BYTES_OF_SMALL_FILES:
                 del self.files[file]
                 self.in_place.append(file)
 

@@ -65,8 +65,8 @@ class Refusals:
             del self._by_action[next(iter(self._by_action))]
         self._by_action[action] = Refusal(action, option, name)
 
-    def add_write(self, path: Path, to_allow: Path) -> None:
-        self.add(f"a write to {path}", f"--allow-write {shlex.quote(str(to_allow))}", path.name)
+    def add_write(self, path: Path, to_allow: Sequence[Path], remark: str = "") -> None:
+        self.add(f"a write to {path}{remark}", shlex.join(Permissions(tuple(to_allow)).options), path.name)
 
     def add_from_output(self, output: str, permissions: Permissions) -> None:
         """Add the refusals that only the run's last words can tell of."""

@@ -13,7 +13,7 @@ _PARTS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SERVICE = "api|access|secret|private|auth|app|client|license|service|account|master|signing|encryption|wandb|comet|hf"
 _ALWAYS = re.compile(
     rf"(pass(word|wd|phrase)|secret|credentials?|webhook|cookie|({_SERVICE})_?key"
-    r"|(^|_)o?auth(orization)?|_pwd?|(db|sql|pg|redis|smtp|mail|user|admin|proxy)_?pass"
+    r"|(^|_)o?auth(orization)?|(^|_)pwd?|(^|db|sql|pg|redis|smtp|mail|user|admin|proxy)_?pass"
     r"|(?P<token>token))(_(id|value|str|string|url))?$"
 )
 _OF_A_TOKENIZER = re.compile(r"(^|_)(pad|eos|bos|unk|sep|cls|mask|stop|start|end|next|last|per|special|image)_token")
@@ -32,6 +32,7 @@ _NAMED = tuple(
         rf"""["']{_NAME}["'],[^()]{{0,200}}?\bdefault ?= ?{_LITERAL}""",
         rf"""{_NAME} = [\w.]+\(["'][\w.-]+["'](?:, |\) or ){_LITERAL}""",
         rf"""(?:(?<=[\s"'])|^)(?=--|[A-Z_]+=){_NAME}=(?P<value>[^\s"'`(),;\[\]]++)(?![(\[,)])""",
+        rf"""{_NAME}: (?P<value>(?=[\w+/=-]{{0,80}}\d)[\w+/=-]{{8,}})""",
         rf"""^[-+ ]*{_NAME}: +(?P<value>(?![a-z_]+$)[^\s"'(\[|,]+)$""",  # YAML
     )
 )
@@ -40,7 +41,7 @@ _IN_A_QUERY = "key|token|secret|password|pwd|sig|signature|credential"
 _UNNAMED = tuple(
     (re.compile(pattern), name)
     for pattern, name in (
-        (r"""://[^\s/:@"']{0,200}:(?!\d+[/?])(?P<value>[^\s/"']{1,500})@""", "PASSWORD"),
+        (r"""://[^\s/:@"']{0,200}:(?!\d+[/?])(?P<value>(?:(?!://)[^\s"']){1,500})@""", "PASSWORD"),
         (r"https?://(?P<value>[\w-]{16,500})@", "TOKEN"),
         (rf"""(?i)[?&;](?P<name>[\w-]{{0,40}}(?:{_IN_A_QUERY}))=(?P<value>[^\s&;#"']+)""", ""),
         (r"(?:hooks\.slack\.com/services|/api/webhooks)/(?P<value>[\w/-]+)", "WEBHOOK"),
@@ -53,7 +54,7 @@ _UNNAMED = tuple(
     )
 )
 _ASSIGNED = re.compile(r"(?:^|=)\+{0,2}(?P<name>[\w.-]+)(?==)")
-_OPTION = re.compile(r"(?:^|=)(?P<name>--?[\w.-]+)$")
+_OPTION = re.compile(r"(?:^|=)(?P<name>--?(?!-?(?:use|no|with|skip)[-_])[\w.-]+)$")  # a switch takes no value
 _TAKES_A_LINE = re.compile(r"-\w*c|--try")
 
 
@@ -64,14 +65,15 @@ class Secret(NamedTuple):
     """Its place in the text that it was found in."""
 
     @property
-    def placeholder(self) -> str:
-        return f"<{'_'.join(_PARTS.findall(self.name)).upper() or 'SECRET'}>"
+    def label(self) -> str:
+        """Its name as that of an environment variable."""
+        return "_".join(_PARTS.findall(self.name)).upper() or "SECRET"
 
 
 def is_secret(name: str, value: str) -> bool:
     """Whether something of this name is a secret. A mere "key" is, unless its value reads as a dictionary's key."""
     spelled = "_".join(_PARTS.findall(name)).lower()
-    if _NO_SECRET.fullmatch(value):
+    if _NO_SECRET.fullmatch(value) or name == "PWD":
         return False
     if found := _ALWAYS.search(spelled):
         return not (found["token"] and (_OF_A_TOKENIZER.search(spelled) or spelled.endswith("_id")))

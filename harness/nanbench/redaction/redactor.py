@@ -6,6 +6,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import count
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import unquote
 
@@ -29,6 +30,7 @@ class Redactor:
 
     def __init__(self, commands: Iterable[Sequence[str]] = ()) -> None:
         self._replacements: dict[str, str] = {}
+        self._placeholders: dict[str, str] = {}
         for words in commands:
             self._learn_command(words)
         for name, value in os.environ.items():
@@ -55,13 +57,13 @@ class Redactor:
         pieces, end = [], 0
         for secret in sorted(in_text(text), key=lambda secret: (secret.start, -len(secret.value))) if found else ():
             if secret.start >= end:
-                pieces += [text[end : secret.start], secret.placeholder]
+                pieces += [text[end : secret.start], self._placeholder(secret)]
                 end = secret.start + len(secret.value)
         return "".join([*pieces, text[end:]])
 
     def words(self, words: Sequence[str]) -> list[str]:
         self._learn_command(words)
-        as_values = {(secret.name, secret.value): secret.placeholder for secret in in_command(words)}
+        as_values = {(secret.name, secret.value): self._placeholder(secret) for secret in in_command(words)}
         return [
             as_values.get((before, word)) or self.text(word) for before, word in zip(["", *words], words, strict=False)
         ]
@@ -77,7 +79,7 @@ class Redactor:
     def _value(self, key: str, value: Any) -> Any:
         if isinstance(value, str):
             if is_secret(key, value):
-                return Secret(key, value).placeholder
+                return self._placeholder(Secret(key, value))
             return value if _PLAIN_WORD.fullmatch(value) and key not in _FIELDS_OF_FREE_TEXT else self.text(value)
         if isinstance(value, dict):
             return {name: self._value(name, item) for name, item in value.items()}
@@ -88,19 +90,26 @@ class Redactor:
                 return self.text("\n".join(value)).split("\n")
         return [self._value("", item) for item in value] if isinstance(value, list) else value
 
+    def _placeholder(self, secret: Secret) -> str:
+        """Each value has one of its own, so that it is clear what to fill in where."""
+        if secret.value not in self._placeholders:
+            names = (f"<{secret.label}_{number}>" if number > 1 else f"<{secret.label}>" for number in count(1))
+            self._placeholders[secret.value] = next(name for name in names if name not in self._placeholders.values())
+        return self._placeholders[secret.value]
+
     def _learn_command(self, words: Sequence[str]) -> None:
         for secret in in_command(words):
             for spelling in _spellings(secret.value):
                 beside_its_name = rf"""((?<![\w-]){re.escape(secret.name)}[=\s"']+){re.escape(spelling)}(?![\w-])"""
-                self._replacements.setdefault(beside_its_name, rf"\1{secret.placeholder}")
+                self._replacements.setdefault(beside_its_name, rf"\1{self._placeholder(secret)}")
             self._learn(secret)
         for secret in in_text("\n".join(words)):
             self._learn(secret)
 
     def _learn(self, secret: Secret) -> None:
-        if len(secret.value) >= _SHORTEST_ALONE and secret.value not in secret.placeholder:
+        if len(secret.value) >= _SHORTEST_ALONE and secret.value not in secret.label:
             for spelling in _spellings(secret.value):
-                self._replacements.setdefault(rf"(?<![^\W_]){re.escape(spelling)}(?![^\W_])", secret.placeholder)
+                self._replacements.setdefault(rf"(?<![^\W_]){re.escape(spelling)}(?![^\W_])", self._placeholder(secret))
 
 
 def what_to_fill_in(command: str) -> str:

@@ -9,6 +9,7 @@ from nanbench.files import write_atomically
 from nanbench.names import canonical
 from nanbench.process.attaching import require_program
 from nanbench.process.patches import read_patch
+from nanbench.redaction.redactor import Redactor
 from nanbench.registry import Registry
 from nanbench.scaffold.from_command import source_for
 from nanbench.verify.request import TypedCommand
@@ -29,8 +30,11 @@ def write_scenario(typed: str, parent: Path, command: TypedCommand | None = None
     require_program(command.words[0])
     if not (command.patches or command.tries or command.remedies):
         command = replace(command, remedies=True)  # a scenario needs something to judge
-    source, patches = source_for(command, file.parent), [read_patch(patch, Path.cwd()) for patch in command.patches]
-    for patch in patches:
+    patches = {path: read_patch(path, Path.cwd()) for path in command.patches}
+    # With placeholders, a patch would no longer apply.
+    with_secrets = [path for path, patch in patches.items() if Redactor().text(patch.text) != patch.text]
+    source = source_for(command, file.parent, with_secrets)
+    for patch in (patch for path, patch in patches.items() if path not in with_secrets):
         write_atomically(file.with_name(patch.name), patch.content)
     write_atomically(file, source)
     return file

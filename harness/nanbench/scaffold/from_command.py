@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+from collections.abc import Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 
@@ -30,15 +31,20 @@ SCENARIO = Scenario(
 '''
 
 
-def source_for(typed: TypedCommand, home: Path) -> str:
-    """Returns the scenario that is to live in `home`, beside its patches, and run the command from this folder."""
+def source_for(typed: TypedCommand, home: Path, left_in_place: Sequence[Path]) -> str:
+    """Returns the scenario that is to live in `home`, and run the command from this folder.
+
+    Its patches are to be beside it, but for those that are `left_in_place`.
+    """
     scenario = typed.scenario()
     config = replace(scenario.config, folder=os.path.relpath(Path.cwd(), home.resolve()))
     changed = [each.name for each in fields(config)[1:] if getattr(config, each.name) != each.default]
     redactor = Redactor([typed.words, *map(words_of, typed.tries)])
     settings = [_line(redactor, config.command), *(f"{name}={_literal(getattr(config, name))}" for name in changed)]
     one_line = ", ".join(settings)
+    elsewhere = {path.name: {"patch": os.path.relpath(path.resolve(), home.resolve())} for path in left_in_place}
     own = [variant for variant in scenario.variants if not variant.remedy]
+    own = [replace(each, changes=elsewhere.get(each.changes.get("patch", ""), each.changes)) for each in own]
     variants = [_variant(redactor, variant) for variant in own]
     names = ["Command", "Scenario", *(["Variant"] if own else []), *(["folk_remedies"] if typed.remedies else [])]
     return _TEMPLATE.format(

@@ -20,6 +20,7 @@ from nanbench.probe.detect.ledger import Ledger
 from nanbench.probe.introspect import torch_private
 from nanbench.probe.introspect.patching import intercept
 from nanbench.probe.script.command_trial import CommandTrial
+from nanbench.probe.script.copy_files import let_rmtree_through_links, let_saves_into_absent_folders
 from nanbench.probe.script.copy_imports import CopyFinder
 from nanbench.probe.script.file_changes import FileChanges
 from nanbench.probe.script.harm_handler import HarmHandler
@@ -76,6 +77,7 @@ class Agent:
         self._seeding.install(imports)
         if self._plan.copied:
             sys.meta_path.insert(sys.meta_path.index(imports) + 1, CopyFinder(*self._plan.copied))
+            imports.when_imported("shutil", lambda shutil: let_rmtree_through_links(self._patches, shutil))
         if self._trial:
             self._trial.install(imports)
         imports.when_imported("numpy", self._on_numpy)
@@ -138,6 +140,8 @@ class Agent:
             self._probe.watch_torch(search_heap=False)
             self._start_recording(self._probe)
             self._changes.watch_torch(self._patches, torch)
+            if self._plan.replay:
+                let_saves_into_absent_folders(self._patches, torch)
             if self._trial:
                 self._trial.watch_torch(self._patches, torch)
             atexit.register(self._before_torch_ends)

@@ -79,6 +79,7 @@ class FileRules:
         self._devices += [Path("/dev/infiniband")] if permissions.network else []
         self._own = [*own, *permissions.writable]
         self._in_shared_memory: set[Path] = set()
+        self._pretended: set[Path] = set()
         self.renames_for_the_caller = False
         """The first version of Landlock refuses every move to another folder."""
 
@@ -96,14 +97,14 @@ class FileRules:
     def answer(self, call: Call) -> None:
         operands = OPERANDS[call.name]
         paths = [self._prepare(call, operand) for operand in operands]
+        if self._is_settled_here(call, operands[0], paths):
+            return call.succeed()
         for operand, path in zip(operands, paths, strict=True):
             if self._is_allowed(call, operand, path):
                 continue
-            if self._pretend and operand.effect == "remove" and self._shadow_of(path).exists():
-                self._shadow_of(path).unlink()
-                return call.succeed()
             if not (self._pretend and _is_going_to_make(call, operand, path)) and _fails_anyway(call, operand, path):
                 break
+            self._pretended.update(paths[-1:] if self._pretend else [])
             return self._refuse(call, operand, path)
         else:
             if call.name.startswith("unlink") and not paths[0].is_dir():  # torch makes one for every batch
@@ -134,6 +135,21 @@ class FileRules:
         copy_for_writing(path, follows_link, keeps_content)
         return _resolved(path, follows_link)
 
+    def _is_settled_here(self, call: Call, operand: _Operand, paths: list[Path]) -> bool:
+        """Whether the call is to succeed at once, where the kernel would find the file missing or in the way."""
+        if call.name.startswith("mkdir"):
+            target = Path(os.path.realpath(paths[0]))
+            if paths[0].is_symlink() and not target.exists() and self._permissions.allows_writing(target):
+                target.mkdir()  # the run has removed the folder behind the link
+                return True
+            return self._pretend and target.is_dir() and not self.is_own(target)  # the first run may have made it
+        if operand.effect in ("open", "make") or paths[0] not in self._pretended:
+            return False
+        self._pretended.add(paths[-1])
+        if operand.effect == "remove":
+            self._shadow_of(paths[0]).unlink(missing_ok=True)
+        return True
+
     def _is_allowed(self, call: Call, operand: _Operand, path: Path) -> bool:
         if self.is_own(path) or path.name.endswith(" (deleted)"):
             return True
@@ -149,8 +165,9 @@ class FileRules:
     def _refuse(self, call: Call, operand: _Operand, path: Path) -> None:
         if _NOT_WORTH_NAMING.search(str(path)):
             return call.fail()
-        is_named_itself = call.name.startswith("mkdir") or _is_folder_or_device(path)
-        self._refusals.add_write(path, path if is_named_itself else _folder_of(path))
+        is_too_large = path.is_relative_to(self._original) and path.is_file() and path.stat().st_size > LARGEST_COPY
+        remark = f", which is over the {LARGEST_COPY // 2**30} GB that can be copied" if is_too_large else ""
+        self._refusals.add_write(path, _to_allow(call, operand, path), remark)
         if not self._pretend:
             return call.fail()
         if operand.effect != "open":
@@ -201,6 +218,17 @@ def _fails_anyway(call: Call, operand: _Operand, path: Path) -> bool:
     if os.path.lexists(path):
         return operand.effect == "make"
     return not (_is_going_to_make(call, operand, path) and os.path.lexists(path.parent))
+
+
+def _to_allow(call: Call, operand: _Operand, path: Path) -> list[Path]:
+    """Returns the least that is likely to let the next run through."""
+    if path.name == "ptmx":
+        return [path, Path("/dev/pts")]
+    # A number in a new folder's name is probably the time, and a database keeps a journal beside its file.
+    is_a_lasting_folder = call.name.startswith("mkdir") and not re.search(r"\d", path.name)
+    is_updated = operand.effect == "open" and not _flags(call, operand) & os.O_TRUNC and os.path.lexists(path)
+    is_updated = is_updated and not re.search(r"db|sqlite", path.suffix)
+    return [path if is_a_lasting_folder or is_updated or _is_folder_or_device(path) else _folder_of(path)]
 
 
 def _entry_in_shared_memory(path: Path) -> Path | None:
