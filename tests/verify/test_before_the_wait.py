@@ -35,6 +35,7 @@ def verify(cli, tmp_path):
         (["--patch", "train.py", *COMMAND], "train.py is not a patch"),
         (["--score", "score (", *COMMAND], "unterminated subpattern"),
         (["--score", r"score \S+", *COMMAND], "needs a group around the number"),
+        (["--allow-write", "", *COMMAND], "--allow-write was given an empty path"),
         (["--budget", "0", *COMMAND], "--budget"),
         (["--trial", "fix:0", *COMMAND], "unknown variant 'fix'"),
         (["--out", ".", *COMMAND], "cannot be the working folder"),

@@ -80,7 +80,7 @@ def permissions(function: Callable[..., int]) -> Callable[..., int]:
 
     @click.option(
         "--allow-write",
-        type=PATH,
+        type=click.Path(readable=False),
         multiple=True,
         metavar="PATH",
         help="A file, folder or device that a contained run may write to. May be repeated.",
@@ -88,7 +88,9 @@ def permissions(function: Callable[..., int]) -> Callable[..., int]:
     @click.option("--allow-network", is_flag=True, help="Let a contained run reach servers and other programs.")
     @click.option("--uncontained", is_flag=True, help="Do not contain it: every run repeats all of its effects.")
     @functools.wraps(function)
-    def with_permissions(allow_write: tuple[Path, ...], allow_network: bool, uncontained: bool, **rest: Any) -> int:
+    def with_permissions(allow_write: tuple[str, ...], allow_network: bool, uncontained: bool, **rest: Any) -> int:
+        if "" in allow_write:  # as from a variable that is not set, and it would mean this folder
+            raise click.UsageError("--allow-write was given an empty path")
         # A shell leaves the tilde of --allow-write=~/runs alone.
         paths = (Path(os.path.realpath(os.path.expanduser(path))) for path in allow_write)  # noqa: PTH111
         return function(permissions=Permissions(tuple(dict.fromkeys(paths)), allow_network, uncontained), **rest)
