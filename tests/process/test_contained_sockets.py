@@ -62,7 +62,8 @@ else:
     assert (done.output, done.run.refusals) == ("hello\n", [])
 
 
-def test_a_program_that_connects_to_it_is_not_let_in(tmp_path):
+@pytest.mark.parametrize("waiting", ["pass", "s.settimeout(60)"])
+def test_a_program_that_connects_to_it_is_not_let_in(tmp_path, waiting):
     (project := tmp_path / "project").mkdir()
     port, received = tmp_path / "port", []
 
@@ -75,7 +76,7 @@ def test_a_program_that_connects_to_it_is_not_let_in(tmp_path):
     code = (
         f"import socket; s = socket.create_server(('127.0.0.1', 0)); open('{port}', 'w').write(str(s.getsockname()[1]))"
     )
-    done = contained(project, f"{code}; s.accept()[0].sendall(b'move')", writable=(port,))
+    done = contained(project, f"{code}; {waiting}; s.accept()[0].sendall(b'move')", writable=(port,))
     calling.join()
     assert (done.run.exit_code, done.options, any(received)) == (1, {"--allow-network"}, False)
 

@@ -45,6 +45,8 @@ class _Row(NamedTuple):
     peer_port: int
     state: str
     inode: int
+    queued: int
+    """For a listening socket, the connections that wait to be accepted."""
 
 
 class SocketRules:
@@ -112,16 +114,22 @@ class SocketRules:
 
     def _on_accept(self, call: Call) -> None:
         """Let accept() go on only when it is known who is calling, since a robot may be the one that connects."""
-        rows, inode = list(_table("tcp")) if _protocol(call).startswith("TCP") else [], call.descriptor(0).stat().st_ino
-        port = next((row.port for row in rows if row.inode == inode and row.state == _LISTENING), None)
+        if not _protocol(call).startswith("TCP"):
+            return call.proceed()
+        inode = call.descriptor(0).stat().st_ino
+        listener = next((row for row in _table("tcp") if row.inode == inode and row.state == _LISTENING), None)
+        if listener is None:
+            return call.proceed()
+        if not listener.queued:
+            return self._accepting.append(call) if _is_blocking(call) else call.fail(errno.EAGAIN)
+        # The table is not read in one instant, so only a later reading is sure to have both ends of the first in line.
+        rows, port = list(_table("tcp")), listener.port
         # The states are those of an open connection, and of one whose caller has closed it.
         callers = [row for row in rows if row.port == port and not row.inode and row.state in ("01", "08")]
         others = {row.port for row in rows if row.peer_port == port and row.inode and row.inode not in self._own}
         if any(row.peer_port in others or not self._is_local(row.peer) for row in callers):
             return self._refuse(call, f"a connection from another program to its port {port}")
-        if callers or port is None or not _is_blocking(call):
-            return call.proceed()
-        return self._accepting.append(call)
+        return call.proceed()
 
     def _stranger_at(self, call: Call, address: bytes) -> str | None:
         """Returns the name of a destination that is not the run's own. Raises OSError if nothing is there."""
@@ -214,7 +222,8 @@ def _table(protocol: str) -> Iterator[_Row]:
             peer, peer_port = columns[2].split(":")
             words = (int(peer[start : start + 8], 16) for start in range(0, len(peer), 8))
             packed = b"".join(struct.pack("I", word) for word in words)
-            yield _Row(int(columns[1][-4:], 16), _unmapped(packed), int(peer_port, 16), columns[3], int(columns[9]))
+            port, queued = int(columns[1][-4:], 16), int(columns[4][-8:], 16)
+            yield _Row(port, _unmapped(packed), int(peer_port, 16), columns[3], int(columns[9]), queued)
 
 
 def _unmapped(packed: bytes) -> Address:
