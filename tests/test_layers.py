@@ -83,6 +83,7 @@ def test_every_detector_is_in_the_catalogue():
     ("code", "unwanted"),
     [
         ("import nanbench.probe.script.agent, nanbench.probe.data.outcome", {"numpy", "torch"}),
+        ("import nanbench.cli.diagnose, nanbench.diagnose.main", {"numpy", "torch", "pydantic"}),
         ("from nanbench.probe.core import *; Probe(Ledger()).watch_numpy()", {"torch"}),
     ],
 )

@@ -13,7 +13,7 @@ _LIBC = ctypes.CDLL(None)
 
 
 def was_made_after(path: Path, clock: float) -> bool:
-    """False if the file system does not record that."""
+    """Whether the file was made after this `time.time()`. It is False if the file system does not record that."""
     answer = ctypes.create_string_buffer(_STATX.size)
     if not hasattr(_LIBC, "statx") or _LIBC.statx(
         _FROM_THE_WORKING_FOLDER, bytes(path), _NO_FOLLOWING, _BIRTH_TIME, answer

@@ -26,7 +26,7 @@ MARGIN = 64
 
 
 @dataclass(frozen=True)
-class Setting:
+class Context:
     """What all the runs of one diagnosis share."""
 
     options: Options
@@ -41,53 +41,53 @@ class Setting:
 class Investigation(Listener):
     """Runs the command as the user typed it, passing on signals, and reads what that run shows of the origin."""
 
-    def __init__(self, setting: Setting, while_waiting: Callable[[bool], object]) -> None:
-        self._setting, self._while_waiting = setting, while_waiting
+    def __init__(self, context: Context, while_waiting: Callable[[bool], object]) -> None:
+        self._context, self._while_waiting = context, while_waiting
         self._shown: set[str] = set()
         self.began = time.time()
         self.wants_a_second_run = False
 
     def run(self) -> tuple[ScriptRun, OriginEvidence | None]:
         """Returns the run, and what is known of the origin if anything was harmed."""
-        setting, options = self._setting, self._setting.options
+        context, options = self._context, self._context.options
         if not options.keep_going:
-            setting.announce("Watching. If a non-finite value does harm, the run is stopped (not with --keep-going).")
+            context.announce("Watching. If a non-finite value does harm, the run is stopped (not with --keep-going).")
         tracing = Replay(options.trace_from - 1) if options.trace_from else None
-        plan = RunPlan(options.seed, setting.folder.resolve(), otherwise=tracing, keeps_going=options.keep_going)
-        with setting.input.first(keep=options.may_replay) as stdin, shared_folder(plan, setting.scratch) as shared:
-            setting.signals.forget()
+        plan = RunPlan(options.seed, context.folder.resolve(), otherwise=tracing, keeps_going=options.keep_going)
+        with context.input.first(keep=options.may_replay) as stdin, shared_folder(plan, context.scratch) as shared:
+            context.signals.forget()
             run = Runner(Launch(options.command, os.environ, stdin), shared, self).run()
-        run = replace(run, was_interrupted=bool(setting.signals.interruptions))
+        run = replace(run, was_interrupted=bool(context.signals.interruptions))
         return run, self._evidence(run)
 
-    def on_poll(self, run: Runner) -> None:
-        self._show_warnings(run)
-        self._while_waiting(bool(run.rule.searches))
-        trainers = [each.process.pid for each in run.left if each.has_trained]
-        self._setting.signals.pass_on(trainers if run.has_ended else [run.process.pid])
+    def on_poll(self, runner: Runner) -> None:
+        self._show_warnings(runner)
+        self._while_waiting(bool(runner.rule.searches))
+        trainers = [each.process.pid for each in runner.left if each.has_trained]
+        self._context.signals.pass_on(trainers if runner.has_ended else [runner.process.pid])
 
-    def is_enough(self, run: Runner) -> bool:
-        is_interrupted = run.rule.is_stopping and self._setting.signals.interruptions
-        return bool(is_interrupted) and all(each.has_saved for each in run.rule.searches)
+    def is_enough(self, runner: Runner) -> bool:
+        is_interrupted = runner.rule.is_stopping and self._context.signals.interruptions
+        return bool(is_interrupted) and all(each.has_saved for each in runner.rule.searches)
 
     def on_hold(self) -> None:
-        self._setting.announce(
+        self._context.announce(
             "A non-finite value has done harm. The run is stopped there, while its origin is sought."
         )
 
     def on_save(self, path: str) -> None:
-        self._setting.announce(f"Waiting for {path} to be written before ending the run.")
+        self._context.announce(f"Waiting for {path} to be written before ending the run.")
 
-    def _show_warnings(self, run: Runner) -> None:
+    def _show_warnings(self, runner: Runner) -> None:
         """Print each kind of early warning once, however many processes give it."""
-        if run.shared.take_flag(WARNED):
-            for warning in (each for report in run.shared.reports() for each in report.observation.warnings):
+        if runner.shared.take_flag(WARNED):
+            for warning in (each for report in runner.shared.reports() for each in report.observation.warnings):
                 if warning.kind not in self._shown:
                     self._shown.add(warning.kind)
-                    self._setting.announce(f"Warning: {warning.message}")
+                    self._context.announce(f"Warning: {warning.message}")
 
     def _evidence(self, run: ScriptRun) -> OriginEvidence | None:
-        options, harm = self._setting.options, first_harm(run.observations)
+        options, harm = self._context.options, first_harm(run.observations)
         if harm is None:
             return None
         evidence = read_first_run(run, options.trace_from)

@@ -10,17 +10,15 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nanbench.diagnose.investigation import Investigation, Setting
+from nanbench.diagnose.investigation import Context, Investigation
 from nanbench.diagnose.options import Options
 from nanbench.diagnose.saved_files import keep_saved_files
-from nanbench.diagnose.second_run import REPLAY_LOG, SecondRun
 from nanbench.diagnose.signals import relayed
 from nanbench.diagnose.standard_input import StandardInput
-from nanbench.files import DIAGNOSIS_FILE, REPORT_FILE, REPORTS, RESULTS_FILE, claimed, refuse_to_overwrite
+from nanbench.files import DIAGNOSIS_FILE, REPLAY_LOG, REPORT_FILE, REPORTS, RESULTS_FILE, claimed, refuse_to_overwrite
 from nanbench.process.attaching import require_program
 from nanbench.process.first_run import OriginEvidence
 from nanbench.process.script_run import ScriptRun
-from nanbench.redaction.redactor import Redactor
 
 if TYPE_CHECKING:
     from nanbench.results.diagnosis import Diagnosis
@@ -39,14 +37,16 @@ def diagnose(
     ):
         _refuse_other_files(folder)
         (folder / REPLAY_LOG).unlink(missing_ok=True)
-        setting = Setting(options, Path(scratch), folder, StandardInput(Path(scratch)), signals, announce)
-        investigation = Investigation(setting, _import_the_rest)
+        context = Context(options, Path(scratch), folder, StandardInput(Path(scratch)), signals, announce)
+        investigation = Investigation(context, _import_the_rest)
         first, evidence = investigation.run()
         # Written before a second run, which may be interrupted, or wait all night for an answer.
         diagnosis = _write(options, [first], evidence, folder)
         if evidence and investigation.wants_a_second_run:
+            from nanbench.diagnose.second_run import SecondRun
+
             announce(f"{diagnosis.summary} Its origin is not known yet. What is known is in {folder / REPORT_FILE}")
-            second = SecondRun(setting, first, investigation.began, ask)
+            second = SecondRun(context, first, investigation.began, ask)
             evidence = second.add_to(evidence)
             diagnosis = _write(options, [first, *second.runs], evidence, folder)
     return diagnosis, folder
@@ -54,6 +54,7 @@ def diagnose(
 
 def _write(options: Options, runs: list[ScriptRun], evidence: OriginEvidence | None, folder: Path) -> Diagnosis:
     from nanbench.diagnose.conclusion import conclude
+    from nanbench.redaction.redactor import Redactor
     from nanbench.report.diagnosis import write_diagnosis_report
     from nanbench.results.store import save_diagnosis
 

@@ -53,9 +53,10 @@ class WorkingFolder:
         is_left_out: Callable[[Path], bool] = lambda path: False,
         copies_all_code: bool = True,
     ) -> WorkingFolder:
-        """Raises InputError as soon as it is seen to be too large.
+        """List the folder. Raises InputError as soon as it is seen to be too large.
 
-        Nothing is read in place unless the run `is_contained`, since a write would then reach the original.
+        Nothing is read in place unless the run `is_contained`, since a write would then reach the original. If it
+        `copies_all_code`, no subfolder with a Python file is read in place.
         """
         patterns = [os.path.relpath(root / pattern, root) for pattern in leave_out]
         in_place: list[Path] = []

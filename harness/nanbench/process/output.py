@@ -22,7 +22,10 @@ class Output:
     """Reads a run's output in a thread. `pattern` captures its scores, and `on_line` is given each line."""
 
     def __init__(
-        self, pattern: str = "", updates: Callable[[], int] = int, on_line: Callable[[str], object] = len
+        self,
+        pattern: str = "",
+        updates: Callable[[], int] = lambda: 0,
+        on_line: Callable[[str], object] = lambda line: None,
     ) -> None:
         self._pattern, self._updates, self._on_line = re.compile(pattern) if pattern else None, updates, on_line
         self._tail: deque[str] = deque(maxlen=_LINES_KEPT)

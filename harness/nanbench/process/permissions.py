@@ -46,7 +46,6 @@ class Refusal:
     """The option that allows it."""
     name: str = ""
     """The word by which an error message would speak of it."""
-    times: int = 1
     first: float = field(default_factory=time.monotonic)
     last: float = field(default_factory=time.monotonic)
 
@@ -59,7 +58,7 @@ class Refusals:
 
     def add(self, action: str, option: str, name: str = "") -> None:
         if known := self._by_action.get(action):
-            known.times, known.last = known.times + 1, time.monotonic()
+            known.last = time.monotonic()
             return
         if len(self._by_action) == _MOST_REFUSALS:
             del self._by_action[next(iter(self._by_action))]
@@ -84,10 +83,10 @@ class Refusals:
 def last_refusal(refusals: Sequence[Refusal], output: str) -> str:
     """Returns a sentence on the refusal that is likeliest to have stopped a run, or "" if it had none."""
     named = [refusal for refusal in refusals if refusal.name and refusal.name in output[-1000:]]
-    return f"Before that, it was refused {listed((named or refusals)[-1:])}" if refusals else ""
+    return f"Before that, it was refused {describe_refusals((named or refusals)[-1:])}" if refusals else ""
 
 
-def listed(refusals: Sequence[Refusal]) -> str:
+def describe_refusals(refusals: Sequence[Refusal]) -> str:
     """Returns the end of a sentence that names the first few refusals, and then the options that allow those."""
     shown, more = refusals[:_MOST_NAMED], len(refusals) - _MOST_NAMED
     actions = ", ".join(refusal.action for refusal in shown) + (f" and {more:,} more" if more > 0 else "")

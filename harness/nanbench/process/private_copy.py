@@ -8,11 +8,14 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from nanbench.errors import InputError
-from nanbench.process.folder import WorkingFolder
 from nanbench.process.git import clone_without_files, repository_of, unbound
 from nanbench.process.stand_ins import make_stand_in
+
+if TYPE_CHECKING:  # it brings pydantic, which would delay the start of a diagnosed script
+    from nanbench.process.folder import WorkingFolder
 
 
 @dataclass(frozen=True)

@@ -45,10 +45,10 @@ class Launch:
 class Listener:
     """Follows a run for whoever started it."""
 
-    def on_poll(self, run: Runner) -> None:
+    def on_poll(self, runner: Runner) -> None:
         """Called many times a second while the run lasts."""
 
-    def is_enough(self, run: Runner) -> bool:
+    def is_enough(self, runner: Runner) -> bool:
         """Whether to stop the run now, although its `StopRule` is not met."""
         return False
 

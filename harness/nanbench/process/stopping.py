@@ -84,6 +84,7 @@ class Standstill:
         self._since, self._updates, self._cpu_seconds = time.monotonic(), 0, 0.0
 
     def is_due_to(self, refusals: Refusals) -> bool:
+        """Whether the run has been idle for a whole period, with no update, while it retried one of these."""
         if (now := time.monotonic()) < self._since + SECONDS_OF_STANDSTILL:
             return False
         updates, cpu_seconds = self._shared.updates(), 0.0

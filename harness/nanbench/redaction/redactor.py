@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import re
@@ -48,14 +49,14 @@ class Redactor:
         )
 
     def text(self, text: str) -> str:
-        found = sorted(in_text(text), key=lambda secret: (secret.start, -len(secret.value)))
+        found = _in_order(text)
         for secret in found:
             self._learn(secret)
         # What is known goes first, since a pattern may see only a part of a value that has spaces.
         for pattern in sorted(self._replacements, key=len, reverse=True):
             text = re.sub(pattern, self._replacements[pattern], text)
         pieces, end = [], 0
-        for secret in sorted(in_text(text), key=lambda secret: (secret.start, -len(secret.value))) if found else ():
+        for secret in _in_order(text) if found else ():
             if secret.start >= end:
                 pieces += [text[end : secret.start], self._placeholder(secret)]
                 end = secret.start + len(secret.value)
@@ -118,6 +119,12 @@ def what_to_fill_in(command: str) -> str:
     return f"Secrets are not stored. Before you run this, fill in {names}." if names else ""
 
 
+@functools.lru_cache(4096)  # a run's trials repeat the same texts
+def _in_order(text: str) -> tuple[Secret, ...]:
+    """Returns a text's secrets from its start on, with the longest first of those that start together."""
+    return tuple(sorted(in_text(text), key=lambda secret: (secret.start, -len(secret.value))))
+
+
 def _spellings(value: str) -> set[str]:
     """Returns a value as it is, as a shell's line quotes it once or twice, as Python prints it, and out of a URL."""
     quoted = value.replace("'", "'\"'\"'")
@@ -126,7 +133,7 @@ def _spellings(value: str) -> set[str]:
 
 def _secrets_under(value: Any) -> Iterator[Secret]:
     if isinstance(value, str):
-        yield from in_text(value)
+        yield from _in_order(value)
     elif isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _secrets_under(item)

@@ -95,16 +95,16 @@ class _Trial(Listener):
             run = replace(run, exit_code=None) if run.was_stopped else run
             return self._why_unusable(run, shared) or self._report(run, shared)
 
-    def is_enough(self, run: Runner) -> bool:
-        if run.has_ended or run.rule.awaits_a_search:
+    def is_enough(self, runner: Runner) -> bool:
+        if runner.has_ended or runner.rule.awaits_a_search:
             return False
         now, output = time.monotonic(), self._output
         self._is_overdue = now > self._began + self._job.timeout
         if self._progress.updates >= self._progress.stop_at:
             self._is_over_since = min(self._is_over_since, now)
-        if self._is_overdue or output.misread or self._why_skipped(run.shared):
+        if self._is_overdue or output.misread or self._why_skipped(runner.shared):
             return True
-        if self._command.is_short_start and run.shared.has_flag(HAS_TRAINED):
+        if self._command.is_short_start and runner.shared.has_flag(HAS_TRAINED):
             self._trains_since = min(self._trains_since, now)
             if not self._config.score or output.readings or now > self._trains_since + SECONDS_FOR_A_SCORE:
                 return True

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from nanbench.errors import InputError
-from nanbench.process.permissions import listed
+from nanbench.process.permissions import describe_refusals
 from nanbench.redaction.redactor import Redactor
 from nanbench.run.command_trial import SECONDS_FOR_A_SCORE
 from nanbench.run.job import Aborted, CommandReport
@@ -36,7 +36,7 @@ def start_briefly(
             reports.append(result)
     baseline = reports[0]
     if baseline.refusals:
-        announce(f"Warning: the command went on after it was refused {listed(baseline.refusals)}")
+        announce(f"Warning: the command went on after it was refused {describe_refusals(baseline.refusals)}")
     if (pattern := experiment.plugin.scenario.config.score) and not any(report.has_scored for report in reports):
         last = (
             f"The baseline's last line was: {experiment.redactor.text(baseline.last_line)}"

@@ -1,4 +1,4 @@
-"""Making two calls work in a private copy that look at a path before the kernel is asked to change it."""
+"""Keeping `shutil.rmtree` and `torch.save` working in a private copy. Each checks its path before it writes."""
 
 from __future__ import annotations
 

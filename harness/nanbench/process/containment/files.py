@@ -97,7 +97,7 @@ class FileRules:
     def answer(self, call: Call) -> None:
         operands = OPERANDS[call.name]
         paths = [self._prepare(call, operand) for operand in operands]
-        if self._is_settled_here(call, operands[0], paths):
+        if self._succeeds_without_the_kernel(call, operands[0], paths):
             return call.succeed()
         for operand, path in zip(operands, paths, strict=True):
             if self._is_allowed(call, operand, path):
@@ -135,7 +135,7 @@ class FileRules:
         copy_for_writing(path, follows_link, keeps_content)
         return _resolved(path, follows_link)
 
-    def _is_settled_here(self, call: Call, operand: _Operand, paths: list[Path]) -> bool:
+    def _succeeds_without_the_kernel(self, call: Call, operand: _Operand, paths: list[Path]) -> bool:
         """Whether the call is to succeed at once, where the kernel would find the file missing or in the way."""
         if call.name.startswith("mkdir"):
             target = Path(os.path.realpath(paths[0]))
@@ -191,8 +191,9 @@ class FileRules:
 def path_of(call: Call, typed: str, folder: int | None = None) -> Path:
     """Returns a path of the caller's as one that leads to the same place from nanbench."""
     typed = re.sub(r"^/dev/fd/", "/proc/self/fd/", _STREAMS.get(typed, typed))
-    has_folder = folder is not None and call.integer(folder) != _FROM_THE_WORKING_FOLDER
-    start = call.descriptor(folder) if has_folder and folder is not None else Path(f"/proc/{call.thread}/cwd")
+    start = Path(f"/proc/{call.thread}/cwd")
+    if folder is not None and call.integer(folder) != _FROM_THE_WORKING_FOLDER:
+        start = call.descriptor(folder)
     return start / _OWN_PROCESS.sub(f"/proc/{call.thread}", typed)
 
 
