@@ -5,6 +5,9 @@ VENV ?= $(if $(filter latest,$(STACK)),.venv-latest,.venv)
 SCENARIO ?= ppo_logstd
 DEVICE ?= all
 OLDEST_PYTHON ?= python3.10
+OTHER_PYTHON ?= python3.12
+OTHER_LIBRARIES ?= torch numpy
+OTHER_VENV ?= .venv-$(notdir $(OTHER_PYTHON))
 
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
@@ -14,13 +17,13 @@ INSTALLED := $(VENV)/.installed
 WITH_EXTRAS := $(VENV)/.installed-extras
 COMMON := $(if $(PROFILE),--profile $(PROFILE)) $(if $(SEEDS),--seeds $(SEEDS)) $(if $(OUT),--out "$(OUT)") $(ARGS)
 
-.PHONY: help install reproduce nightly gpu-check test test-all test-quick test-oldest lint format bench
+.PHONY: help install reproduce nightly gpu-check test test-all test-quick test-python test-oldest lint format bench
 
 help:
 	@echo "make reproduce SCENARIO=ppo_logstd|all [DEVICE=all|cpu|cuda] [SEEDS=5] [PROFILE=quick|full] [OUT=DIR] [ARGS=...]"
 	@echo "make nightly [DEVICE=cpu] [STACK=latest] [OUT=DIR]    run everything and compare with reports/reference"
 	@echo "make gpu-check [PARTS='tests scenarios diagnose contained cost'] [DEVICE=cpu] [SEEDS=3] [OUT=DIR]"
-	@echo "make install | test | test-all | test-quick | test-oldest | lint | format | bench"
+	@echo "make install | test | test-all | test-quick | test-python [OTHER_PYTHON=python3.12] | test-oldest | lint | format | bench"
 
 install: $(WITH_EXTRAS)
 
@@ -64,16 +67,20 @@ test-all: install
 test-quick: install
 	$(BIN)/python -m pytest --quiet --numprocesses 2 --dist loadgroup -m "not slow and not cuda" $(ARGS)
 
-# The oldest Python and torch that diagnose, verify and watch() promise to work in. nanbench itself stays in $(VENV).
-.venv-oldest/.installed:
-	$(OLDEST_PYTHON) -m venv .venv-oldest
-	.venv-oldest/bin/python -m pip install --quiet torch==2.3.0 "numpy<2" gymnasium pandas
+# The tests that depend on the script's own Python. nanbench itself stays in $(VENV).
+$(OTHER_VENV)/.installed:
+	$(OTHER_PYTHON) -m venv $(OTHER_VENV)
+	$(OTHER_VENV)/bin/python -m pip install --quiet $(OTHER_LIBRARIES) gymnasium pandas
 	@touch $@
 
-test-oldest: $(INSTALLED) .venv-oldest/.installed
-	SCRIPT_PYTHON="$(CURDIR)/.venv-oldest/bin/python" $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 \
-		tests/diagnose/test_cases.py tests/diagnose/test_redo.py tests/diagnose/test_second_run.py tests/test_no_deps.py \
+test-python: $(INSTALLED) $(OTHER_VENV)/.installed
+	SCRIPT_PYTHON="$(CURDIR)/$(OTHER_VENV)/bin/python" $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 \
+		$(patsubst %,tests/diagnose/test_%.py,cases recovery redo same_bits second_run) tests/test_no_deps.py \
 		tests/verify/test_command_trials.py $(ARGS)
+
+# The oldest Python, torch and numpy that diagnose, verify and watch() promise to work in.
+test-oldest:
+	@$(MAKE) test-python OTHER_PYTHON=$(OLDEST_PYTHON) OTHER_VENV=.venv-oldest OTHER_LIBRARIES="torch==2.3.0 numpy==1.23.5"
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -12,6 +12,7 @@ BENCHMARKS = (
     "harness",
     "overhead",
     "optimizers",
+    "watch_memory",
     "late_failure",
     "time_to_answer",
     "public_reports",

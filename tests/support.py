@@ -23,7 +23,7 @@ ROOT = Path(__file__).parents[1]
 PLUGINS = ROOT / "tests" / "plugins"
 NANBENCH = (sys.executable, "-m", "nanbench")
 SCRIPT_PYTHON = os.environ.get("SCRIPT_PYTHON", sys.executable)
-"""What runs the scripts that are diagnosed. `make test-oldest` sets it."""
+"""What runs the scripts that are diagnosed. `make test-python` sets it."""
 BUDGET = 1000
 
 
@@ -52,6 +52,16 @@ def train(bad_step, weights=None, steps=100):
     return weights
 """
 FAULTY_LINE = 7
+BUSY_THREAD = """
+import threading, time
+
+def work():
+    while True:
+        time.sleep(0.01)
+
+threading.Thread(target=work, daemon=True).start()
+"""
+"""With it a process cannot be forked, so it searches for the origin as it ends, as one on a GPU does."""
 
 
 def diagnose(folder, source, *options, arguments=(), python=SCRIPT_PYTHON, **run_options):

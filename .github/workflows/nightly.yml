@@ -77,7 +77,15 @@ jobs:
           - name: diagnose, on the newest torch
             make: test-all STACK=latest ARGS="tests/diagnose tests/probe"
           - name: diagnose, on Python 3.10 and torch 2.3
+            python: "3.10"
             make: test-oldest
+          # Ubuntu 24.04 has this one, in which reading a frame's variables can change them.
+          - name: diagnose, on Python 3.12.3
+            python: "3.12.3"
+            make: test-python
+          - name: diagnose, on the newest Python
+            python: "3.x"
+            make: test-python
           - name: diagnose, in the CUDA-like mode
             make: test-all ARGS="--cuda-like foreach tests/diagnose/test_cases.py"
     steps:
@@ -85,9 +93,15 @@ jobs:
         with:
           persist-credentials: false
       - uses: actions/setup-python@v7
+        id: scripts
+        if: matrix.python
         with:
-          # The last is the default one.
-          python-version: |
-            3.10
-            3.11
+          python-version: ${{ matrix.python }}
+          check-latest: true
+      - uses: actions/setup-python@v7
+        with:
+          python-version: "3.11"
       - run: make ${{ matrix.make }}
+        env:
+          OLDEST_PYTHON: ${{ steps.scripts.outputs.python-path }}
+          OTHER_PYTHON: ${{ steps.scripts.outputs.python-path }}

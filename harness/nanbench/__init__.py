@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from nanbench.errors import NonFiniteError as NonFiniteError
     from nanbench.errors import NotTestable as NotTestable
     from nanbench.errors import Skip as Skip
+    from nanbench.errors import WatchWarning as WatchWarning
     from nanbench.probe.remedies import drop_nonfinite_gradients as drop_nonfinite_gradients
     from nanbench.probe.trial.interface import Trial as Trial
     from nanbench.probe.trial.scoring import mean_return as mean_return
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
     from nanbench.terms import Finding as Finding
 
 _EXPORTS = {
-    "errors": ("DivergenceWarning", "InputError", "NonFiniteError", "NotTestable", "Skip"),
+    "errors": ("DivergenceWarning", "InputError", "NonFiniteError", "NotTestable", "Skip", "WatchWarning"),
     "checkpoints": ("inspect_checkpoint",),
     "command": ("Command",),
     "probe.watch": ("watch",),

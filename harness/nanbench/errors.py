@@ -6,6 +6,7 @@ import sys
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from nanbench.probe.data.causes import RootCause
     from nanbench.probe.data.observation import Harm
 
 
@@ -21,22 +22,41 @@ class NotTestable(Exception):
     """Raised by a claim's test when the trials cannot decide it, with the reason."""
 
 
-class DivergenceWarning(RuntimeWarning):
-    """Issued under `nanbench.watch()` when a value is heading for its limit, or a NaN decides a comparison."""
+class WatchWarning(RuntimeWarning):
+    """Issued under `nanbench.watch()`. As it is, it says that some of the watching cannot be done."""
+
+
+class DivergenceWarning(WatchWarning):
+    """Issued when a value is heading for its limit, a NaN decides a comparison, or bad gradients are rewritten."""
+
+    def __init__(self, message: str = "", root_cause: RootCause | None = None) -> None:
+        super().__init__(message)
+        self.root_cause = root_cause
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}{_about(self.root_cause)}"
 
 
 class NonFiniteError(FloatingPointError):
     """Raised under `nanbench.watch()`. `harm` says what was about to be poisoned, and `harm.origin` by what."""
 
-    def __init__(self, harm: Harm) -> None:
+    def __init__(self, harm: Harm, root_cause: RootCause | None = None) -> None:
         super().__init__(harm)
-        self.harm = harm
+        self.harm, self.root_cause = harm, root_cause
 
     def __str__(self) -> str:
         origin = self.harm.origin
         if origin and origin.cause != "found":
-            return f"{self.harm}. {origin}: {origin.code}"
-        return f"{self.harm}. To find where the value was born, use watch(trace=True) or nanbench diagnose."
+            return f"{self.harm}. {origin}: {origin.code}{_about(self.root_cause)}"
+        hint = "To find where the value was born, use watch(trace=True) or nanbench diagnose."
+        return f"{self.harm}. {hint}{_about(self.root_cause)}"
+
+
+def _about(cause: RootCause | None) -> str:
+    if cause is None:
+        return ""
+    edit = f"\nThe edit: {cause.edit}" if cause.edit else ""
+    return f"\nRoot cause: {cause.file}:{cause.line}, `{cause.code}`. {cause.explanation}{edit}"
 
 
 def require_linux(what: str, runs_on_macos: bool = False) -> None:

@@ -153,7 +153,12 @@ def windows(first_run: Run, margin: int, check_anomaly: bool = False) -> Iterato
     while True:
         replays = {
             each.process: Replay(
-                starts[each.process], each.landmarks, check_anomaly, each.trains_in_a_thread, each.harm
+                starts[each.process],
+                each.landmarks,
+                check_anomaly,
+                each.trains_in_a_thread,
+                each.harm,
+                recovers_before=(each.harm.own_update if each.harm else each.own_updates + 1) if each.incidents else 0,
             )
             for each in learners
         }

@@ -22,13 +22,13 @@ def test_the_functions_that_are_wrapped_still_pickle(tmp_path):
     assert diagnose(tmp_path, source)[1]["verdict"] == "healthy"
 
 
-def test_output_arguments_and_input_are_as_usual_up_to_the_harm(tmp_path):
+def test_output_arguments_and_input_are_as_usual(tmp_path):
     source = (
         "import sys\nprint(sys.argv[1:])\nprint('oops', file=sys.stderr)\ntrain(int(sys.stdin.read()))\nprint('end')"
     )
     done, diagnosis = diagnose(tmp_path, source, arguments=["--out", "a b", "--help"], input="70\n")
-    assert (done.stdout, done.stderr.count("oops")) == ("['--out', 'a b', '--help']\n", 1)
-    assert done.stderr.index("the run is stopped") < done.stderr.index("oops") < done.stderr.index("How it was found")
+    assert (done.stdout, done.stderr.count("oops")) == ("['--out', 'a b', '--help']\nend\n", 1)
+    assert done.stderr.index("oops") < done.stderr.index("How it was found")
     assert (diagnosis["origin"]["line"], diagnosis["harm"]["update"], diagnosis["runs"]) == (FAULTY_LINE, 71, 1)
     assert diagnosis["remedy"]["scenarios"] == ["lstm_seq_len"]
 
@@ -85,7 +85,7 @@ def test_a_fault_in_the_detectors_leaves_the_script_running_and_is_not_called_he
 def test_names_and_messages_that_are_not_utf8_are_stored_escaped(tmp_path):
     script = tmp_path / os.fsdecode(b"caf\xe9.py")
     script.write_text(TRAIN + "train(5)\nraise ValueError(__file__)")
-    command = ("diagnose", "--out", "out", "--keep-going", "--", sys.executable, script)
+    command = ("diagnose", "--out", "out", "--", sys.executable, script)
     done = nanbench(*command, cwd=tmp_path, errors="replace")
     diagnosis, shown = strict_json(tmp_path / "out" / "diagnosis.json"), f"{tmp_path}/caf\\udce9.py"
     assert (done.returncode, diagnosis["origin"]["file"], diagnosis["exception"]["message"]) == (1, shown, shown)
@@ -93,9 +93,9 @@ def test_names_and_messages_that_are_not_utf8_are_stored_escaped(tmp_path):
 
 
 def test_the_command_that_repeats_a_diagnosis_keeps_its_options(tmp_path):
-    diagnose(tmp_path, "train(-1)", "--trace-from", "90", "--keep-going", "--seed", "3")
+    diagnose(tmp_path, "train(-1)", "--trace-from", "90", "--stop", "--seed", "3")
     text = Markup((tmp_path / "out" / "index.html").read_text()).striptags()
-    assert "diagnose --seed 3 --trace-from 90 --keep-going -- " in text
+    assert "diagnose --seed 3 --trace-from 90 --stop -- " in text
 
 
 def test_a_python_that_cannot_be_watched_is_not_called_healthy(tmp_path):
@@ -103,15 +103,15 @@ def test_a_python_that_cannot_be_watched_is_not_called_healthy(tmp_path):
     assert (done.returncode, "Nothing was watched" in done.stderr) == (3, True)
 
 
-def test_a_script_that_would_go_on_for_ever_is_stopped_at_the_harm(tmp_path):
-    done, diagnosis = diagnose(tmp_path, "train(5, steps=10**12)")
+def test_stop_ends_a_script_that_would_go_on_for_ever(tmp_path):
+    done, diagnosis = diagnose(tmp_path, "train(5, steps=10**12)", "--stop")
     assert (done.returncode, diagnosis["exit_code"], diagnosis["origin"]["line"]) == (1, None, FAULTY_LINE)
 
 
-def test_a_command_that_outlives_the_process_that_failed_is_stopped(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("nanbench.process.stopping.GRACE_SECONDS", 0.2)
+def test_stop_ends_a_command_that_outlives_the_process_that_failed(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("nanbench.diagnose.investigation.GRACE_SECONDS", 0.2)
     (tmp_path / "train.py").write_text(TRAIN + "train(-1)\ntorch.distributions.Normal(0, torch.tensor(-1.0).sqrt())")
-    code, _, errors = cli("diagnose", "--no-replay", "--", "sh", "-c", f"{sys.executable} train.py; sleep 6000")
+    code, _, errors = cli("diagnose", "--stop", "--", "sh", "-c", f"{sys.executable} train.py; sleep 6000")
     assert (code, "a non-finite value stopped the run" in errors) == (1, True)
 
 

@@ -92,7 +92,7 @@ def test_a_part_of_the_run_that_is_unaccounted_for_makes_it_inconclusive(tmp_pat
     ids=["own excepthook", "unread future", "caught and exits"],
 )
 def test_a_numerical_error_that_leaves_exit_code_0_is_a_failure_and_says_why(tmp_path, start):
-    done, diagnosis = diagnose(tmp_path, IMPORTS + DIES_OF_NAN + start, "--keep-going")
+    done, diagnosis = diagnose(tmp_path, IMPORTS + DIES_OF_NAN + start)
     assert (diagnosis["verdict"], diagnosis["exit_code"], diagnosis["origin"]["op"]) == ("failed", 0, "sqrt")
     assert "torch gives only for a non-finite value" in diagnosis["exception"]["reason"]
     assert diagnosis["exception"]["reason"] in done.stderr
@@ -135,7 +135,7 @@ def test_a_run_that_only_skips_its_last_step_is_healthy(tmp_path):
 
 
 def test_a_hand_written_step_that_was_taken_is_not_called_a_skip(tmp_path):
-    diagnosis = run(tmp_path, "train(50)", "--keep-going")
+    diagnosis = run(tmp_path, "train(50)")
     assert (diagnosis["verdict"], diagnosis["notes"]) == ("failed", [])
 
 
@@ -148,7 +148,7 @@ def test_reports_that_cannot_be_written_make_no_claim(tmp_path):
         train(50)
     """
     diagnosis = run(tmp_path, source)
-    assert (diagnosis["verdict"], diagnosis["updates"]) == ("inconclusive", 60)
+    assert (diagnosis["verdict"], diagnosis["updates"]) == ("inconclusive", 110)
     assert "did harm" not in diagnosis["summary"]
     assert "could not be saved" in diagnosis["notes"][-1]
 
@@ -195,7 +195,7 @@ def test_ranks_take_each_update_together_and_the_one_that_made_the_value_is_name
     command = ("diagnose", "--out", "out", "--", sys.executable, "train.py", tmp_path)
     done = nanbench(*command, cwd=tmp_path, env={"GLOO_SOCKET_IFNAME": "lo"})
     diagnosis = strict_json(tmp_path / "out" / "diagnosis.json")
-    assert (diagnosis["updates"], diagnosis["harm"]["update"], diagnosis["harm"]["rank"]) == (40, 41, 1), done.stderr
+    assert (diagnosis["updates"], diagnosis["harm"]["update"], diagnosis["harm"]["rank"]) == (60, 41, 1), done.stderr
     assert (diagnosis["origin"]["op"], diagnosis["summary"].endswith("on rank 1.")) == ("sqrt", True)
 
 

@@ -1,13 +1,16 @@
 """The promises in docs/diagnose.md: what `diagnose` leaves of a run's files, output and memory."""
 
+import contextlib
 import gzip
+import sqlite3
 import subprocess
 import sys
+import zipfile
 
 import pytest
 import torch
 
-from support import FAULTY_LINE, TRAIN, diagnose, line_of, nanbench, strict_json
+from support import BUSY_THREAD, FAULTY_LINE, TRAIN, diagnose, line_of, nanbench, strict_json
 
 pytestmark = pytest.mark.slow
 
@@ -119,17 +122,17 @@ finally:
 """
 
 
-def test_it_is_stopped_before_the_step_with_its_checkpoints_whole_and_the_last_good_state_saved(tmp_path):
+def test_stop_ends_it_before_the_step_with_its_checkpoints_good_and_the_last_good_state_saved(tmp_path):
     (tmp_path / "train.py").write_text(SAVES_WHENEVER_IT_CAN)
-    launch = f"trap 'rm last.pt' EXIT; {sys.executable} train.py; rm step_*.pt"
-    done = nanbench("diagnose", "--out", "out", "--", "bash", "-c", launch, cwd=tmp_path)
+    done = nanbench("diagnose", "--out", "out", "--stop", "--", sys.executable, "train.py", cwd=tmp_path)
     diagnosis = strict_json(tmp_path / "out" / "diagnosis.json")
     assert (diagnosis["origin"]["line"], diagnosis["runs"]) == (line_of(SAVES_WHENEVER_IT_CAN), 1), done.stderr
     assert (done.stdout.split()[-1], diagnosis["saved"]) == ("20", ["last_good.pt", "inputs.pt"])
+    assert (done.returncode, diagnosis["exit_code"], "Traceback" in done.stderr) == (1, None, False)
     assert sorted(file.name for file in tmp_path.glob("*.pt")) == ["last.pt", "step_10.pt", "step_20.pt"]
 
     own, ours = (torch.load(tmp_path / name, weights_only=True) for name in ("last.pt", "out/last_good.pt"))
-    assert own["step"] == ours["update"] == 20
+    assert (own["step"], ours["update"]) == (21, 20)  # its `finally` block saved, in the step that was not taken
     torch.testing.assert_close(ours["models"]["Linear"], dict(own["net"]), rtol=0, atol=0)
     torch.testing.assert_close(ours["optimizers"]["Adam"]["state"], own["optimizer"]["state"], rtol=0, atol=0)
     net = torch.nn.Linear(4, 1)
@@ -138,15 +141,17 @@ def test_it_is_stopped_before_the_step_with_its_checkpoints_whole_and_the_last_g
     assert given.tolist() == [-0.5, 1.0]
 
 
-def test_keep_going_leaves_what_a_plain_run_does_and_still_gives_the_origin(tmp_path):
-    (plain, plain_files), (diagnosed, files), diagnosis = plainly_and_diagnosed(
-        tmp_path, SAVES_WHENEVER_IT_CAN, "--keep-going"
-    )
+@pytest.mark.parametrize("start", ["", BUSY_THREAD], ids=["searched in a copy", "searched at the end"])
+def test_a_harmed_script_leaves_what_a_plain_run_does_and_still_gives_the_origin(tmp_path, start):
+    source = start + SAVES_WHENEVER_IT_CAN
+    (plain, plain_files), (diagnosed, files), diagnosis = plainly_and_diagnosed(tmp_path, source)
     assert (diagnosed.stdout, files, diagnosis["exit_code"]) == (plain.stdout, plain_files, 0)
-    assert (diagnosis["origin"]["line"], diagnosis["runs"]) == (line_of(SAVES_WHENEVER_IT_CAN), 1), diagnosed.stderr
+    assert (diagnosis["origin"]["line"], diagnosis["runs"]) == (line_of(source), 1), diagnosed.stderr
     assert diagnosis["origin"]["update"] == diagnosis["harm"]["update"] == 21
     ours = torch.load(tmp_path / "out" / "last_good.pt", weights_only=True)
     assert (ours["update"], bool(ours["models"]["Linear"]["weight"].isfinite().all())) == (20, True)
+    assert sorted(files_in(tmp_path / "out" / "kept")) == ["last.pt", "step_10.pt", "step_20.pt"]
+    assert torch.load(diagnosis["resume_from"], weights_only=True)["step"] == 20
 
 
 def test_a_step_that_makes_its_own_poison_is_undone_in_what_is_saved(tmp_path):
@@ -159,7 +164,7 @@ for step in range(20):
     optimizer.step()
     torch.save(optimizer.state_dict(), "own.pt")
 """
-    _, diagnosis = diagnose(tmp_path, source)
+    _, diagnosis = diagnose(tmp_path, source, "--stop")
     assert (diagnosis["harm"]["kind"], diagnosis["origin"]["phase"]) == ("optimizer_state", "optimizer")
     own, ours = (torch.load(tmp_path / name, weights_only=True) for name in ("own.pt", "out/last_good.pt"))
     assert own["state"][0]["step"] == 9
@@ -169,16 +174,17 @@ for step in range(20):
 @pytest.mark.parametrize(
     "save", ["torch.save(weights, 'last.pt')", "import numpy; numpy.save(open('last.pt', 'wb'), weights.detach())"]
 )
-def test_weights_that_a_hand_written_step_has_spoiled_are_not_saved_over_a_checkpoint(tmp_path, save):
+@pytest.mark.parametrize(("option", "place"), [("--stop", "last.pt"), ("--keep-going", "out/kept/last.pt")])
+def test_weights_that_a_hand_written_step_has_spoiled_cost_no_checkpoint(tmp_path, save, option, place):
     (tmp_path / "last.pt").write_bytes(b"good")
-    _, diagnosis = diagnose(tmp_path, f"weights = train(9, steps=10)\n{save}")
-    assert ((tmp_path / "last.pt").read_bytes(), diagnosis["origin"]["line"]) == (b"good", FAULTY_LINE)
+    _, diagnosis = diagnose(tmp_path, f"weights = train(9, steps=10)\n{save}", option)
+    assert ((tmp_path / place).read_bytes(), diagnosis["origin"]["line"]) == (b"good", FAULTY_LINE)
     (weights,) = torch.load(tmp_path / "out" / "last_good.pt", weights_only=True)["other_parameters"]
     assert weights.isfinite().all()
 
 
 @pytest.mark.parametrize("worker", ["threading.Thread", "multiprocessing.Process"])
-def test_a_save_in_the_background_is_let_finish(tmp_path, worker):
+def test_stop_lets_a_save_in_the_background_finish(tmp_path, worker):
     source = f"""
 import multiprocessing, os, threading, time
 
@@ -193,21 +199,67 @@ while not os.path.exists("big.pt"):
     time.sleep(0.01)
 train(5)
 """
-    _, diagnosis = diagnose(tmp_path, source)
+    _, diagnosis = diagnose(tmp_path, source, "--stop")
     assert ((tmp_path / "big.pt").read_bytes(), diagnosis["origin"]["line"]) == (b"x" * 30, FAULTY_LINE)
 
 
-def test_what_a_stopped_script_had_written_is_not_left_in_its_buffers(tmp_path):
-    source = """
-import gzip
+RECORDS = """
+import gzip, sqlite3, zipfile
 log, packed = open("log.txt", "w"), gzip.open("log.gz", "wt")
-for file in (log, packed, None):
-    print("so far", file=file)
-train(5)
+with packed, sqlite3.connect("log.db") as database, zipfile.ZipFile("log.zip", "w") as archive:
+    for file in (log, packed, None):
+        print("so far", file=file)
+    database.execute("create table log (step)")
+    database.execute("insert into log values (1)")
+    archive.writestr("entry", "so far")
+    try:
+        train(5)
+    except Exception:
+        print("it was caught")
 """
-    done, _ = diagnose(tmp_path, source)
+
+
+@pytest.mark.parametrize("start", ["", BUSY_THREAD], ids=["searched in a copy", "searched at the end"])
+def test_what_a_stopped_script_had_written_is_whole(tmp_path, start):
+    done, diagnosis = diagnose(tmp_path, start + RECORDS, "--stop")
     packed = gzip.decompress((tmp_path / "log.gz").read_bytes()).decode()
     assert done.stdout == (tmp_path / "log.txt").read_text() == packed == "so far\n"
+    with contextlib.closing(sqlite3.connect(tmp_path / "log.db")) as database:
+        assert database.execute("select * from log").fetchall() == [(1,)]
+    assert (zipfile.Path(tmp_path / "log.zip", "entry").read_text(), diagnosis["found_by"]) == ("so far", "redo")
+
+
+def test_the_search_takes_nothing_from_the_files_and_pipes_that_the_script_goes_on_with(tmp_path):
+    source = """
+import os, subprocess, torch
+open("data", "w").write("1 1 1 0 1 1 1 1".replace(" ", "\\n"))
+data, log = open("data", "rb", buffering=0), open("log", "w")
+helper = subprocess.Popen(["wc", "-l"], stdin=subprocess.PIPE, text=True)
+weights = torch.ones(2, requires_grad=True)
+for step in range(8):
+    scale = float(data.readline())
+    loss = (weights * scale).sqrt().sum() + (print(step, scale, file=log) or print(step, file=helper.stdin) or 0)
+    loss.backward()
+    weights.data += 0.01 * weights.grad
+    weights.grad = None
+helper.communicate()
+try:
+    print(os.wait())
+except ChildProcessError:
+    print("no other child")
+"""
+    (plain, plain_files), (diagnosed, files), diagnosis = plainly_and_diagnosed(tmp_path, source)
+    assert (diagnosed.stdout, files, diagnosis["verdict"]) == ("8\nno other child\n", plain_files, "failed")
+    assert plain.stdout == diagnosed.stdout
+
+
+def test_a_file_that_is_edited_during_the_run_is_quoted_and_run_again_as_it_was(tmp_path):
+    (tmp_path / "learner.py").write_text(TRAIN)
+    source = "import learner\nopen('learner.py', 'w').write('raise SystemExit\\n' * 20)\nlearner.train(5)"
+    _, diagnosis = diagnose(tmp_path, source, "--no-replay")
+    origin = diagnosis["origin"]
+    assert (origin["line"], diagnosis["found_by"]) == (FAULTY_LINE, "redo")
+    assert diagnosis["root_cause"]["code"] == TRAIN.splitlines()[FAULTY_LINE - 1].strip()
 
 
 def test_an_earlier_diagnosis_keeps_its_weights(tmp_path):

@@ -52,14 +52,13 @@ def test_a_redo_repeats_no_write_to_a_file_socket_pipe_database_or_mapping(tmp_p
         reader.join(30)
     # The origin comes before all those statements, so each of them was run again.
     assert (diagnosis["origin"]["line"], diagnosis["found_by"]) == (line_of(TRAIN + TOUCHES_EVERYTHING), "redo")
-    # A hand-written step is known to have been taken only when a file is next about to change, one step later.
-    steps = len(done.stdout.split())
+    steps = 9
     assert done.stdout == (tmp_path / "log.txt").read_text() == "".join(f"{step}\n" for step in range(steps))
     assert received == [b"x" * steps] == [(tmp_path / "piped.txt").read_bytes()]
     assert sqlite3.connect("runs.db").execute("select count(*) from steps").fetchone() == (steps,)
     assert np.fromfile("counter", np.int64).tolist() == [steps]
     assert (
-        torch.load("last.pt") == len(list(tmp_path.glob("folder *"))) == len((tmp_path / "shell.txt").read_text()) == 6
+        torch.load("last.pt") == len(list(tmp_path.glob("folder *"))) == len((tmp_path / "shell.txt").read_text()) == 9
     )
 
 
@@ -72,7 +71,7 @@ for step in range(10**6):
     total = torch.rand(()) + random.random() + np.random.rand() + generator.random()
     (weights * (total - 0.45).sqrt()).sum().backward()  # here
 """
-    _, diagnosis = diagnose(tmp_path, source + STEP, "--no-replay", "--seed", "1")
+    _, diagnosis = diagnose(tmp_path, source + STEP, "--no-replay", "--stop", "--seed", "1")
     assert (diagnosis["origin"]["line"], diagnosis["found_by"]) == (line_of(TRAIN + source), "redo")
 
 

@@ -18,7 +18,7 @@ def snapshot():
     files = {name: (os.stat(name)[:7], os.stat(name).st_ctime_ns) for name in os.listdir()}
     contents = [open(name, "rb").read() for name in sorted(files) if os.path.isfile(name)]
     waiting = select.select([pipe_out, other_end, screen, listener], [], [], 0.05)[0]
-    return files, contents, waiting, shared.tolist(), bytes(block.buf)
+    return files, contents, waiting, shared.tolist(), bytes(block.buf), bytes(anonymous)
 
 for name in ("old", "open", "both", "mapped"):
     with open(name, "wb") as file:
@@ -28,7 +28,7 @@ appended, both, mapped = open("open", "ab", 0), open("both", "r+b", 0), np.memma
 listener, unconnected = socket.socket(socket.AF_UNIX), socket.socket(socket.AF_UNIX)
 listener.bind("listener"), listener.listen()
 shared, block = torch.zeros(2).share_memory_(), shared_memory.SharedMemory(create=True, size=8)
-libc = ctypes.CDLL(None)
+libc, anonymous = ctypes.CDLL(None), mmap.mmap(-1, 8)
 
 for code in sys.argv[1:]:
     before = snapshot()
@@ -68,6 +68,7 @@ WAYS_OUT = [
     "mapped[0] = 1; mapped.flush()",
     "shared.add_(1)",
     "block.buf[0] = 1",
+    "anonymous[0] = 1",
     "os.write(pipe_in, b'x')",
     "libc.write(pipe_in, b'x', 1)",
     "os.write(terminal, b'x')",
@@ -114,3 +115,24 @@ with fence.writing_to_kept_files():
     (tmp_path / "data").write_bytes(b"abc")
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, check=True)
     assert (done.stdout, (tmp_path / "kept").read_bytes()) == (b"", b"bc bbc abc")
+
+
+@pytest.mark.parametrize("is_held_open", [True, False])
+def test_a_sparse_mapping_of_a_deleted_file_keeps_its_contents_and_is_not_filled(tmp_path, is_held_open):
+    code = f"""
+import ctypes, mmap, os, resource
+from nanbench.probe.redo.fence import Fence
+size, store, kept = 2**30, os.memfd_create("store"), open("kept", "wb", 0)
+os.ftruncate(store, size)
+libc = ctypes.CDLL(None)
+libc.mmap.restype = ctypes.c_void_p
+memory = (ctypes.c_char * size).from_address(libc.mmap(None, ctypes.c_size_t(size), 3, mmap.MAP_SHARED, store, 0))
+memory[size // 2] = b"x"
+{is_held_open} or os.close(store)
+peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+before, fence = peak(), Fence([kept.fileno()])
+with fence.writing_to_kept_files():
+    kept.write(repr((memory[size // 2], peak() - before < size // 10)).encode())
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+    assert (tmp_path / "kept").read_text() == "(b'x', True)"

@@ -54,7 +54,9 @@ def test_watch_warns_once_of_a_value_that_is_heading_for_its_limit_and_changes_n
     with pytest.warns(nanbench.DivergenceWarning) as caught, nanbench.watch() as seen:
         watched = train(100, growth=1.5)
     ((issued,), (kept,)) = caught, seen.warnings
-    assert (issued.filename, issued.lineno, str(issued.message)) == (kept.file, kept.line, kept.message)
+    assert (issued.filename, issued.lineno, issued.message.args) == (kept.file, kept.line, (kept.message,))
+    assert issued.message.root_cause == kept.root_cause
+    assert f"Root cause: {__file__}:{kept.root_cause.line}" in str(issued.message)
     assert (kept.name, kept.file, seen.harm, seen.detections["headroom"].update) == (
         "weight",
         __file__,

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections import deque
 from unittest import mock
 
 import pytest
@@ -15,6 +16,7 @@ from nanbench.probe.data.outcome import judge
 from nanbench.probe.detect import norms
 from nanbench.probe.detect.checks import Check
 from nanbench.probe.detect.ledger import Ledger
+from nanbench.probe.redo.random_states import RandomStates
 
 pytestmark = pytest.mark.xdist_group("torch")
 
@@ -196,7 +198,7 @@ def test_only_the_replay_of_a_graph_whose_capture_was_not_seen_is_a_gap():
 
 def test_a_rewritten_gradient_is_read_before_another_hook_mends_it_in_place():
     first, second = (torch.ones(2, requires_grad=True) for _ in range(2))
-    with pytest.raises(nanbench.NonFiniteError), nanbench.watch():
+    with pytest.warns(nanbench.DivergenceWarning, match="rewrote the gradients"), nanbench.watch():
         optimizer, hidden = torch.optim.SGD([first], lr=0.1), second * 1
         first.register_hook(torch.nan_to_num)
         hidden.register_hook(lambda gradient: gradient.nan_to_num_())
@@ -313,3 +315,30 @@ def test_the_cuda_like_mode_sums_in_another_order_unless_told_not_to():
         assert len(sums()) > 1
         with mock.patch.object(torch, "are_deterministic_algorithms_enabled", lambda: True):
             assert len(sums()) == 1
+
+
+def test_the_generator_that_is_rewound_is_that_of_the_losss_device():
+    first, second = torch.device("cuda:0"), torch.device("cuda:1")
+    offsets = {first: 0, second: 0}
+    with (
+        mock.patch("torch.cuda.get_rng_state", lambda device=first: offsets[device]),
+        mock.patch("torch.cuda.set_rng_state", lambda state, device=first: offsets.update({device: state})),
+    ):
+        states = RandomStates(deque())
+        states.save(second)
+        offsets.update({first: 4, second: 4})
+        states.restore(states.recent[-1])
+    assert offsets == {first: 4, second: 0}
+
+
+def test_the_stale_output_of_a_cuda_graph_is_passed_over():
+    def overwritten():
+        raise RuntimeError("accessing tensor output of CUDAGraphs that has been overwritten by a subsequent run")
+
+    weights, earlier_output = torch.ones(2, requires_grad=True), torch.ones(2)
+    optimizer, earlier_output.untyped_storage = torch.optim.SGD([weights], lr=0.1), overwritten
+    with nanbench.watch() as seen:
+        for _ in range(20):
+            (weights * len(earlier_output)).sum().backward()
+            optimizer.step()
+    assert (seen.own_updates, seen.is_blind) == (20, False)

@@ -35,7 +35,7 @@ JUDGEMENTS = {
     "normaliser": ("failed", "failed", "normaliser"),
     "skips_once": ("contained", "healthy", None),
     "skips_for_ever": ("contained", "failed", "skipped"),
-    "rewrites": ("contained", "failed", "gradients"),
+    "rewrites": ("contained", "healthy", None),
 }
 
 
@@ -108,7 +108,9 @@ def test_a_suspected_normaliser_is_settled_in_any_variant(trial_of):
     assert (trial_of("normaliser").failed_at, trial_of("idle_infinity").status) == (11, "survived")
 
 
-@pytest.mark.filterwarnings("ignore:overflow", "ignore::pytest.PytestUnhandledThreadExceptionWarning")
+@pytest.mark.filterwarnings(
+    "ignore:overflow", "ignore:The run recovered", "ignore::pytest.PytestUnhandledThreadExceptionWarning"
+)
 @pytest.mark.parametrize("habit", JUDGEMENTS)
 def test_watch_agrees_with_them(cpu_and_cuda_like, habit):
     run, raised = runpy.run_path(str(SCRIPT))["run"], None

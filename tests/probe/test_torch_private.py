@@ -135,7 +135,7 @@ def private_names(tree):
 
 
 def test_no_other_file_uses_a_private_name():
-    not_torchs = {"_getframe", "_replace", "_exit", "_inst"}
+    not_torchs = {"_getframe", "_replace", "_exit", "_inst", "_current_frames", "_bit_generator"}
     files = [file for part in ("probe", "run") for file in (ROOT / "harness/nanbench" / part).rglob("*.py")]
     used = {file.name: set(private_names(ast.parse(file.read_text()))) - not_torchs for file in files}
     assert [name for name, private in used.items() if private] == ["torch_private.py"]
@@ -155,3 +155,9 @@ def test_a_hook_can_be_moved_to_the_front():
     torch_private.run_first(handles[1])
     optimizer.step()
     assert order == [1, 0]
+
+
+def test_a_subclass_says_which_tensors_it_keeps_its_values_in():
+    jagged = torch.nested.nested_tensor([torch.ones(2), torch.ones(1)], layout=torch.jagged)
+    parts = torch_private.plain_parts(jagged)
+    assert ({type(part) for part in parts}, parts[0].tolist()) == ({torch.Tensor}, [1, 1, 1])

@@ -354,8 +354,8 @@ def test_a_variable_that_is_often_infinite_but_recovers_is_no_suspect(net):
     assert seen.harm is None
 
 
-def test_a_gradient_hook_that_rewrites_nan_is_harm(net):
-    with pytest.raises(nanbench.NonFiniteError), nanbench.watch():
+def test_a_gradient_hook_that_rewrites_nan_gets_a_warning_and_no_error(net):
+    with pytest.warns(nanbench.DivergenceWarning, match="rewrote the gradients"), nanbench.watch():
         for parameter in net.parameters():
             parameter.register_hook(torch.nan_to_num)
         step(net, torch.optim.SGD(net.parameters(), lr=0.1), born_in_backward)

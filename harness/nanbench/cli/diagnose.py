@@ -13,7 +13,10 @@ _EXIT_CODES = {"healthy": 0, "failed": 1, "inconclusive": 3}
 
 @click.command("diagnose", context_settings={"allow_interspersed_args": False})
 @click.option("--out", type=options.PATH, metavar="DIR", help="[default: reports/diagnosis-DATE-TIME]")
-@click.option("--keep-going", is_flag=True, help="Let it run to its end after the harm, instead of stopping it there.")
+@click.option("--stop/--keep-going", help="End the run at the harm, or let it go on. [default: let it go on]")
+@click.option(
+    "--notify", metavar="COMMAND", help="A shell command that is given each warning, the harm and the verdict."
+)
 @click.option(
     "--replay/--no-replay",
     default=None,
@@ -26,7 +29,8 @@ _EXIT_CODES = {"healthy": 0, "failed": 1, "inconclusive": 3}
 @options.permissions
 def command(
     out: Path | None,
-    keep_going: bool,
+    stop: bool,
+    notify: str | None,
     replay: bool | None,
     single_pass: bool,
     trace_from: int | None,
@@ -36,8 +40,8 @@ def command(
 ) -> int:
     """Find where your own training script's NaN is born.
 
-    The script runs as usual. If a non-finite value does harm, it is stopped there, its last good weights are saved,
-    and the failing code is run again inside the process, under a tracer. If that is not enough, the script is run a
+    The script runs as usual, to its own end. If a non-finite value does harm, you are told at once, the last good
+    weights are saved, and the failing code is run again under a tracer. If that is not enough, the script is run a
     second time, in a private copy of this folder from which it can change no other file and reach no server.
     Exits 0 when it is healthy, 1 when it fails numerically, and 3 when that cannot be told.
     """
@@ -49,8 +53,10 @@ def command(
 
     if replay and (single_pass or trace_from):
         raise click.UsageError("--replay cannot go with --single-pass or --trace-from, which never run it twice")
+    if notify is not None and not notify.strip():
+        raise click.UsageError("--notify needs a command, and was given an empty one")
     seed = secrets.randbits(32) if seed is None else seed
-    chosen = Options(script, seed, trace_from or (1 if single_pass else None), keep_going, replay, permissions)
+    chosen = Options(script, seed, trace_from or (1 if single_pass else None), stop, replay, permissions, notify)
 
     def announce(message: str) -> None:
         with contextlib.suppress(OSError):  # a closed pipe must not end the script's training

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from nanbench.diagnose.options import Options
-from nanbench.probe.data.causes import RootCause
-from nanbench.probe.data.observation import Observation
+from nanbench.diagnose.own_checkpoints import kept_files, last_update_before_the_drift, newest_good
+from nanbench.diagnose.recoveries import warnings_of_incidents
+from nanbench.probe.data.causes import EarlyWarning, RootCause
+from nanbench.probe.data.observation import Harm, Observation
 from nanbench.probe.data.outcome import Outcome, count_steps, first_detections, judge
+from nanbench.probe.script.shared_folder import LAST_GOOD
 from nanbench.process.doubts import doubt_about
 from nanbench.process.first_run import OriginEvidence
 from nanbench.process.script_run import ScriptRun
@@ -29,12 +33,18 @@ def conclude(options: Options, runs: list[ScriptRun], evidence: OriginEvidence |
     verdict, summary = _verdict(outcome, shown, runs)
     detections = {name: at.update for name, at in first_detections([shown]).items()}
     failure: dict[str, Any] = {}
+    faults: list[str] = []
+    warnings = list({each.key: each for o in reversed(first.observations) for each in o.warnings}.values())
+    with _noting(faults, "The incidents that it recovered from could not be described"):
+        warnings += warnings_of_incidents(first)
     if shown.harm and evidence and search and verdict == "failed":
-        harm = shown.harm
-        # What the first run measured stands, whatever came of a second.
-        traced = root_cause_of(search) if len(runs) > 1 and search.has_repeated else None
-        earlier = replace(search, measured=first.redone_flows(shown.process))
-        cause = traced or root_cause_of(earlier if len(runs) == 1 else replace(earlier, traced_run=()))
+        harm, cause, remedy = shown.harm, None, None
+        with _noting(faults, "The root cause could not be worked out"):
+            # What the first run measured stands, whatever came of a second.
+            traced = root_cause_of(search) if len(runs) > 1 and search.has_repeated else None
+            earlier = replace(search, measured=first.redone_flows(shown.process))
+            cause = traced or root_cause_of(earlier if len(runs) == 1 else replace(earlier, traced_run=()))
+            remedy = _remedy(cause) if cause else None
         failure = {
             "harm": HarmRecord(
                 kind=harm.kind, update=harm.moment.update, process=shown.process, rank=shown.rank, tensors=harm.tensors
@@ -44,20 +54,21 @@ def conclude(options: Options, runs: list[ScriptRun], evidence: OriginEvidence |
             "found_by": evidence.found_by,
             "suspects": evidence.suspects,
             "next_command": evidence.next_command,
-            "remedy": _remedy(cause) if cause else None,
+            "remedy": remedy,
         }
+        with _noting(faults, "The script's checkpoints could not be judged"):
+            failure |= _where_to_resume(first, harm, search, cause, warnings)
     elif evidence and search and has_device_assert(observations):
         summary, failure = f"{summary} {search.note}", {"next_command": evidence.next_command}
+    notes = dict.fromkeys([*_notes(outcome, verdict, first, search), *faults])
     return Diagnosis(
         verdict=verdict,
         summary=summary,
         **failure,
         why_no_origin=search.note if outcome.is_harmed and search and not search.origin else "",
         exception=ErrorRecord.of(outcome.crash) if outcome.crash else None,
-        warnings=sorted(
-            (each for observation in first.observations for each in observation.warnings), key=lambda each: each.update
-        ),
-        notes=[note for note in dict.fromkeys(_notes(outcome, verdict, first, search)) if note and note not in summary],
+        warnings=sorted(warnings, key=lambda each: each.update),
+        notes=[note for note in notes if note and note not in summary],
         detections=detections,
         detection_order=list(detections),
         recent_updates=[
@@ -72,12 +83,40 @@ def conclude(options: Options, runs: list[ScriptRun], evidence: OriginEvidence |
         options=options.flags,
         seed=options.seed,
         saved=saved,
+        kept=list(map(str, kept_files(first))),
         runs=len(runs),
         replay=search.result if search and search.result != "failed" and len(runs) > 1 else None,
         exit_code=first.exit_code,
-        interrupted=runs[-1].was_interrupted,
+        interrupted=any(run.was_interrupted for run in runs),
         libraries=next((r.versions for r in first.reports if r.observation.process == shown.process), {}),
     )
+
+
+@contextlib.contextmanager
+def _noting(faults: list[str], what: str) -> Iterator[None]:
+    """Turn a fault of nanbench's own into a note, so that it costs only its part of the diagnosis."""
+    try:
+        yield
+    except Exception as fault:
+        faults.append(f"{what} ({type(fault).__name__}: {fault})."[:300])
+
+
+def _where_to_resume(
+    run: ScriptRun, harm: Harm, search: SearchResult, cause: RootCause | None, warnings: list[EarlyWarning]
+) -> dict[str, Any]:
+    """Returns the fields that say when things began to go wrong, and which checkpoint is from before then."""
+    recovered_at = max((each.update for each in warnings if each.kind == "recovered"), default=0)
+    warned = (each.history for each in warnings if each.kind == "headroom" and each.update > recovered_at)
+    history = cause.history if cause else next(warned, None)
+    drift = last_update_before_the_drift(history) if history else None
+    ends = [harm.rollout_start if harm.kind == "normaliser" else harm.moment.update - 1]
+    ends += [search.origin.update - 1] if search.origin and search.origin.update else []
+    found = newest_good(run, min(ends if drift is None else [*ends, drift]), harm.moment.clock)
+    return {
+        "drift_began": drift if drift is not None and drift < ends[0] else None,
+        "resume_from": str(found[0]) if found else None,
+        "resume_update": found[1] if found else None,
+    }
 
 
 def _most_telling(
@@ -110,18 +149,21 @@ def _verdict(outcome: Outcome, shown: Observation, runs: list[ScriptRun]) -> tup
         # It may have trained for long by torch.autograd.grad(), which is not counted.
         return "failed", "A non-finite value stopped the run, in which no backward() or optimizer step had been seen."
     if outcome.is_harmed:
-        return "failed", f"{shown.harm}{'' if shown.rank is None else f', on rank {shown.rank}'}."
+        return (
+            "failed",
+            f"{shown.harm}{'' if shown.rank is None else f', on rank {shown.rank}'}. {shown.relapse}".strip(),
+        )
     if outcome.harm and outcome.harm.kind == "device_assert":
         return "inconclusive", f"{outcome.harm}. NaN in a sampler does that, and so does an index that is out of range."
     if outcome.harm:
         return "inconclusive", f"{outcome.harm.tensors[0]} became non-finite and stayed so. It may be a normaliser."
     is_blind = any(observation.is_blind or observation.unwatched for observation in runs[0].observations)
-    so_far = (
-        ""
-        if is_blind or not outcome.updates
-        else f"No non-finite value did harm in {plural(outcome.updates, 'update')}."
-    )
-    if doubt := "The run was interrupted." if runs[-1].was_interrupted else doubt_about(outcome, runs[0]):
+    harm = "lasting harm" if any(observation.incidents for observation in runs[0].observations) else "harm"
+    so_far = f"No non-finite value did {harm} in {plural(outcome.updates, 'update')}."
+    so_far = "" if is_blind or not outcome.updates else so_far
+    if runs[0].is_running:
+        return "inconclusive", f"The script is still running. {so_far}".strip()
+    if doubt := "The run was interrupted." if runs[0].was_interrupted else doubt_about(outcome, runs[0]):
         return "inconclusive", f"{doubt} {so_far}".strip()
     return "healthy", so_far
 
@@ -137,17 +179,25 @@ def _notes(outcome: Outcome, verdict: Health, first: ScriptRun, search: SearchRe
         yield f"An optimizer's last {in_a_row:,} updates were all skipped."
     if outcome.is_harmed and crash and not crash.is_harm:
         yield f"The script also died of {crash.first_line}."
-    if first.exit_code is None:
-        yield "The run was stopped at the harm. None of its signal handlers or exit handlers ran."
-    yield from (note for each in first.searches for note in each.notes)
+    if first.exit_code is None and not first.is_running:
+        yield "The run was stopped at the harm, as --stop asks."
+    yield from (note for each in first.searches_of_the_harm for note in each.notes)
+    saver = next((each for each in reversed(first.searches) if each.has_last_good), None)
+    if outcome.is_harmed and saver and saver not in first.searches_of_the_harm:
+        yield f"{LAST_GOOD} is not from this harm, but from another that the run recovered from."
     for left in first.leftovers:
         if verdict != "inconclusive":
             yield f"The command ended while its {left.description} was still running."
     for observation in observations:
         detections = observation.detections
-        if not outcome.harm and "numpy_warning" in observation.messages:
+        if not (outcome.harm or observation.incidents) and "numpy_warning" in observation.messages:
             yield f"numpy warned, with no harm seen to follow: {observation.messages['numpy_warning']}."
-        if verdict == "healthy" and "loss" in detections and "gradients" not in detections:
+        if (
+            verdict == "healthy"
+            and not observation.incidents
+            and "loss" in detections
+            and "gradients" not in detections
+        ):
             yield f"The loss was not finite at update {detections['loss'].update:,}, but every gradient seen was."
         yield from (*observation.notes, observation.unwatched)
     if search and search.origin and search.note:

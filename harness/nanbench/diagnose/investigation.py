@@ -2,27 +2,33 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
+import signal
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from nanbench.diagnose.news import News, Reading
 from nanbench.diagnose.options import Options
-from nanbench.diagnose.signals import Signals
+from nanbench.diagnose.signals import Signals, interrupt
 from nanbench.diagnose.standard_input import StandardInput
 from nanbench.probe.data.observation import Replay
 from nanbench.probe.data.outcome import first_harm
-from nanbench.probe.script.shared_folder import WARNED, RunPlan
+from nanbench.probe.script.shared_folder import NEWS, STOPPING, RunPlan, SharedFolder
 from nanbench.process.attaching import shared_folder
 from nanbench.process.first_run import OriginEvidence, read_first_run
+from nanbench.process.processes import is_alive
 from nanbench.process.runner import Launch, Listener, Runner
 from nanbench.process.script_run import ScriptRun
+from nanbench.process.stopping import GRACE_SECONDS
 from nanbench.replay import why_not_a_value, windows, without_origin
 
 MARGIN = 64
 """Where a script's rollouts begin is not known, so tracing starts this many updates before the harm."""
+_SECONDS_BEFORE_SAYING_SO = 5.0
 
 
 @dataclass(frozen=True)
@@ -41,50 +47,72 @@ class Context:
 class Investigation(Listener):
     """Runs the command as the user typed it, passing on signals, and reads what that run shows of the origin."""
 
-    def __init__(self, context: Context, while_waiting: Callable[[bool], object]) -> None:
-        self._context, self._while_waiting = context, while_waiting
-        self._shown: set[str] = set()
+    def __init__(self, context: Context, news: News) -> None:
+        self._context, self._news = context, news
+        self._searches_done = 0
+        self._next_look = self._stopped_at = 0.0
+        self._ended: tuple[float, int] | None = None
+        """When the command ended, and the interruptions that there had been by then."""
+        self._has_said_why_it_waits = False
         self.began = time.time()
         self.wants_a_second_run = False
 
-    def run(self) -> tuple[ScriptRun, OriginEvidence | None]:
+    def run(self) -> Reading:
         """Returns the run, and what is known of the origin if anything was harmed."""
         context, options = self._context, self._context.options
-        if not options.keep_going:
-            context.announce("Watching. If a non-finite value does harm, the run is stopped (not with --keep-going).")
         tracing = Replay(options.trace_from - 1) if options.trace_from else None
-        plan = RunPlan(options.seed, context.folder.resolve(), otherwise=tracing, keeps_going=options.keep_going)
+        plan = RunPlan(options.seed, context.folder.resolve(), otherwise=tracing, stops=options.stop)
         with context.input.first(keep=options.may_replay) as stdin, shared_folder(plan, context.scratch) as shared:
             context.signals.forget()
-            run = Runner(Launch(options.command, os.environ, stdin), shared, self).run()
-        run = replace(run, was_interrupted=bool(context.signals.interruptions))
-        return run, self._evidence(run)
+            own = SharedFolder(shared.folder)  # for the other thread
+            with self._news.following(lambda: self._read(ScriptRun.so_far(own))):
+                run = Runner(Launch(options.command, os.environ, stdin), shared, self).run()
+            if shared.stopped_processes():
+                run = replace(run, exit_code=None)
+        return self._read(replace(run, was_interrupted=bool(context.signals.interruptions)))
 
     def on_poll(self, runner: Runner) -> None:
-        self._show_warnings(runner)
-        self._while_waiting(bool(runner.rule.searches))
         trainers = [each.process.pid for each in runner.left if each.has_trained]
         self._context.signals.pass_on(trainers if runner.has_ended else [runner.process.pid])
+        done = sum(search.is_done for search in runner.rule.searches)
+        if runner.shared.take_flag(NEWS) or done > self._searches_done:
+            self._searches_done = done
+            self._news.hear_of_a_change()
+        if runner.has_ended:
+            self._wait_for_copies(runner)
+        elif self._context.options.stop and time.monotonic() >= self._next_look and runner.shared.has_flag(STOPPING):
+            self._stop_the_rest(runner)
 
-    def is_enough(self, runner: Runner) -> bool:
-        is_interrupted = runner.rule.is_stopping and self._context.signals.interruptions
-        return bool(is_interrupted) and all(each.has_saved for each in runner.rule.searches)
+    def _wait_for_copies(self, runner: Runner) -> None:
+        """Let the search go on after the script's end, until the user interrupts that too."""
+        interruptions = len(self._context.signals.interruptions)
+        ended_at, by_then = self._ended = self._ended or (time.monotonic(), interruptions)
+        runner.awaits_copies = interruptions == by_then
+        is_long = time.monotonic() > ended_at + _SECONDS_BEFORE_SAYING_SO
+        if is_long and runner.rule.awaited_copies and not self._has_said_why_it_waits:
+            self._has_said_why_it_waits = True
+            self._context.announce("The script has ended, and the origin is still being sought. Ctrl-C gives that up.")
 
-    def on_hold(self) -> None:
-        self._context.announce(
-            "A non-finite value has done harm. The run is stopped there, while its origin is sought."
-        )
+    def _stop_the_rest(self, runner: Runner) -> None:
+        """Interrupt what is still running a while after the processes that train have ended, as a pool would be."""
+        now, members = time.monotonic(), runner.members()
+        ending = {*runner.shared.stopped_processes(), *(each.pid for each in runner.rule.searches if each.is_under_way)}
+        copies = {search.pid for search in runner.rule.searches if search.is_in_a_copy}
+        self._next_look = now + GRACE_SECONDS / 10
+        if not self._stopped_at or any(member.pid in ending - copies and is_alive(member) for member in members):
+            self._stopped_at = now
+        elif now >= self._stopped_at + GRACE_SECONDS:
+            self._next_look = math.inf
+            self._context.announce("The rest of the command has not ended by itself, so it is being interrupted.")
+            for member in (each for each in members if each.pid not in copies):
+                interrupt(member)
 
-    def on_save(self, path: str) -> None:
-        self._context.announce(f"Waiting for {path} to be written before ending the run.")
+    def _read(self, run: ScriptRun) -> Reading:
+        from nanbench.diagnose.recoveries import fail_if_poison_was_saved
 
-    def _show_warnings(self, runner: Runner) -> None:
-        """Print each kind of early warning once, however many processes give it."""
-        if runner.shared.take_flag(WARNED):
-            for warning in (each for report in runner.shared.reports() for each in report.observation.warnings):
-                if warning.kind not in self._shown:
-                    self._shown.add(warning.kind)
-                    self._context.announce(f"Warning: {warning.message}")
+        with contextlib.suppress(OSError):  # the script may be removing its checkpoints meanwhile
+            fail_if_poison_was_saved(run)
+        return run, self._evidence(run)
 
     def _evidence(self, run: ScriptRun) -> OriginEvidence | None:
         options, harm = self._context.options, first_harm(run.observations)
@@ -95,24 +123,25 @@ class Investigation(Listener):
         has_been_traced = harm.kind == "device_assert" and (options.trace_from or math.inf) < harm.moment.update
         if has_been_traced:
             return replace(evidence, search=replace(evidence.search, note=why_not_a_value(run.observations)))
-        if evidence.search.origin or is_suspected_normaliser or without_origin(run.observations):
+        if run.is_running or evidence.search.origin or is_suspected_normaliser or without_origin(run.observations):
             return evidence
-        obstacle = _obstacle(run)
+        obstacle = self._obstacle(run)
         self.wants_a_second_run = options.may_replay and not obstacle
         note = f"{evidence.search.note} {obstacle}".strip()
         return replace(evidence, search=replace(evidence.search, note=note), next_command=_next_command(options, run))
 
-
-def _obstacle(run: ScriptRun) -> str:
-    if run.was_interrupted:
-        return "The run was interrupted, so it was not repeated."
-    if any(left.has_trained for left in run.leftovers):
-        return "The run is still going on, so it was not repeated."
-    return ""
+    def _obstacle(self, run: ScriptRun) -> str:
+        # One Ctrl-C at the script is how a user asks for the answer. Anything else asks nanbench to end too.
+        interruptions = self._context.signals.interruptions
+        if interruptions not in ([], [signal.SIGINT]) or (self._ended and self._ended[1] < len(interruptions)):
+            return "The run was interrupted, so it was not repeated."
+        if any(left.has_trained for left in run.leftovers):
+            return "The run is still going on, so it was not repeated."
+        return ""
 
 
 def _next_command(options: Options, run: ScriptRun) -> str:
     """Returns the command that traces from the first window that has not been tried, if there is one."""
     starts = (plan.traced_from for plan in windows(run.observations, MARGIN))
     start = next((start for start in starts if options.trace_from is None or start < options.trace_from), None)
-    return Options(options.command, options.seed, start).command_line() if start else ""
+    return Options(options.command, options.seed, start, options.stop).command_line() if start else ""

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import importlib
 import tempfile
 from collections.abc import Callable
 from datetime import datetime
@@ -11,14 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nanbench.diagnose.investigation import Context, Investigation
+from nanbench.diagnose.news import News
 from nanbench.diagnose.options import Options
-from nanbench.diagnose.saved_files import keep_saved_files
 from nanbench.diagnose.signals import relayed
 from nanbench.diagnose.standard_input import StandardInput
 from nanbench.files import DIAGNOSIS_FILE, REPLAY_LOG, REPORT_FILE, REPORTS, RESULTS_FILE, claimed, refuse_to_overwrite
 from nanbench.process.attaching import require_program
-from nanbench.process.first_run import OriginEvidence
-from nanbench.process.script_run import ScriptRun
 
 if TYPE_CHECKING:
     from nanbench.results.diagnosis import Diagnosis
@@ -38,40 +34,21 @@ def diagnose(
         _refuse_other_files(folder)
         (folder / REPLAY_LOG).unlink(missing_ok=True)
         context = Context(options, Path(scratch), folder, StandardInput(Path(scratch)), signals, announce)
-        investigation = Investigation(context, _import_the_rest)
+        news = News(options, folder, announce)
+        investigation = Investigation(context, news)
         first, evidence = investigation.run()
-        # Written before a second run, which may be interrupted, or wait all night for an answer.
-        diagnosis = _write(options, [first], evidence, folder)
+        runs = [first]
         if evidence and investigation.wants_a_second_run:
             from nanbench.diagnose.second_run import SecondRun
 
+            signals.interruptions.clear()
+            # Written before a second run, which may be interrupted, or wait all night for an answer.
+            diagnosis = news.write(runs, evidence, is_running=True)
             announce(f"{diagnosis.summary} Its origin is not known yet. What is known is in {folder / REPORT_FILE}")
             second = SecondRun(context, first, investigation.began, ask)
             evidence = second.add_to(evidence)
-            diagnosis = _write(options, [first, *second.runs], evidence, folder)
-    return diagnosis, folder
-
-
-def _write(options: Options, runs: list[ScriptRun], evidence: OriginEvidence | None, folder: Path) -> Diagnosis:
-    from nanbench.diagnose.conclusion import conclude
-    from nanbench.redaction.redactor import Redactor
-    from nanbench.report.diagnosis import write_diagnosis_report
-    from nanbench.results.store import save_diagnosis
-
-    saved = keep_saved_files(folder, runs, evidence.search.origin if evidence else None)
-    diagnosis = Redactor([options.command]).record(conclude(options, runs, evidence, saved))
-    save_diagnosis(folder, diagnosis)
-    write_diagnosis_report(diagnosis, folder)
-    return diagnosis
-
-
-@functools.cache
-def _import_the_rest(is_harmed: bool) -> None:
-    """Import what the conclusion needs while the script runs, so that it neither starts nor seems to end later."""
-    for module in ("nanbench.diagnose.conclusion", "nanbench.report.diagnosis"):
-        importlib.import_module(module)
-    if is_harmed:
-        importlib.import_module("nanbench.report.charts").load_matplotlib()
+            runs += second.runs
+        return news.finish(runs, evidence), folder
 
 
 def _new_folder() -> Path:

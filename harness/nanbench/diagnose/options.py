@@ -15,11 +15,14 @@ class Options:
     seed: int
     trace_from: int | None = None
     """Run only once, tracing from this update."""
-    keep_going: bool = False
+    stop: bool = False
+    """End the run at its first harm."""
     replay: bool | None = None
     """Whether a second run is allowed. With None, it is if it can be contained and should be short."""
     permissions: Permissions = field(default_factory=Permissions)
     """Those of the second run."""
+    notify: str | None = None
+    """A shell command that is given each message. It is never stored, since it may hold a webhook's address."""
 
     @property
     def may_replay(self) -> bool:
@@ -27,10 +30,10 @@ class Options:
 
     @property
     def flags(self) -> list[str]:
-        """The options, other than the seed, as they are typed."""
+        """The options, other than the seed and --notify, as they are typed."""
         tracing = {None: [], 1: ["--single-pass"]}.get(self.trace_from, ["--trace-from", str(self.trace_from)])
         replay = {None: [], True: ["--replay"], False: ["--no-replay"]}[self.replay]
-        return [*tracing, *(["--keep-going"] if self.keep_going else []), *replay, *self.permissions.options]
+        return [*tracing, *(["--stop"] if self.stop else []), *replay, *self.permissions.options]
 
     def command_line(self) -> str:
         return shlex.join(["nanbench", "diagnose", "--seed", str(self.seed), *self.flags, "--", *self.command])

@@ -34,12 +34,12 @@ class Signals:
         self._received: list[tuple[int, float]] = []
         self._witnessed: list[tuple[int, float]] = []
         self._raises = False
-        self.interruptions = 0
-        """How many signals have asked for the run to end. USR1 and USR2 do not."""
+        self.interruptions: list[int] = []
+        """The signals that have asked for the run to end. USR1 and USR2 do not."""
 
     def on_signal(self, number: int, _: object) -> None:
         self._received.append((number, time.monotonic()))
-        self.interruptions += number in _ENDING
+        self.interruptions += [number] if number in _ENDING else []
         if self._raises and number in _ENDING:
             raise KeyboardInterrupt
 
@@ -91,13 +91,24 @@ def relayed(scratch: Path, command: Sequence[str]) -> Iterator[Signals]:
         yield signals
 
 
+def interrupt(process: psutil.Process) -> None:
+    """Do what Ctrl-C would. A process that ignores that, as one in a shell's background does, gets SIGTERM."""
+    with contextlib.suppress(psutil.Error, OSError):
+        process.send_signal(signal.SIGTERM if _is_among("SigIgn", process.pid, signal.SIGINT) else signal.SIGINT)
+
+
+def _is_among(mask: str, pid: int, number: int) -> bool:
+    """Whether a signal is in one of the sets that the kernel lists for a process, such as those that it catches."""
+    found = re.search(rf"{mask}:\s*(\w+)", Path(f"/proc/{pid}/status").read_text())
+    return bool(found and int(found[1], 16) >> (number - 1) & 1)
+
+
 def _send(pid: int, number: int) -> None:
     """Signal a process. A shell with no trap for the signal would not pass it on, so its children get it too."""
     with contextlib.suppress(psutil.Error, OSError):
         process = psutil.Process(pid)
-        caught = re.search(r"SigCgt:\s*(\w+)", Path(f"/proc/{pid}/status").read_text())
         # A shell catches SIGINT only to hold it until its child has ended.
-        has_trap = number != signal.SIGINT and caught and int(caught[1], 16) >> (number - 1) & 1
+        has_trap = number != signal.SIGINT and _is_among("SigCgt", pid, number)
         children = process.children() if Path(process.exe()).name in SHELLS and not has_trap else []
         if number in _ENDING or not children:
             process.send_signal(number)

@@ -8,7 +8,8 @@ from contextlib import ExitStack
 from types import FrameType
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from nanbench.probe.data.observation import Harm
+from nanbench.errors import NonFiniteError, WatchWarning
+from nanbench.probe.data.observation import Harm, Incident
 from nanbench.probe.detect import numpy_events, thread_events
 from nanbench.probe.detect.catalogue import CATALOGUE
 from nanbench.probe.detect.checks import CheckQueue
@@ -59,6 +60,7 @@ class Probe:
         self._detectors = Detectors()
         self._error: BaseException | None = None
         ledger.on_harm.insert(0, self._on_harm)
+        ledger.on_recovery.insert(0, self._on_recovery)
         self.tracer.meter.counts_calls = not ledger.is_trial
         self.tracer.meter.on_send = lambda: ledger.record_flow(self.tracer.meter.flow)
         self._add_detectors("numpy")
@@ -150,7 +152,10 @@ class Probe:
                 detector.on_numpy_warning(message, frame)
 
     def on_thread_death(self, error: BaseException) -> None:
-        (self.on_possible_error if isinstance(error, SystemExit) else self.on_error)(error)
+        if not isinstance(error, SystemExit):
+            self.on_error(error)
+        elif not self.ledger.is_harmed:  # or it may be nanbench that has ended the thread
+            self.on_possible_error(error)
 
     def on_failed_task(self, task: object, error: BaseException | None) -> None:
         self._leave_routine()
@@ -220,8 +225,9 @@ class Probe:
         elif devices.is_device_assert(fault):  # the training code meets it too, at its next use of the device
             self._stop_watching()
             record_device_assert(self.ledger, None)
-        elif self._forgiving:
+        elif self._forgiving and not isinstance(fault, (NonFiniteError, WatchWarning)):  # those are meant to be raised
             self.ledger.go_blind(fault)
+            self.tracer.stop()
         else:
             return False
         return True
@@ -262,11 +268,16 @@ class Probe:
 
     def _on_harm(self, harm: Harm) -> None:
         self.tracer.stop()
-        self.tracer.meter.read_stack(crashes.failing_stack(self._error, self.frames) if self._error else ())
-        self.tracer.meter.note_set_up()
-        self.ledger.record_flow(self.tracer.meter.flow)
+        if harm.is_examined:
+            self.tracer.meter.read_stack(crashes.failing_stack(self._error, self.frames) if self._error else ())
+            self.tracer.meter.note_set_up()
+            self.ledger.record_flow(self.tracer.meter.flow)
         for detector in self._detectors["on_harm"]:
             detector.on_harm(harm)
+
+    def _on_recovery(self, incident: Incident) -> None:
+        for detector in self._detectors["on_recovery"]:
+            detector.on_recovery(incident)
 
     def _add_detectors(self, library: str) -> None:
         for entry in CATALOGUE:

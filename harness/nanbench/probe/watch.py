@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-import functools
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
 
-from nanbench.errors import DivergenceWarning, NonFiniteError
+from nanbench.errors import DivergenceWarning, NonFiniteError, WatchWarning
+from nanbench.probe.causes.incidents import of_incidents
+from nanbench.probe.causes.root_cause import root_cause
 from nanbench.probe.core import Probe
-from nanbench.probe.data.causes import EarlyWarning
-from nanbench.probe.data.observation import Harm, Observation, Replay
+from nanbench.probe.data.causes import EarlyWarning, RootCause
+from nanbench.probe.data.observation import Harm, Incident, Observation, Replay
 from nanbench.probe.data.outcome import judge
 from nanbench.probe.detect.guard import StepGuard
 from nanbench.probe.detect.ledger import Ledger
+from nanbench.probe.introspect import source
 from nanbench.probe.introspect.step_copy import StepCopy
+
+if TYPE_CHECKING:
+    from nanbench.probe.detect.guard import WatchedOptimizer
 
 
 @contextmanager
@@ -23,19 +28,17 @@ def watch(trace: bool = False) -> Iterator[Observation]:
     """Raise `NonFiniteError` from `optimizer.step()`, with the weights and optimizer state as they were before it.
 
     With `trace`, which is several times slower, the error also names the origin. Yields what the detectors see.
-    A value that is heading for its limit, or a NaN that decides a comparison, gets a `DivergenceWarning`.
-    Training that cannot be watched goes on as it is, with a `RuntimeWarning`.
+    A value that is heading for its limit, a NaN that decides a comparison, and bad gradients that the script itself
+    rewrites get a `DivergenceWarning`. Training that cannot be watched goes on as it is, with a `RuntimeWarning`.
     """
-    probe = Probe(Ledger(replay=Replay() if trace else None))
+    source.remember_again()
+    probe = Probe(Ledger(replay=Replay() if trace else None, may_recover=True), forgiving=True)
     with probe.undo:
         probe.undo.callback(probe.tracer.stop)
-        probe.ledger.on_warning.append(_warn)
-        probe.ledger.on_news.append(_tell_once_if_unwatched(probe.ledger.observation))
-        probe.watch_numpy()
         guard = _Guard(probe)
         try:
             yield probe.ledger.observation
-        except NonFiniteError:
+        except (NonFiniteError, WatchWarning):
             raise
         except Exception as error:
             guard.close(error)
@@ -43,42 +46,75 @@ def watch(trace: bool = False) -> Iterator[Observation]:
         guard.close(None)
 
 
-def _warn(warning: EarlyWarning) -> None:
-    warnings.warn_explicit(warning.message, DivergenceWarning, warning.file, warning.line)
-
-
-def _tell_once_if_unwatched(observation: Observation) -> Callable[[], None]:
-    tell = functools.cache(lambda reason: warnings.warn_explicit(reason, RuntimeWarning, "nanbench.watch()", 0))
-    return lambda: tell(observation.unwatched) if observation.unwatched else None
-
-
 class _Guard(StepGuard):
     """Refuses bad gradients, and undoes a step that makes poison out of good ones, as Adam can in float16."""
 
     def __init__(self, probe: Probe) -> None:
-        self._probe, self._copy = probe, StepCopy()
+        self._probe, self._observation, self._copy = probe, probe.ledger.observation, StepCopy()
+        self._told: set[object] = set()
         probe.ledger.on_harm.append(self._refuse)
-        probe.on_update.append(self._copy.keep_step)
-        if steps := probe.watch_torch():
-            steps.guard = self
+        probe.ledger.on_warning.append(_warn)
+        probe.ledger.on_recovery.append(self._warn_of)
+        probe.ledger.on_news.append(self._tell_of_gaps)
+        try:
+            probe.watch_numpy()
+            if steps := probe.watch_torch():
+                steps.guard = self
+        except WatchWarning:
+            raise
+        except Exception as fault:  # as with a torch that has lost one of the names that are hooked
+            probe.ledger.go_blind(fault)
 
     def close(self, error: Exception | None) -> None:
         """Close the run, and raise if it was harmed."""
         self._probe.ledger.on_harm.remove(self._refuse)
         self._probe.close(error)
-        outcome = judge([self._probe.ledger.observation])
-        if outcome.harm and outcome.is_harmed and outcome.harm.kind != "refused":  # that error says it all
-            raise NonFiniteError(outcome.harm) from error
-        if outcome.harm and outcome.harm.kind == "device_assert" and error is None:  # only the probe has met it
-            raise RuntimeError(f"{outcome.harm} (CUDA error: device-side assert triggered).")
+        outcome = judge([self._observation])
+        if (harm := outcome.harm) is None:
+            return
+        if harm.is_rewritten:
+            _issue(DivergenceWarning(f"{harm}. {self._observation.relapse}", self._root_cause(harm)))
+        elif outcome.is_harmed and harm.kind != "refused":  # that error says it all
+            raise NonFiniteError(harm, self._root_cause(harm)) from error
+        elif harm.kind == "device_assert" and error is None:  # only the probe has met it
+            raise RuntimeError(f"{harm} (CUDA error: device-side assert triggered).")
 
-    def before_step(self, optimizer: Any, is_risky: bool) -> None:
-        if harm := self._probe.ledger.observation.harm:  # the caller caught the first error and went on
-            raise NonFiniteError(harm)
-        with self._probe.tracer.paused():
-            self._copy.take(optimizer)
+    def before_step(self, watched: WatchedOptimizer) -> None:
+        if harm := self._observation.harm:  # the caller caught the first error and went on
+            raise NonFiniteError(harm, self._root_cause(harm))
+        self._copy.keep_step()  # a warning that was raised may have cut the last one short
+        if watched.can_spoil():
+            self._copy.take(watched.optimizer())
+
+    def after_step(self) -> None:
+        self._copy.keep_step()
 
     def _refuse(self, harm: Harm) -> None:
-        if harm.is_confirmed:
+        if harm.is_confirmed and not harm.is_rewritten:
             self._copy.undo_step()
-            raise NonFiniteError(harm)
+            raise NonFiniteError(harm, self._root_cause(harm))
+
+    def _root_cause(self, harm: Harm) -> RootCause | None:
+        with suppress(Exception):  # the harm must be told of without it
+            return root_cause(harm, harm.origin, [self._probe.tracer.meter.flow])
+        return None
+
+    def _warn_of(self, incident: Incident) -> None:
+        if incident.harm.is_examined:
+            warning = of_incidents([incident], incident.harm.origin, self._root_cause(incident.harm))
+            if warning.key not in (each.key for each in self._observation.warnings):
+                self._probe.ledger.warn(warning)
+
+    def _tell_of_gaps(self) -> None:
+        for gap in filter(None, (self._observation.unwatched, *self._observation.notes)):
+            if gap not in self._told:
+                self._told.add(gap)
+                _issue(WatchWarning(gap))
+
+
+def _warn(warning: EarlyWarning) -> None:
+    _issue(DivergenceWarning(warning.message, warning.root_cause), warning.file, warning.line)
+
+
+def _issue(warning: Warning, file: str = "nanbench.watch()", line: int = 0) -> None:
+    warnings.warn_explicit(warning, type(warning), file, line)

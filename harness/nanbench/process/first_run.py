@@ -35,7 +35,7 @@ def read_first_run(run: ScriptRun, traced_from: int | None) -> OriginEvidence:
             return OriginEvidence(search, "trace")
     else:
         search = SearchResult("untraceable", 0, observations, note=_why_not_found(run))
-    found = [each for each in run.searches if each.origin and each.origin.is_birth]
+    found = [each for each in run.searches_of_the_harm if each.origin and each.origin.is_birth]
     if best := min(found, key=lambda each: (each.found_by == "recurrence", _clock(each)), default=None):
         return OriginEvidence(SearchResult("matched", 0, observations, origin=best.origin), best.found_by, best.process)
     if (origin := traced_origin(observations)) and origin.is_birth:  # from a process that has no torch
@@ -56,12 +56,16 @@ def _why_not_found(run: ScriptRun) -> str:
         return "Only a traced run can tell what the assertion failed on."
     if harm and harm.kind == "normaliser":
         return "The normaliser was already non-finite when it was sampled."
-    if arrival := next(filter(None, (search.arrival for search in run.searches)), None):
+    if arrival := next(filter(None, (search.arrival for search in run.searches_of_the_harm)), None):
         where = f"{arrival.file}:{arrival.line}"
         return f"The value is older than the code that could be run again: it was already non-finite at {where}."
-    if any(not search.is_done for search in run.searches):
+    if run.is_running and any(search.is_under_way for search in run.searches_of_the_harm):
+        return "It is being sought in a copy of the process."
+    if run.is_running and any(not search.is_done for search in run.searches_of_the_harm):
+        return "It will be sought when the script ends, or when you interrupt it."
+    if any(not search.is_done for search in run.searches_of_the_harm):
         return "The search inside the process did not finish."
-    if any(search.was_redone for search in run.searches):
+    if any(search.was_redone for search in run.searches_of_the_harm):
         return "The failing code was run again inside the process, and did not fail in the same way."
     return "The failing code could not be run again inside the process."
 
@@ -72,6 +76,6 @@ def _suspects(run: ScriptRun) -> list[Origin]:
         (each for observation in run.observations for each in observation.warned), key=lambda each: -each.clock
     )
     by_line: dict[tuple[str, int], Origin] = {}
-    for suspect in (*(each for search in run.searches for each in search.suspects), *warned):
+    for suspect in (*(each for search in run.searches_of_the_harm for each in search.suspects), *warned):
         by_line.setdefault((suspect.file, suspect.line), suspect)
     return list(by_line.values())[:_MOST_SUSPECTS]

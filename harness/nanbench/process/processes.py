@@ -1,4 +1,4 @@
-"""Finding the processes of a command, and stopping them without letting any save over a good checkpoint."""
+"""Finding the processes of a command, and killing them."""
 
 from __future__ import annotations
 
@@ -7,14 +7,13 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from textwrap import shorten
 
 import psutil
 
-from nanbench.probe.script.open_files import saves_in_progress, wait_for_saves
 from nanbench.probe.script.shared_folder import SharedFolder
 from nanbench.probe.script.status import read_statuses
 
@@ -60,40 +59,16 @@ def family(folder: Path, roots: Sequence[int] = ()) -> list[psutil.Process]:
     return [member for member in members if not _is_a_cleaner(member)]
 
 
-def suspend(processes: Sequence[psutil.Process], but: Collection[int] = ()) -> None:
-    """Suspend each process that is not in the middle of a save."""
-    for process in processes:
+def kill(find: Callable[[], list[psutil.Process]]) -> None:
+    """Kill the processes that `find` gives. All are suspended first, so that none acts on another's death."""
+    for process in find():
         with contextlib.suppress(psutil.Error):
-            if process.pid not in but and not saves_in_progress(process.pid):
-                process.suspend()
-                if saves_in_progress(process.pid):  # it began one in between
-                    process.resume()
-
-
-def stop(
-    find: Callable[[], list[psutil.Process]],
-    on_wait: Callable[[str], None] = lambda path: None,
-    disposable: Path | None = None,
-) -> None:
-    """Let saves in progress finish, and then kill the processes that `find` gives.
-
-    SIGTERM would make many scripts save. All are suspended first, so that none acts on another's death. Saves
-    under `disposable` are not waited for.
-    """
-
-    def saves(among: list[psutil.Process]) -> list[str]:
-        paths = (path for process in among for path in saves_in_progress(process.pid))
-        return [path for path in paths if not (disposable and Path(path).is_relative_to(disposable.resolve()))]
-
-    wait_for_saves(lambda: saves(find()), on_wait)
-    suspend(find())
+            process.suspend()
     processes = find()
-    wait_for_saves(lambda: saves(processes), on_wait)
     for process in processes:
         with contextlib.suppress(psutil.Error):
             process.kill()
-    wait_until = [process for process in processes if _is_alive(process)]
-    psutil.wait_procs(wait_until, _SECONDS_TO_DIE)
+    psutil.wait_procs([process for process in processes if is_alive(process)], _SECONDS_TO_DIE)
 
 
 def _started_with(folder: Path) -> list[psutil.Process]:
@@ -113,7 +88,7 @@ def _is_a_cleaner(process: psutil.Process) -> bool:
     return False
 
 
-def _is_alive(process: psutil.Process) -> bool:
+def is_alive(process: psutil.Process) -> bool:
     with contextlib.suppress(psutil.Error):
         return bool(process.status() != psutil.STATUS_ZOMBIE)
     return False
@@ -121,7 +96,7 @@ def _is_alive(process: psutil.Process) -> bool:
 
 def stop_and_remove(scratch: Path) -> None:
     """End the runs whose shared folders are in `scratch`, and remove their files."""
-    stop(lambda: family(scratch), disposable=scratch)
+    kill(lambda: family(scratch))
     for link in scratch.glob("*/memory"):
         shutil.rmtree(link.resolve(), ignore_errors=True)
     shutil.rmtree(scratch, ignore_errors=True)

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import signal
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
@@ -20,7 +18,7 @@ from nanbench.process.containment.supervisor import Supervisor
 from nanbench.process.output import Output
 from nanbench.process.permissions import UNCONTAINED, Permissions, Refusal
 from nanbench.process.private_copy import PrivateCopy
-from nanbench.process.processes import SECONDS_FOR_LEFTOVERS, Leftover, family, leftovers, stop, suspend
+from nanbench.process.processes import SECONDS_FOR_LEFTOVERS, Leftover, family, kill, leftovers
 from nanbench.process.script_run import ScriptRun
 from nanbench.process.stopping import Standstill, StopRule
 from nanbench.process.surroundings import caches_in_place, surround
@@ -52,12 +50,6 @@ class Listener:
         """Whether to stop the run now, although its `StopRule` is not met."""
         return False
 
-    def on_hold(self) -> None:
-        """Called when a process is held at its harm."""
-
-    def on_save(self, path: str) -> None:
-        """Called when stopping has to wait for this file to be written."""
-
 
 class Runner:
     """Runs a command once, with the probe attached by the plan in `shared`."""
@@ -65,10 +57,13 @@ class Runner:
     def __init__(self, launch: Launch, shared: SharedFolder, listener: Listener) -> None:
         self._launch, self._listener, self._plan = launch, listener, shared.read_plan()
         self._supervisor: Supervisor | None = None
-        self._is_stuck = self._is_held = False
+        self._is_stuck = False
+        self._ended_at: float | None = None
         self.shared, self.rule = shared, StopRule(self._plan)
         self.left: list[Leftover] = []
-        """The processes that have outlived the command so far."""
+        """The script's processes that have outlived the command so far."""
+        self.awaits_copies = True
+        """Whether forked copies that are still searching when the command has ended are waited for."""
 
     @property
     def has_ended(self) -> bool:
@@ -87,15 +82,16 @@ class Runner:
             self.process = self._start(containment)
             if launch.output and self.process.stdout:
                 launch.output.start(self.process.stdout)
-            was_stopped = True
             try:
                 was_stopped = self._wait()
             finally:
                 exit_code = self.process.poll()
                 # Only the user's own run may leave a process behind.
-                if was_stopped or launch.copy or self._plan.replay:
-                    stop(self.members, self._listener.on_save, launch.copy.mirror if launch.copy else None)
-                    self.process.wait()
+                if self._plan.is_the_users_own:
+                    self._kill({search.pid for search in self.rule.searches if search.is_in_a_copy})
+                else:
+                    kill(self.members)
+                self.process.wait()
         if launch.output:
             launch.output.finish()
         left = [] if was_stopped else self.left
@@ -137,32 +133,44 @@ class Runner:
 
     def _wait(self) -> bool:
         """Returns whether the run has to be stopped, and has not ended by itself."""
-        ended_at, standstill = None, Standstill(self.shared, self.members)
-        while not self.rule.is_met(self.shared):
-            for pid in self.rule.hung():
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGKILL)
-            if self.process.poll() is not None:
-                self.left, ended_at = leftovers(self.shared), ended_at or time.monotonic()
-                may_train = any(each.may_train for each in self.left)
-                is_awaited = may_train and time.monotonic() < ended_at + SECONDS_FOR_LEFTOVERS
-                if not (is_awaited or (self.left and self.rule.awaits_a_search)):
-                    return self.rule.is_met(self.shared)
-            if self.rule.is_stopping and not (self._is_held or self._plan.trial):
-                self._hold()
-            self._listener.on_poll(self)
-            self._is_stuck = self._supervisor is not None and standstill.is_due_to(self._supervisor.refusals)
-            if self._is_stuck or self._listener.is_enough(self):
-                break
+        standstill = Standstill(self.shared, self.members)
+        while True:
+            try:
+                if (has_to_be_stopped := self._poll(standstill)) is not None:
+                    return has_to_be_stopped
+            except Exception:  # a fault in following the user's own run must not end it
+                if not self._plan.is_the_users_own:
+                    raise
+                if self.process.poll() is not None:
+                    return False
             time.sleep(_POLL_SECONDS)
-        return True
 
-    def _hold(self) -> None:
-        """Suspend the rest of the run while the harmed processes search, so that it saves nothing meanwhile."""
-        self._is_held = True
-        self._listener.on_hold()
-        if not self.rule.has_peers:
-            suspend(self.members(), but={search.pid for search in self.shared.searches()})
+    def _poll(self, standstill: Standstill) -> bool | None:
+        """Returns what `_wait` does, or None to wait on."""
+        has_ended = self.process.poll() is not None
+        if self.rule.is_met(self.shared):
+            return True
+        self._kill(self.rule.newly_hung())
+        if has_ended and not self._awaits_leftovers():
+            return self.rule.is_met(self.shared)
+        self._listener.on_poll(self)
+        self._is_stuck = self._supervisor is not None and standstill.is_due_to(self._supervisor.refusals)
+        return True if self._is_stuck or self._listener.is_enough(self) else None
+
+    def _awaits_leftovers(self) -> bool:
+        self._ended_at, alive = self._ended_at or time.monotonic(), leftovers(self.shared)
+        copies = {search.pid for search in self.shared.searches() if search.is_in_a_copy}
+        self.left = [each for each in alive if each.process.pid not in copies]
+        if self.awaits_copies and any(each.process.pid in self.rule.awaited_copies for each in alive):
+            return True
+        if any(each.may_train for each in self.left) and time.monotonic() < self._ended_at + SECONDS_FOR_LEFTOVERS:
+            return True
+        return bool(self.left) and self.rule.awaits_a_search
+
+    def _kill(self, pids: set[int]) -> None:
+        """Kill those of these that are still the run's. The number of one that has ended may be another's by now."""
+        if pids:
+            kill(lambda: [member for member in self.members() if member.pid in pids])
 
     def _refusals(self, exit_code: int | None) -> list[Refusal]:
         if self._supervisor is None:

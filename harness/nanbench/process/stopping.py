@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import time
 from collections.abc import Callable
 
@@ -13,7 +12,7 @@ from nanbench.probe.script.shared_folder import DIVERGED, HARMED, WAITING, RunPl
 from nanbench.process.permissions import Refusals
 
 GRACE_SECONDS = 10.0
-"""How long a command may go on after a non-finite value has ended one of its processes."""
+"""How long the rest of a command may go on after the processes that train have been stopped."""
 SECONDS_OF_STANDSTILL = 60.0
 # With several processes, the one that made the value may report a moment after the one that found it.
 _SECONDS_FOR_OTHER_PROCESSES = 2.0
@@ -21,59 +20,75 @@ _IDLE_SHARE_OF_A_CORE = 0.1
 
 
 class StopRule:
-    """Follows a run's harmed and held processes, and says when there is nothing left to wait for."""
+    """Follows a run's searches, and says when a trial or a second run has nothing left to wait for.
+
+    It is never met by the user's own run, in which no process is held.
+    """
 
     def __init__(self, plan: RunPlan) -> None:
         self._plan = plan
         self._done_at: float | None = None
         self._is_waiting = False
+        self._hung: set[str] = set()
         self.searches: list[SearchReport] = []
-
-    @property
-    def is_stopping(self) -> bool:
-        """Whether a process has been held at its harm, so that the command cannot finish."""
-        return any(search.is_stopping for search in self.searches)
 
     @property
     def awaits_a_search(self) -> bool:
         """Whether a process is held or searching, so that this rule will soon be met or the search be over."""
-        is_searching = any(not search.is_done and search.deadline < math.inf for search in self.searches)
-        return self.is_stopping or (self._plan.trial is not None and (self._is_waiting or is_searching))
+        return self._is_held or any(search.is_under_way and not search.is_in_a_copy for search in self.searches)
 
     @property
-    def has_peers(self) -> bool:
-        """Whether other processes may be about to meet the same harm, and know more of it."""
-        replay = self._plan.replay
-        return any(search.is_rank for search in self.searches) or bool(replay and len(replay.replays) > 1)
+    def awaited_copies(self) -> set[int]:
+        """The forked copies that are searching, other than for a harm that another process has already explained."""
+        explained = [search for search in self.searches if _has_origin(search)]
+        return {
+            search.pid
+            for search in self.searches
+            if search.is_in_a_copy and search.is_under_way and not any(_are_peers(search, each) for each in explained)
+        }
+
+    @property
+    def _is_held(self) -> bool:
+        return self._is_waiting or any(search.is_held for search in self.searches)
 
     def is_met(self, shared: SharedFolder) -> bool:
         if not any(map(shared.has_flag, (HARMED, DIVERGED, WAITING))):
             return False
         self.searches, self._is_waiting = shared.searches(), shared.has_flag(WAITING)
-        is_held = self.is_stopping or self._is_waiting
-        if not (is_held or (self.searches and not self._plan.keeps_going)):
+        if not self._is_held:
             return False
         open_ones = [search for search in self.searches if not (search.is_done or search.is_overdue)]
         if self._plan.trial:  # a harmed process that has not begun to search may be waiting for the held one
-            open_ones = [search for search in open_ones if search.deadline < math.inf]
-        has_origin = any(search.origin and search.found_by != "recurrence" for search in self.searches)
-        if open_ones and not (self.is_stopping and has_origin and all(search.has_saved for search in open_ones)):
+            open_ones = [search for search in open_ones if search.is_under_way]
+        has_origin = any(map(_has_origin, self.searches))
+        if open_ones and not has_origin:
             self._done_at = None if self._plan.trial else self._done_at
             return False
         self._done_at = self._done_at or time.monotonic()
-        waited = time.monotonic() - self._done_at
-        if not is_held:
-            return waited >= GRACE_SECONDS
-        return waited >= _SECONDS_FOR_OTHER_PROCESSES or not self._may_hear_more(shared, has_origin)
+        is_late = time.monotonic() - self._done_at >= _SECONDS_FOR_OTHER_PROCESSES
+        return is_late or not self._may_hear_more(shared, has_origin)
 
-    def hung(self) -> list[int]:
-        """Returns the processes whose search has outlasted its time limit."""
-        return [search.pid for search in self.searches if not search.is_done and search.is_overdue]
+    def newly_hung(self) -> set[int]:
+        """Returns the processes whose search has outlasted its time limit since this was last asked."""
+        hung = [each for each in self.searches if each.is_under_way and each.name not in self._hung and each.is_overdue]
+        self._hung.update(search.name for search in hung)
+        return {search.pid for search in hung}
 
     def _may_hear_more(self, shared: SharedFolder, has_origin: bool) -> bool:
-        if self._plan.trial:  # its other trainers stop at their next update
-            return any(each.observation.own_updates and not each.observation.is_closed for each in shared.reports())
-        return self.has_peers and not has_origin
+        """Whether other processes may be about to meet the same harm, and know more of it."""
+        if replay := self._plan.replay:
+            return not has_origin and (len(replay.replays) > 1 or any(search.is_rank for search in self.searches))
+        # A trial's other trainers stop at their next update.
+        return any(each.observation.own_updates and not each.observation.is_closed for each in shared.reports())
+
+
+def _has_origin(search: SearchReport) -> bool:
+    return search.origin is not None and search.found_by != "recurrence"
+
+
+def _are_peers(one: SearchReport, other: SearchReport) -> bool:
+    """Whether two processes were harmed together, as ranks and workers that share their weights are."""
+    return one.process != other.process and abs(one.harm_clock - other.harm_clock) < _SECONDS_FOR_OTHER_PROCESSES
 
 
 class Standstill:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from nanbench.files import REPORT_FILE, write_atomically
 from nanbench.probe.data.origin import FoundBy
-from nanbench.probe.script.shared_folder import INPUTS, LAST_GOOD
+from nanbench.probe.script.shared_folder import INPUTS, KEPT, LAST_GOOD
 from nanbench.report import wording
 from nanbench.report.charts import Chart, Line, Panel, Pen, suits_a_log_axis
 from nanbench.report.checks import trigger
@@ -31,6 +31,7 @@ _FOUND_BY: dict[FoundBy | None, str] = {
     "trace": "The run was being traced when the value was born.",
     "second_run": "The script was run a second time, under the tracer, and failed in the same way.",
 }
+_MOST_NAMED = 3
 _SAVED = {
     LAST_GOOD: f"{LAST_GOOD} has the weights and optimizer state from before the poisoned step.",
     INPUTS: f"{INPUTS} has the operation's inputs.",
@@ -63,8 +64,30 @@ def answers(diagnosis: Diagnosis) -> list[tuple[str, str]]:
     if remedy:
         found.append(("See it happen", "; ".join(f"nanbench reproduce {name}" for name in remedy.scenarios)))
     found += [("Warning", warning.message) for warning in diagnosis.warnings]
-    found.append(("Saved", _saved(diagnosis)))
+    found += _files(diagnosis)
     return [(label, text) for label, text in found if text] + [("Note", note) for note in diagnosis.notes]
+
+
+def what_is_known(diagnosis: Diagnosis) -> list[tuple[str, str]]:
+    """Returns the part of the short form that is worth saying while the script is still running."""
+    found = wording.root_cause(diagnosis.root_cause) if diagnosis.root_cause else []
+    found += [("Where", f"{diagnosis.origin}.")] if diagnosis.origin else []
+    return [(label, text) for label, text in (*found, *_files(diagnosis)) if text]
+
+
+def _files(diagnosis: Diagnosis) -> list[tuple[str, str]]:
+    return [("Saved", _saved(diagnosis)), ("Kept", _kept(diagnosis)), ("To resume", _resuming(diagnosis))]
+
+
+def _kept(diagnosis: Diagnosis) -> str:
+    if not diagnosis.kept:
+        return ""
+    names = [path.partition(f"/{KEPT}/")[2] for path in diagnosis.kept]
+    names = names if len(names) <= _MOST_NAMED else [*names[-_MOST_NAMED:], f"{len(names) - _MOST_NAMED:,} more"]
+    return (
+        f"The poisoned run replaced or deleted checkpoints from before the harm, so {KEPT}/ beside the diagnosis "
+        f"has {wording.listing(names)}."
+    )
 
 
 def verify_command(diagnosis: Diagnosis) -> str:
@@ -95,6 +118,8 @@ def write_diagnosis_report(diagnosis: Diagnosis, folder: Path) -> None:
         about_verify_command=VERIFY_COMMAND,
         found_by=_FOUND_BY.get(diagnosis.found_by, ""),
         saved=_saved(diagnosis),
+        kept=_kept(diagnosis),
+        resuming=_resuming(diagnosis),
         attention=needing_attention(diagnosis),
         fired=[(name, diagnosis.detections[name], trigger(name, ())) for name in order],
         growth=_growth(diagnosis),
@@ -105,6 +130,22 @@ def write_diagnosis_report(diagnosis: Diagnosis, folder: Path) -> None:
 
 def _saved(diagnosis: Diagnosis) -> str:
     return " ".join(_SAVED[name] for name in diagnosis.saved if name in _SAVED)
+
+
+def _resuming(diagnosis: Diagnosis) -> str:
+    sentences, began = [], diagnosis.drift_began
+    if diagnosis.resume_from:
+        when = f"after update {diagnosis.resume_update:,}" if diagnosis.resume_update else "before any update"
+        sentences.append(
+            f"The script's newest checkpoint from before things went wrong is {diagnosis.resume_from}, saved {when}."
+        )
+    if began is not None:
+        sentences.append(f"The drift began after update {began:,}.")
+        if not diagnosis.resume_from:
+            sentences.append("No checkpoint of the script's from before then was found.")
+        if LAST_GOOD in diagnosis.saved:
+            sentences.append(f"{LAST_GOOD} is from after it: its weights are finite, but already close to failing.")
+    return " ".join(sentences)
 
 
 def _growth(diagnosis: Diagnosis) -> Chart | None:

@@ -37,6 +37,8 @@ class RemedyRecord(Record):
 
 class Diagnosis(Record):
     format: Literal[1] = 1
+    running: bool = False
+    """The diagnosis has not ended, and the verdict is that of the run so far."""
     verdict: Health
     summary: str
     root_cause: RootCause | None = None
@@ -49,6 +51,13 @@ class Diagnosis(Record):
     """Where there is no origin, the command that would trace the run from before the value's birth."""
     saved: list[str] = []
     """The names of the files beside it that hold the last good state and the operation's inputs."""
+    kept: list[str] = []
+    """The paths of its copies of good checkpoints that the poisoned run went on to replace or delete."""
+    resume_from: str | None = None
+    """The path of the newest of the script's own checkpoints from before things began to go wrong."""
+    resume_update: Count | None = None
+    drift_began: Count | None = None
+    """If a value drifted towards the harm, the last update at which it was seen to be normal."""
     harm: HarmRecord | None = None
     remedy: RemedyRecord | None = None
     exception: ErrorRecord | None = None
@@ -69,6 +78,6 @@ class Diagnosis(Record):
     runs: Count = 1
     replay: Literal["matched", "diverged", "untraceable"] | None = None
     exit_code: int | None = None
-    """The script's own. None when nanbench stopped it."""
+    """The script's own. None when nanbench stopped it, or it has not ended."""
     interrupted: bool = False
     libraries: dict[str, str] = {}

@@ -85,7 +85,7 @@ class _Trial(Listener):
     def run(self, scratch: Path) -> JobResult:
         (out := scratch / "out").mkdir()
         copied = self._copy.original, self._copy.path
-        plan = RunPlan(self._job.seed, out, keeps_going=True, trial=self._plan, copied=copied)
+        plan = RunPlan(self._job.seed, out, trial=self._plan, copied=copied)
         with shared_folder(plan, scratch) as shared:
             SharedProgress.create(shared.progress, self._config.budget)
             self._progress: SharedProgress = SharedProgress(shared.progress)

@@ -97,7 +97,7 @@ def kill_group(pid: int) -> None:
 
 
 def _kill(child: _Child, is_running: bool) -> None:
-    if child.job.command:  # its processes may have left the group, or be saving outside their copy
+    if child.job.command:  # its processes may have left the group
         if is_running:
             os.kill(child.pid, signal.SIGKILL)
         stop_and_remove(child.scratch)

@@ -6,6 +6,7 @@ from nanbench.probe.causes.blame import blame
 from nanbench.probe.causes.carriers import carriers
 from nanbench.probe.causes.chains import history_of, link_of, movement
 from nanbench.probe.causes.drift import Walk
+from nanbench.probe.causes.of_drift import of_a_blame
 from nanbench.probe.data.causes import EarlyWarning
 from nanbench.probe.data.flow import Flow, Quantity
 
@@ -19,10 +20,10 @@ _OUTCOMES = {
 
 def of_drift(flow: Flow, quantity: Quantity, limit: str, update: int, forecast: int) -> EarlyWarning:
     """Name the value where the drift begins, and the one that will give out."""
-    walk, subject, is_falling = Walk(flow), quantity, limit == "zero"
+    walk, subject, is_falling, cause = Walk(flow), quantity, limit == "zero", None
     if starts := walk.drifted([quantity], 0.5, is_falling):
         found = blame(flow, walk.trails(starts)[0])
-        subject = found.subject
+        subject, cause = found.subject, of_a_blame(found, [])
         is_falling = any(drift.is_falling for drift in found.path if drift.quantity is subject)
     link, (file, line) = link_of(subject, is_falling), quantity.line.place
     which = "it" if subject.name == quantity.name else f"`{quantity.name}` ({file}:{line})"
@@ -31,7 +32,7 @@ def of_drift(flow: Flow, quantity: Quantity, limit: str, update: int, forecast: 
         f"At this rate {which} will {_OUTCOMES[limit]} at about update {forecast:,}."
     )
     excerpt, history = subject.line.excerpt, history_of(subject, is_falling)
-    return EarlyWarning("headroom", update, link.file, link.line, link.name, message, forecast, excerpt, history)
+    return EarlyWarning("headroom", update, link.file, link.line, link.name, message, forecast, excerpt, history, cause)
 
 
 def of_comparison(flow: Flow, update: int) -> EarlyWarning | None:

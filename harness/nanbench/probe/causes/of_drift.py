@@ -46,7 +46,7 @@ def of_a_jump(flow: Flow, harm: Harm) -> RootCause | None:
         return None
     written = [each for each in then.quantities if each.role == "write" or "loss" in each.uses]
     found = (sentinel(then, trail) for trail in _trails(Walk(then, sees_masks=True), written, _LEAST_OF_ANYTHING))
-    return next((_of_a_blame(each, []) for each in found if each), None)
+    return next((of_a_blame(each, []) for each in found if each), None)
 
 
 def of_a_sudden_overflow(flow: Flow, origin: Origin) -> RootCause | None:
@@ -96,10 +96,10 @@ def of_trails(flow: Flow, trails: list[Trail]) -> RootCause:
     comparable = [each for each in trails if _weight(each) >= _SHARE_OF_A_RIVAL * _weight(trails[0])]
     # A trail can end for want of a measurement, so one that ends in an explanation comes first.
     found, *rivals = sorted((blame(flow, each) for each in comparable), key=lambda each: each.fault == "overflow")
-    return _of_a_blame(found, [each for each in rivals if each.fault != "overflow"])
+    return of_a_blame(found, [each for each in rivals if each.fault != "overflow"])
 
 
-def _of_a_blame(found: Blame, rivals: list[Blame]) -> RootCause:
+def of_a_blame(found: Blame, rivals: list[Blame]) -> RootCause:
     chain = chain_of((drift.quantity, link_of(drift.quantity, drift.is_falling)) for drift in found.path)
     cause = cause_at(found.line, found.fault, found.subject.name, drift_advice.of_drift(found), chain)
     drifts = sorted(found.path, key=lambda drift: drift.quantity is not found.subject)

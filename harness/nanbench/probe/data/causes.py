@@ -78,7 +78,7 @@ class RootCause:
 class EarlyWarning:
     """Something that has not failed a run, and may."""
 
-    kind: Literal["headroom", "comparison"]
+    kind: Literal["headroom", "comparison", "recovered"]
     update: int
     file: str
     line: int
@@ -88,3 +88,12 @@ class EarlyWarning:
     """About the update at which the value will reach its limit."""
     excerpt: Excerpt | None = None
     history: History | None = None
+    root_cause: RootCause | None = None
+    """The line to change and its edit, where the samples give them."""
+    incidents: int | None = None
+    """How often the run has recovered from a value that came from this line."""
+
+    @property
+    def key(self) -> tuple[str, str, int]:
+        """What it has in common with a repetition of it, by another process or later in the run."""
+        return self.kind, self.file, self.line

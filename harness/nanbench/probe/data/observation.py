@@ -9,7 +9,7 @@ from typing import Literal
 
 from nanbench.probe.data.causes import EarlyWarning
 from nanbench.probe.data.flow import Flow
-from nanbench.probe.data.origin import Origin
+from nanbench.probe.data.origin import Excerpt, Origin
 
 HarmKind = Literal[
     "gradients",
@@ -23,6 +23,12 @@ HarmKind = Literal[
     "zeroed",
     "device_assert",
 ]
+Recovery = Literal["rewritten", "restored", "replaced"]
+"""
+rewritten: the script made the gradients finite before their step, so no weight was spoiled.
+restored: the spoiled weights became finite again, and training went on.
+replaced: the script left the harmed weights behind, and trained others.
+"""
 _HARMS = {
     "gradients": "an optimizer step was given non-finite gradients",
     "weights": "weights became non-finite",
@@ -36,6 +42,8 @@ _HARMS = {
     "device_assert": "a GPU kernel failed an assertion, after which nothing on the device could be read",
 }
 
+POISONING = ("gradients", "weights", "optimizer_state")
+"""The kinds of harm that a step does, which are those that a run can be seen to recover from."""
 CURVE_POINTS = 80
 FEWEST_SKIPS = 32
 """Skipping this many updates to the end of a run is harm. It is more halvings than GradScaler needs."""
@@ -68,11 +76,36 @@ class Harm:
     origin: Origin | None = None
     is_confirmed: bool = True
     """False for a non-finite number that has not been seen to divide anything, and for a failed assertion on a GPU."""
+    is_rewritten: bool = False
+    """The script made the gradients finite before their step, in a run that may recover. Such harm does not stand."""
+    is_examined: bool = True
+    """False for one of many in quick succession, for which no state is saved and no origin is sought."""
 
     def __str__(self) -> str:
         names = ", ".join(self.tensors[:3]) + (f" and {len(self.tensors) - 3} more" if len(self.tensors) > 3 else "")
         when = "By" if self.kind == "normaliser" else "At"
         return f"{when} update {self.moment.update:,}, {_HARMS[self.kind]}{f' ({names})' if names else ''}"
+
+
+@dataclass(eq=False)
+class Incident:
+    """A harm from which the run has recovered. It also counts those after it that were not examined."""
+
+    harm: Harm
+    excerpt: Excerpt | None
+    """The user's line that was running at the harm."""
+    recovery: Recovery
+    count: int = 1
+    lost_updates: int = 0
+    is_in_a_series: bool = False
+    """Whether the optimizer that replaced the harmed one was made by the same line, as in a sweep."""
+    detections: dict[str, Moment] = field(default_factory=dict)
+    flow: Flow | None = field(default=None, repr=False)
+    """What had been measured by the harm. Only the first few incidents keep it."""
+
+    @property
+    def had_spoiled_weights(self) -> bool:
+        return self.harm.kind in POISONING and not self.harm.is_rewritten
 
 
 @dataclass
@@ -196,6 +229,15 @@ class Observation:
     """What was measured. It is kept once there is harm, or a non-finite value has left the process."""
     unwatched: str = ""
     """A sentence on training that nanbench does not support, and so left alone."""
+    incidents: list[Incident] = field(default_factory=list)
+    """The harms from which it has recovered, which `harm` no longer shows."""
+    relapse: str = ""
+    """A sentence on why the run has failed although it recovered from `harm`, if it has."""
+
+    def fail_after_all(self, incident: Incident, why: str) -> None:
+        """Make an incident's harm the one that stands."""
+        self.harm, self.flow, self.relapse = incident.harm, incident.flow or self.flow, why
+        self.detections = self.detections | incident.detections
 
     def went_blind(self, fault: Exception) -> None:
         self.is_blind = True
@@ -216,6 +258,8 @@ class Replay:
     """Its harm in the first run. Some kinds are known only when a run ends, and a replay must stop at them."""
     follows_learner: bool = False
     """It takes no updates of its own, so it starts tracing when a process that does has."""
+    recovers_before: int = 0
+    """The first run recovered from any harm before this update of its own, so such harm is let pass."""
 
 
 @dataclass

@@ -31,6 +31,7 @@ CATALOGUE = (
     Entry("numpy_warnings:NumpyWarningDetector", "numpy", {"numpy_warning": _NUMPY_WARNING}),
     Entry("loss:LossDetector", "torch", {"loss": "A non-finite loss passed to backward()"}),
     Entry("anomaly:AnomalyDetector", "torch", {}),
+    Entry("recovery:RecoveryDetector", "torch", {}),
     Entry("gradients:GradientDetector", "torch", {"gradients": _GRADIENTS}),
     Entry("weights:WeightDetector", "torch", {"weights": "A non-finite weight after an optimizer step"}),
     Entry("optimizer_state:StateDetector", "torch", {"optimizer_state": "Non-finite optimizer state after a step"}),

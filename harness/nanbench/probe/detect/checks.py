@@ -18,7 +18,7 @@ Name = TypeVar("Name")
 class Check:
     """A reading of some tensors, which may still be on their device."""
 
-    __slots__ = ("clock", "finite_norm", "origin", "reading", "subjects")
+    __slots__ = ("clock", "finite_norm", "is_rewritten", "origin", "reading", "subjects")
 
     def __init__(self, reading: Norms, subjects: Sequence[Any] = ()) -> None:
         self.reading, self.clock = reading, time.time()
@@ -28,6 +28,8 @@ class Check:
         """While tracing, where a non-finite value in those tensors was born."""
         self.finite_norm = reading[0] if type(reading) is list and len(reading) == 1 and isfinite(reading[0]) else None
         """The total, if it is at hand and finite. Nearly every check is such, and then needs no queue."""
+        self.is_rewritten = False
+        """Whether the script has made these gradients harmless, in a run that may recover."""
 
     @property
     def is_on_device(self) -> bool:

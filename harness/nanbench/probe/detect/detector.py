@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from types import FrameType
 from typing import TYPE_CHECKING
 
-from nanbench.probe.data.observation import Harm
+from nanbench.probe.data.observation import Harm, Incident
 from nanbench.probe.detect.checks import Check, CheckQueue
 from nanbench.probe.detect.ledger import Ledger
 from nanbench.probe.trace.tracer import Tracer
@@ -79,6 +79,9 @@ class Detector:
 
     def on_harm(self, harm: Harm) -> None:
         """Called when any detector's harm has been recorded, before a front acts on it."""
+
+    def on_recovery(self, incident: Incident) -> None:
+        """Called when the run has got over a harm, and can be harmed anew."""
 
     def on_error(self, error: BaseException) -> None:
         """Called when an exception ends the run or one of its threads."""

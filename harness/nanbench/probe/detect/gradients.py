@@ -28,5 +28,5 @@ class GradientDetector(Detector):
             self.ledger.fire("gradients", clock=check.clock)
 
     def _judge_use(self, check: Check) -> None:
-        if not self.ledger.is_harmed:
+        if not (self.ledger.is_harmed or check.is_rewritten):
             self.ledger.harm("gradients", check.bad_among(names_of(check.subjects)), check.origin)

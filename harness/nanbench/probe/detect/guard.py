@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import torch
+
+    from nanbench.probe.detect.optimizers import WatchedOptimizer as WatchedOptimizer
 
 
 class StepGuard:
@@ -17,8 +19,11 @@ class StepGuard:
     def on_bad_gradients_at_step(self, bad: list[torch.Tensor]) -> None:
         """Called when a step finds non-finite gradients that no backward() was seen to make."""
 
-    def before_step(self, optimizer: Any, is_risky: bool) -> None:
-        """Called when a step is about to change the weights, with whether it may well make poison of them."""
+    def before_step(self, watched: WatchedOptimizer) -> None:
+        """Called when a step has been assessed, and is about to change the weights."""
+
+    def after_step(self) -> None:
+        """Called when that step has been judged."""
 
     def on_skip(self) -> None:
         """Called when non-finite gradients have been dropped without a step."""

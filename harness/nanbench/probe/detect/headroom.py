@@ -8,6 +8,8 @@ import time
 from types import FrameType
 
 from nanbench.probe.causes import early_warnings
+from nanbench.probe.data.causes import EarlyWarning
+from nanbench.probe.data.observation import Incident
 from nanbench.probe.detect.checks import Check, CheckQueue
 from nanbench.probe.detect.detector import Detector
 from nanbench.probe.detect.ledger import Ledger
@@ -24,6 +26,10 @@ _EVENTS_BEFORE_TRAINING, _EVENTS_IN_A_SAMPLE = 6_000, 300_000
 _AGE_BETWEEN_LISTENINGS = 1.15
 _NOTABLE_GROWTH, _ORDINARY_NORM, _JUMP = 100.0, 100.0, 1e6
 _WARNINGS_FOLLOWED = 3
+_ANOTHER_TRACER = (
+    "A debugger or a coverage tool is tracing the training, so its values cannot be sampled. "
+    "Harm is still detected, but there is no early warning, and there may be no root cause."
+)
 
 
 class HeadroomDetector(Detector):
@@ -38,6 +44,8 @@ class HeadroomDetector(Detector):
         self._meter, self._trends, self._schedule = tracer.meter, Trends(), Schedule(not ledger.is_trial)
         self._reviewed = self._numpy_warnings = self._with_nan = self._listened_at = 0
         self._is_urgent = self._was_zero = False
+        self._warned: set[str] = set()
+        """The kinds of warning that have been given since the run last recovered."""
         self._env_steps = 0
         """Their count when the latest sample or listening began."""
         self._last_stepped: WatchedOptimizer | None = None
@@ -78,6 +86,13 @@ class HeadroomDetector(Detector):
         elif updates >= self._schedule.due or self._is_urgent:
             self._begin("thorough" if self._schedule.is_drifting or self._is_urgent else "quick")
 
+    def on_recovery(self, incident: Incident) -> None:
+        if incident.had_spoiled_weights:
+            self._meter.end()
+            self._meter.forget()
+            self._trends, self._with_nan, self._warned = Trends(), 0, set()
+            self._is_urgent = incident.harm.is_examined
+
     def next_update_to_see(self) -> int:
         is_busy = self._meter.is_on or self._meter.sample > self._reviewed or self._is_urgent
         return 0 if is_busy else self._schedule.due
@@ -105,6 +120,8 @@ class HeadroomDetector(Detector):
             self._env_steps = self.ledger.observation.env_steps
             if not self._meter.begin(depth, most_events):  # as under a debugger, which may leave
                 self._schedule.put_off(self.ledger.observation.own_updates)
+                if sys.gettrace() and not (self._meter.is_elsewhere or self.tracer.window or self.tracer.is_on):
+                    self.ledger.note(_ANOTHER_TRACER)
 
     def _is_sample_over(self) -> bool:
         is_again = self._last_stepped in self._stepped
@@ -140,12 +157,21 @@ class HeadroomDetector(Detector):
             self._listened_at = updates
 
     def _warn(self, alarming: Forecast | None, has_new_nan: bool, update: int) -> None:
-        flow, given = self._meter.flow, {warning.kind for warning in self.ledger.observation.warnings}
-        if alarming and "headroom" not in given:
+        flow = self._meter.flow
+        if alarming and "headroom" not in self._warned:
             warning = early_warnings.of_drift(flow, alarming.quantity, alarming.limit, update, alarming.update)
             if "headroom" not in self.ledger.left_to_the_scenario:
                 self.ledger.fire("headroom", warning.message)
                 self.ledger.stamp(update)
+            self._give(warning)
+        if (
+            has_new_nan
+            and "comparison" not in self._warned
+            and (compared := early_warnings.of_comparison(flow, update))
+        ):
+            self._give(compared)
+
+    def _give(self, warning: EarlyWarning) -> None:
+        self._warned.add(warning.kind)
+        if warning.key not in (each.key for each in self.ledger.observation.warnings):
             self.ledger.warn(warning)
-        if has_new_nan and "comparison" not in given and (compared := early_warnings.of_comparison(flow, update)):
-            self.ledger.warn(compared)

@@ -4,12 +4,24 @@ from __future__ import annotations
 
 import math
 import time
+from collections import Counter
 from collections.abc import Callable
 
 from nanbench.probe.data.causes import EarlyWarning
 from nanbench.probe.data.exports import HABITUAL
 from nanbench.probe.data.flow import Flow
-from nanbench.probe.data.observation import Crash, Curve, Harm, HarmKind, Moment, Observation, Replay, UpdateRow
+from nanbench.probe.data.observation import (
+    POISONING,
+    Crash,
+    Curve,
+    Harm,
+    HarmKind,
+    Incident,
+    Moment,
+    Observation,
+    Replay,
+    UpdateRow,
+)
 from nanbench.probe.data.origin import Origin
 from nanbench.probe.data.progress import Progress
 
@@ -18,14 +30,18 @@ _LANDMARK_SPACING = 1.2
 # Tracing can send torch down other kernels, and a GPU may add in another order.
 _TOLERANCE = 1e-3
 _MOST_EXPORTS = 16
+_ALWAYS_EXAMINED, _MOST_INCIDENTS = 8, 32
+_SECONDS_BETWEEN_EXAMINATIONS, _SHARE_OF_TIME_FOR_THEM = 60.0, 0.01
+_SIGNS_OF_POISON = ("loss", *POISONING)
 
 
 class Ledger:
     """Records what the detectors report, and is the only writer of an `Observation`.
 
     Events wait until their update ends and get its number then, because processes that share a count cannot know
-    the number sooner. Only each detector's first event and the first harm are kept, so the record stays small. A
-    process has one ledger, which its threads share without a lock. A forked child is given a new one.
+    the number sooner. Only each detector's first event and one harm are kept, so the record stays small. A harm
+    stands until the run recovers from it. A process has one ledger, which its threads share without a lock. A forked
+    child is given a new one.
     """
 
     def __init__(
@@ -36,6 +52,7 @@ class Ledger:
         started: float | None = None,
         is_lean: bool = False,
         is_trial: bool = False,
+        may_recover: bool = False,
     ) -> None:
         self.observation = Observation(process)
         self.replay = replay
@@ -46,10 +63,15 @@ class Ledger:
         """Whether weights may go unread and routine updates be counted late. That needs a count of its own."""
         self.is_trial = is_trial
         """Whether detection points are compared between runs, so that none may depend on the clock."""
+        self.may_recover = may_recover
+        """Whether the run is let go on after a harm, and is judged by what it then does."""
+        self.newest_began = 0.0
+        """The clock at which the latest weights to be trained well took their first step, if the run may recover."""
         self.left_to_the_scenario: frozenset[str] = frozenset()
         """The names of its own detectors. `headroom` and `gradient_spike` give way to one that has their name."""
         self.on_warning: list[Callable[[EarlyWarning], None]] = []
         self.on_harm: list[Callable[[Harm], None]] = []
+        self.on_recovery: list[Callable[[Incident], None]] = []
         self.on_news: list[Callable[[], None]] = []
         """Called for what must be reported at once, because a process with no updates may be killed at any time."""
         self._fired: dict[str, float] = {}
@@ -57,6 +79,9 @@ class Ledger:
         self._measures: dict[str, float] = {}
         self._uncounted_steps = 0
         self._next_landmark = 0
+        self._examined: Counter[bool] = Counter()
+        """How many harms have been, by whether their gradients were rewritten."""
+        self._next_examination = 0.0
 
     def has_fired(self, detector: str) -> bool:
         return detector in self._fired or detector in self.observation.detections
@@ -74,20 +99,54 @@ class Ledger:
 
     def harm(self, kind: HarmKind, tensors: list[str], origin: Origin | None) -> None:
         """Record harm that was done in the update in progress."""
-        if not self.is_harmed:
+        if not (self.is_harmed or self._is_let_pass(self.observation.own_updates + 1)):
             self._harm = (kind, tensors, origin)
 
     def declare(self, harm: Harm) -> None:
         """Record harm whose moment is known, and tell the listeners."""
-        self.observation.harm = harm
+        if not harm.is_rewritten:
+            self.observation.harm = harm
+        began, has_had_many = time.monotonic(), self._examined[harm.is_rewritten] >= _ALWAYS_EXAMINED
+        harm.is_examined = not (has_had_many and harm.kind in POISONING and began < self._next_examination)
         for listener in self.on_harm:
             listener(harm)
+        if harm.is_examined:
+            self._examined[harm.is_rewritten] += 1
+            pause = max(_SECONDS_BETWEEN_EXAMINATIONS, (time.monotonic() - began) / _SHARE_OF_TIME_FOR_THEM)
+            self._next_examination = began + pause
+
+    def recover(self, incident: Incident) -> Incident:
+        """Record that the run has got over a harm, so that it can be harmed anew. Returns the record that counts it."""
+        observation, incidents, record = self.observation, self.observation.incidents, incident
+        if incident not in incidents:
+            incident.detections = dict(observation.detections)
+            incident.flow = observation.flow if len(incidents) < _ALWAYS_EXAMINED else None
+            if incidents and not (incident.harm.is_examined and len(incidents) < _MOST_INCIDENTS):
+                record = next((e for e in reversed(incidents) if e.recovery == incident.recovery), incidents[-1])
+                record.count += 1
+                record.lost_updates += incident.lost_updates
+            else:
+                incidents.append(incident)
+        if observation.harm is incident.harm:
+            observation.harm, observation.flow, observation.gradient_pattern = None, None, {}
+            observation.detections = {k: at for k, at in observation.detections.items() if k not in _SIGNS_OF_POISON}
+        for listener in self.on_recovery:
+            listener(incident)
+        return record
+
+    def relapse(self, incident: Incident, why: str = "") -> None:
+        """Record that an incident was not over after all. Its harm has been dealt with, so no listener hears of it."""
+        self.observation.fail_after_all(incident, why)
+        self.tell_news()
+
+    def _is_let_pass(self, own_update: int) -> bool:
+        return self.replay is not None and own_update < self.replay.recovers_before
 
     def harm_late(self, update: int, tensors: list[str], origin: Origin | None) -> None:
         """Record non-finite weights that were read only after their update."""
         self.stamp()
         moment = self.observation.detections.setdefault("weights", self.moment(update))
-        if not self.is_harmed:
+        if not (self.is_harmed or self._is_let_pass(update)):
             self.declare(Harm("weights", moment, update, self.observation.rollout_start, tensors, origin))
 
     def measure_late(self, update: int, weight_norm: float) -> None:
@@ -244,7 +303,9 @@ class Ledger:
             listener()
 
     def note(self, sentence: str) -> None:
-        self.observation.notes.append(sentence)
+        if sentence not in self.observation.notes:
+            self.observation.notes.append(sentence)
+            self.tell_news()
 
     def record_rank(self, rank: int) -> None:
         self.observation.rank = rank
@@ -260,4 +321,6 @@ class Ledger:
 
     def go_blind(self, fault: Exception) -> None:
         """Record that a fault of nanbench's own ended the watching."""
-        self.observation.went_blind(fault)
+        if not self.observation.is_blind:
+            self.observation.went_blind(fault)
+            self.tell_news()

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from nanbench.probe.data.observation import Harm
+from nanbench.probe.data.observation import Harm, Incident
 from nanbench.probe.detect.checks import CheckQueue
 from nanbench.probe.detect.detector import Detector
 from nanbench.probe.detect.histories import VariableHistory
@@ -78,7 +78,7 @@ class NormaliserDetector(Detector):
 
     def on_harm(self, harm: Harm) -> None:
         """Record when the arrays that are bad now were last seen finite, since a replay must trace from before then."""
-        histories = list(self._histories.values())
+        histories = list(self._histories.values()) if harm.is_examined else []
         with Sample(self.tracer.frames) as sample:
             values = sample.read(history.variable for history in histories)
         times = [
@@ -89,6 +89,10 @@ class NormaliserDetector(Detector):
             if history.last_clean or (size_of(value) > 1 and not _largest(value) < math.inf)
         ]
         self.ledger.record_clean_until(min([harm.own_update, *times]))
+
+    def on_recovery(self, incident: Incident) -> None:
+        if incident.had_spoiled_weights:  # what they left in the script's variables is no broken normaliser
+            self._histories, self._doubtful = {k: each for k, each in self._histories.items() if not each.spoiled}, []
 
     def at_end(self, is_early: bool | None) -> None:
         if not self.ledger.is_harmed:

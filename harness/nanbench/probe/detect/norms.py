@@ -18,6 +18,8 @@ Norms = list[float] | torch.Tensor
 
 # Below this size, a call per tensor costs more than copying them all into one.
 _SMALL = 16_384
+_WIDENED_AT_ONCE = 2**20
+"""Elements of a 16-bit tensor. Widening a whole embedding table would raise the run's peak memory."""
 _IN_FLOAT64 = {"dtype": torch.float64} if devices.torch_release() >= (2, 4) else {}
 _ORDINARY = frozenset({torch.Tensor, torch.nn.Parameter})
 
@@ -97,8 +99,8 @@ def _as_vectors(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
 def _norm_of_vectors(vectors: Sequence[torch.Tensor]) -> float:
     squares = 0.0
     for vector in vectors:
-        wide = vector if vector.itemsize >= 4 else vector.float()
-        squares += abs(wide.vdot(wide).item())
+        for wide in (vector,) if vector.itemsize >= 4 else map(torch.Tensor.float, vector.split(_WIDENED_AT_ONCE)):
+            squares += abs(wide.vdot(wide).item())
     return math.sqrt(squares)
 
 

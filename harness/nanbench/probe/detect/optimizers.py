@@ -129,13 +129,25 @@ class WatchedOptimizer:
         rates = list(map(_rate_of, optimizer.param_groups))
         if not self.steps_to_reading or self._rates is None or any(map(is_not, rates, self._rates)):
             self._rates, self._has_safe_settings = rates, all(map(_is_safe, optimizer.param_groups))
-        self.is_risky = not self._has_safe_settings or (gradient_norm is not None and not gradient_norm < HUGE)
+        is_huge = gradient_norm is not None and not gradient_norm < HUGE
+        # L-BFGS takes many steps in one, on gradients that nothing has seen yet.
+        self.is_risky = is_huge or not self._has_safe_settings or isinstance(optimizer, torch.optim.LBFGS)
         is_moderate = gradient_norm is not None and self.weight_norm is not None and self.weight_norm < HUGE
         self.is_harmless = bool(self.steps_to_reading) and is_moderate and not self.is_risky
         if self.steps_to_reading:
             self.steps_to_reading -= 1
-        elif type(optimizer) in _PLAIN and all(map(_is_plain, optimizer.param_groups)):
+        elif _is_plain(optimizer):
             self.steps_to_reading = _STEPS_BETWEEN_READINGS
+
+    def can_spoil(self) -> bool:
+        """Whether the step that has been assessed could make poison. It reads the weights and state if it must."""
+        if self.is_harmless:
+            return False
+        optimizer = self.optimizer()
+        if self.is_risky or not _is_plain(optimizer):
+            return True
+        held = [*(weight.detach() for weight in parameters_of(optimizer)), *state_of(optimizer, whole=True)]
+        return not Check(norms.read(held)).total() < HUGE
 
     def takes_routine_step(self, optimizer: Any) -> bool:
         """Count the coming step if it is as harmless as the last, given gradients that `read_norm` found moderate.
@@ -178,9 +190,12 @@ class WatchedOptimizer:
             return True
         return max(now[2] - before[2], now[3] - before[3]) > (but_for_clipping and is_clipped)
 
+    def gradient_norm(self) -> float:
+        """Returns the norm of the gradients as they are now, after whatever the script has done to them."""
+        return Check(norms.read([p.grad for p in self.parameters() if p.grad is not None])).total()
+
     def has_only_zero_gradients(self) -> bool:
-        gradients = [p.grad for p in self.parameters() if p.grad is not None]
-        return bool(gradients) and Check(norms.read(gradients)).total() == 0
+        return any(p.grad is not None for p in self.parameters()) and self.gradient_norm() == 0
 
     def forget_gradients(self) -> None:
         self._signature = None
@@ -202,9 +217,15 @@ def _is_safe(group: dict[str, Any]) -> bool:
     return not isinstance(epsilon, (int, float)) or epsilon > (_SMALLEST_HALF if is_half else 0)
 
 
-def _is_plain(group: dict[str, Any]) -> bool:
-    is_wide = all(parameter.dtype is not torch.float16 for parameter in group["params"])
-    return is_wide and isinstance(group["lr"], (int, float)) and group.get("momentum", 0) < 1
+def _is_plain(optimizer: Any) -> bool:
+    """Whether it is one of torch's plain optimizers, with weights and settings that keep it so."""
+    return type(optimizer) in _PLAIN and all(
+        all(parameter.dtype is not torch.float16 for parameter in group["params"])
+        and isinstance(group["lr"], (int, float))
+        and group.get("momentum", 0) < 1
+        and not group.get("centered")  # its variance can round to below 0
+        for group in optimizer.param_groups
+    )
 
 
 def traced_check(

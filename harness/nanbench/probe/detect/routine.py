@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from math import isfinite
 from threading import get_ident
 from time import monotonic
@@ -118,6 +119,10 @@ class Routine:
             self.on_count(self._count)
             return
         self.leave().after_step(optimizer)
+        with suppress(Exception):  # the tracker then keeps the next update
+            self._take_over(optimizer)
+
+    def _take_over(self, optimizer: Any) -> None:
         if stepped := self._steps.watched.get(id(optimizer)):
             self._learn([stepped])
             self._last = stepped

@@ -9,9 +9,10 @@ from contextlib import contextmanager
 from types import CodeType, FrameType
 from typing import Any
 
-from nanbench.probe.introspect.frames import Frames, release_locals, stack_of
+from nanbench.probe.introspect.frames import Frames, stack_of
 from nanbench.probe.introspect.reachable import Holders, Variable, reachable_numbers
 from nanbench.probe.introspect.statements import file_of
+from nanbench.probe.introspect.variables import release_locals, variables_of
 
 FEWEST_BETWEEN = 16
 """Updates between readings that follow the count's growth. With fewer, they would crowd the start of a run."""
@@ -59,5 +60,5 @@ class Sample:
         return reachable_numbers(self._frames)
 
     def read(self, variables: Iterable[Variable]) -> list[tuple[Any, Holders]]:
-        running = {code: frame.f_locals for code, frame in self._frames.items()}
+        running = {code: variables_of(frame) for code, frame in self._frames.items()}
         return [variable.read(running) for variable in variables]

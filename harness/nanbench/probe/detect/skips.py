@@ -9,7 +9,7 @@ import sys
 from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
-from nanbench.probe.data.observation import FEWEST_SKIPS, Harm
+from nanbench.probe.data.observation import FEWEST_SKIPS, Harm, Incident
 from nanbench.probe.detect.checks import Check, CheckQueue
 from nanbench.probe.detect.detector import Detector
 from nanbench.probe.detect.ledger import Ledger
@@ -27,6 +27,7 @@ class _Streak:
     length: int = 0
     start: Harm | None = None
     longest_recovered: int = 0
+    latest: _Unused | None = None
 
     @property
     def is_endless(self) -> bool:
@@ -77,13 +78,14 @@ class SkipDetector(Detector):
         return 0 if self._unused or any(streak.length for streak in self._streaks) else sys.maxsize
 
     def on_skip(self, watched: WatchedOptimizer) -> None:
-        self._unused.pop(watched, None)
+        unused = self._unused.pop(watched, None)
         if self.ledger.is_harmed:
             return
         if watched not in self._streak_of:
             self._streaks.append(self._streak_of.setdefault(watched, _Streak()))
         streak = self._streak_of[watched]
         streak.length += 1
+        streak.latest = unused and replace(unused, gradients=Check([]))  # without its hold on the weights
         self.ledger.count_skip(streak.length)
         if streak.length == 1:
             streak.start = self.ledger.harm_now("skipped", watched.gradients.origin if watched.gradients else None)
@@ -91,6 +93,8 @@ class SkipDetector(Detector):
                 self.ledger.declare(streak.start)
 
     def at_end(self, is_early: bool | None) -> None:
+        if self.ledger.may_recover:
+            self._pass_over_replaced()
         for watched, unused in list(self._unused.items()):
             # An optimizer that never steps, while others go on, only shares parameters with them.
             is_idle = watched.thread is None and self.ledger.observation.own_updates >= unused.harm.own_update
@@ -108,6 +112,20 @@ class SkipDetector(Detector):
         starts = [streak.start for streak in self._streaks if streak.start and streak.is_endless]
         if starts and not self.ledger.is_harmed:
             self.ledger.declare(min(starts, key=lambda harm: harm.moment.order))
+
+    def _pass_over_replaced(self) -> None:
+        """Count as incidents the optimizers that gave up or got stuck before the script went on to other weights."""
+        began, frames = self.ledger.newest_began, self.tracer.frames
+        ends = [(streak.latest, streak.length) for streak in self._streaks if streak.is_endless]
+        ends += [
+            (each, 1) for w, each in self._unused.items() if w.state is StepState.WAITING and each.gradients.is_bad()
+        ]
+        for end, lost in ends:
+            if end and end.harm.moment.clock < began:
+                excerpt = frames.excerpt(frames.location(end.callers).user)
+                self.ledger.recover(Incident(end.harm, excerpt, "replaced", lost_updates=lost, is_in_a_series=True))
+        self._unused = {watched: each for watched, each in self._unused.items() if each.harm.moment.clock >= began}
+        self._streaks = [each for each in self._streaks if not (each.latest and each.latest.harm.moment.clock < began)]
 
     def _has_given_up(self, streak: _Streak, callers: list[Site], is_early: bool | None) -> bool:
         """Tell a run that gave up on its last gradients from one that only skipped its last step."""

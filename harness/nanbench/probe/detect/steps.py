@@ -176,10 +176,11 @@ class StepTracker:
             norm = check.finite_norm if check and is_as_read else None
             if self.guard and norm is None:
                 check = self._judge_before_use(watched, is_as_read, self.guard)
-                norm = check.total() if check else 0.0
+                norm = 0.0 if check is None else watched.gradient_norm() if check.is_rewritten else check.total()
             watched.assess_step(norm)
             if self.guard:
-                self.guard.before_step(optimizer, watched.is_risky)
+                with self._tracer.paused():
+                    self.guard.before_step(watched)
 
     def after_step(self, optimizer: Any) -> None:
         with self._lock:
@@ -197,6 +198,8 @@ class StepTracker:
                 for detector in self._detectors["after_step"]:
                     detector.after_step(watched)
             self._on_done([optimizer])
+            if self.guard:
+                self.guard.after_step()
 
     def on_scaler_skip(self, optimizer: Any) -> None:
         with self._lock:

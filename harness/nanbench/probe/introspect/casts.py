@@ -16,6 +16,7 @@ from nanbench.probe.introspect.frames import Frames
 from nanbench.probe.introspect.loops import statements_up_to
 from nanbench.probe.introspect.statements import Statement, file_of, peek, references, statement_at
 from nanbench.probe.introspect.values import is_tensor, nonfinite_leaves, size_of, worst
+from nanbench.probe.introspect.variables import variables_of
 
 _CASTS = frozenset({"long", "argmax", "argmin", "argsort", "topk", "digitize", "searchsorted", "bucketize"})
 _TO_AN_INTEGER = re.compile(r"(astype\(|\.to\(|dtype=)[\w.']*(int|long)|\.int\(\)")
@@ -60,7 +61,7 @@ def evidence(error: BaseException, frames: Frames) -> CastEvidence | None:
                 values,
             )
     *_, (innermost, _) = (None, 0), *traceback.walk_tb(error.__traceback__)
-    arguments = innermost.f_locals.values() if innermost and innermost.f_code.co_name != "<module>" else ()
+    arguments = variables_of(innermost).values() if innermost and innermost.f_code.co_name != "<module>" else ()
     if _OUT_OF_RANGE.search(str(error)) and _LOWEST_INTEGER.search(" ".join([str(error), *map(_lowest, arguments)])):
         return CastEvidence("Its index is the lowest integer, which is what a cast makes of NaN or infinity.", [])
     return None

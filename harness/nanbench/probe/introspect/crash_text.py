@@ -7,6 +7,7 @@ import traceback
 from typing import TYPE_CHECKING
 
 from nanbench.probe.data.observation import Crash
+from nanbench.probe.introspect.source import line_of
 
 if TYPE_CHECKING:  # it needs numpy, which the script may have died without
     from nanbench.probe.introspect.frames import Frames
@@ -19,7 +20,10 @@ _LONGEST_WHOLE_TRACEBACK = 20_000
 def describe_crash(error: BaseException, numerical: bool, reason: str, frames: Frames | None = None) -> Crash:
     display = frames.display if frames else str
     entries = traceback.extract_tb(error.__traceback__)
-    lines = [f"{display(each.filename)}:{each.lineno} in {each.name}\n    {each.line}" for each in entries]
+    lines = [
+        f"{display(each.filename)}:{each.lineno} in {each.name}\n    {line_of(each.filename, each.lineno or 0)}"
+        for each in entries
+    ]
     own = [each for each in entries if frames is None or frames.is_users(each.filename)]
     thread = threading.current_thread()
     return Crash(

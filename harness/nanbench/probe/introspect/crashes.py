@@ -29,6 +29,7 @@ from nanbench.probe.introspect.statements import (
     statement_in,
 )
 from nanbench.probe.introspect.values import is_tensor, leaves, nonfinite_leaves, worst
+from nanbench.probe.introspect.variables import variables_of
 
 _ABOUT_SOMETHING_ELSE = (LookupError, OSError, ImportError, NameError, AttributeError, TypeError, SyntaxError)
 _ONLY_FOR_NON_FINITE = {
@@ -148,7 +149,7 @@ def suspects(error: BaseException) -> Iterator[list[Any]]:
         named = [peek(node, frame) for node in _references(statement)] if statement else []
         yield named
         if frame.f_code.co_name != "<module>":
-            yield list(frame.f_locals.values())
+            yield list(variables_of(frame).values())
         yield [list(attributes(value).values()) for value in named]
     if stack and _NAMES_THE_VALUE.search(str(error)):
         yield list(_values_at_hand(stack[0][0], str(error)).values())
@@ -206,7 +207,7 @@ def _values_at_hand(frame: FrameType, message: str) -> dict[str, Any]:
     words = {word for word in re.findall(r"\w+", message.lower()) if not _NAMES_THE_VALUE.fullmatch(word)}
     return {
         name: leaf
-        for name, value in list(frame.f_locals.items())
+        for name, value in list(variables_of(frame).items())
         for leaf in nonfinite_leaves(value)
         if name.lower() in words or (is_tensor(leaf) and leaf.grad_fn and (leaf.numel() == 1 or worst(leaf) == "nan"))
     }

@@ -5,8 +5,6 @@ from __future__ import annotations
 import ast
 import csv
 import functools
-import inspect
-import linecache
 import re
 import sys
 import sysconfig
@@ -21,7 +19,9 @@ from typing import NamedTuple
 
 from nanbench.probe.data.origin import Excerpt, Phase
 from nanbench.probe.introspect import torch_private
+from nanbench.probe.introspect.source import lines_of
 from nanbench.probe.introspect.statements import file_of, statement_at, statement_in
+from nanbench.probe.introspect.variables import receiver_of
 
 _OWN_PACKAGE = Path(__file__).resolve().parents[2]
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
@@ -43,7 +43,6 @@ _PLUMBING = (
 _GENERATED = re.compile(r"_(propagate|edge_updater)_\w{8}\.py$|/torchinductor_")
 _LOOP_STARTERS = frozenset({"learn", "train", "fit", "training_step"})
 ENV_METHODS = frozenset({"step", "reset", "step_wait", "_step", "_reset", "observation", "reward"})
-_OWN_REFERENCES = 3  # the frame's, a variable's and an argument's
 _STACK_DEPTH = 8
 _CONTEXT_LINES = 4
 _LONGEST_LINE = 240
@@ -122,26 +121,6 @@ def stack_of(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def release_locals(frame: FrameType) -> None:
-    """Empty the copy of a function's variables that reading `f_locals` leaves behind, before Python 3.13.
-
-    It would keep their values alive after the function has let go of them. Never call this from the frame's own
-    trace function, because Python writes the copy back when that returns.
-    """
-    code = frame.f_code
-    if code.co_flags & inspect.CO_OPTIMIZED and frame.f_trace is None:
-        copy = frame.f_locals
-        if type(copy) is dict and sys.getrefcount(copy) <= _OWN_REFERENCES:  # or the script has it, from locals()
-            for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
-                copy.pop(name, None)
-
-
-def receiver_of(frame: FrameType) -> object:
-    """Returns a method's `self`."""
-    code = frame.f_code
-    return frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
-
-
 class Frames:
     """Tells whose code a file is, and turns a call stack into the line to show.
 
@@ -190,7 +169,7 @@ class Frames:
             if path.is_relative_to(_STANDARD_LIBRARY):
                 return Owner.PLUMBING
             # Compiled extensions report source paths that do not exist.
-            return Owner.USER if linecache.getline(filename, 1) else Owner.PLUMBING
+            return Owner.USER if lines_of(filename) else Owner.PLUMBING
         if installed.startswith(_PLUMBING):
             return Owner.PLUMBING
         return Owner.TORCH if installed.startswith("torch/") else Owner.LIBRARY
@@ -255,7 +234,7 @@ class Frames:
         if site is None:
             return None
         first = max(1, site.line - _CONTEXT_LINES)
-        source = linecache.getlines(site.file)[first - 1 : site.line + _CONTEXT_LINES]
+        source = lines_of(site.file)[first - 1 : site.line + _CONTEXT_LINES]
         lines = [line.rstrip()[:_LONGEST_LINE] for line in source]
         return Excerpt(self.display(site.file), site.line, site.function, first, lines)
 

@@ -9,7 +9,7 @@ from enum import IntEnum
 from types import FrameType
 from typing import Any, Protocol
 
-from nanbench.probe.introspect.frames import release_locals
+from nanbench.probe.introspect.variables import can_be_traced, release_locals, variables_of
 
 
 class Interest(IntEnum):
@@ -52,7 +52,7 @@ class LineEvents:
     def attach(self, frame: FrameType, interest: Interest) -> None:
         """Send the events of a frame that is running already."""
         has_lines = frame.f_trace == self._on_event and frame.f_trace_lines
-        frame.f_trace, frame.f_trace_lines = self._on_event, has_lines or interest is Interest.LINES
+        frame.f_trace, frame.f_trace_lines = self._on_event, _lines_if(has_lines or interest is Interest.LINES, frame)
 
     def remove(self, follower: Follower, innermost: FrameType | None) -> None:
         """Stop sending events. `innermost` must not be the frame whose event is being handled."""
@@ -70,10 +70,14 @@ class LineEvents:
 
     def _on_call(self, frame: FrameType, event: str, arg: object) -> Any:
         on_event = None
-        for follower in self._followers:
-            if interest := follower.on_call(frame):
-                frame.f_trace_lines = interest is Interest.LINES or (on_event is not None and frame.f_trace_lines)
-                on_event = self._on_event
+        try:
+            for follower in self._followers:
+                if interest := follower.on_call(frame):
+                    has_lines = on_event is not None and frame.f_trace_lines
+                    frame.f_trace_lines = _lines_if(has_lines or interest is Interest.LINES, frame)
+                    on_event = self._on_event
+        except Exception:  # it would be raised in the script's own call, so the frame goes unfollowed
+            pass
         return on_event
 
     def _on_event(self, frame: FrameType, event: str, arg: object) -> Any:
@@ -83,8 +87,12 @@ class LineEvents:
             frame.f_trace_lines = True
         again = self._on_event
         # Before 3.13, Python writes its copy of the variables back now. A stale one would undo another thread's work.
-        frame.f_locals  # noqa: B018
+        variables_of(frame)
         return again
+
+
+def _lines_if(are_wanted: bool, frame: FrameType) -> bool:
+    return are_wanted and can_be_traced(frame)
 
 
 _threads = threading.local()

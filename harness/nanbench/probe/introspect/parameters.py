@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
+from weakref import ref
 
 import torch
 
 from nanbench.probe.introspect.reachable import existing
-from nanbench.probe.introspect.torch_private import local_part
+from nanbench.probe.introspect.torch_private import local_part, plain_parts
 
 # A bad value in a first moment reaches the weights in the same step, so the weights' check covers it.
 _COVERED_STATE = frozenset({"step", "exp_avg", "momentum_buffer"})
+_named: deque[tuple[list[ref[torch.Tensor]], list[str]]] = deque(maxlen=8)
 
 
 def parameters_of(optimizer: Any) -> list[torch.Tensor]:
@@ -27,19 +30,29 @@ def is_sharded(optimizer: Any) -> bool:
 
 def state_of(optimizer: Any, whole: bool = False) -> list[torch.Tensor]:
     return [
-        value
+        part
         for state in optimizer.state.values()
         if isinstance(state, dict)
         for key, value in state.items()
-        if (whole or key not in _COVERED_STATE) and isinstance(value, torch.Tensor) and value.is_floating_point()
+        if (whole or key not in _COVERED_STATE) and isinstance(value, torch.Tensor)
+        for part in plain_parts(value)
+        if part.is_floating_point()
     ]
 
 
 def names_of(parameters: Sequence[torch.Tensor]) -> list[str]:
     """Returns the parameters' names in the smallest live modules that hold them.
 
-    It searches the heap, so it is slow.
+    It searches the heap, so the latest answers are kept for a run that meets the same fault again and again.
     """
+    for known, names in tuple(_named):
+        if len(known) == len(parameters) and all(each() is now for each, now in zip(known, parameters, strict=True)):
+            return names
+    _named.append((list(map(ref, parameters)), names := _search_for_names(parameters)))
+    return names
+
+
+def _search_for_names(parameters: Sequence[torch.Tensor]) -> list[str]:
     unnamed = {id(parameter) for parameter in parameters}
     holders = []
     for module in existing(torch.nn.Module):
@@ -60,9 +73,10 @@ def names_of(parameters: Sequence[torch.Tensor]) -> list[str]:
 def state_names(optimizer: Any) -> dict[int, str]:
     parameters = parameters_of(optimizer)
     return {
-        id(value): f"{name} ({key})"
+        id(part): f"{name} ({key})"
         for parameter, name in zip(parameters, names_of(parameters), strict=True)
         for key, value in optimizer.state.get(parameter, {}).items()
+        for part in plain_parts(value)
     }
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from nanbench.probe.introspect import torch_private
 from nanbench.probe.introspect.statements import attributes
 from nanbench.probe.introspect.values import is_plain_float_tensor, is_tensor
+from nanbench.probe.introspect.variables import variables_of
 
 _MOST_OBJECTS = 2000
 _LONGEST_LIST = 32
@@ -66,7 +67,7 @@ def reachable_numbers(frames: Mapping[CodeType, FrameType]) -> Iterator[Variable
     for code, frame in reversed(list(frames.items())):
         pending.append(("", frame.f_globals, (), frame.f_globals))
         if code.co_name != "<module>":
-            pending.append(("", code, (), dict(frame.f_locals)))
+            pending.append(("", code, (), dict(variables_of(frame))))
     visited: dict[int, object] = {}
     while pending and len(visited) < _MOST_OBJECTS:
         prefix, root, path, table = pending.popleft()

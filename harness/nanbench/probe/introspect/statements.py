@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import functools
 import gc
-import linecache
 import operator
 import re
 import warnings
@@ -17,7 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from nanbench.probe.introspect import torch_private
+from nanbench.probe.introspect import source, torch_private
+from nanbench.probe.introspect.variables import variables_of
 
 _CONSTANT_NAMES = frozenset({"inf", "infinity", "nan", "ninf", "pinf"})
 _ARITHMETIC_CALLS = frozenset(
@@ -90,7 +90,7 @@ def syntax_tree(filename: str) -> ast.Module:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return ast.parse("".join(linecache.getlines(filename)))
+            return ast.parse("".join(source.lines_of(filename)))
     except (SyntaxError, ValueError, RecursionError):
         return ast.Module([], [])
     finally:
@@ -131,6 +131,9 @@ def _statements(filename: str) -> dict[int, _Parsed]:
         else:
             pending.extend((child, ()) for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr))
     return by_line
+
+
+source.on_change.append(_statements.cache_clear)
 
 
 def _negated(test: ast.expr) -> ast.expr:
@@ -256,7 +259,7 @@ def evaluate(node: ast.expr | None, frame: FrameType) -> Any:
     if node is None or isinstance(node, ast.Constant):
         return getattr(node, "value", None)
     if isinstance(node, ast.Name):
-        value = frame.f_locals.get(node.id, MISSING)
+        value = variables_of(frame).get(node.id, MISSING)
         return frame.f_globals.get(node.id, MISSING) if value is MISSING else value
     if isinstance(node, ast.Attribute):
         return attribute(evaluate(node.value, frame), node.attr)

@@ -24,9 +24,9 @@ class StepCopy:
 
     @torch.no_grad()
     def take(self, optimizer: Any) -> None:
-        self._state = {key: dict(state) for key, state in optimizer.state.items() if isinstance(state, dict)}
+        self._state = _shallow_copy(optimizer.state)
         moments = [v for state in self._state.values() for v in state.values() if isinstance(v, torch.Tensor)]
-        tensors = list(map(torch_private.local_part, (*parameters_of(optimizer), *moments)))
+        tensors = [part for each in (*parameters_of(optimizer), *moments) for part in torch_private.plain_parts(each)]
         if len(tensors) == len(self._tensors) and all(
             now is was and (now.dtype, now.device, now.shape) == (copy.dtype, copy.device, copy.shape)
             for now, was, copy in zip(tensors, self._tensors, self._copies, strict=True)
@@ -57,7 +57,16 @@ class StepCopy:
             _copy([tensor.data for tensor in self._tensors], self._copies)
             for key in [key for key, state in self.optimizer.state.items() if isinstance(state, dict)]:
                 del self.optimizer.state[key]
-            self.optimizer.state.update({key: dict(state) for key, state in self._state.items()})
+            self.optimizer.state.update(_shallow_copy(self._state))
+
+
+def _shallow_copy(states: dict[torch.Tensor, Any]) -> dict[torch.Tensor, Any]:
+    """Returns a copy of an optimizer's dicts and lists. L-BFGS changes the lists of its history in place."""
+    return {
+        key: {name: list(value) if type(value) is list else value for name, value in state.items()}
+        for key, state in states.items()
+        if isinstance(state, dict)
+    }
 
 
 def _copy(targets: list[torch.Tensor], sources: list[torch.Tensor]) -> None:

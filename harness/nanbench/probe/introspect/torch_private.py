@@ -60,6 +60,14 @@ def local_part(tensor: Tensor) -> Tensor:
     return getattr(tensor, "_local_tensor", tensor)
 
 
+def plain_parts(tensor: Any) -> list[Any]:
+    """Returns the ordinary tensors that a subclass keeps its values in, as 8-bit Adam's state does, or itself."""
+    if not hasattr(tensor, "__tensor_flatten__"):
+        return [tensor]
+    inside = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
+    return [part for each in inside if hasattr(each, "is_floating_point") for part in plain_parts(each)]
+
+
 def decomposition_of(operator: Any) -> Callable[..., Any] | None:
     """Returns the kernel that runs an ATen operator as other operators, if that is the only one that it has."""
     torch = pkgutil.resolve_name("torch._C")

@@ -81,15 +81,15 @@ def is_plain_float_tensor(tensor: Any) -> bool:
         and not tensor.is_nested
         and type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
         and not torch.nn.parameter.is_lazy(tensor)
-        and _has_memory(tensor)
+        and has_memory(tensor)
     )
 
 
-def _has_memory(tensor: Any) -> bool:
+def has_memory(tensor: Any) -> bool:
     """Whether reading the tensor is safe. FSDP frees the storage under its gathered parameters between uses."""
     try:
         return not is_implicit_zero(tensor) and bool(tensor.untyped_storage().nbytes() or not tensor.numel())
-    except NotImplementedError:  # it is inside vmap() or the like
+    except RuntimeError:  # it is inside vmap(), or is the output of a CUDA graph that has been replayed since
         return False
 
 

@@ -15,9 +15,10 @@ from typing import Literal
 
 from nanbench.probe.data.flow import Flow, Line
 from nanbench.probe.introspect import line_events
-from nanbench.probe.introspect.frames import Frames, Owner, release_locals, stack_of
+from nanbench.probe.introspect.frames import Frames, Owner, stack_of
 from nanbench.probe.introspect.line_events import Interest
 from nanbench.probe.introspect.statements import Statement, file_of, statement_at
+from nanbench.probe.introspect.variables import release_locals
 from nanbench.probe.measure import at_the_harm
 from nanbench.probe.measure.graph import Graph
 from nanbench.probe.measure.in_the_source import statements_with_float16
@@ -146,6 +147,12 @@ class Meter:
             self._followed.clear()
             self._awaited.clear()
         self._thread = self._ident = None
+
+    def forget(self) -> None:
+        """Start a new flow, so that a failure from which the run has recovered is not blamed for a later one."""
+        earlier, self._graph = self._graph, Graph(self._frames)
+        self._graph.sample = earlier.sample
+        self.flow.optimizers, self.flow.with_float16 = list(earlier.flow.optimizers), earlier.flow.with_float16
 
     def note_optimizer(self) -> Line | None:
         """Note and return the user's line that is making an optimizer."""

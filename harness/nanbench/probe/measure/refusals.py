@@ -8,13 +8,14 @@ from types import FrameType
 from nanbench.probe.data.flow import Refusal
 from nanbench.probe.introspect.statements import file_of
 from nanbench.probe.introspect.values import is_tensor
+from nanbench.probe.introspect.variables import variables_of
 
 
 def refusal_in(stack: Sequence[FrameType]) -> Refusal | None:
     """Returns the parameter that failed its check, if these frames begin in the constructor of one of torch's own."""
     if len(stack) < 2 or not all("torch/distributions/" in file_of(frame).replace("\\", "/") for frame in stack[:2]):
         return None
-    checking, given = stack[0].f_locals, stack[1].f_locals
+    checking, given = variables_of(stack[0]), variables_of(stack[1])
     name, value = checking.get("param"), checking.get("value")
     if not isinstance(name, str) or value is None or not is_tensor(value):
         return None

@@ -11,8 +11,8 @@ import numpy as np
 
 from nanbench.probe.data.flow import Access, Line
 from nanbench.probe.introspect import torch_private
-from nanbench.probe.introspect.frames import receiver_of
 from nanbench.probe.introspect.statements import Statement, attributes, called_name, evaluate, file_of, peek
+from nanbench.probe.introspect.variables import receiver_of
 from nanbench.probe.measure.graph import Graph, variable_of
 from nanbench.probe.measure.magnitudes import Reader, Reading, is_table
 from nanbench.probe.measure.simulators import package_stepped_by, packages_of

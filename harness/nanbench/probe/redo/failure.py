@@ -14,9 +14,10 @@ import numpy as np
 import torch
 
 from nanbench.probe.introspect import crashes
-from nanbench.probe.introspect.frames import ENV_METHODS, Frames, Owner, Site, is_environment, release_locals, stack_of
+from nanbench.probe.introspect.frames import ENV_METHODS, Frames, Owner, Site, is_environment, stack_of
 from nanbench.probe.introspect.statements import file_of
 from nanbench.probe.introspect.values import is_tensor, leaf_is_finite, leaves, size_of
+from nanbench.probe.introspect.variables import release_locals, variables_of
 
 Kind = Literal["backward", "before_step", "step", "error"]
 """Where it showed: in the gradients as backward() left them or as a step got them, after a step, or as an exception."""
@@ -126,7 +127,7 @@ def _places(stack: Iterable[tuple[FrameType, int]], frames: Frames) -> list[Plac
     places = []
     for frame, line in stack:
         if frames.owner(file_of(frame)) in (Owner.USER, Owner.LIBRARY):
-            places.append(Place(frame.f_code, file_of(frame), line, frame.f_globals, dict(frame.f_locals)))
+            places.append(Place(frame.f_code, file_of(frame), line, frame.f_globals, dict(variables_of(frame))))
             release_locals(frame)
     return places
 

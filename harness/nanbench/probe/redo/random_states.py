@@ -14,7 +14,7 @@ import torch
 # A loop's iteration may have several backward passes, as SAC's has three.
 _KEPT = 4
 _TWISTER = struct.Struct("625I")
-RandomState = tuple[Any, bytes, bytes, list[tuple[Any, Any]], Any]
+RandomState = tuple[Any, bytes, bytes, list[tuple[Any, Any]], dict[torch.device, Any]]
 
 
 class RandomStates:
@@ -26,7 +26,9 @@ class RandomStates:
 
     def __init__(self, generators: deque[Any]) -> None:
         self.recent: deque[RandomState] = deque(maxlen=_KEPT)
-        self._generators, self._numpy_twister = generators, np.random.get_bit_generator()  # type: ignore[attr-defined]
+        self._generators, self._gpus = generators, set[torch.device]()
+        # np.random.get_bit_generator() does this from numpy 1.24 on.
+        self._numpy_twister = np.random.rand.__self__._bit_generator  # type: ignore[attr-defined]
         *key, position = random.getstate()[1]
         self._python = _memory(id(random._inst) + object.__basicsize__, [position, *key])
         self._numpy: Any = b""
@@ -35,16 +37,20 @@ class RandomStates:
             self._numpy = _memory(self._numpy_twister.ctypes.state_address, [*state["key"], state["pos"]])
         self.save()
 
-    def save(self, on_gpu: bool = False) -> None:
+    def save(self, gpu: torch.device | None = None) -> None:
+        """Save every state. A GPU's generator is among them once a loss has been on that device."""
+        if gpu is not None:
+            self._gpus.add(gpu)
         own = [(generator, generator.state) for generator in self._generators] if self._generators else []
-        gpu = torch.cuda.get_rng_state() if on_gpu else None  # a seed and an offset, which are kept on the host
-        self.recent.append((torch.default_generator.get_state(), bytes(self._python), bytes(self._numpy), own, gpu))
+        # Each is a seed and an offset, which are kept on the host.
+        gpus = {device: torch.cuda.get_rng_state(device) for device in self._gpus} if self._gpus else {}
+        self.recent.append((torch.default_generator.get_state(), bytes(self._python), bytes(self._numpy), own, gpus))
 
     def restore(self, state: RandomState) -> None:
-        cpu, python, numpy, own, gpu = state
+        cpu, python, numpy, own, gpus = state
         torch.set_rng_state(cpu)
-        if gpu is not None:
-            torch.cuda.set_rng_state(gpu)
+        for device, value in gpus.items():
+            torch.cuda.set_rng_state(value, device)
         if python:
             position, *key = _TWISTER.unpack(python)
             random.setstate((random.Random.VERSION, (*key, position), None))

@@ -5,7 +5,8 @@ from __future__ import annotations
 import threading
 import time
 from collections import deque
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -18,6 +19,9 @@ from nanbench.probe.redo.failure import Failure
 from nanbench.probe.redo.random_states import RandomState, RandomStates
 from nanbench.probe.redo.search import RedoStart
 from nanbench.probe.redo.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from nanbench.probe.detect.guard import WatchedOptimizer
 
 _LONG_AGO = 64
 
@@ -37,25 +41,35 @@ class Recorder(StepGuard):
         self._error: RedoStart | None = None
         self._is_after_skip = False
         self.step_copy: StepCopy | None = None
+        self.on_step: Callable[[], None] = lambda: None
+        """Called before each step that is not routine."""
+        probe.ledger.on_recovery.append(lambda _: self.forget())
 
     def after_backward(self, losses: list[torch.Tensor], bad: list[torch.Tensor] | None) -> None:
         if bad is not None and not self.probe.ledger.is_harmed:
             self._on_bad_gradients(losses, bad)
         elif self._is_after_skip and self._has_recovered():
             self._bad_gradients, self._is_after_skip = None, False
-        self._random.save(bool(losses) and losses[0].is_cuda)
+        self._random.save(losses[0].device if losses and losses[0].is_cuda else None)
         self._clocks.append(time.time())
 
     def on_bad_gradients_at_step(self, bad: list[torch.Tensor]) -> None:
-        self._bad_gradients = self._start_at(Failure.here("before_step", self.probe.frames, bad))
+        if not self.probe.ledger.is_harmed:
+            self._bad_gradients = self._start_at(Failure.here("before_step", self.probe.frames, bad))
 
-    def before_step(self, optimizer: Any, is_risky: bool) -> None:
+    def before_step(self, watched: WatchedOptimizer) -> None:
         self.step_copy = None
-        if is_risky and not self.probe.ledger.is_harmed:
-            self._copy(optimizer)
+        self.on_step()
+        if watched.is_risky and not self.probe.ledger.is_harmed:
+            self._copy(watched.optimizer())
+
+    def after_step(self) -> None:
+        self.step_copy = None
 
     def on_skip(self) -> None:
-        self.step_copy, self._is_after_skip = None, True
+        self._is_after_skip = True
+        if self.step_copy and isinstance(self.step_copy.optimizer, HandWrittenOptimizer):  # L-BFGS skips within a step
+            self.step_copy = None
         if self._bad_gradients:
             self._bad_gradients.failure.let_go_of_large_values()
 
@@ -70,8 +84,9 @@ class Recorder(StepGuard):
         if steps and threading.get_ident() in steps.threads and (self.step_copy or steps.optimizers):
             self.probe.catch_up()
 
-    def keep_step(self) -> None:
-        self.step_copy = None
+    def forget(self) -> None:
+        """Let go of the script's variables and weights, once the harm that they were kept for has been dealt with."""
+        self._bad_gradients = self._error = self.step_copy = None
 
     def start_for(self, harm: Harm, goes_on: bool) -> RedoStart | None:
         """Returns what a redo of this harm starts from. If the script `goes_on` first, the weights are copied too."""

@@ -15,7 +15,7 @@ import torch
 
 from nanbench.probe.introspect.frames import Frames, Owner
 from nanbench.probe.introspect.statements import attributes
-from nanbench.probe.introspect.values import is_plain_float_tensor, is_tensor, size_of
+from nanbench.probe.introspect.values import has_memory, is_plain_float_tensor, is_tensor, size_of
 
 _MOST_OBJECTS = 20_000
 _LONGEST_COPIED, _LONGEST_ENTERED = 100_000, 512
@@ -88,4 +88,5 @@ class Snapshot:
 
 def _is_dense(tensor: Any) -> bool:
     is_whole_numbers = tensor.dtype in (torch.int64, torch.int32, torch.bool) and type(tensor) is torch.Tensor
-    return is_plain_float_tensor(tensor) or (is_whole_numbers and tensor.layout is torch.strided and not tensor.is_meta)
+    is_stored = is_whole_numbers and tensor.layout is torch.strided and not tensor.is_meta and has_memory(tensor)
+    return is_stored or is_plain_float_tensor(tensor)

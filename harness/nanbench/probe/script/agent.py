@@ -9,7 +9,7 @@ import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from types import TracebackType
@@ -17,18 +17,20 @@ from typing import TYPE_CHECKING, Any
 
 from nanbench.probe.data.observation import Replay
 from nanbench.probe.detect.ledger import Ledger
-from nanbench.probe.introspect import torch_private
+from nanbench.probe.introspect import source, torch_private
 from nanbench.probe.introspect.patching import intercept
+from nanbench.probe.script.checkpoints import Checkpoints
 from nanbench.probe.script.command_trial import CommandTrial
 from nanbench.probe.script.copy_files import let_rmtree_through_links, let_saves_into_absent_folders
 from nanbench.probe.script.copy_imports import CopyFinder
-from nanbench.probe.script.file_changes import FileChanges
+from nanbench.probe.script.file_changes import Change, FileChanges
 from nanbench.probe.script.harm_handler import HarmHandler
 from nanbench.probe.script.imports import ImportWatch
 from nanbench.probe.script.process_names import ProcessNames
 from nanbench.probe.script.reporter import Reporter
 from nanbench.probe.script.seeding import Seeding
-from nanbench.probe.script.shared_folder import TRACING, WARNED, SharedFolder
+from nanbench.probe.script.shared_folder import KEPT, NEWS, TRACING, SharedFolder
+from nanbench.probe.script.stopper import Stop
 
 if TYPE_CHECKING:
     from nanbench.probe.core import Probe
@@ -68,11 +70,12 @@ class Agent:
         self._probe: Probe | None = None
         self._generators: deque[Any] = deque(maxlen=_MOST_GENERATORS)
         """The bit generators behind the latest results of `np.random.default_rng`, which a redo rewinds."""
-        self._changes = FileChanges(shared.folder, self._plan.out, lambda: self._handler.before_a_file_changes())
+        ours = [f"{folder.resolve()}/" for folder in (shared.folder, shared.memory, self._plan.out / KEPT)]
+        self._changes = FileChanges([*ours, f"{self._plan.out}/."], self._before_a_file_changes)
         self._begin()
 
     def install(self) -> None:
-        imports = ImportWatch()
+        imports = ImportWatch(self._forgiving)
         self._names.install(imports, self._patches, self._begin)
         self._seeding.install(imports)
         if self._plan.copied:
@@ -83,6 +86,8 @@ class Agent:
         imports.when_imported("numpy", self._on_numpy)
         imports.when_imported("numpy.random", self._on_numpy_random)
         imports.when_imported("torch", self._on_torch)
+        for module in ("safetensors.torch", "safetensors.numpy"):
+            imports.when_imported(module, lambda found: self._changes.watch_saves(self._patches, found, "save_file"))
         imports.when_imported("multiprocessing.process", self._on_multiprocessing)
         imports.when_imported("multiprocessing.queues", self._on_queues)
         if self._plan.replay:
@@ -95,22 +100,36 @@ class Agent:
         intercept(self._patches, builtins, "input", self._input)
         atexit.register(lambda: self._end(_uncaught_exception()))
         self._changes.install()
+        source.remember_what_runs()
 
     def _begin(self) -> None:
         """Start this process's record: when it starts, and again in a forked child."""
         name, replay = self._names.name, self._plan.replay
         self._seeding.begin(name, self._plan.seeds.get(name, {}))
         own_replay = (replay.replays if replay else {}).get(name, self._plan.otherwise)
-        self._ledger = self._trial.begin(name) if self._trial else Ledger(name, own_replay, is_lean=True)
+        may_recover = self._plan.is_the_users_own and not self._plan.stops
+        self._ledger = (
+            self._trial.begin(name) if self._trial else Ledger(name, own_replay, is_lean=True, may_recover=may_recover)
+        )
         self._reporter = Reporter(self._shared, self._ledger.observation, self._seeding.chosen)
         self._reporter.inputs_of = lambda origin: self._probe.tracer.inputs_of(origin) if self._probe else {}
         self._handler = HarmHandler(self._shared, self._plan, self._reporter)
+        self._checkpoints = Checkpoints(self._shared, self._plan, self._ledger, self._reporter)
         self._ledger.on_harm.append(self._handler.on_harm)
+        self._ledger.on_recovery.append(self._handler.on_recovery)
         self._ledger.on_news.append(self._reporter.write)
-        self._ledger.on_warning.append(lambda _: self._shared.raise_flag(WARNED))
+        self._ledger.on_warning.append(lambda _: self._shared.raise_flag(NEWS))
         if self._probe:
             self._probe.restart(self._ledger)
             self._start_recording(self._probe)
+
+    @contextlib.contextmanager
+    def _forgiving(self) -> Iterator[None]:
+        """Answer a fault of nanbench's own by going blind, since the script must run as it would."""
+        try:
+            yield
+        except Exception as fault:
+            self._ledger.go_blind(fault)
 
     # Attaching to libraries.
 
@@ -134,25 +153,24 @@ class Agent:
         intercept(self._patches, random, "default_rng", default_rng)
 
     def _on_torch(self, torch: Any) -> None:
-        try:
-            if self._probe is None:
-                raise ImportError("nanbench needs numpy, which this environment does not have")
-            self._probe.watch_torch(search_heap=False)
-            self._start_recording(self._probe)
-            self._changes.watch_torch(self._patches, torch)
-            if self._plan.replay:
-                let_saves_into_absent_folders(self._patches, torch)
-            if self._trial:
-                self._trial.watch_torch(self._patches, torch)
-            atexit.register(self._before_torch_ends)
-        except Exception as error:  # a torch that we cannot watch must still run the script
-            self._ledger.go_blind(error)
+        if self._probe is None:
+            raise ImportError("nanbench needs numpy, which this environment does not have")
+        self._probe.watch_torch(search_heap=False)
+        self._start_recording(self._probe)
+        for owner in (torch, torch.jit):
+            self._changes.watch_saves(self._patches, owner, "save")
+        if self._plan.replay:
+            let_saves_into_absent_folders(self._patches, torch)
+        if self._trial:
+            self._trial.watch_torch(self._patches, torch)
+        atexit.register(self._before_torch_ends)
 
     def _start_recording(self, probe: Probe) -> None:
         if probe.steps:
             from nanbench.probe.redo.recorder import Recorder
 
-            self._handler.recorder = probe.steps.guard = Recorder(probe, self._generators)
+            self._handler.recorder = probe.steps.guard = recorder = Recorder(probe, self._generators)
+            recorder.on_step = self._handler.stop_if_told
             if self._trial:
                 self._trial.follow(probe)
         if probe.routine:
@@ -203,6 +221,13 @@ class Agent:
             if self._probe.tracer.is_on and not self._shared.has_flag(TRACING):
                 self._shared.raise_flag(TRACING)
 
+    def _before_a_file_changes(self, change: Change, paths: list[Path]) -> None:
+        with self._forgiving():
+            self._handler.before_a_file_changes()
+        if self._plan.is_the_users_own and not self._handler.has_left_the_script:
+            with contextlib.suppress(Exception):  # as when another process removes the file meanwhile
+                self._checkpoints.before_change(change, paths)
+
     def _input(self, ask: Callable[..., str], *args: Any) -> str:
         typed = self._reporter.report.typed
         typed.append(ask(*args))
@@ -251,23 +276,28 @@ class Agent:
         if self._probe and self._trial and not self._handler.is_ending:
             self._probe.close(is_early=False)
             self._trial.at_end(is_stopped=True)
-            self._handler.stop()
+            self._handler.hold()
 
     def _before_torch_ends(self) -> None:
         self._close(_uncaught_exception())
-        if self._ledger.observation.harm:  # the search is still to come
-            torch_private.keep_operators_at_exit()
+        if self._handler.has_a_search_to_make:
+            with self._forgiving():
+                torch_private.keep_operators_at_exit()
 
     def _end(self, error: BaseException | None) -> None:
         """Close the run as the very last thing that the process does, and only then search for a harm's origin."""
         self._close(error)
         if self._trial:
             self._trial.is_running = False
-        self._handler.at_exit()
+        with self._forgiving():
+            self._handler.at_exit(isinstance(error, KeyboardInterrupt))
 
     def _close(self, error: BaseException | None, goes_on: bool = False) -> None:
-        if self._handler.has_left_the_script:
-            return
+        if not self._handler.has_left_the_script:
+            with self._forgiving():
+                self._account_for_the_end(None if isinstance(error, Stop) else error, goes_on)
+
+    def _account_for_the_end(self, error: BaseException | None, goes_on: bool) -> None:
         self._handler.is_ending = not goes_on
         if self._probe and isinstance(error, SystemExit):
             self._probe.check_exit(error)

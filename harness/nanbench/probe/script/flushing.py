@@ -1,39 +1,50 @@
-"""Writing out what a process still holds in its buffers, as its ordinary end would."""
+"""Doing what the end of the interpreter would do for a script's files, in a process that is about to be fenced.
+
+Only a process that cannot be forked needs this, which is one that has opened a GPU. It searches as it ends.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import ctypes
+import gc
 import io
 import sys
+from collections.abc import Iterable
+from types import FunctionType
 from typing import Any
 
 from nanbench.probe.introspect.reachable import existing
 
-# By module, classes that hold output in memory, in the order in which they write into one another.
-_FLUSHED = {"torch.utils.tensorboard": "SummaryWriter", "tensorboardX": "SummaryWriter", "h5py": "File"}
-_COMPLETED = {"tarfile": "TarFile", "zipfile": "ZipFile", "gzip": "GzipFile", "bz2": "BZ2File", "lzma": "LZMAFile"}
+# By module, classes whose output is only readable once they are closed, and that leave that to C as Python ends.
+_CLOSED_BY_C = {"h5py": "File", "gzip": "GzipFile", "bz2": "BZ2File", "lzma": "LZMAFile"}
 
 
-def flush_everything() -> None:
-    """Flush every open file and log writer. Archives are closed, because only that makes them readable."""
-    flushed, completed = (
-        tuple(getattr(sys.modules[module], name) for module, name in table.items() if module in sys.modules)
-        for table in (_FLUSHED, _COMPLETED)
+def finish_files() -> None:
+    """Run the finalisers that are written in Python, and then flush every file, from the outermost layer inwards."""
+    # torch's own hold nothing of the user's, and the search needs what they would free.
+    kinds = {kind for kind in set(map(type, gc.get_objects())) if type(_finaliser(kind)) is FunctionType}
+    _call("__del__", [each for each in existing(*kinds) if not type(each).__module__.startswith("torch")])
+    _call("flush", existing(io.TextIOWrapper))
+    compressed = existing(
+        *(getattr(sys.modules[name], kind) for name, kind in _CLOSED_BY_C.items() if name in sys.modules)
     )
-    writers = existing(*flushed, *completed, io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
-    stages: list[tuple[Any, str]] = [
-        (flushed, "flush"),
-        (io.TextIOWrapper, "flush"),
-        *((kind, "close") for kind in completed),
-    ]
-    for kinds, method in [*stages, ((io.BufferedWriter, io.BufferedRandom), "flush")]:
-        for writer in writers:
-            with contextlib.suppress(Exception):  # it may be closed already, or broken
-                if isinstance(writer, kinds) and (method == "flush" or not _is_being_read(writer)):
-                    getattr(writer, method)()
+    _call("close", filter(_is_being_written, compressed))
+    _call("flush", existing(io.BufferedWriter, io.BufferedRandom))
     ctypes.CDLL(None).fflush(None)
 
 
-def _is_being_read(archive: object) -> bool:
-    return not archive.writable() if isinstance(archive, io.IOBase) else getattr(archive, "mode", "r") == "r"
+def _finaliser(kind: type) -> object:
+    return next((vars(base)["__del__"] for base in kind.__mro__ if "__del__" in vars(base)), None)
+
+
+def _call(method: str, objects: Iterable[Any]) -> None:
+    for each in objects:
+        with contextlib.suppress(Exception):  # it may be closed already, or broken
+            getattr(each, method)()
+
+
+def _is_being_written(file: Any) -> bool:
+    with contextlib.suppress(Exception):
+        return bool(file.writable() if isinstance(file, io.IOBase) else file.mode != "r")
+    return False

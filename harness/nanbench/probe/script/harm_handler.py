@@ -1,36 +1,53 @@
-"""Whether a harmed process is stopped, and when it searches for the origin."""
+"""What becomes of a harmed process: whether it goes on, and when the origin is sought."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import signal
+import sys
 import time
 from typing import TYPE_CHECKING
 
-from nanbench.probe.data.observation import Harm
+from nanbench.probe.data.observation import Harm, Incident
 from nanbench.probe.introspect.load import without_waiting
 from nanbench.probe.script.reporter import Reporter
-from nanbench.probe.script.shared_folder import DIVERGED, HARMED, WAITING, RunPlan, SharedFolder
+from nanbench.probe.script.shared_folder import (
+    DIVERGED,
+    HARMED,
+    LAST_GOOD,
+    NEWS,
+    STOPPING,
+    WAITING,
+    RunPlan,
+    SharedFolder,
+)
+from nanbench.probe.script.stopper import Stopper
 
 if TYPE_CHECKING:
     from nanbench.probe.redo.recorder import Recorder
     from nanbench.probe.script.harm_response import HarmResponse
 
-_SECONDS_TO_BE_STOPPED = 900.0
+_SECONDS_TO_BE_KILLED = 900.0
 _exit_at_once = os._exit
 
 
 class HarmHandler:
-    """Stops one process at its harm and has it search there.
+    """Responds to one process's harm, by the kind of run that it is part of.
 
-    With `--keep-going`, or if the process is ending anyway, the script is left to end as it would have, and the
-    search is the last thing that the process does. A second run is always stopped. A trial keeps going until its
-    `CommandTrial` stops it, and only a baseline searches.
+    The user's own run goes on, unless it was started with `--stop`. A forked copy of the process searches at once, and
+    where there can be none, the search is the last thing that the process does. A second run is held at its harm
+    until it is killed. A trial goes on until its `CommandTrial` has it held, and only a baseline searches.
     """
 
     def __init__(self, shared: SharedFolder, plan: RunPlan, reporter: Reporter) -> None:
         self._shared, self._plan, self._reporter = shared, plan, reporter
-        self._response: HarmResponse | None = None
+        self._observation, self._stopper = reporter.report.observation, Stopper(shared)
+        self._waiting: HarmResponse | None = None
+        """The response whose search is still to come."""
+        self._responses = 0
+        self._marked: Harm | None = None
+        self._pid = os.getpid()
         self.recorder: Recorder | None = None
         """Set once the process has loaded torch."""
         self._seconds_to_start: float | None = None
@@ -38,25 +55,46 @@ class HarmHandler:
         self.has_left_the_script = False
         """Any of the script's code that runs now is being run again, behind the fence."""
 
-    def on_harm(self, harm: Harm) -> None:
-        self._reporter.write()
-        self._shared.raise_flag(HARMED)
-        stops = bool(self._plan.replay) or (harm.is_confirmed and not (self._plan.keeps_going or self.is_ending))
-        if self.recorder and harm.is_confirmed and (self._plan.trial is None or self._plan.trial.is_baseline):
-            from nanbench.probe.script.harm_response import HarmResponse
+    @property
+    def has_a_search_to_make(self) -> bool:
+        return self._waiting is not None
 
-            self._response = HarmResponse(self.recorder, self._shared, self._plan, harm, stops, self._seconds_to_start)
-            self.recorder.keep_step()
-        if stops:
-            self.stop()
+    def on_harm(self, harm: Harm) -> None:
+        self._mark_if_poisoned()
+        if harm.is_examined:
+            self._reporter.write()
+            self._shared.raise_flag(HARMED)
+            if self.recorder and harm.is_confirmed and (self._plan.trial is None or self._plan.trial.is_baseline):
+                self._respond(harm, self.recorder)
+            self._shared.raise_flag(NEWS)
+        if self._plan.replay:
+            self.hold()
+        if self._plan.stops and harm.is_confirmed:
+            self._shared.raise_flag(STOPPING)
+            if self.recorder and self.recorder.step_copy and not self.is_ending:
+                self.recorder.step_copy.undo_step()  # so that a `finally` block saves good weights
+        if self.recorder:
+            self.recorder.forget()
+        self.stop_if_told()
+
+    def on_recovery(self, incident: Incident) -> None:
+        self._mark_if_poisoned()
+        if self._waiting and self._waiting.harm is incident.harm:  # it holds the variables of a run that is well again
+            self._waiting = None
+        if incident.harm.is_examined:
+            self._shared.give_up(LAST_GOOD)
+            self._reporter.write()
+            self._shared.raise_flag(NEWS)
 
     def on_update(self) -> None:
         if self.recorder and self._seconds_to_start is None:
             self._seconds_to_start = without_waiting(time.time() - self.recorder.probe.ledger.started)
-        if self.recorder and self.recorder.step_copy:
-            self.recorder.keep_step()
-        if self._response and not (self._plan.keeps_going or self.is_ending):  # it caught its exit, and trains on
-            self.stop()
+        self._mark_if_poisoned()
+        self.stop_if_told()
+
+    def stop_if_told(self) -> None:
+        if self._plan.stops and not self.is_ending and self._shared.has_flag(STOPPING):
+            self._stopper.stop()
 
     def before_a_file_changes(self) -> None:
         """Before a file changes, see whether the weights have been spoiled in a way that no hook tells of."""
@@ -65,26 +103,62 @@ class HarmHandler:
 
     def leave_second_run(self) -> None:
         self._shared.raise_flag(DIVERGED)
-        self.stop()
+        self.hold()
 
-    def at_exit(self) -> None:
-        if self._response and not self.has_left_the_script:
-            self.has_left_the_script = self._reporter.is_final = True
-            self._response.search(is_stopping=False)
+    def at_exit(self, is_interrupted: bool = False) -> None:
+        response, self._waiting = self._waiting, None
+        if response and not self.has_left_the_script and not response.search_in_a_copy(self._leave_the_script):
+            self._leave_the_script()
+            response.search_here(is_held=False)
+            if is_interrupted:  # Python dies of the signal, which ends a shell's loop, but forgets to after an exec()
+                signal.signal(signal.SIGINT, signal.SIG_DFL)
+                signal.raise_signal(signal.SIGINT)
 
-    def stop(self) -> None:
-        """Go no further, and run none of the script's handlers, since one might save over a good checkpoint.
-
-        Exiting would let a launcher or a shell go on to do so, and so `diagnose` ends them all together.
-        """
+    def hold(self) -> None:
+        """Go no further in a trial or a second run, which the runner then kills whole."""
         self._reporter.write()
-        self.has_left_the_script = self._reporter.is_final = True
-        if self._response:
-            self._response.search(is_stopping=True)
+        self._leave_the_script()
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(Exception):  # the script may have closed or replaced it
+                stream.flush()
+        if self._waiting:
+            self._waiting.search_here(is_held=True)
         else:
             self._shared.raise_flag(WAITING)
-        deadline = time.monotonic() + _SECONDS_TO_BE_STOPPED
+        deadline = time.monotonic() + _SECONDS_TO_BE_KILLED
         while time.monotonic() < deadline:
             with contextlib.suppress(BaseException):  # whatever a signal's handler raises
                 time.sleep(1)
         _exit_at_once(1)
+
+    def _respond(self, harm: Harm, recorder: Recorder) -> None:
+        from nanbench.probe.script.harm_response import HarmResponse
+
+        self._responses += 1
+        response = HarmResponse(recorder, self._shared, self._plan, harm, self._responses, self._seconds_to_start)
+        if response.search_in_a_copy(self._leave_the_script) or harm.is_rewritten:
+            return
+        response.prepare(goes_on=not self._plan.replay and harm.kind != "crash")
+        self._waiting = response
+        if self._plan.is_the_users_own and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+            with contextlib.suppress(ValueError):  # only the main thread may
+                signal.signal(signal.SIGTERM, self._search_and_die)
+
+    def _search_and_die(self, number: int, _: object) -> None:
+        """Do what SIGTERM does with no handler, but only after the search that the process would take with it."""
+        signal.signal(number, signal.SIG_DFL)
+        try:
+            if os.getpid() == self._pid and not self.has_left_the_script:
+                self._reporter.write()
+                self.at_exit()
+        finally:
+            signal.raise_signal(number)
+
+    def _leave_the_script(self) -> None:
+        self.has_left_the_script = self._reporter.is_final = True
+
+    def _mark_if_poisoned(self) -> None:
+        harm = self._observation.harm
+        if harm is not self._marked and self._plan.is_the_users_own:
+            self._marked = harm
+            self._shared.mark_poisoned(self._observation.process, harm.moment.clock if harm else None)

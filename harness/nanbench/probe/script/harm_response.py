@@ -1,8 +1,9 @@
-"""What a process does about its harm: save what is good, look for the origin, and wait to be stopped."""
+"""What a process does about one harm: save what is good, and look for the origin."""
 
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -21,8 +22,8 @@ from nanbench.probe.introspect.step_copy import StepCopy
 from nanbench.probe.redo.fence import Fence
 from nanbench.probe.redo.recorder import Recorder
 from nanbench.probe.redo.search import Answer, RedoStart, Search
-from nanbench.probe.script.flushing import flush_everything
-from nanbench.probe.script.open_files import LONGEST_WAIT, saves_in_progress, wait_for_saves
+from nanbench.probe.script.flushing import finish_files
+from nanbench.probe.script.forking import can_fork, in_a_copy
 from nanbench.probe.script.saved_state import last_good_state, save_inputs
 from nanbench.probe.script.shared_folder import (
     INPUTS,
@@ -48,10 +49,10 @@ def _due_in(seconds: float) -> dict[str, Any]:
 
 
 class HarmResponse:
-    """Deals with one process's harm, in two stages that may be far apart.
+    """Deals with one harm, in two stages that may be far apart.
 
-    It is made at the harm, and saves the last good state then. `search` fences the process, so it must wait until
-    the script is being stopped or has ended. Nothing here raises: what goes wrong becomes a note in the diagnosis.
+    It is made at the harm, and saves the last good state then. The search fences its process, so it is made in a
+    copy, or else once the script is held or has ended. What goes wrong becomes a note in the diagnosis.
     """
 
     def __init__(
@@ -60,46 +61,78 @@ class HarmResponse:
         shared: SharedFolder,
         plan: RunPlan,
         harm: Harm,
-        stops: bool,
+        number: int,
         seconds_to_start: float | None,
     ) -> None:
-        self._probe, self._shared, self._plan, self._harm = recorder.probe, shared, plan, harm
-        observation = self._probe.ledger.observation
-        self._process = observation.process
+        self._recorder, self._probe, self._shared, self._plan, self.harm = recorder, recorder.probe, shared, plan, harm
+        observation, steps = self._probe.ledger.observation, self._probe.steps
         seconds = without_waiting(harm.moment.seconds)
         self._report = SearchReport(
-            self._process, os.getpid(), observation.rank is not None, seconds, min(seconds, seconds_to_start or seconds)
+            f"{observation.process}-{number}",
+            observation.process,
+            harm.moment.clock,
+            os.getpid(),
+            is_rank=observation.rank is not None,
+            seconds_to_harm=seconds,
+            seconds_to_start=min(seconds, seconds_to_start or seconds),
         )
         self._redo_start: RedoStart | None = None
+        self._is_prepared = False
         self._channel: IO[bytes] | None = None
-        self._is_sharded = any(map(is_sharded, self._probe.steps.optimizers if self._probe.steps else ()))
-        if stops:
-            self._tell(is_stopping=True, **_due_in(_SECONDS_TO_SAVE))
+        self._is_sharded = any(map(is_sharded, steps.optimizers if steps else ()))
+        self._is_on_the_cpu = all(p.is_cpu for each in (steps.reached if steps else ()) for p in each.parameters())
         with self._noting("The last good weights could not be saved"):
             self._save_last_good(recorder.step_copy)
-        # A rank runs alone while it searches, and so could not gather sharded weights.
-        if not (plan.replay or self._is_sharded or (harm.origin and harm.origin.is_birth)):
-            with self._noting("The failing code could not be run again"):
-                self._redo_start = recorder.start_for(harm, goes_on=not stops and harm.kind != "crash")
-        self._tell(has_saved=True)
+        self._tell()
 
-    def search(self, is_stopping: bool) -> None:
-        """Fence the process and report the origin, or what is known of it."""
-        if not self._tell(is_stopping=is_stopping, **_due_in(2 * LONGEST_WAIT)):
-            if is_stopping:
-                flush_everything()
+    def prepare(self, goes_on: bool) -> None:
+        """Keep what the search will start from. If the script `goes_on` first, that includes the weights."""
+        is_known = self.harm.origin and self.harm.origin.is_birth
+        # A rank runs alone while it searches, and so could not gather sharded weights.
+        if not (self._is_prepared or self._plan.replay or self._is_sharded or is_known):
+            with self._noting("The failing code could not be run again"):
+                self._redo_start = self._recorder.start_for(self.harm, goes_on)
+        self._is_prepared = True
+
+    def search_in_a_copy(self, leave_the_script: Callable[[], None]) -> bool:
+        """Start the search in a forked copy of the user's own run, if that disturbs nothing. Returns whether it has."""
+
+        def search(pause: int) -> None:
+            leave_the_script()
+            self._tell(pid=os.getpid(), is_in_a_copy=True, **_due_in(_SECONDS_TO_SAVE))
+            self._search(pause)
+
+        return self._plan.is_the_users_own and self._is_on_the_cpu and can_fork() and in_a_copy(search)
+
+    def search_here(self, is_held: bool) -> None:
+        """Search in this process, which never goes back to the script."""
+        if not self._tell(is_held=is_held, **_due_in(_SECONDS_TO_SAVE)):
+            if is_held:
                 self._shared.raise_flag(WAITING)
             return
+        if self._redo_start and not is_held:
+            finish_files()
+        self._search(None)
+
+    def _search(self, pause: int | None) -> None:
+        """Report the origin, or what is known of it. In a copy, closing `pause` lets the script itself go on."""
         reports, answer, fence, inputs = self._shared.reports(), Answer(), None, None
         exports = [export for report in reports for export in report.observation.exported]
+        self._probe.ledger.observation.harm = self.harm  # what is traced is dated by it
+        self._channel = self._shared.open_search(self._report.name)
         with self._noting("The inputs could not be saved"):
-            inputs = partial_file(self._plan.out, INPUTS, self._process).open("wb")
-        if is_stopping or self._redo_start:
+            inputs = partial_file(self._plan.out, INPUTS, self._report.name).open("wb")
+        if pause is not None or self._redo_start or self._report.is_held:
             with self._noting("The failing code was not run again, since it could not be kept from writing to files"):
-                fence = self._fence([file.fileno() for file in (self._channel, inputs) if file])
+                fence = self._fence([file.fileno() for file in (self._channel, inputs) if file], pause)
+        if pause is not None:
+            os.close(pause)
+        if fence:
+            gc.enable()
+            self.prepare(goes_on=False)
         writing: Callable[[], Any] = fence.writing_to_kept_files if fence else contextlib.nullcontext
-        if self._harm.origin:
-            answer = self._traced_answer(self._harm.origin, exports)
+        if self.harm.origin:
+            answer = self._traced_answer(self.harm.origin, exports)
         if fence and self._redo_start and not answer.origin:
             seconds = min(_SHORTEST_SEARCH + _SHARE_OF_THE_RUN * self._report.seconds_to_harm, _LONGEST_SEARCH)
             with writing():
@@ -127,12 +160,12 @@ class HarmResponse:
             return Answer(
                 origin, "trace" if self._probe.ledger.replay else "warning", self._probe.tracer.inputs_of(origin)
             )
-        sources = possible_sources(origin, exports, self._harm.moment.clock) if self._plan.replay else []
+        sources = possible_sources(origin, exports, self.harm.moment.clock) if self._plan.replay else []
         return Answer(sources[0], "trace") if sources else Answer(arrival=origin)
 
     def _save_last_good(self, step_copy: StepCopy | None) -> None:
         # Several processes may be harmed together, and a normaliser's harm is long past when it is known.
-        is_wanted = not (self._plan.replay or self._plan.trial) and self._harm.kind != "normaliser"
+        is_wanted = self._plan.is_the_users_own and self.harm.kind != "normaliser"
         if not (is_wanted and self._probe.steps and self._shared.is_first_to(LAST_GOOD)):
             return
         optimizers = self._probe.steps.optimizers or ([step_copy.optimizer] if step_copy else [])
@@ -142,29 +175,23 @@ class HarmResponse:
         with step_copy.undone() if step_copy else contextlib.nullcontext():
             own_updates = self._probe.ledger.observation.own_updates
             if state := last_good_state(optimizers, own_updates):
-                with partial_file(self._plan.out, LAST_GOOD, self._process).open("wb") as file:
+                with partial_file(self._plan.out, LAST_GOOD, self._report.name).open("wb") as file:
                     torch.save(state, file)
                 self._report.has_last_good = True
             elif optimizers:
                 self._report.notes.append("No weights were saved, because they were already spoiled at the harm.")
 
-    def _fence(self, kept: list[int]) -> Fence:
-        def let_saves_finish() -> None:
-            if threading.active_count() > 1:
-                wait_for_saves(lambda: saves_in_progress(os.getpid()))
-
-        if self._redo_start:
+    def _fence(self, kept: list[int], pause: int | None) -> Fence:
+        if not self._plan.replay:
             _ = torch_private.dynamo  # tracing imports it, and that writes to the temporary folder
-        let_saves_finish()
-        flush_everything()
-        return Fence(kept, let_saves_finish)
+        return Fence(kept) if pause is None else Fence([*kept, pause], is_in_a_copy=True)
 
     def _tell(self, **news: Any) -> bool:
         """Report to `diagnose`. Returns whether that could be done."""
         self._report = replace(self._report, **news)
-        with contextlib.suppress(OSError):  # there is no room, or this process has outlived the diagnosis
-            self._channel = self._channel or self._shared.open_search(self._process)
-            append_report(self._channel, self._report)
+        with contextlib.suppress(OSError), contextlib.ExitStack() as opened:  # no room, or the diagnosis is over
+            channel = self._channel or opened.enter_context(self._shared.open_search(self._report.name))
+            append_report(channel, self._report)
             return True
         return False
 

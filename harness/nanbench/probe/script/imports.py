@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -20,18 +21,26 @@ def first_spec(
 
 
 class ImportWatch:
-    """Calls back when a module has been imported. It sits among Python's finders, but finds nothing itself."""
+    """Calls back when a module has been imported. It sits among Python's finders, but finds nothing itself.
 
-    def __init__(self) -> None:
+    Each callback runs in the context that `around` gives, which can keep its faults out of the script's import.
+    """
+
+    def __init__(self, around: Callable[[], AbstractContextManager[None]] = nullcontext) -> None:
+        self._around = around
         self._waiting: dict[str, list[Callback]] = {}
         self._finding: set[str] = set()
         sys.meta_path.insert(0, self)
 
     def when_imported(self, name: str, callback: Callback) -> None:
+        def call(module: Any) -> None:
+            with self._around():
+                callback(module)
+
         if name in sys.modules:
-            callback(sys.modules[name])
+            call(sys.modules[name])
         else:
-            self._waiting.setdefault(name, []).append(callback)
+            self._waiting.setdefault(name, []).append(call)
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name not in self._waiting or name in self._finding:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import ast
 import functools
-import linecache
 import re
 import sys
 from collections.abc import Callable
@@ -19,10 +18,11 @@ from weakref import ref
 
 from nanbench.probe.core import Probe
 from nanbench.probe.data.observation import FEWEST_SKIPS, Harm
-from nanbench.probe.introspect.frames import release_locals
 from nanbench.probe.introspect.patching import intercept
+from nanbench.probe.introspect.source import lines_of
 from nanbench.probe.introspect.statements import called_name, evaluate, file_of, references, statement_at
 from nanbench.probe.introspect.values import is_plain_float_tensor, is_tensor, leaf_is_finite
+from nanbench.probe.introspect.variables import release_locals
 
 _CHECKS = frozenset({"isnan", "isinf", "isfinite"})
 _SELF_COMPARISON = re.compile(r"(?<![\w.])([\w.]+(?:\(\))?) ?[!=]= ?\1(?![\w.(\[])")
@@ -45,7 +45,7 @@ def listen(undo: ExitStack, torch: Any, on_check: Callable[[FrameType, Any], Non
 @functools.cache
 def _compares_with_itself(filename: str) -> bool:
     """Whether the file has the other test for NaN, `x != x`."""
-    return any(_SELF_COMPARISON.search(line) for line in linecache.getlines(filename) if "==" in line or "!=" in line)
+    return any(_SELF_COMPARISON.search(line) for line in lines_of(filename) if "==" in line or "!=" in line)
 
 
 class LossGuards:

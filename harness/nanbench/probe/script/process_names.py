@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
+from threading import get_ident
 from typing import Any
 
 from nanbench.probe.introspect.patching import intercept
@@ -14,6 +15,17 @@ from nanbench.probe.script.imports import ImportWatch
 
 VARIABLE = "NANBENCH_PROCESS"
 _LONGEST_NAME = 120
+_forking_for_nanbench: set[int] = set()
+
+
+@contextmanager
+def forks_unnamed() -> Iterator[None]:
+    """Let this thread fork copies that are no processes of the script's, and so get no name and are not watched."""
+    _forking_for_nanbench.add(get_ident())
+    try:
+        yield
+    finally:
+        _forking_for_nanbench.discard(get_ident())
 
 
 class ProcessNames:
@@ -24,14 +36,14 @@ class ProcessNames:
 
     def install(self, imports: ImportWatch, undo: ExitStack, after_fork: Callable[[], None]) -> None:
         def in_child() -> None:
-            self.name, self._children = self._forking, Counter()
-            after_fork()
+            if get_ident() not in _forking_for_nanbench:
+                self.name, self._children = self._forking, Counter()
+                after_fork()
 
         def watch(kind: str, owner: Any, method: str) -> None:
             intercept(undo, owner, method, partial(self._start_named, kind))
 
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(before=self._before_fork, after_in_child=in_child)
+        os.register_at_fork(before=self._before_fork, after_in_child=in_child)
         imports.when_imported("multiprocessing.process", lambda module: watch("w", module.BaseProcess, "start"))
         imports.when_imported("subprocess", lambda module: watch("s", module.Popen, "__init__"))
 
@@ -40,7 +52,8 @@ class ProcessNames:
         return f"{self.name}.{kind}{self._children[kind]}"
 
     def _before_fork(self) -> None:
-        self._forking = self._next("")
+        if get_ident() not in _forking_for_nanbench:
+            self._forking = self._next("")
 
     def _start_named(self, kind: str, start: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         os.environ[VARIABLE] = self._next(kind)

@@ -44,6 +44,8 @@ class Reporter:
                 observation.exported,
                 observation.warned,
                 observation.flow,
+                observation.notes,
+                report.checkpoints,
             )
         )
         has_gap = observation.is_blind or observation.unwatched
@@ -59,6 +61,8 @@ class Reporter:
             self.status.write_error = 0
         except OSError as error:  # the disk is full, or this process has outlived the diagnosis
             self.status.write_error = error.errno or errno.EIO
+        except Exception:  # another thread has changed the report meanwhile, so the next update tries again
+            self._next_report = 0.0
         if has_news or self.status.write_error:
             self.status.write(observation.own_updates)
 

@@ -11,6 +11,7 @@ import torch
 
 from nanbench.probe.introspect.parameters import parameters_of, state_of
 from nanbench.probe.introspect.reachable import existing
+from nanbench.probe.introspect.torch_private import plain_parts
 from nanbench.probe.introspect.values import is_tensor, leaves, nonfinite_leaves
 
 
@@ -44,6 +45,8 @@ def last_good_state(optimizers: list[Any], update: int) -> dict[str, Any] | None
 def plain(value: Any) -> Any:
     """Returns the value as tensors on the CPU, numbers, text and containers. Anything else becomes its description."""
     if is_tensor(value):
+        if plain_parts(value)[0] is not value:  # such as a quantised moment, which only its own library could load
+            value = value.dequantize()
         return value.detach().cpu().as_subclass(torch.Tensor)
     if isinstance(value, np.ndarray) and value.dtype.kind in "fiub":
         return torch.from_numpy(

@@ -8,6 +8,7 @@ import math
 import os
 import pickle
 import struct
+import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO
@@ -19,14 +20,18 @@ from nanbench.probe.introspect.load import unloaded_time
 from nanbench.probe.script.status import read_statuses
 
 HARMED, DIVERGED, TRACING = "harmed", "diverged", "tracing"
-WARNED = "warned"
-"""A report holds an early warning that `diagnose` has not yet shown."""
+NEWS = "news"
+"""A report or a search holds something that `diagnose` has not yet told the user."""
+STOPPING = "stopping"
+"""Under --stop, a process has been harmed, and so all that train are to stop."""
 WAITING = "waiting"
 """A process that has no search to make, or cannot report on it, is waiting to be stopped."""
 ON_CUDA, WITH_OPTIMIZER, HAS_TRAINED = "cuda", "optimizer", "trained"
 """A trial's first update raises each that is true of it, the last of them always."""
 LAST_GOOD, INPUTS = "last_good.pt", "inputs.pt"
 """The files that are saved beside a diagnosis."""
+KEPT = "kept"
+"""The folder beside it for good checkpoints that a poisoned run went on to replace."""
 
 
 _EPISODE = struct.Struct("qd")
@@ -56,15 +61,34 @@ class RunPlan:
     """For a process that `replay` does not name."""
     seeds: dict[str, dict[str, list[int]]] = field(default_factory=dict)
     """By process, the seeds that the first run chose."""
-    keeps_going: bool = False
+    stops: bool = False
+    """Whether the user's own run is to end at its first harm."""
     trial: TrialPlan | None = None
     copied: tuple[Path, Path] | None = None
     """The user's working folder, and the private copy of it in which the run is."""
+    working_folder: Path = field(default_factory=Path.cwd)
+    began: float = field(default_factory=time.time)
+
+    @property
+    def is_the_users_own(self) -> bool:
+        """Whether it is the run that the user asked for, and no trial or second run, which nanbench may end."""
+        return not (self.replay or self.trial)
 
 
-def partial_file(out: Path, name: str, process: str) -> Path:
-    """Returns where a process writes one of the saved files. `diagnose` gives the right one its name."""
-    return out / f".{name}.{process}.partial"
+def partial_file(out: Path, name: str, search: str) -> Path:
+    """Returns where a search of this name writes one of the saved files. `diagnose` gives the right one its name."""
+    return out / f".{name}.{search}.partial"
+
+
+@dataclass(frozen=True)
+class SavedCheckpoint:
+    """When the script wrote one of its own checkpoints."""
+
+    update: int
+    """The updates that were finished by then, which is 0 for a file from before the run."""
+    clock: float
+    is_kept: bool = False
+    """It is nanbench's copy of a file that the script has replaced or deleted since."""
 
 
 @dataclass
@@ -78,25 +102,31 @@ class ProcessReport:
     versions: dict[str, str] = field(default_factory=dict)
     inputs: dict[float, bytes] = field(default_factory=dict)
     """By the clock of each exported value, its operation's inputs as an .npz file."""
+    checkpoints: dict[str, SavedCheckpoint] = field(default_factory=dict)
+    """By their paths, the latest files that it has written which look like checkpoints."""
 
 
 @dataclass
 class SearchReport:
     """How far a harmed process has come with saving its state and finding the origin."""
 
+    name: str
+    """That of its process, with a number, since one that recovers can be harmed again."""
     process: str
+    harm_clock: float
     pid: int
+    """Of the process that searches, which may be a forked copy of the harmed one."""
     is_rank: bool
     seconds_to_harm: float
     """Without the time that it spent waiting for a core."""
     seconds_to_start: float
     """The part of that before its first update had finished."""
-    is_stopping: bool = False
+    is_held: bool = False
     """It will not go back to the script, and waits to be killed when it is done."""
+    is_in_a_copy: bool = False
     thread: int | None = None
     deadline: float = math.inf
     """The `unloaded_time` of that thread after which it is taken to have hung."""
-    has_saved: bool = False
     has_last_good: bool = False
     was_redone: bool = False
     is_done: bool = False
@@ -110,6 +140,11 @@ class SearchReport:
     flow: Flow | None = None
     """With what was measured in the code that was run again."""
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def is_under_way(self) -> bool:
+        """Whether it has begun, and not ended. Until then it has no deadline."""
+        return not self.is_done and self.deadline < math.inf
 
     @property
     def is_overdue(self) -> bool:
@@ -129,6 +164,8 @@ class SharedFolder:
         """A link to a folder in memory. Statuses, searches and flags are there, to get past a full disk."""
         self.progress = self.memory / "progress"
         """In a trial, the file behind its `SharedProgress`."""
+        self._searches: dict[Path, tuple[int, SearchReport]] = {}
+        """How far each has been read, since they are asked for many times a second, perhaps all night."""
 
     def write_plan(self, plan: RunPlan) -> None:
         self._write("plan", plan)
@@ -169,18 +206,19 @@ class SharedFolder:
         """Returns the most updates that any one process has finished."""
         return max((status.updates for status in read_statuses(self.memory).values()), default=0)
 
-    def open_search(self, process: str) -> IO[bytes]:
+    def open_search(self, name: str) -> IO[bytes]:
         """Open the file that a process appends its search's reports to. Behind the fence it could not replace one."""
-        return (self.memory / f"{process}.search").open("ab", buffering=0)
+        return (self.memory / f"{name}.search").open("ab", buffering=0)
 
     def searches(self) -> list[SearchReport]:
-        """Returns each harmed process's last whole report of its search."""
-        latest = {}
-        for path in sorted(self.memory.glob("*.search")):
+        """Returns the last whole report of each search, the oldest harm's first."""
+        for path in self.memory.glob("*.search"):
+            read, _ = self._searches.get(path, (0, None))
             with path.open("rb") as file, contextlib.suppress(EOFError, pickle.UnpicklingError):
-                while True:
-                    latest[path] = pickle.load(file)
-        return list(latest.values())
+                file.seek(read)
+                while report := pickle.load(file):
+                    self._searches[path] = file.tell(), report
+        return sorted((report for _, report in self._searches.values()), key=lambda search: search.harm_clock)
 
     def record_episode(self, update: int, total_reward: float) -> None:
         with contextlib.suppress(OSError), (self.memory / "episodes").open("ab", buffering=0) as file:
@@ -193,6 +231,32 @@ class SharedFolder:
 
     def is_first_to(self, task: str) -> bool:
         return self.claim(f"task {task}") == f"task {task}"
+
+    def give_up(self, task: str) -> None:
+        """Let another process, or this one, be the first to do the task again."""
+        with contextlib.suppress(OSError):
+            (self.folder / f"task {task}.claim").unlink()
+
+    def mark_poisoned(self, process: str, since: float | None) -> None:
+        """Record the clock of the harm that stands in this process, or that none does any longer."""
+        with contextlib.suppress(OSError):
+            mark = self.memory / f"{process}.poisoned"
+            mark.unlink() if since is None else mark.symlink_to(repr(since))  # a link is made whole or not at all
+
+    def poisoned_since(self) -> float | None:
+        """Returns the clock of the earliest harm that stands in any process."""
+        clocks = []
+        for mark in self.memory.glob("*.poisoned") if self.has_flag(HARMED) else ():
+            with contextlib.suppress(OSError):  # that process has just recovered
+                clocks.append(float(mark.readlink().name))
+        return min(clocks, default=None)
+
+    def mark_stopped(self) -> None:
+        """Record that this process has begun to end in answer to --stop."""
+        self.raise_flag(f"{os.getpid()}.stopped")
+
+    def stopped_processes(self) -> list[int]:
+        return [int(mark.stem) for mark in self.memory.glob("*.stopped")]
 
     def raise_flag(self, flag: str) -> None:
         with contextlib.suppress(OSError):  # this process has outlived the diagnosis

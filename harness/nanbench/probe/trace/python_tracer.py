@@ -15,15 +15,7 @@ from typing import Any
 import numpy as np
 
 from nanbench.probe.introspect import casts, line_events
-from nanbench.probe.introspect.frames import (
-    Frames,
-    Location,
-    Owner,
-    is_environment,
-    phase_of,
-    receiver_of,
-    stack_of,
-)
+from nanbench.probe.introspect.frames import Frames, Location, Owner, is_environment, phase_of, stack_of
 from nanbench.probe.introspect.line_events import Interest
 from nanbench.probe.introspect.statements import (
     GROWS,
@@ -38,6 +30,7 @@ from nanbench.probe.introspect.statements import (
     statement_at,
 )
 from nanbench.probe.introspect.values import is_tensor, leaf_is_finite, leaves, may_read, worst
+from nanbench.probe.introspect.variables import receiver_of, variables_of
 from nanbench.probe.trace.candidates import Candidate, Candidates, best_match
 from nanbench.probe.trace.labels import Birth, Label, Operation, most_to_blame
 from nanbench.probe.trace.numpy_births import describe_result, from_warning, record_inputs
@@ -157,7 +150,7 @@ class PythonTracer:
     def held_by_library(self, frame: FrameType, value: str) -> Label | None:
         """Returns the label of a number that a library passes to torch, if it still holds the user's own."""
         inside = takewhile(lambda current: current not in self._running, stack_of(frame))
-        variables = [v for f in inside if self._owner(f) is not Owner.PLUMBING for v in f.f_locals.values()]
+        variables = [v for f in inside if self._owner(f) is not Owner.PLUMBING for v in variables_of(f).values()]
         return best_match(self._labelled([v for v in variables if issubclass(type(v), float)]), value, ())
 
     def reads_untraced_value(self, frame: FrameType) -> bool:
@@ -228,7 +221,7 @@ class PythonTracer:
     def _label_what_outlives(self, frame: FrameType, birth: Birth, returned: object) -> None:
         kept = list(attributes(receiver_of(frame)).values())
         earlier = self._earlier_cause(frame, birth)
-        at_hand = self._bad_leaves([list(frame.f_locals.values()), kept]) if birth.value == "nan" else []
+        at_hand = self._bad_leaves([list(variables_of(frame).values()), kept]) if birth.value == "nan" else []
         if not earlier and any(worst(leaf) != "nan" and not self.tags.get(leaf) for leaf in at_hand):
             return  # the invalid operation only met an infinity that is older than the tracing
         for leaf in self._bad_leaves([returned, kept]):
@@ -243,7 +236,7 @@ class PythonTracer:
         """Returns the label of an earlier infinity, if an invalid operation seems only to have followed from it."""
         if birth.value != "nan":
             return None
-        candidates = [*self._labelled(list(frame.f_locals.values())), *self._candidates_for(frame).all()]
+        candidates = [*self._labelled(list(variables_of(frame).values())), *self._candidates_for(frame).all()]
         infinite = [o.label for o in candidates if o.label.value != "nan" and not o.label.birth.is_mask]
         earlier = most_to_blame(infinite)
         return earlier.through(birth.operation, "nan", inferred=True) if earlier else None

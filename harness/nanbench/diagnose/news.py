@@ -1,0 +1,153 @@
+"""Telling the user of each warning and harm while the script runs, and keeping the diagnosis current."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import shlex
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from nanbench.diagnose.notifier import Notifier
+from nanbench.diagnose.options import Options
+from nanbench.files import REPORT_FILE
+from nanbench.process.first_run import OriginEvidence
+from nanbench.process.script_run import ScriptRun
+
+if TYPE_CHECKING:
+    from nanbench.diagnose.output_folder import OutputFolder
+    from nanbench.results.diagnosis import Diagnosis
+
+Reading = tuple[ScriptRun, OriginEvidence | None]
+_SECONDS_BETWEEN_REFRESHES, _SHARE_OF_TIME = 30.0, 0.02
+_SECONDS_FOR_A_RECOVERY = 5.0
+"""A run that has recovered once is given this long to do so again, before the user hears of its next harm."""
+_GOES_ON = (
+    "The script goes on as it would without nanbench, and may yet recover. You may interrupt it with Ctrl-C, "
+    "and still get the answer."
+)
+
+
+class News:
+    """Writes the diagnosis and says what is new in it. While the script runs, a thread of its own does that."""
+
+    def __init__(self, options: Options, folder: Path, announce: Callable[[str], None]) -> None:
+        self._options, self._path, self._announce = options, folder, announce
+        self._notifier = Notifier(options.notify, announce)
+        self._told: set[object] = set()
+        self._harms_seen: dict[int, float] = {}
+        """By its update, when each harm was first seen to stand."""
+        self._has_news, self._has_ended = threading.Event(), False
+        self._next_refresh = math.inf
+
+    @functools.cached_property
+    def _folder(self) -> OutputFolder:
+        from nanbench.diagnose.output_folder import OutputFolder  # it takes a while, which the script need not wait
+
+        return OutputFolder(self._path, self._options, self._announce)
+
+    @contextlib.contextmanager
+    def following(self, read: Callable[[], Reading]) -> Iterator[None]:
+        """Follow the first run until the context ends. `read` gives what it has shown so far."""
+        thread = threading.Thread(target=self._follow, args=(read,), daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            self._has_ended = True
+            self._has_news.set()
+            thread.join()
+
+    def hear_of_a_change(self) -> None:
+        self._has_news.set()
+
+    def write(self, runs: list[ScriptRun], evidence: OriginEvidence | None, is_running: bool) -> Diagnosis:
+        """Write the diagnosis and its page, and tell of whatever the user has not yet heard."""
+        diagnosis = self._folder.write_record(runs, evidence, is_running)
+        messages = list(self._tell(diagnosis, runs[0]))
+        if not (runs[0].is_running and self._has_ended):  # or the last page is about to take its place
+            self._folder.write_page(diagnosis)
+        for message in messages:
+            self._notify(message, diagnosis)
+        return diagnosis
+
+    def finish(self, runs: list[ScriptRun], evidence: OriginEvidence | None) -> Diagnosis:
+        from nanbench.report.diagnosis import answers
+
+        diagnosis = self.write(runs, evidence, is_running=False)
+        self._folder.remove_partial_files()
+        lines = (f"{label}: {sentence}" for label, sentence in answers(diagnosis))
+        self._notify(
+            "\n".join([f"The diagnosis has ended, and its verdict is {diagnosis.verdict}.", *lines]), diagnosis
+        )
+        self._notifier.close()
+        return diagnosis
+
+    def _follow(self, read: Callable[[], Reading]) -> None:
+        with contextlib.suppress(Exception):  # it is tried again at the end, where a fault can be shown
+            _ = self._folder
+        while not self._has_ended:
+            if self._has_news.wait(1.0) or time.monotonic() >= self._next_refresh:
+                self._has_news.clear()
+                if not self._has_ended:
+                    self._refresh(read)
+
+    def _refresh(self, read: Callable[[], Reading]) -> None:
+        began, cpu_seconds = time.monotonic(), time.thread_time()
+        self._next_refresh = math.inf
+        try:
+            run, evidence = read()
+            self.write([run], evidence, is_running=True)
+        except Exception as fault:
+            if self._is_new("fault"):
+                self._announce(f"The diagnosis could not be brought up to date ({type(fault).__name__}: {fault}).")
+        pause = max(_SECONDS_BETWEEN_REFRESHES, (time.thread_time() - cpu_seconds) / _SHARE_OF_TIME)
+        self._next_refresh = min(self._next_refresh, began + pause)
+
+    def _tell(self, diagnosis: Diagnosis, run: ScriptRun) -> Iterator[str]:
+        """Print what is new, and yield those messages that are also for `--notify`."""
+        from nanbench.report.diagnosis import what_is_known
+
+        # The line of a recovery may change for as long as its origin is being sought.
+        is_searching = run.is_running and any(search.is_under_way for search in run.searches)
+        for warning in diagnosis.warnings:
+            if not (is_searching and warning.kind == "recovered") and self._is_new(warning.key):
+                if run.is_running:
+                    self._announce(f"Warning: {warning.message}")
+                yield f"Warning: {warning.message}"
+        if not (diagnosis.harm and self._has_lasted(update := diagnosis.harm.update, run)):
+            return
+        is_going_on = run.is_running and not self._has_ended
+        known = what_is_known(diagnosis)
+        lines = [f"{label}: {text}" for label, text in known if self._is_new((update, _subject(label, text)))]
+        if is_first := self._is_new(("harm", update)):
+            advice = "The run is being stopped." if self._options.stop else _GOES_ON
+            lines = [diagnosis.summary, *lines, *[advice] * is_going_on]
+            yield "\n".join(lines)
+        if lines and is_going_on:
+            self._announce("\n".join([*lines, *[f"Report: {self._path / REPORT_FILE}"] * is_first]))
+
+    def _has_lasted(self, update: int, run: ScriptRun) -> bool:
+        seen_at = self._harms_seen.setdefault(update, time.monotonic())
+        if len(self._harms_seen) == 1 or not run.is_running or time.monotonic() >= seen_at + _SECONDS_FOR_A_RECOVERY:
+            return True
+        self._next_refresh = seen_at + _SECONDS_FOR_A_RECOVERY
+        return False
+
+    def _is_new(self, subject: object) -> bool:
+        is_new = subject not in self._told
+        self._told.add(subject)
+        return is_new
+
+    def _notify(self, message: str, diagnosis: Diagnosis) -> None:
+        where = f"Command: {shlex.join(diagnosis.command)}\nReport: {(self._path / REPORT_FILE).absolute()}"
+        self._notifier.send(f"nanbench: {message}\n{where}")
+
+
+def _subject(label: str, text: str) -> str:
+    """Returns what makes a line news. Those about files change with each checkpoint, and are said only once."""
+    return label if label in ("Saved", "Kept") else text

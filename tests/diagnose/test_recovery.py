@@ -1,0 +1,121 @@
+"""Runs that get over their harm are healthy, and those that only seem to are not."""
+
+import subprocess
+
+import pytest
+import torch
+
+from support import SCRIPT_PYTHON, TRAIN, diagnose, exhaustive, line_of
+
+pytestmark = pytest.mark.slow
+START = """
+import copy, math
+torch.manual_seed(0)
+
+def new():
+    net = torch.nn.Linear(2, 1)
+    return net, torch.optim.SGD(net.parameters(), lr=0.05)
+
+def update(net, optimizer, is_bad=False, rewrites=False):
+    x = torch.randn(32, 2)
+    weight = torch.tensor(-1.0 if is_bad else 1.0).sqrt()  # here
+    loss = weight * (net(x) - x.sum(1, keepdim=True)).square().mean()
+    optimizer.zero_grad()
+    loss.backward()
+    for parameter in net.parameters() if rewrites else ():
+        parameter.grad.nan_to_num_(0.0)
+    optimizer.step()
+    return loss.item()
+
+def with_rollback(is_bad):
+    for step in range(200):
+        good = copy.deepcopy(net.state_dict())
+        if math.isnan(update(net, optimizer, is_bad(step))):
+            net.load_state_dict(good)
+
+net, optimizer = new()
+"""
+LINE = line_of(TRAIN + START)
+POPULATION = """
+members = [new() for _ in range(3)]
+for generation in range(4):
+    losses = [[update(*members[i], (generation, i, step) == (1, 1, 5)) for step in range(10)][-1] for i in range(3)]
+    for loss, (member, _) in zip(losses, members):
+        if math.isnan(loss):
+            member.load_state_dict(members[0][0].state_dict())
+"""
+SWEEP = """
+for trial in range(3):
+    net, optimizer = new()
+    for step in range(20):
+        update(net, optimizer, (trial, step) == (1, 5))
+    torch.save(net.state_dict(), f"trial_{trial}.pt")
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "incidents", "how"),
+    [
+        ("for step in range(200):\n    update(net, optimizer, step in (20, 21, 60), True)", 2, "rewrote the gradients"),
+        ("with_rollback(lambda step: step in (20, 50, 80))", 3, "finite again"),
+        exhaustive("with_rollback(lambda step: step < 100 and step % 5 == 4)", 20, "finite again"),
+        exhaustive(POPULATION, 1, "finite again"),
+        (SWEEP, 1, "left those weights behind"),
+    ],
+    ids=["rewrite", "rollback", "many rollbacks", "population", "sweep"],
+)
+def test_a_script_that_recovers_ends_as_it_would_and_is_healthy_with_a_warning(tmp_path, source, incidents, how):
+    done, diagnosis = diagnose(tmp_path, f"{START}{source}\nprint(net.weight.tolist(), torch.rand(1).item())")
+    plain = subprocess.check_output([SCRIPT_PYTHON, "train.py"], cwd=tmp_path, text=True)
+    assert (done.returncode, diagnosis["verdict"], diagnosis["harm"], done.stdout) == (0, "healthy", None, plain)
+    (warning,) = diagnosis["warnings"]
+    assert (warning["kind"], warning["line"], warning["incidents"]) == ("recovered", LINE, incidents), done.stderr
+    assert how in warning["message"]
+    assert (diagnosis["runs"], diagnosis["kept"]) == (1, [])
+
+
+TWO_NETWORKS = """
+critic = new()
+for step in range(60):
+    update(net, optimizer), update(*critic, step == 20)
+"""
+TWO_STAGES = """
+for step in range(20):
+    update(net, optimizer, step == 10)
+torch.save(net.state_dict(), "encoder.pt")
+head = torch.nn.Linear(2, 1)
+head_optimizer = torch.optim.SGD(head.parameters(), lr=0.01)
+for step in range(20):
+    update(head, head_optimizer)
+"""
+STALE_MOMENTS = """
+optimizer = torch.optim.Adam(net.parameters())
+with_rollback(lambda step: step == 20)
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "update", "said"),
+    [
+        ("for step in range(200):\n    update(net, optimizer, step >= 100, True)", 101, "its last 100 steps"),
+        ("with_rollback(lambda step: step >= 20 and step % 3 == 2)", 21, "still lost 17 of its last 50 updates"),
+        exhaustive("with_rollback(lambda step: step >= 100)", 101, ""),
+        exhaustive(STALE_MOMENTS, 21, ""),
+        exhaustive(TWO_NETWORKS, 42, ""),
+        (TWO_STAGES, 11, "encoder.pt is poisoned"),
+    ],
+    ids=["rewrites for ever", "keeps losing", "never gets going", "stale moments", "one of two", "poisoned stage"],
+)
+def test_a_script_that_does_not_really_recover_has_failed(tmp_path, source, update, said):
+    done, diagnosis = diagnose(tmp_path, START + source, "--no-replay")
+    assert (done.returncode, diagnosis["exit_code"], diagnosis["harm"]["update"]) == (1, 0, update), done.stderr
+    assert (diagnosis["origin"]["line"], said in diagnosis["summary"]) == (LINE, True), done.stderr
+
+
+def test_a_harm_after_a_recovery_gets_its_own_origin_and_last_good_state(tmp_path):
+    source = START + "with_rollback(lambda step: step == 20)\n"
+    source += "net(torch.zeros(2).log()).sum().backward()\noptimizer.step()"
+    done, diagnosis = diagnose(tmp_path, source)
+    assert (diagnosis["harm"]["update"], diagnosis["origin"]["op"]) == (201, "log"), done.stderr
+    assert [(each["kind"], each["line"]) for each in diagnosis["warnings"]] == [("recovered", LINE)]
+    assert torch.load(tmp_path / "out" / "last_good.pt", weights_only=True)["update"] == 200
