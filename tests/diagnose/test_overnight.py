@@ -17,7 +17,7 @@ from nanbench.probe.data.causes import History
 from nanbench.probe.detect.ledger import Ledger
 from nanbench.probe.script.checkpoints import Checkpoints
 from nanbench.probe.script.reporter import Reporter
-from nanbench.probe.script.shared_folder import HARMED, RunPlan
+from nanbench.probe.script.shared_folder import RunPlan
 from nanbench.process.attaching import shared_folder
 from support import (
     BUSY_THREAD,
@@ -177,6 +177,61 @@ def test_good_checkpoints_that_a_poisoned_run_destroys_are_kept(tmp_path):
     )
 
 
+SAVES = """
+import numpy as np
+
+def learn(name, batches, guards=False):
+    net = torch.nn.Linear(2, 1)
+    optimizer = torch.optim.Adam(net.parameters())
+    for step, batch in enumerate(batches, 1):
+        optimizer.zero_grad()
+        net(torch.as_tensor(batch).float()).square().sum().backward()  # here
+        if not guards or net.weight.grad.isfinite().all():
+            optimizer.step()
+        if step % 10 == 0:
+            torch.save(net.state_dict(), name.format(step=step))
+            torch.save(optimizer.state_dict(), f"optimizer_{step}.pt")
+        if step % 10 == 2:
+            torch.save({"state": torch.rand(100)}, f"collected_{step}.pt")
+
+def batch(is_bad):
+    return np.log(np.full(2, -1.0 if is_bad else 2.0))
+"""
+FROM_A_WORKER = """
+import multiprocessing
+
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    learn("model_{step}.pt", (pool.apply(batch, [step == 25]) for step in range(40)))
+"""
+TWO_SEEDS = """
+learn("seed_0.pt", (batch(False) for step in range(20)))
+learn("seed_1.pt", (batch(step == 5) for step in range(20)))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("source", "name", "is_doubted"),
+    [(FROM_A_WORKER, "model_20.pt", False), exhaustive(TWO_SEEDS, "seed_0.pt", True)],
+    ids=["born in a worker", "another seed"],
+)
+def test_the_checkpoint_to_resume_from_is_the_model_among_a_scripts_files(tmp_path, source, name, is_doubted):
+    done, diagnosis = diagnose(tmp_path, SAVES + source)
+    assert (diagnosis["origin"]["op"], diagnosis["resume_from"]) == ("np.log", str(tmp_path / name)), done.stderr
+    assert ("an earlier stage, seed or trial" in done.stderr) == is_doubted
+
+
+@pytest.mark.slow
+def test_a_run_that_skips_every_step_is_told_of_before_its_end_and_its_checkpoint_is_kept(tmp_path):
+    source = SAVES + "torch.save({'weight': torch.ones(2)}, 'model_60.pt')\n"
+    source += "learn('model_{step}.pt', (batch(step >= 15) for step in range(70)), guards=True)"
+    done, diagnosis = diagnose(tmp_path, source, "--no-replay")
+    (warning,) = diagnosis["warnings"]
+    assert (warning["kind"], warning["line"], warning["update"]) == ("skipping", line_of(TRAIN + SAVES), 47)
+    assert (diagnosis["harm"]["kind"], diagnosis["harm"]["update"]) == ("skipped", 16), done.stderr
+    assert diagnosis["kept"] == [str(tmp_path / "out" / "kept" / "model_60.pt")]
+
+
 def test_the_newest_are_kept_where_not_all_fit(tmp_path, monkeypatch):
     monkeypatch.setattr("nanbench.probe.script.checkpoints.MOST_BYTES_KEPT", 250)
     (tmp_path / "out").mkdir()
@@ -189,7 +244,6 @@ def test_the_newest_are_kept_where_not_all_fit(tmp_path, monkeypatch):
             reporter.status.write(update)
             checkpoints.before_change("save", [file])
             file.write_bytes(bytes(300 if update == 4 else 100))
-        shared.raise_flag(HARMED)
         shared.mark_poisoned("main", time.time())
         for file in files:
             checkpoints.before_change("remove", [file])

@@ -47,9 +47,26 @@ for generation in range(4):
 SWEEP = """
 for trial in range(3):
     net, optimizer = new()
+    if not any(math.isnan(update(net, optimizer, (trial, step) == (1, 5))) for step in range(20)):
+        torch.save(net.state_dict(), f"trial_{trial}.pt")
+"""
+RETRIES = """
+import multiprocessing
+
+def attempt(bad_step, saves):
+    net, optimizer = new()
     for step in range(20):
-        update(net, optimizer, (trial, step) == (1, 5))
-    torch.save(net.state_dict(), f"trial_{trial}.pt")
+        if math.isnan(update(net, optimizer, step == bad_step)):
+            break
+    if saves:
+        torch.save(net.state_dict(), f"attempt_{bad_step}.pt")
+    if step == bad_step:
+        torch.distributions.Normal(net.bias, 1.0)
+
+def retry(saves):
+    for bad_step in (5, -1):
+        process = multiprocessing.get_context("fork").Process(target=attempt, args=(bad_step, saves))
+        process.start(), process.join()
 """
 
 
@@ -61,8 +78,9 @@ for trial in range(3):
         exhaustive("with_rollback(lambda step: step < 100 and step % 5 == 4)", 20, "finite again"),
         exhaustive(POPULATION, 1, "finite again"),
         (SWEEP, 1, "left those weights behind"),
+        (RETRIES + "retry(saves=False)", 1, "left those weights behind"),
     ],
-    ids=["rewrite", "rollback", "many rollbacks", "population", "sweep"],
+    ids=["rewrite", "rollback", "many rollbacks", "population", "sweep", "new process"],
 )
 def test_a_script_that_recovers_ends_as_it_would_and_is_healthy_with_a_warning(tmp_path, source, incidents, how):
     done, diagnosis = diagnose(tmp_path, f"{START}{source}\nprint(net.weight.tolist(), torch.rand(1).item())")
@@ -83,10 +101,15 @@ TWO_STAGES = """
 for step in range(20):
     update(net, optimizer, step == 10)
 torch.save(net.state_dict(), "encoder.pt")
-head = torch.nn.Linear(2, 1)
-head_optimizer = torch.optim.SGD(head.parameters(), lr=0.01)
+head = new()
 for step in range(20):
-    update(head, head_optimizer)
+    update(*head)
+"""
+MOST_SEEDS = """
+for seed in range(4):
+    net, optimizer = new()
+    for step in range(20):
+        update(net, optimizer, seed < 3 and step == 2)
 """
 STALE_MOMENTS = """
 optimizer = torch.optim.Adam(net.parameters())
@@ -103,8 +126,10 @@ with_rollback(lambda step: step == 20)
         exhaustive(STALE_MOMENTS, 21, ""),
         exhaustive(TWO_NETWORKS, 42, ""),
         (TWO_STAGES, 11, "encoder.pt is poisoned"),
+        exhaustive(RETRIES + "retry(saves=True)", 6, "attempt_5.pt is poisoned"),
+        (MOST_SEEDS, 3, "lost 54 of its 80 updates"),
     ],
-    ids=["rewrites for ever", "keeps losing", "never gets going", "stale moments", "one of two", "poisoned stage"],
+    ids=["rewrites", "keeps losing", "stuck", "stale moments", "one of two", "saved", "saved elsewhere", "most seeds"],
 )
 def test_a_script_that_does_not_really_recover_has_failed(tmp_path, source, update, said):
     done, diagnosis = diagnose(tmp_path, START + source, "--no-replay")

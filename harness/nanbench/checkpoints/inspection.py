@@ -62,13 +62,14 @@ def _inspect(path: Path, trust: bool, workspace: Workspace) -> Checkpoint:
     findings.sort(key=lambda finding: list(Kind).index(finding.kind))
 
     tensors = [entry.array for entry in contents.entries if not entry.array.is_plain]
-    purposes = {purpose_of(entry) for entry in floats}
+    purposes = [purpose_of(entry) for entry in floats]
     holds_model = any(purpose.is_in_model for purpose in purposes)
     if not tensors and not holds_model:
         raise _no_tensors(format_name, contents, trust)
     values = sum(array.count for array in tensors)
-    names_weights = any(purpose.is_in_model for purpose in purposes - {Purpose.TENSOR})
-    return Checkpoint(path, format_name, len(tensors), values, holds_model, tuple(findings), names_weights)
+    names_weights = any(purpose.is_in_model for purpose in set(purposes) - {Purpose.TENSOR})
+    weights = sum(each.array.count for each, purpose in zip(floats, purposes, strict=True) if purpose is Purpose.WEIGHT)
+    return Checkpoint(path, format_name, len(tensors), values, holds_model, tuple(findings), names_weights, weights)
 
 
 def _contents_of(part: Part, trust: bool, workspace: Workspace) -> Contents:

@@ -121,7 +121,7 @@ def _run(timeline: Timeline, found: dict[Path, Checkpoint | None]) -> Run:
         elif poisoned:
             unplaced = unplaced or save_point.folder or poisoned[0].path
         elif models and sum(checkpoint.verdict != "partly read" for checkpoint in saved) == len(save_point.paths):
-            last_good = save_point.folder or max(models, key=lambda checkpoint: checkpoint.values).path
+            last_good = save_point.folder or max(models, key=lambda checkpoint: checkpoint.size_as_a_model).path
             if all(checkpoint.verdict == "clean" for checkpoint in saved):
                 last_clean = last_good
     return Run(timeline.folder, timeline.order, last_good, last_clean, first_poisoned or unplaced)

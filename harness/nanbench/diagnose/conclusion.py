@@ -6,6 +6,7 @@ import contextlib
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from nanbench.diagnose.options import Options
@@ -13,8 +14,9 @@ from nanbench.diagnose.own_checkpoints import kept_files, last_update_before_the
 from nanbench.diagnose.recoveries import warnings_of_incidents
 from nanbench.probe.data.causes import EarlyWarning, RootCause
 from nanbench.probe.data.observation import Harm, Observation
+from nanbench.probe.data.origin import Origin
 from nanbench.probe.data.outcome import Outcome, count_steps, first_detections, judge
-from nanbench.probe.script.shared_folder import LAST_GOOD
+from nanbench.probe.script.shared_folder import LAST_GOOD, SavedCheckpoint
 from nanbench.process.doubts import doubt_about
 from nanbench.process.first_run import OriginEvidence
 from nanbench.process.script_run import ScriptRun
@@ -23,6 +25,10 @@ from nanbench.replay import SearchResult, has_device_assert, root_cause_of
 from nanbench.report.wording import plural, scaler_note
 from nanbench.results.diagnosis import Diagnosis, HarmRecord, Health, RemedyRecord, StoredNumber, UpdateRecord
 from nanbench.results.records import ErrorRecord
+
+_MAY_BE_ANOTHER_MODEL = (
+    "was saved before the newest optimizer took its first step, so it may be of an earlier stage, seed or trial."
+)
 
 
 def conclude(options: Options, runs: list[ScriptRun], evidence: OriginEvidence | None, saved: list[str]) -> Diagnosis:
@@ -33,13 +39,13 @@ def conclude(options: Options, runs: list[ScriptRun], evidence: OriginEvidence |
     verdict, summary = _verdict(outcome, shown, runs)
     detections = {name: at.update for name, at in first_detections([shown]).items()}
     failure: dict[str, Any] = {}
-    faults: list[str] = []
+    remarks: list[str] = []
     warnings = list({each.key: each for o in reversed(first.observations) for each in o.warnings}.values())
-    with _noting(faults, "The incidents that it recovered from could not be described"):
+    with _noting(remarks, "The incidents that it recovered from could not be described"):
         warnings += warnings_of_incidents(first)
     if shown.harm and evidence and search and verdict == "failed":
         harm, cause, remedy = shown.harm, None, None
-        with _noting(faults, "The root cause could not be worked out"):
+        with _noting(remarks, "The root cause could not be worked out"):
             # What the first run measured stands, whatever came of a second.
             traced = root_cause_of(search) if len(runs) > 1 and search.has_repeated else None
             earlier = replace(search, measured=first.redone_flows(shown.process))
@@ -56,11 +62,16 @@ def conclude(options: Options, runs: list[ScriptRun], evidence: OriginEvidence |
             "next_command": evidence.next_command,
             "remedy": remedy,
         }
-        with _noting(faults, "The script's checkpoints could not be judged"):
-            failure |= _where_to_resume(first, harm, search, cause, warnings)
+        with _noting(remarks, "The script's checkpoints could not be judged"):
+            drift, found = _where_to_resume(first, harm, search, cause, warnings)
+            failure["drift_began"] = drift
+            if found:
+                failure |= {"resume_from": str(found[0]), "resume_update": found[1].update}
+                if found[1].update and found[1].clock < shown.newest_began:
+                    remarks.append(f"{found[0].name} {_MAY_BE_ANOTHER_MODEL}")
     elif evidence and search and has_device_assert(observations):
         summary, failure = f"{summary} {search.note}", {"next_command": evidence.next_command}
-    notes = dict.fromkeys([*_notes(outcome, verdict, first, search), *faults])
+    notes = dict.fromkeys([*_notes(outcome, verdict, first, search), *remarks])
     return Diagnosis(
         verdict=verdict,
         summary=summary,
@@ -93,30 +104,36 @@ def conclude(options: Options, runs: list[ScriptRun], evidence: OriginEvidence |
 
 
 @contextlib.contextmanager
-def _noting(faults: list[str], what: str) -> Iterator[None]:
+def _noting(notes: list[str], what: str) -> Iterator[None]:
     """Turn a fault of nanbench's own into a note, so that it costs only its part of the diagnosis."""
     try:
         yield
     except Exception as fault:
-        faults.append(f"{what} ({type(fault).__name__}: {fault})."[:300])
+        notes.append(f"{what} ({type(fault).__name__}: {fault})."[:300])
 
 
 def _where_to_resume(
     run: ScriptRun, harm: Harm, search: SearchResult, cause: RootCause | None, warnings: list[EarlyWarning]
-) -> dict[str, Any]:
-    """Returns the fields that say when things began to go wrong, and which checkpoint is from before then."""
+) -> tuple[int | None, tuple[Path, SavedCheckpoint] | None]:
+    """Returns the update after which a drift began, and the newest checkpoint from before things went wrong."""
     recovered_at = max((each.update for each in warnings if each.kind == "recovered"), default=0)
     warned = (each.history for each in warnings if each.kind == "headroom" and each.update > recovered_at)
     history = cause.history if cause else next(warned, None)
     drift = last_update_before_the_drift(history) if history else None
     ends = [harm.rollout_start if harm.kind == "normaliser" else harm.moment.update - 1]
-    ends += [search.origin.update - 1] if search.origin and search.origin.update else []
-    found = newest_good(run, min(ends if drift is None else [*ends, drift]), harm.moment.clock)
-    return {
-        "drift_began": drift if drift is not None and drift < ends[0] else None,
-        "resume_from": str(found[0]) if found else None,
-        "resume_update": found[1] if found else None,
-    }
+    origin, clock = search.origin, harm.moment.clock
+    if origin and _was_born_in_a_worker(origin, search):
+        clock = min(clock, origin.clock)
+    elif origin and origin.update:
+        ends.append(origin.update - 1)
+    found = newest_good(run, min(ends if drift is None else [*ends, drift]), clock)
+    return drift if drift is not None and drift < ends[0] else None, found
+
+
+def _was_born_in_a_worker(origin: Origin, search: SearchResult) -> bool:
+    """Whether it was made in a process that takes no updates, and so has no count of them to date it by."""
+    workers = (each for each in (*search.first_run, *search.traced_run) if not each.own_updates)
+    return any(export.clock == origin.clock for each in workers for export in each.exported)
 
 
 def _most_telling(

@@ -108,10 +108,10 @@ class Investigation(Listener):
                 interrupt(member)
 
     def _read(self, run: ScriptRun) -> Reading:
-        from nanbench.diagnose.recoveries import fail_if_poison_was_saved
+        from nanbench.diagnose.recoveries import judge_weights_left_behind
 
         with contextlib.suppress(OSError):  # the script may be removing its checkpoints meanwhile
-            fail_if_poison_was_saved(run)
+            judge_weights_left_behind(run)
         return run, self._evidence(run)
 
     def _evidence(self, run: ScriptRun) -> OriginEvidence | None:

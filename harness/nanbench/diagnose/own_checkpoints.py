@@ -36,22 +36,23 @@ def last_update_before_the_drift(history: History) -> int:
     return max(normal)
 
 
-def newest_good(run: ScriptRun, update: int, harm_clock: float) -> tuple[Path, int] | None:
-    """Returns the newest checkpoint of a model that was saved by this update and is finite, with its own update."""
+def newest_good(run: ScriptRun, update: int, clock: float) -> tuple[Path, SavedCheckpoint] | None:
+    """Returns the newest checkpoint of a model that is finite, and was saved by this update and before this clock."""
     saved = _saved_by(run)
-    early = [path for path, each in saved.items() if each.update <= update and each.clock < harm_clock]
-    early.sort(key=lambda path: (saved[path].update, saved[path].clock), reverse=True)
-    best: tuple[Checkpoint, int] | None = None
+    early = [path for path, each in reversed(saved.items()) if each.update <= update and each.clock < clock]
+    best: Checkpoint | None = None
     for path in early[:_MOST_INSPECTED]:
-        if best and saved[path].update < best[1]:
+        is_older = best is not None and saved[path].update != saved[best.path].update
+        if best and best.weights and is_older:
             break
-        # What nanbench did not see, such as a shell's command, may have written over it since the harm.
-        found = _inspected(path) if saved[path].is_kept or _written_at(path) < harm_clock else None
-        if found and found.holds_model and not found.poisoned and not (best and best[0].values >= found.values):
-            best = found, saved[path].update
+        # What nanbench did not see, such as a shell's command, may have written over it since.
+        found = _inspected(path) if saved[path].is_kept or _written_at(path) < clock else None
+        is_good = found and found.holds_model and not found.poisoned and (found.weights or not is_older)
+        if found and is_good and (best is None or found.size_as_a_model > best.size_as_a_model):
+            best = found
     if best is None:
         return None
-    return next((each for each in reversed(best[0].path.parents) if is_rllib_checkpoint(each)), best[0].path), best[1]
+    return next(filter(is_rllib_checkpoint, reversed(best.path.parents)), best.path), saved[best.path]
 
 
 def first_poisoned(run: ScriptRun, since: float) -> Path | None:

@@ -16,16 +16,40 @@ _TOGETHER = 2.0
 """The most seconds between the harms of ranks that share one update."""
 
 
-def fail_if_poison_was_saved(run: ScriptRun) -> None:
-    """Put back the harm of weights that the script left behind, if it has saved them as one of its results.
+def judge_weights_left_behind(run: ScriptRun) -> None:
+    """Settle whether a run has recovered that went on to other weights, in the same process or in a later one."""
+    succeeded = _harmed_before_another_began(run)
+    if sum(bool(each.harm and each.harm.is_confirmed) for each in run.observations) > len(succeeded):
+        return
+    left = [(each, incident) for each in run.observations for incident in each.incidents]
+    left = [(each, incident) for each, incident in (*left, *succeeded) if incident.recovery == "replaced"]
+    left.sort(key=lambda pair: pair[1].harm.moment.clock)
+    for observation, incident in reversed(left):
+        if file := first_poisoned(run, incident.harm.moment.clock):
+            observation.fail_after_all(incident, f"It went on to train other weights, but {file} is poisoned.")
+            return
+    lost = sum(incident.lost_updates for _, incident in left)
+    if 2 * lost > (updates := sum(each.own_updates for each in run.observations)):
+        observation, incident = left[0]
+        why = f"It went on to train other weights, but lost {lost:,} of its {updates:,} updates."
+        observation.fail_after_all(incident, why)
+        return
+    for observation, incident in succeeded:
+        observation.incidents.append(incident)
+        observation.withdraw_harm()
+        observation.detections.pop("crash", None)
+        observation.crash = None
 
-    A sweep is let save its diverged trials, since it is there to find them.
-    """
-    for observation in run.observations:
-        for incident in observation.incidents:
-            is_a_stage = incident.recovery == "replaced" and not incident.is_in_a_series
-            if is_a_stage and not observation.harm and (file := first_poisoned(run, incident.harm.moment.clock)):
-                observation.fail_after_all(incident, f"It went on to train other weights, but {file} is poisoned.")
+
+def _harmed_before_another_began(run: ScriptRun) -> list[tuple[Observation, Incident]]:
+    """Returns the harmed processes that had ended when another began to train well, each with its harm."""
+    began = max((each.newest_began for each in run.observations), default=0.0)
+    found = []
+    for observation in (each.observation for each in run.reports if each.clock < began):
+        if (harm := observation.harm) and harm.is_confirmed and observation.is_closed:
+            lost = max(0, observation.own_updates + 1 - harm.own_update)
+            found.append((observation, Incident(harm, None, "replaced", lost_updates=lost, flow=observation.flow)))
+    return found
 
 
 def warnings_of_incidents(run: ScriptRun) -> list[EarlyWarning]:

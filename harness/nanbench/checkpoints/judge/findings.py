@@ -44,6 +44,13 @@ class Checkpoint:
     findings: tuple[CheckpointFinding, ...]
     names_weights: bool = True
     """Whether any array is known to be a weight, optimizer state or a normaliser, and not merely taken for one."""
+    weights: int = 0
+    """How many of its values are known to be weights."""
+
+    @property
+    def size_as_a_model(self) -> tuple[int, int]:
+        """What picks the model from the files of one save, among which an optimizer's state is often the largest."""
+        return self.weights, self.values
 
     @property
     def poisoned(self) -> bool:

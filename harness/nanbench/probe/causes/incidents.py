@@ -35,8 +35,8 @@ def of_incidents(incidents: Sequence[Incident], origin: Origin | None, cause: Ro
         file, line = (excerpt.file, excerpt.line) if excerpt else ("<unknown>", 0)
         where = f"It was seen at {file}:{line}."
     message = (
-        f"The run recovered from {count:,} incident{'s' * (count > 1)}, which cost {lost:,} update{'s' * (lost != 1)}. "
-        f"{first.harm}. {where} {_RECOVERIES[first.recovery]}."
+        f"The run recovered from {count:,} incident{'s' * (count > 1)}, which spoiled {lost:,} "
+        f"update{'s' * (lost != 1)}. {first.harm}. {where} {_RECOVERIES[first.recovery]}."
     )
     update, name = first.harm.moment.update, cause.name if cause and (cause.file, cause.line) == (file, line) else ""
     return EarlyWarning(

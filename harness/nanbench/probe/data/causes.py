@@ -78,7 +78,7 @@ class RootCause:
 class EarlyWarning:
     """Something that has not failed a run, and may."""
 
-    kind: Literal["headroom", "comparison", "recovered"]
+    kind: Literal["headroom", "comparison", "skipping", "recovered"]
     update: int
     file: str
     line: int

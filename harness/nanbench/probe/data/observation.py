@@ -97,8 +97,6 @@ class Incident:
     recovery: Recovery
     count: int = 1
     lost_updates: int = 0
-    is_in_a_series: bool = False
-    """Whether the optimizer that replaced the harmed one was made by the same line, as in a sweep."""
     detections: dict[str, Moment] = field(default_factory=dict)
     flow: Flow | None = field(default=None, repr=False)
     """What had been measured by the harm. Only the first few incidents keep it."""
@@ -233,6 +231,13 @@ class Observation:
     """The harms from which it has recovered, which `harm` no longer shows."""
     relapse: str = ""
     """A sentence on why the run has failed although it recovered from `harm`, if it has."""
+    newest_began: float = 0.0
+    """The clock at which the latest weights to be trained well took their first step, if the run may recover."""
+
+    def withdraw_harm(self) -> None:
+        """Forget the harm that stands, with the detections that were part of it."""
+        self.harm, self.flow, self.gradient_pattern = None, None, {}
+        self.detections = {name: at for name, at in self.detections.items() if name not in ("loss", *POISONING)}
 
     def fail_after_all(self, incident: Incident, why: str) -> None:
         """Make an incident's harm the one that stands."""

@@ -32,7 +32,6 @@ _TOLERANCE = 1e-3
 _MOST_EXPORTS = 16
 _ALWAYS_EXAMINED, _MOST_INCIDENTS = 8, 32
 _SECONDS_BETWEEN_EXAMINATIONS, _SHARE_OF_TIME_FOR_THEM = 60.0, 0.01
-_SIGNS_OF_POISON = ("loss", *POISONING)
 
 
 class Ledger:
@@ -65,8 +64,8 @@ class Ledger:
         """Whether detection points are compared between runs, so that none may depend on the clock."""
         self.may_recover = may_recover
         """Whether the run is let go on after a harm, and is judged by what it then does."""
-        self.newest_began = 0.0
-        """The clock at which the latest weights to be trained well took their first step, if the run may recover."""
+        self.skipping_since: float | None = None
+        """The clock since which an optimizer's steps have all been skipped, once that has lasted."""
         self.left_to_the_scenario: frozenset[str] = frozenset()
         """The names of its own detectors. `headroom` and `gradient_spike` give way to one that has their name."""
         self.on_warning: list[Callable[[EarlyWarning], None]] = []
@@ -96,6 +95,11 @@ class Ledger:
     @property
     def is_harmed(self) -> bool:
         return self._harm is not None or self.observation.harm is not None
+
+    @property
+    def poisoned_since(self) -> float | None:
+        """The clock after which what this process saves is not to be trusted."""
+        return self.observation.harm.moment.clock if self.observation.harm else self.skipping_since
 
     def harm(self, kind: HarmKind, tensors: list[str], origin: Origin | None) -> None:
         """Record harm that was done in the update in progress."""
@@ -128,8 +132,7 @@ class Ledger:
             else:
                 incidents.append(incident)
         if observation.harm is incident.harm:
-            observation.harm, observation.flow, observation.gradient_pattern = None, None, {}
-            observation.detections = {k: at for k, at in observation.detections.items() if k not in _SIGNS_OF_POISON}
+            observation.withdraw_harm()
         for listener in self.on_recovery:
             listener(incident)
         return record
@@ -231,6 +234,10 @@ class Ledger:
             alike = math.isclose(weight_norm, expected, rel_tol=_TOLERANCE) or str(weight_norm) == str(expected)
             if not alike:
                 self.observation.diverged_at = max(1, update)
+
+    def count_good_step(self, began: float) -> None:
+        """Record a good step of weights that took their first at this clock."""
+        self.observation.newest_began = max(self.observation.newest_began, began)
 
     def count_env_steps(self, steps: int) -> None:
         if not self._uncounted_steps:

@@ -122,7 +122,7 @@ class RecoveryDetector(Detector):
             self._harmed[_key(stepped)] = weights
             self._open.lost_updates += 1
         elif not is_bad:
-            self.ledger.newest_began = max(self.ledger.newest_began, self._began[stepped])
+            self.ledger.count_good_step(self._began[stepped])
             self._rewriting.pop(stepped, None)
             if self._open:
                 self._after_a_good_step(self._open, stepped)
@@ -140,7 +140,7 @@ class RecoveryDetector(Detector):
         )
         late = [loss for loss in self._losses if loss.last_update > since]
         lost = min(sum(loss.count for loss in late), updates - since)
-        endless = [loss for loss in self._rewriting.values() if loss.clock > self.ledger.newest_began]
+        endless = [loss for loss in self._rewriting.values() if loss.clock > self.ledger.observation.newest_began]
         is_too_much = lost >= max(_FEWEST_INCIDENTS, _SHARE_LOST * (updates - since))
         if stuck := next((loss for loss in endless if is_too_much or loss.count >= FEWEST_SKIPS), None):
             self.ledger.relapse(stuck.incident, f"The script rewrote the gradients of its last {stuck.count:,} steps.")
@@ -165,13 +165,11 @@ class RecoveryDetector(Detector):
     def _after_a_good_step(self, incident: Incident, stepped: WatchedOptimizer) -> None:
         self._harmed.pop(_key(stepped), None)
         left = {key: each for key, each in self._harmed.items() if not _are_restored(each)}
-        if any(each.alive() and each.clock > self.ledger.newest_began for each in left.values()):
+        if any(each.alive() and each.clock > self.ledger.observation.newest_began for each in left.values()):
             return
         self._open, self._harmed, updates = None, {}, self.ledger.observation.own_updates
         incident.recovery = "replaced" if left else "restored"
         if left:
-            made_at = [each.made_at and each.made_at.place for each in (stepped, *(w.watched for w in left.values()))]
-            incident.is_in_a_series = len(set(made_at)) == 1
             still_alive = {key: pair for key, pair in self._left_behind.items() if pair[0].alive()}
             self._left_behind = still_alive | {key: (weights, incident) for key, weights in left.items()}
             self._losses.clear()

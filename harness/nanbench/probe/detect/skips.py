@@ -9,6 +9,7 @@ import sys
 from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
+from nanbench.probe.data.causes import EarlyWarning
 from nanbench.probe.data.observation import FEWEST_SKIPS, Harm, Incident
 from nanbench.probe.detect.checks import Check, CheckQueue
 from nanbench.probe.detect.detector import Detector
@@ -73,6 +74,7 @@ class SkipDetector(Detector):
         if streak and streak.length and watched.state is StepState.TAKEN:
             streak.longest_recovered, streak.length = max(streak.longest_recovered, streak.length), 0
             self.ledger.end_skip_streak()
+            self._note_endless_streaks()
 
     def next_update_to_see(self) -> int:
         return 0 if self._unused or any(streak.length for streak in self._streaks) else sys.maxsize
@@ -91,6 +93,27 @@ class SkipDetector(Detector):
             streak.start = self.ledger.harm_now("skipped", watched.gradients.origin if watched.gradients else None)
             if self._was_in_first_run(streak.start):
                 self.ledger.declare(streak.start)
+        if streak.is_endless and self.ledger.may_recover:
+            self._note_endless_streaks()
+            self._warn(streak)
+
+    def _note_endless_streaks(self) -> None:
+        starts = (streak.start.moment.clock for streak in self._streaks if streak.start and streak.is_endless)
+        self.ledger.skipping_since = min(starts, default=None)
+
+    def _warn(self, streak: _Streak) -> None:
+        """Tell the user now, since only the end of the run can show that the skipping was harm."""
+        if streak.start is None or any(each.kind == "skipping" for each in self.ledger.observation.warnings):
+            return
+        frames, update = self.tracer.frames, self.ledger.progress.updates + 1
+        place = frames.location(streak.latest.callers) if streak.latest else frames.locate(sys._getframe())
+        site = frames.responsible(place)
+        file = frames.display(site.file)
+        message = (
+            f"From update {streak.start.moment.update:,}, {streak.length:,} steps in a row were skipped, because the "
+            f"gradients at {file}:{site.line} were not finite. Nothing is learned for as long as that lasts."
+        )
+        self.ledger.warn(EarlyWarning("skipping", update, file, site.line, "", message, excerpt=frames.excerpt(site)))
 
     def at_end(self, is_early: bool | None) -> None:
         if self.ledger.may_recover:
@@ -115,7 +138,7 @@ class SkipDetector(Detector):
 
     def _pass_over_replaced(self) -> None:
         """Count as incidents the optimizers that gave up or got stuck before the script went on to other weights."""
-        began, frames = self.ledger.newest_began, self.tracer.frames
+        began, frames = self.ledger.observation.newest_began, self.tracer.frames
         ends = [(streak.latest, streak.length) for streak in self._streaks if streak.is_endless]
         ends += [
             (each, 1) for w, each in self._unused.items() if w.state is StepState.WAITING and each.gradients.is_bad()
@@ -123,7 +146,7 @@ class SkipDetector(Detector):
         for end, lost in ends:
             if end and end.harm.moment.clock < began:
                 excerpt = frames.excerpt(frames.location(end.callers).user)
-                self.ledger.recover(Incident(end.harm, excerpt, "replaced", lost_updates=lost, is_in_a_series=True))
+                self.ledger.recover(Incident(end.harm, excerpt, "replaced", lost_updates=lost))
         self._unused = {watched: each for watched, each in self._unused.items() if each.harm.moment.clock >= began}
         self._streaks = [each for each in self._streaks if not (each.latest and each.latest.harm.moment.clock < began)]
 

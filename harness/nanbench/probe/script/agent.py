@@ -113,7 +113,7 @@ class Agent:
         )
         self._reporter = Reporter(self._shared, self._ledger.observation, self._seeding.chosen)
         self._reporter.inputs_of = lambda origin: self._probe.tracer.inputs_of(origin) if self._probe else {}
-        self._handler = HarmHandler(self._shared, self._plan, self._reporter)
+        self._handler = HarmHandler(self._shared, self._plan, self._ledger, self._reporter)
         self._checkpoints = Checkpoints(self._shared, self._plan, self._ledger, self._reporter)
         self._ledger.on_harm.append(self._handler.on_harm)
         self._ledger.on_recovery.append(self._handler.on_recovery)

@@ -37,19 +37,23 @@ class Checkpoints:
     def before_change(self, change: Change, paths: list[Path]) -> None:
         source, target = paths[0], paths[-1]
         is_news = False
-        if (since := self._shared.poisoned_since()) and (change != "move" or source != target):
+        since = self._ledger.poisoned_since or self._shared.poisoned_since()
+        if since and (change != "move" or source != target):
             is_news = self._keep_if_good(target, since, is_unlinked=change in ("remove", "move"))
         if change == "remove":
             self._known.pop(str(source), None)
         elif change == "move":
             self._move(source, target)
         elif change == "save" or self._is_a_checkpoint(source):
-            self._add(source, SavedCheckpoint(self._shared.updates(), time.time()))
+            self._add(source, SavedCheckpoint(self._updates(), time.time()))
         # A process that takes no updates reports at no other time.
         if is_news or (str(target) in self._known and not self._ledger.observation.own_updates):
             self._reporter.write()
         if is_news:
             self._shared.raise_flag(NEWS)
+
+    def _updates(self) -> int:
+        return self._shared.updates(self._ledger.observation.process)
 
     def _is_a_checkpoint(self, path: Path) -> bool:
         return str(path) in self._known or path.suffix.lower() in _SUFFIXES
@@ -87,7 +91,7 @@ class Checkpoints:
         if known := self._known.get(str(file)):
             return known
         written = file.stat().st_mtime
-        return SavedCheckpoint(0 if written < self._plan.began else self._shared.updates(), written)
+        return SavedCheckpoint(0 if written < self._plan.began else self._updates(), written)
 
     def _keep(self, file: Path, checkpoint: SavedCheckpoint, is_unlinked: bool) -> None:
         status, copy = file.stat(), self._place_for(file)

@@ -10,6 +10,7 @@ import time
 from typing import TYPE_CHECKING
 
 from nanbench.probe.data.observation import Harm, Incident
+from nanbench.probe.detect.ledger import Ledger
 from nanbench.probe.introspect.load import without_waiting
 from nanbench.probe.script.reporter import Reporter
 from nanbench.probe.script.shared_folder import (
@@ -40,13 +41,13 @@ class HarmHandler:
     until it is killed. A trial goes on until its `CommandTrial` has it held, and only a baseline searches.
     """
 
-    def __init__(self, shared: SharedFolder, plan: RunPlan, reporter: Reporter) -> None:
+    def __init__(self, shared: SharedFolder, plan: RunPlan, ledger: Ledger, reporter: Reporter) -> None:
         self._shared, self._plan, self._reporter = shared, plan, reporter
-        self._observation, self._stopper = reporter.report.observation, Stopper(shared)
+        self._ledger, self._stopper = ledger, Stopper(shared)
         self._waiting: HarmResponse | None = None
         """The response whose search is still to come."""
         self._responses = 0
-        self._marked: Harm | None = None
+        self._marked: float | None = None
         self._pid = os.getpid()
         self.recorder: Recorder | None = None
         """Set once the process has loaded torch."""
@@ -88,7 +89,7 @@ class HarmHandler:
 
     def on_update(self) -> None:
         if self.recorder and self._seconds_to_start is None:
-            self._seconds_to_start = without_waiting(time.time() - self.recorder.probe.ledger.started)
+            self._seconds_to_start = without_waiting(time.time() - self._ledger.started)
         self._mark_if_poisoned()
         self.stop_if_told()
 
@@ -158,7 +159,6 @@ class HarmHandler:
         self.has_left_the_script = self._reporter.is_final = True
 
     def _mark_if_poisoned(self) -> None:
-        harm = self._observation.harm
-        if harm is not self._marked and self._plan.is_the_users_own:
-            self._marked = harm
-            self._shared.mark_poisoned(self._observation.process, harm.moment.clock if harm else None)
+        if (since := self._ledger.poisoned_since) != self._marked and self._plan.is_the_users_own:
+            self._marked = since
+            self._shared.mark_poisoned(self._ledger.observation.process, since)

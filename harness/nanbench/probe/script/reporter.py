@@ -53,6 +53,7 @@ class Reporter:
             return
         for name in ("torch", "numpy"):
             report.versions[name] = str(getattr(sys.modules.get(name), "__version__", "not loaded"))
+        report.clock = time.time()
         report.inputs = {
             each.clock: report.inputs.get(each.clock) or self._packed(each) for each in observation.exported
         }

@@ -33,7 +33,7 @@ LAST_GOOD, INPUTS = "last_good.pt", "inputs.pt"
 KEPT = "kept"
 """The folder beside it for good checkpoints that a poisoned run went on to replace."""
 
-
+_POISONED = "poisoned"
 _EPISODE = struct.Struct("qd")
 
 
@@ -104,6 +104,8 @@ class ProcessReport:
     """By the clock of each exported value, its operation's inputs as an .npz file."""
     checkpoints: dict[str, SavedCheckpoint] = field(default_factory=dict)
     """By their paths, the latest files that it has written which look like checkpoints."""
+    clock: float = 0.0
+    """When it was written."""
 
 
 @dataclass
@@ -202,9 +204,10 @@ class SharedFolder:
                 report.observation = replace(report.observation, is_blind=True, notes=[*report.observation.notes, note])
         return [reports[name] for name in sorted(reports, key=lambda name: (len(name), name))]
 
-    def updates(self) -> int:
-        """Returns the most updates that any one process has finished."""
-        return max((status.updates for status in read_statuses(self.memory).values()), default=0)
+    def updates(self, process: str = "") -> int:
+        """Returns the updates that this process has finished, or if it has none, the most that any one has."""
+        counts = {name: status.updates for name, status in read_statuses(self.memory).items()}
+        return counts.get(process) or max(counts.values(), default=0)
 
     def open_search(self, name: str) -> IO[bytes]:
         """Open the file that a process appends its search's reports to. Behind the fence it could not replace one."""
@@ -238,15 +241,18 @@ class SharedFolder:
             (self.folder / f"task {task}.claim").unlink()
 
     def mark_poisoned(self, process: str, since: float | None) -> None:
-        """Record the clock of the harm that stands in this process, or that none does any longer."""
+        """Record since when this process has been poisoned, or that it no longer is."""
         with contextlib.suppress(OSError):
             mark = self.memory / f"{process}.poisoned"
-            mark.unlink() if since is None else mark.symlink_to(repr(since))  # a link is made whole or not at all
+            mark.unlink(missing_ok=True)
+            if since is not None:
+                mark.symlink_to(repr(since))  # a link is made whole or not at all
+                self.raise_flag(_POISONED)
 
     def poisoned_since(self) -> float | None:
-        """Returns the clock of the earliest harm that stands in any process."""
+        """Returns the earliest clock since which any process has been poisoned."""
         clocks = []
-        for mark in self.memory.glob("*.poisoned") if self.has_flag(HARMED) else ():
+        for mark in self.memory.glob("*.poisoned") if self.has_flag(_POISONED) else ():
             with contextlib.suppress(OSError):  # that process has just recovered
                 clocks.append(float(mark.readlink().name))
         return min(clocks, default=None)
