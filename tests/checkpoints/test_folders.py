@@ -53,6 +53,17 @@ def test_numbers_decide_the_order_and_other_files_are_passed_over(write, tmp_pat
     assert (survey.exit_code, survey.unreadable, len(survey.passed_over)) == (1, [], 3)
 
 
+def test_the_model_is_the_last_good_file_beside_a_larger_optimizer(write, tmp_path):
+    model = torch.nn.Linear(4, 4)
+    optimizer = torch.optim.Adam(model.parameters())
+    model(torch.ones(4)).sum().backward()
+    optimizer.step()
+    write(
+        {f"{name}_{step}.pt": each.state_dict() for step in (1, 2) for name, each in (("a", model), ("b", optimizer))}
+    )
+    assert survey_paths([tmp_path]).runs[0].last_good.name == "a_2.pt"
+
+
 def test_a_poisoned_best_is_first_only_when_no_numbered_checkpoint_is_poisoned(write, tmp_path):
     write({"ckpt_1.pt": GOOD, "ckpt_2.pt": GOOD, "best.pt": BAD})
     assert survey_paths([tmp_path]).runs[0].first_poisoned.name == "best.pt"

@@ -200,8 +200,13 @@ def batch(is_bad):
 FROM_A_WORKER = """
 import multiprocessing
 
-with multiprocessing.get_context("fork").Pool(1) as pool:
-    learn("model_{step}.pt", (pool.apply(batch, [step == 25]) for step in range(40)))
+def serve():
+    while True:
+        theirs.send(batch(theirs.recv()))
+
+ours, theirs = multiprocessing.Pipe()
+multiprocessing.get_context("fork").Process(target=serve, daemon=True).start()
+learn("model_{step}.pt", (ours.send(step == 25) or ours.recv() for step in range(40)))
 """
 TWO_SEEDS = """
 learn("seed_0.pt", (batch(False) for step in range(20)))
@@ -217,7 +222,7 @@ learn("seed_1.pt", (batch(step == 5) for step in range(20)))
 )
 def test_the_checkpoint_to_resume_from_is_the_model_among_a_scripts_files(tmp_path, source, name, is_doubted):
     done, diagnosis = diagnose(tmp_path, SAVES + source)
-    assert (diagnosis["origin"]["op"], diagnosis["resume_from"]) == ("np.log", str(tmp_path / name)), done.stderr
+    assert (diagnosis["origin"]["op"], diagnosis["resume_from"]) == ("numpy.log", str(tmp_path / name)), done.stderr
     assert ("an earlier stage, seed or trial" in done.stderr) == is_doubted
 
 

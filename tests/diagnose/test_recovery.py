@@ -68,6 +68,13 @@ def retry(saves):
         process = multiprocessing.get_context("fork").Process(target=attempt, args=(bad_step, saves))
         process.start(), process.join()
 """
+BESIDE_A_POOL = """
+import multiprocessing
+
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    for step in range(200):
+        update(net, optimizer, pool.apply(bool, [20 <= step < 60]), True)
+"""
 
 
 @pytest.mark.parametrize(
@@ -79,8 +86,9 @@ def retry(saves):
         exhaustive(POPULATION, 1, "finite again"),
         (SWEEP, 1, "left those weights behind"),
         (RETRIES + "retry(saves=False)", 1, "left those weights behind"),
+        (BESIDE_A_POOL, 1, "rewrote the gradients"),
     ],
-    ids=["rewrite", "rollback", "many rollbacks", "population", "sweep", "new process"],
+    ids=["rewrite", "rollback", "many rollbacks", "population", "sweep", "new process", "beside a pool"],
 )
 def test_a_script_that_recovers_ends_as_it_would_and_is_healthy_with_a_warning(tmp_path, source, incidents, how):
     done, diagnosis = diagnose(tmp_path, f"{START}{source}\nprint(net.weight.tolist(), torch.rand(1).item())")

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 _MOST_GENERATORS = 4
 _PROGRAM_STARTS = ("<module>", "_run_module_as_main")
-_POOL = "multiprocessing.pool"
+_POOL_WORKER = "multiprocessing.pool", "worker"
 
 
 def attach(folder: str) -> None:
@@ -186,7 +186,9 @@ class Agent:
     def _on_queues(self, module: Any) -> None:
         def put(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
             # A pool kills its idle workers, so for them the end of each task has to count as an end.
-            if self._ledger.observation.own_updates and sys._getframe(2).f_globals.get("__name__") == _POOL:
+            caller = sys._getframe(2)
+            is_a_result = (caller.f_globals.get("__name__"), caller.f_code.co_name) == _POOL_WORKER
+            if is_a_result and self._ledger.observation.own_updates:
                 self._close(None, goes_on=True)
             original(*args, **kwargs)
 
