@@ -177,6 +177,23 @@ def test_good_checkpoints_that_a_poisoned_run_destroys_are_kept(tmp_path):
     )
 
 
+SCRIPTED = """
+net = torch.nn.Linear(2, 1, bias=False)
+for bad_step in (-1, 0):
+    train(bad_step, net.weight, steps=5)
+    torch.jit.trace(net, torch.ones(2), check_trace=False).save("traced.pt")
+    torch.jit.save(torch.jit.script(net), "scripted.pt")
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
+def test_so_are_those_of_torchscript(tmp_path):
+    done, diagnosis = diagnose(tmp_path, SCRIPTED, "--no-replay")
+    assert sorted(Path(file).name for file in diagnosis["kept"]) == ["scripted.pt", "traced.pt"], done.stderr
+    assert all(torch.jit.load(file).weight.isfinite().all() for file in diagnosis["kept"])
+
+
 SAVES = """
 import numpy as np
 

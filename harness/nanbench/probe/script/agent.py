@@ -157,8 +157,9 @@ class Agent:
             raise ImportError("nanbench needs numpy, which this environment does not have")
         self._probe.watch_torch(search_heap=False)
         self._start_recording(self._probe)
-        for owner in (torch, torch.jit):
-            self._changes.watch_saves(self._patches, owner, "save")
+        for owner in (torch, getattr(torch.jit, "RecursiveScriptModule", None)):
+            if hasattr(owner, "save"):  # TorchScript can be switched off, and torch is dropping it
+                self._changes.watch_saves(self._patches, owner, "save")
         if self._plan.replay:
             let_saves_into_absent_folders(self._patches, torch)
         if self._trial:
