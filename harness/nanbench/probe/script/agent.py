@@ -157,7 +157,8 @@ class Agent:
             raise ImportError("nanbench needs numpy, which this environment does not have")
         self._probe.watch_torch(search_heap=False)
         self._start_recording(self._probe)
-        for owner in (torch, getattr(torch.jit, "RecursiveScriptModule", None)):
+        scripted = (getattr(torch.jit, name, None) for name in ("ScriptModule", "RecursiveScriptModule"))
+        for owner in (torch, *scripted):
             if hasattr(owner, "save"):  # TorchScript can be switched off, and torch is dropping it
                 self._changes.watch_saves(self._patches, owner, "save")
         if self._plan.replay:
