@@ -41,7 +41,7 @@ def test_watch_needs_none_of_nanbenchs_other_dependencies(tmp_path):
     for folder in set(subprocess.check_output([SCRIPT_PYTHON, "-c", LIST_FOLDERS], text=True).splitlines()):
         (site / Path(folder).name).symlink_to(folder)
     install = ["install", "--quiet", "--no-index", "--no-deps", "--ignore-requires-python", build_wheel(tmp_path)]
-    subprocess.run([sys.executable, "-m", "pip", "--python", python, *install], check=True)
+    subprocess.run([sys.executable, "-m", "pip", *install, "--target", site], check=True)
     (tmp_path / "train.py").write_text(WATCH)
     done = subprocess.run([python, "-E", "train.py"], cwd=tmp_path, capture_output=True, text=True, check=False)
     assert done.stdout == "21 None True\n21 sqrt True\n", done.stderr
