@@ -179,6 +179,7 @@ def test_good_checkpoints_that_a_poisoned_run_destroys_are_kept(tmp_path):
 
 SCRIPTED = """
 net = torch.nn.Linear(2, 1, bias=False)
+torch.nn.init.ones_(net.weight)
 for bad_step in (-1, 0):
     train(bad_step, net.weight, steps=5)
     torch.jit.trace(net, torch.ones(2), check_trace=False).save("traced.pt")

@@ -52,6 +52,12 @@ def test_a_fault_in_any_part_leaves_the_training_as_it_is(kind, method):
     assert (watched.equal(train()), sys.gettrace()) == (True, None)
 
 
+def test_a_backward_pass_before_the_first_optimizer_does_not_end_the_watching():
+    with pytest.raises(nanbench.NonFiniteError, match="update 6"), nanbench.watch():
+        torch.ones(1, requires_grad=True).sum().backward()
+        train(bad_steps=[5])
+
+
 def test_it_says_when_a_fault_has_ended_the_watching():
     broken = mock.patch("nanbench.probe.detect.loss.LossDetector.before_backward", side_effect=ZeroDivisionError)
     with broken, pytest.warns(nanbench.WatchWarning, match="ZeroDivisionError"), nanbench.watch() as seen:

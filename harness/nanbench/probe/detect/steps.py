@@ -220,7 +220,8 @@ class StepTracker:
         key = id(optimizer)
         if key not in self.watched:
             while self._hand_written and not isinstance(optimizer, HandWrittenOptimizer):
-                del self.watched[id(self._hand_written.popitem()[1])]
+                _, stand_in = self._hand_written.popitem()  # held, or its death would remove it first
+                del self.watched[id(stand_in)]
             self.watched[key] = WatchedOptimizer(ref(optimizer, lambda _: self._forget(key)))
         return self.watched[key]
 

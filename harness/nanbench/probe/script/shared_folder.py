@@ -72,7 +72,7 @@ class RunPlan:
     @property
     def is_the_users_own(self) -> bool:
         """Whether it is the run that the user asked for, and no trial or second run, which nanbench may end."""
-        return not (self.replay or self.trial)
+        return not (self.replay or self.trial or self.copied)
 
 
 def partial_file(out: Path, name: str, search: str) -> Path:
