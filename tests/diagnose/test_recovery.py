@@ -5,7 +5,7 @@ import subprocess
 import pytest
 import torch
 
-from support import SCRIPT_PYTHON, TRAIN, diagnose, exhaustive, line_of
+from support import BUSY_THREAD, SCRIPT_PYTHON, TRAIN, diagnose, exhaustive, line_of
 
 pytestmark = pytest.mark.slow
 START = """
@@ -143,6 +143,13 @@ def test_a_script_that_does_not_really_recover_has_failed(tmp_path, source, upda
     done, diagnosis = diagnose(tmp_path, START + source, "--no-replay")
     assert (done.returncode, diagnosis["exit_code"], diagnosis["harm"]["update"]) == (1, 0, update), done.stderr
     assert (diagnosis["origin"]["line"], said in diagnosis["summary"]) == (LINE, True), done.stderr
+
+
+def test_endless_rewriting_is_told_of_at_once_and_gets_its_origin_in_a_process_that_cannot_be_forked(tmp_path):
+    source = BUSY_THREAD + "for step in range(200):\n    update(net, optimizer, 20 <= step < 60 or step >= 100, True)"
+    done, diagnosis = diagnose(tmp_path, START + source, "--no-replay")
+    assert (diagnosis["harm"]["update"], diagnosis["origin"]["line"]) == (101, LINE), done.stderr
+    assert [each["update"] for each in diagnosis["warnings"] if each["kind"] == "skipping"] == [132]
 
 
 def test_a_harm_after_a_recovery_gets_its_own_origin_and_last_good_state(tmp_path):

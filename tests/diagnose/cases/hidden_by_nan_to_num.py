@@ -8,7 +8,7 @@ net = nn.Linear(3, 3, bias=False)
 opt = torch.optim.Adam(net.parameters(), lr=1e-2)
 for step in range(50):
     obs = torch.randn(8, 3)
-    obs[0] *= step != 37
+    obs[0] *= step < 37
     loss = net(obs).square().sum(-1).sqrt().mean()  # origin: sqrt backward root
     opt.zero_grad()
     loss.backward()

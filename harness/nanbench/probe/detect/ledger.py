@@ -66,6 +66,8 @@ class Ledger:
         """Whether the run is let go on after a harm, and is judged by what it then does."""
         self.skipping_since: float | None = None
         """The clock since which an optimizer's steps have all been skipped, once that has lasted."""
+        self.is_rewriting = False
+        """Whether an optimizer has taken no good step since the script last rewrote its gradients."""
         self.left_to_the_scenario: frozenset[str] = frozenset()
         """The names of its own detectors. `headroom` and `gradient_spike` give way to one that has their name."""
         self.on_warning: list[Callable[[EarlyWarning], None]] = []
@@ -278,6 +280,11 @@ class Ledger:
         self.tell_news()
         for listener in self.on_warning:
             listener(warning)
+
+    def withdraw(self, warning: EarlyWarning) -> None:
+        """Remove a warning of something that has ended."""
+        self.observation.warnings.remove(warning)
+        self.tell_news()
 
     def record_flow(self, flow: Flow) -> None:
         if self.observation.flow is None:

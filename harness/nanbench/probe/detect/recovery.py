@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary, ref
 
 import torch
 
+from nanbench.probe.data.causes import EarlyWarning
 from nanbench.probe.data.observation import FEWEST_SKIPS, POISONING, Harm, Incident, Recovery
 from nanbench.probe.detect import norms
 from nanbench.probe.detect.checks import Check, CheckQueue
@@ -55,6 +56,8 @@ class _Loss:
     count: int
     clock: float = 0.0
     """Of its latest update, for as long as the gradients are being rewritten."""
+    warning: EarlyWarning | None = None
+    """That the rewriting has not ended."""
 
 
 class RecoveryDetector(Detector):
@@ -123,13 +126,13 @@ class RecoveryDetector(Detector):
             self._open.lost_updates += 1
         elif not is_bad:
             self.ledger.count_good_step(self._began[stepped])
-            self._rewriting.pop(stepped, None)
+            self._end_rewriting(stepped)
             if self._open:
                 self._after_a_good_step(self._open, stepped)
 
     def after_routine_updates(self, last_steps: dict[WatchedOptimizer, int]) -> None:
         for watched in last_steps if self._rewriting else ():
-            self._rewriting.pop(watched, None)
+            self._end_rewriting(watched)
 
     def at_end(self, is_early: bool | None) -> None:
         if self.ledger.is_harmed or not self._losses:
@@ -155,12 +158,32 @@ class RecoveryDetector(Detector):
             harm.tensors = gradients.bad_among(names_of(gradients.subjects))
             self.checks.settle()
             ledger.stamp()
+            ledger.is_rewriting = True
             ledger.declare(harm)
             self._rewriting[watched] = _Loss(ledger.recover(self._incident(harm, "rewritten", 1)), 0, 0)
             self._losses.append(self._rewriting[watched])
         loss = self._rewriting[watched]
         loss.incident.lost_updates += bool(loss.count)
         loss.last_update, loss.count, loss.clock = ledger.observation.own_updates + 1, loss.count + 1, time.time()
+        if loss.count == FEWEST_SKIPS:
+            self._warn(loss)
+
+    def _warn(self, loss: _Loss) -> None:
+        """Tell the user now, since only the end of the run can show that the rewriting was harm."""
+        frames, update = self.tracer.frames, self.ledger.progress.updates + 1
+        site = frames.responsible(frames.locate(sys._getframe()))
+        file = frames.display(site.file)
+        message = (
+            f"The gradients of the last {loss.count:,} steps at {file}:{site.line} were not finite, and the script "
+            "rewrote them. The run fails unless that ends."
+        )
+        loss.warning = EarlyWarning("skipping", update, file, site.line, "", message, excerpt=frames.excerpt(site))
+        self.ledger.warn(loss.warning)
+
+    def _end_rewriting(self, watched: WatchedOptimizer) -> None:
+        if (loss := self._rewriting.pop(watched, None)) and loss.warning:
+            self.ledger.withdraw(loss.warning)
+        self.ledger.is_rewriting = bool(self._rewriting)
 
     def _after_a_good_step(self, incident: Incident, stepped: WatchedOptimizer) -> None:
         self._harmed.pop(_key(stepped), None)

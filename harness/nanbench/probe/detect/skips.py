@@ -57,6 +57,7 @@ class SkipDetector(Detector):
         self._streak_of: WeakKeyDictionary[WatchedOptimizer, _Streak] = WeakKeyDictionary()
         self._streaks: list[_Streak] = []
         self._unused: dict[WatchedOptimizer, _Unused] = {}
+        self._warning: EarlyWarning | None = None
 
     def on_gradients(self, watched: WatchedOptimizer, gradients: Check) -> None:
         if gradients.finite_norm is None and gradients.may_be_bad() and not self.ledger.is_harmed:
@@ -75,6 +76,9 @@ class SkipDetector(Detector):
             streak.longest_recovered, streak.length = max(streak.longest_recovered, streak.length), 0
             self.ledger.end_skip_streak()
             self._note_endless_streaks()
+            if self._warning and self.ledger.skipping_since is None:
+                self.ledger.withdraw(self._warning)
+                self._warning = None
 
     def next_update_to_see(self) -> int:
         return 0 if self._unused or any(streak.length for streak in self._streaks) else sys.maxsize
@@ -103,7 +107,7 @@ class SkipDetector(Detector):
 
     def _warn(self, streak: _Streak) -> None:
         """Tell the user now, since only the end of the run can show that the skipping was harm."""
-        if streak.start is None or any(each.kind == "skipping" for each in self.ledger.observation.warnings):
+        if streak.start is None or self._warning:
             return
         frames, update = self.tracer.frames, self.ledger.progress.updates + 1
         place = frames.location(streak.latest.callers) if streak.latest else frames.locate(sys._getframe())
@@ -113,7 +117,8 @@ class SkipDetector(Detector):
             f"From update {streak.start.moment.update:,}, {streak.length:,} steps in a row were skipped, because the "
             f"gradients at {file}:{site.line} were not finite. Nothing is learned for as long as that lasts."
         )
-        self.ledger.warn(EarlyWarning("skipping", update, file, site.line, "", message, excerpt=frames.excerpt(site)))
+        self._warning = EarlyWarning("skipping", update, file, site.line, "", message, excerpt=frames.excerpt(site))
+        self.ledger.warn(self._warning)
 
     def at_end(self, is_early: bool | None) -> None:
         if self.ledger.may_recover:

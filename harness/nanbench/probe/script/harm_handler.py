@@ -80,8 +80,7 @@ class HarmHandler:
 
     def on_recovery(self, incident: Incident) -> None:
         self._mark_if_poisoned()
-        if self._waiting and self._waiting.harm is incident.harm:  # it holds the variables of a run that is well again
-            self._waiting = None
+        self._let_go_if_well()
         if incident.harm.is_examined:
             self._shared.give_up(LAST_GOOD)
             self._reporter.write()
@@ -91,6 +90,7 @@ class HarmHandler:
         if self.recorder and self._seconds_to_start is None:
             self._seconds_to_start = without_waiting(time.time() - self._ledger.started)
         self._mark_if_poisoned()
+        self._let_go_if_well()
         self.stop_if_told()
 
     def stop_if_told(self) -> None:
@@ -137,7 +137,7 @@ class HarmHandler:
 
         self._responses += 1
         response = HarmResponse(recorder, self._shared, self._plan, harm, self._responses, self._seconds_to_start)
-        if response.search_in_a_copy(self._leave_the_script) or harm.is_rewritten:
+        if response.search_in_a_copy(self._leave_the_script):
             return
         response.prepare(goes_on=not self._plan.replay and harm.kind != "crash")
         self._waiting = response
@@ -154,6 +154,11 @@ class HarmHandler:
                 self.at_exit()
         finally:
             signal.raise_signal(number)
+
+    def _let_go_if_well(self) -> None:
+        """Give up a search that is still to come once the run trains well again, since it holds the run's variables."""
+        if self._waiting and not (self._ledger.is_harmed or self._ledger.is_rewriting):
+            self._waiting = None
 
     def _leave_the_script(self) -> None:
         self.has_left_the_script = self._reporter.is_final = True
