@@ -163,6 +163,13 @@ def test_it_can_signal_only_its_own_processes_and_leaves_none_running(project):
     assert (Path("/proc", pid).exists(), said, done.options) == (False, "killed", {"--uncontained"})
 
 
+def test_its_orphans_are_reaped_while_an_earlier_child_keeps_its_exit_code(project):
+    with subprocess.Popen(["sh", "-c", "exit 3"]) as earlier:
+        os.waitid(os.P_PID, earlier.pid, os.WEXITED | os.WNOWAIT)
+        done = contained(project, "sh", "-c", "true & echo $!; exec sleep 0.2")
+        assert (Path("/proc", done.output.strip()).exists(), earlier.wait()) == (False, 3)
+
+
 def test_a_run_that_only_tries_again_what_it_is_refused_is_stopped(project, monkeypatch):
     monkeypatch.setattr(stopping, "SECONDS_OF_STANDSTILL", 0.5)
     done = contained(

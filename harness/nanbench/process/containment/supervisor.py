@@ -54,6 +54,7 @@ class Supervisor:
         self._is_over.set()
         if self._answering:
             self._answering.join()
+        self._reap_orphans()
         _adopt_orphans(False)
         self._sockets.close()
         self._files.clean_up()
@@ -93,7 +94,6 @@ class Supervisor:
                     self._reap_orphans()
         finally:
             os.close(listener)
-            self._reap_orphans()
 
     def _answer(self, call: Call) -> None:
         try:
@@ -121,11 +121,13 @@ class Supervisor:
         return call.fail(errno.EPERM)
 
     def _reap_orphans(self) -> None:
+        """Reap the orphans that have ended. Whoever started the command or a stranger will want its exit code."""
         with contextlib.suppress(ChildProcessError):
-            while self._command and (ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
-                if ended.si_pid == self._command or any(each.pid == ended.si_pid for each in self._strangers):
-                    return  # whoever started it will want its exit code
-                os.waitpid(ended.si_pid, 0)
+            # Listing the children is slow, so first ask whether any has ended.
+            if self._command and os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                for orphan in set(self.roots()) - {self._command}:
+                    with contextlib.suppress(ChildProcessError):
+                        os.waitpid(orphan, os.WNOHANG)
 
 
 @functools.cache
