@@ -19,6 +19,7 @@ from nanbench.probe.script.checkpoints import Checkpoints
 from nanbench.probe.script.reporter import Reporter
 from nanbench.probe.script.shared_folder import RunPlan
 from nanbench.process.attaching import shared_folder
+from process_support import contained
 from support import (
     BUSY_THREAD,
     FAULTY_LINE,
@@ -128,12 +129,25 @@ def test_a_slow_notice_holds_up_neither_the_run_nor_the_next_notice(tmp_path, mo
     notifier = Notifier("cat >> heard; until [ -e released ]; do sleep 0.05; done", pytest.fail)
     hostile = "$(touch x) é"
     try:
-        notifier.send(hostile), notifier.send("second"), notifier.close()
+        notifier.send(hostile), notifier.send("second"), notifier.flush()
         heard = tmp_path / "heard"
         assert wait_for(lambda: heard.exists() and sorted(heard.read_text().splitlines()) == [hostile, "second"])
     finally:
         (tmp_path / "released").touch()
     assert not (tmp_path / "x").exists()
+
+
+def test_slow_notices_that_were_flushed_outlive_a_contained_run(tmp_path, monkeypatch):
+    monkeypatch.setattr("nanbench.diagnose.notifier._SECONDS_FOR_ONE", 0.3)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "train.py").touch()
+    notifier, heard = Notifier("until [ -e released ]; do sleep 0.05; done; cat >> heard", pytest.fail), Path("heard")
+    try:
+        notifier.send("first"), notifier.send("second"), notifier.flush()
+        contained(tmp_path, "sleep", "0.5")
+    finally:
+        (tmp_path / "released").touch()
+    assert wait_for(lambda: heard.exists() and sorted(heard.read_text().split()) == ["first", "second"])
 
 
 def test_an_empty_notify_command_is_refused(cli):

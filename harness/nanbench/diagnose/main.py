@@ -42,9 +42,7 @@ def diagnose(
             from nanbench.diagnose.second_run import SecondRun
 
             signals.interruptions.clear()
-            # Written before a second run, which may be interrupted, or wait all night for an answer.
-            diagnosis = news.write(runs, evidence, is_running=True)
-            announce(f"{diagnosis.summary} Its origin is not known yet. What is known is in {folder / REPORT_FILE}")
+            news.before_a_second_run(runs, evidence)
             second = SecondRun(context, first, investigation.began, ask)
             evidence = second.add_to(evidence)
             runs += second.runs

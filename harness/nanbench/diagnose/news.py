@@ -75,6 +75,13 @@ class News:
             self._notify(message, diagnosis)
         return diagnosis
 
+    def before_a_second_run(self, runs: list[ScriptRun], evidence: OriginEvidence) -> None:
+        """Write and send all that is known. That run may be interrupted, or wait all night for an answer."""
+        summary = self.write(runs, evidence, is_running=True).summary
+        self._announce(f"{summary} Its origin is not known yet. What is known is in {self._path / REPORT_FILE}")
+        # A command that began during a contained run would be taken for part of it, and be killed at its end.
+        self._notifier.flush()
+
     def finish(self, runs: list[ScriptRun], evidence: OriginEvidence | None) -> Diagnosis:
         from nanbench.report.diagnosis import answers
 
@@ -84,7 +91,7 @@ class News:
         self._notify(
             "\n".join([f"The diagnosis has ended, and its verdict is {diagnosis.verdict}.", *lines]), diagnosis
         )
-        self._notifier.close()
+        self._notifier.flush()
         return diagnosis
 
     def _follow(self, read: Callable[[], Reading]) -> None:

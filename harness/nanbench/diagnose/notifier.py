@@ -31,10 +31,11 @@ class Notifier:
         if self._command:
             self._queue.submit(self._run, self._command, message)
 
-    def close(self) -> None:
+    def flush(self) -> None:
         """Start every command that is still to come, and wait a few seconds for them in all."""
         self._deadline = time.monotonic() + _SECONDS_FOR_ONE
-        self._queue.shutdown()
+        self._queue.submit(lambda: None).result()
+        self._deadline = math.inf
 
     def _run(self, command: str, message: str) -> None:
         try:
