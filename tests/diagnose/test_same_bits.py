@@ -35,9 +35,12 @@ PIECES = [
     "{v} = 1.0\ndel {v}\ntry:\n    x = x + {v}\nexcept NameError:\n    x = x * 0.9",
     "def settings({v}=0.1):\n    total = 0.0\n    for name, value in locals().items():\n        total += len(name)\n"
     "    return total\nx = x * settings() / 10",
+    "x = x * sum([\n    0.5 if {v} else 1.0\n    for {v} in flags\n    if reads_its_caller()\n])",
+    "class Rates:\n    total = sum([\n        0.5 if {v} else 1.0\n        for {v} in flags\n"
+    "        if reads_its_caller()\n    ])\nx = x * Rates.total",
 ]
 START = """
-import itertools, random
+import itertools, random, sys
 import numpy as np, torch
 
 random.seed({seed}), np.random.seed({seed}), torch.manual_seed({seed})
@@ -46,6 +49,9 @@ class Lazy:
     value = property(lambda self: 0.5 + random.random())
     __getitem__ = lambda self, index: random.random()
     __getattr__ = lambda self, name: random.random()
+
+def reads_its_caller():
+    return sys._getframe(1).f_locals is not None
 
 net, generator, lazy = torch.nn.Linear(2, 1), np.random.default_rng({seed}), Lazy()
 optimizer = torch.optim.Adam(net.parameters(), lr=0.01)

@@ -9,7 +9,7 @@ from enum import IntEnum
 from types import FrameType
 from typing import Any, Protocol
 
-from nanbench.probe.introspect.variables import can_be_traced, release_locals, variables_of
+from nanbench.probe.introspect.variables import can_be_traced, make_the_write_back_harmless, release_locals
 
 
 class Interest(IntEnum):
@@ -86,8 +86,7 @@ class LineEvents:
         if event == "return":  # a generator may be resumed under a debugger
             frame.f_trace_lines = True
         again = self._on_event
-        # Before 3.13, Python writes its copy of the variables back now. A stale one would undo another thread's work.
-        variables_of(frame)
+        make_the_write_back_harmless(frame)
         return again
 
 

@@ -5,6 +5,7 @@ Before Python 3.13, `f_locals` is a copy, which Python writes back into the fram
 
 from __future__ import annotations
 
+import ctypes
 import dis
 import functools
 import inspect
@@ -14,9 +15,25 @@ from types import CodeType, FrameType
 from typing import Any
 
 _IS_A_COPY = sys.version_info < (3, 13)
+_IS_3_12 = sys.implementation.name == "cpython" and sys.version_info[:2] == (3, 12)
 _OWN_REFERENCES = 3  # the frame's, a variable's and an argument's
 _FROM_CALL_TO_LOOP = 8
 """The most instructions between `locals` and the start of a loop over `locals().items()`."""
+
+
+class _Frame(ctypes.Structure):
+    """The start of a frame object in CPython 3.12, as `pycore_frame.h` lays it out."""
+
+    _fields_ = (
+        ("header", ctypes.c_byte * object.__basicsize__),
+        ("f_back", ctypes.c_void_p),
+        ("f_frame", ctypes.c_void_p),
+        ("f_trace", ctypes.c_void_p),
+        ("f_lineno", ctypes.c_int),
+        ("f_trace_lines", ctypes.c_bool),
+        ("f_trace_opcodes", ctypes.c_bool),
+        ("f_fast_as_locals", ctypes.c_bool),
+    )
 
 
 def variables_of(frame: FrameType) -> Mapping[str, Any]:
@@ -28,6 +45,16 @@ def variables_of(frame: FrameType) -> Mapping[str, Any]:
         return frame.f_locals if _can_be_copied(code) else {}
     # Up to 3.12.9, reading the variables of a module or a class sets a comprehension's to None (cpython#130809).
     return frame.f_globals if code.co_name == "<module>" else {}
+
+
+def make_the_write_back_harmless(frame: FrameType) -> None:
+    """Keep Python from changing the frame's variables when its trace function returns. Call this last in it."""
+    if _IS_3_12:
+        # Once anyone has read `f_locals`, a library included, the write-back can overwrite a comprehension's
+        # variable. Python has no call that cancels it, so the flag that asks for it is cleared.
+        _Frame.from_address(id(frame)).f_fast_as_locals = False
+    else:
+        variables_of(frame)  # a stale copy would undo another thread's work
 
 
 def release_locals(frame: FrameType) -> None:
