@@ -4,8 +4,8 @@ import importlib
 
 import click
 
+from nanbench.bench.environment import describe_environment
 from nanbench.cli.terminal import say, show_table
-from nanbench.run.environment import describe_environment
 
 BENCHMARKS = (
     "watching",

@@ -11,11 +11,11 @@ from pathlib import Path
 import psutil
 
 from benchmarks.measuring import NANBENCH, Row, timed
-from nanbench.probe.trial.messages import TrialReport
-from nanbench.run.backend import LocalBackend
-from nanbench.run.launcher import Launcher
-from nanbench.run.plan import Experiment, Request, plan
-from nanbench.scaffold import write_scenario
+from nanbench.bench.backend import LocalBackend
+from nanbench.bench.launcher import Launcher
+from nanbench.bench.plan import Experiment, Request, plan
+from nanbench.evidence.trial import TrialReport
+from nanbench.plugin.scaffold import write_scenario
 
 COLUMNS = ("Measure", "Result", "Target")
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from benchmarks.known_answers import KnownAnswer, Place
 from benchmarks.measuring import NANBENCH, timed
-from nanbench.run.environment import available_cores
+from nanbench.bench.environment import available_cores
 
 WITH_ANOMALY_DETECTION = (
     sys.executable,

@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import partial
 
 from benchmarks.measuring import Row, on_one_core, paired, ratio
-from nanbench.probe.trial.messages import TrialReport
-from nanbench.run.job import Job
-from nanbench.run.launcher import Launcher
-from nanbench.run.plan import Request, plan
+from nanbench.bench.job import Job
+from nanbench.bench.launcher import Launcher
+from nanbench.bench.plan import Request, plan
+from nanbench.evidence.trial import TrialReport
 
 COLUMNS = ("Scenario", "Variant", "Updates", "Watched / bare", "Same weights")
 

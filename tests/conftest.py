@@ -7,8 +7,8 @@ import pytest
 from hypothesis import settings
 
 import cuda_like
+from nanbench.bench.environment import gpu_ids
 from nanbench.cli.main import run
-from nanbench.run.environment import gpu_ids
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -1,7 +1,7 @@
 """Made-up runs for the report's tests. No trial here was run, on CUDA or anywhere else."""
 
-from nanbench.probe.data.causes import History, Link, RootCause
-from nanbench.probe.data.origin import Excerpt
+from nanbench.evidence.causes import History, Link, RootCause
+from nanbench.evidence.origin import Excerpt
 from nanbench.results.records import (
     AnswerKey,
     ClaimRecord,

@@ -11,13 +11,13 @@ from pathlib import Path
 import psutil
 import pytest
 
-from nanbench.probe.data.observation import Harm, Moment
-from nanbench.probe.data.origin import Excerpt, Origin
+from nanbench.bench.environment import describe_environment
+from nanbench.bench.trial import run_task
+from nanbench.evidence.observation import Harm, Moment
+from nanbench.evidence.origin import Excerpt, Origin
 from nanbench.results.records import Environment, Results, ScenarioRecord, TimeToNan, TrialRecord, VariantRecord
 from nanbench.results.store import save_results
 from nanbench.results.verdicts import studies
-from nanbench.run.environment import describe_environment
-from nanbench.run.trial import run_task
 
 ROOT = Path(__file__).parents[1]
 PLUGINS = ROOT / "tests" / "plugins"

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from nanbench import load_results
-from nanbench.run.environment import gpu_ids
+from nanbench.bench.environment import gpu_ids
 from support import ROOT, empty_environment
 
 pytestmark = pytest.mark.slow

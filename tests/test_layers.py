@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from nanbench.probe.detect.catalogue import CATALOGUE
-from nanbench.probe.detect.detector import Detector
+from nanbench.probe.detectors.catalogue import CATALOGUE
+from nanbench.probe.steps.detector import Detector
 from support import ROOT
 
 HARNESS = ROOT / "harness"
@@ -56,7 +56,7 @@ def test_every_file_of_the_probe_is_in_a_layer():
 
 
 def test_the_ledger_knows_only_data_and_the_fronts_know_no_detector():
-    assert parts_used_by("nanbench.probe.detect.ledger", "nanbench.probe") == {"data"}
+    assert parts_used_by("nanbench.probe.steps.ledger", "nanbench.probe") == {"data"}
     for front in FRONTS:
         assert parts_used_by(f"nanbench.probe.{front}", "nanbench.probe.detect") <= {"ledger", "guard"}
 
@@ -82,7 +82,7 @@ def test_every_detector_is_in_the_catalogue():
 @pytest.mark.parametrize(
     ("code", "unwanted"),
     [
-        ("import nanbench.probe.script.agent, nanbench.probe.data.outcome", {"numpy", "torch"}),
+        ("import nanbench.probe.agent.agent, nanbench.evidence.outcome", {"numpy", "torch"}),
         ("import nanbench.cli.diagnose, nanbench.diagnose.main", {"numpy", "torch", "pydantic"}),
         ("from nanbench.probe.core import *; Probe(Ledger()).watch_numpy()", {"torch"}),
     ],

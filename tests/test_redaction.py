@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nanbench import load_results
+from nanbench.bench.plan import Request
+from nanbench.plugin.registry import Registry
 from nanbench.redaction.finding import words_of
 from nanbench.redaction.redactor import Redactor
-from nanbench.registry import Registry
-from nanbench.run.plan import Request
 from nanbench.verify.main import plan_command
 from nanbench.verify.request import TypedCommand
 from support import ROOT, SCRIPT_PYTHON, diagnose, strict_json

@@ -5,9 +5,9 @@ import sys
 from contextlib import chdir
 from pathlib import Path
 
+from nanbench.bench.launcher import Launcher
+from nanbench.bench.plan import Request
 from nanbench.process.permissions import Permissions
-from nanbench.run.launcher import Launcher
-from nanbench.run.plan import Request
 from nanbench.verify.main import plan_command
 from nanbench.verify.request import TypedCommand
 from support import SCRIPT_PYTHON, run_trial

@@ -11,10 +11,10 @@ import click
 
 from benchmarks.gpu_check import parts
 from benchmarks.gpu_check.running import OutOfTime, Request, Result
+from nanbench.bench import plan
+from nanbench.bench.environment import describe_environment, visible_gpus, why_no_gpu
 from nanbench.errors import InputError
 from nanbench.files import REPORTS, write_atomically
-from nanbench.run import plan
-from nanbench.run.environment import describe_environment, visible_gpus, why_no_gpu
 
 PARTS: dict[str, Callable[[Request], Result]] = {
     "cost": parts.cost,

@@ -10,12 +10,12 @@ from benchmarks.gpu_check.running import OutOfTime, Request, Result
 from benchmarks.known_answers import KnownAnswer, known_answers
 from benchmarks.measuring import NANBENCH, ROOT, WORKLOADS, ratio
 from nanbench import InputError, load_results
+from nanbench.bench import plan
+from nanbench.bench.environment import available_cores
 from nanbench.report.wording import trial_outcome
 from nanbench.results.merge import merge
 from nanbench.results.records import Results, TrialRecord
 from nanbench.results.verdicts import Study, studies
-from nanbench.run import plan
-from nanbench.run.environment import available_cores
 
 CASES = ("where_leaks_gradient", "early_micro_batch", "custom_backward", "frozen_adam")
 """They make every tensor on the default device. `early_micro_batch` has a GRU, which cuDNN runs."""

@@ -10,44 +10,44 @@ __version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from nanbench.checkpoints import inspect_checkpoint as inspect_checkpoint
-    from nanbench.command import Command as Command
     from nanbench.errors import DivergenceWarning as DivergenceWarning
     from nanbench.errors import InputError as InputError
     from nanbench.errors import NonFiniteError as NonFiniteError
     from nanbench.errors import NotTestable as NotTestable
     from nanbench.errors import Skip as Skip
     from nanbench.errors import WatchWarning as WatchWarning
+    from nanbench.plugin.command import Command as Command
+    from nanbench.plugin.scenario import Claim as Claim
+    from nanbench.plugin.scenario import Exhibit as Exhibit
+    from nanbench.plugin.scenario import Hazard as Hazard
+    from nanbench.plugin.scenario import Scenario as Scenario
+    from nanbench.plugin.scenario import Upstream as Upstream
+    from nanbench.plugin.scenario import Variant as Variant
+    from nanbench.plugin.scenario import folk_remedies as folk_remedies
+    from nanbench.plugin.scoring import mean_return as mean_return
+    from nanbench.plugin.terms import Finding as Finding
     from nanbench.probe.remedies import drop_nonfinite_gradients as drop_nonfinite_gradients
     from nanbench.probe.trial.interface import Trial as Trial
-    from nanbench.probe.trial.scoring import mean_return as mean_return
     from nanbench.probe.watch import watch as watch
     from nanbench.results.evidence import Evidence as Evidence
     from nanbench.results.records import TrialRecord as TrialRecord
     from nanbench.results.store import load_results as load_results
     from nanbench.results.table import load_trials as load_trials
-    from nanbench.scenario import Claim as Claim
-    from nanbench.scenario import Exhibit as Exhibit
-    from nanbench.scenario import Hazard as Hazard
-    from nanbench.scenario import Scenario as Scenario
-    from nanbench.scenario import Upstream as Upstream
-    from nanbench.scenario import Variant as Variant
-    from nanbench.scenario import folk_remedies as folk_remedies
-    from nanbench.terms import Finding as Finding
 
 _EXPORTS = {
     "errors": ("DivergenceWarning", "InputError", "NonFiniteError", "NotTestable", "Skip", "WatchWarning"),
     "checkpoints": ("inspect_checkpoint",),
-    "command": ("Command",),
+    "plugin.command": ("Command",),
     "probe.watch": ("watch",),
     "probe.remedies": ("drop_nonfinite_gradients",),
-    "probe.trial.scoring": ("mean_return",),
+    "plugin.scoring": ("mean_return",),
     "probe.trial.interface": ("Trial",),
     "results.evidence": ("Evidence",),
     "results.records": ("TrialRecord",),
     "results.store": ("load_results",),
     "results.table": ("load_trials",),
-    "scenario": ("Claim", "Exhibit", "Hazard", "Scenario", "Upstream", "Variant", "folk_remedies"),
-    "terms": ("Finding",),
+    "plugin.scenario": ("Claim", "Exhibit", "Hazard", "Scenario", "Upstream", "Variant", "folk_remedies"),
+    "plugin.terms": ("Finding",),
 }
 
 

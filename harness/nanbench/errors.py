@@ -6,8 +6,8 @@ import sys
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from nanbench.probe.data.causes import RootCause
-    from nanbench.probe.data.observation import Harm
+    from nanbench.evidence.causes import RootCause
+    from nanbench.evidence.observation import Harm
 
 
 class InputError(Exception):

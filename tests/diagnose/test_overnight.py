@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 
 from nanbench.diagnose.notifier import Notifier
 from nanbench.diagnose.own_checkpoints import last_update_before_the_drift
-from nanbench.probe.data.causes import History
-from nanbench.probe.detect.ledger import Ledger
-from nanbench.probe.script.checkpoints import Checkpoints
-from nanbench.probe.script.reporter import Reporter
-from nanbench.probe.script.shared_folder import RunPlan
+from nanbench.evidence.causes import History
+from nanbench.probe.agent.checkpoints import Checkpoints
+from nanbench.probe.agent.reporter import Reporter
+from nanbench.probe.agent.shared_folder import RunPlan
+from nanbench.probe.steps.ledger import Ledger
 from nanbench.process.attaching import shared_folder
 from process_support import contained
 from support import (
@@ -270,7 +270,7 @@ def test_a_run_that_skips_every_step_is_told_of_before_its_end_and_its_checkpoin
 
 
 def test_the_newest_are_kept_where_not_all_fit(tmp_path, monkeypatch):
-    monkeypatch.setattr("nanbench.probe.script.checkpoints.MOST_BYTES_KEPT", 250)
+    monkeypatch.setattr("nanbench.probe.agent.checkpoints.MOST_BYTES_KEPT", 250)
     (tmp_path / "out").mkdir()
     plan, ledger = RunPlan(0, tmp_path / "out", working_folder=tmp_path), Ledger()
     with shared_folder(plan, tmp_path) as shared:

@@ -11,10 +11,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import nanbench
 from nanbench.probe.core import Probe
-from nanbench.probe.detect.guard import StepGuard
-from nanbench.probe.detect.headroom import HeadroomDetector
-from nanbench.probe.detect.ledger import Ledger
-from nanbench.probe.detect.normalisers import NormaliserDetector
+from nanbench.probe.detectors.headroom import HeadroomDetector
+from nanbench.probe.detectors.normalisers import NormaliserDetector
+from nanbench.probe.steps.guard import StepGuard
+from nanbench.probe.steps.ledger import Ledger
 
 pytestmark = pytest.mark.xdist_group("torch")
 WAITS = {"_local_scalar_dense", "nonzero", "masked_select", "equal"}

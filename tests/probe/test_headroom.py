@@ -16,12 +16,12 @@ import torch
 from torch import nn
 
 import nanbench
+from nanbench.evidence.flow import Magnitude, Quantity
 from nanbench.probe.core import Probe
-from nanbench.probe.data.flow import Magnitude, Quantity
-from nanbench.probe.detect.ledger import Ledger
-from nanbench.probe.measure.headroom import Trends
-from nanbench.probe.measure.magnitudes import Reader
-from nanbench.probe.measure.schedule import Schedule
+from nanbench.probe.detectors.forecasts import Trends
+from nanbench.probe.follow.magnitudes import Reader
+from nanbench.probe.follow.schedule import Schedule
+from nanbench.probe.steps.ledger import Ledger
 
 pytestmark = [pytest.mark.xdist_group("torch"), pytest.mark.usefixtures("cpu_and_cuda_like")]
 
@@ -176,7 +176,7 @@ def test_a_fault_in_following_a_call_stays_out_of_the_script(monkeypatch):
         calls.append(arguments)
         raise RuntimeError("a fault of the meter's")
 
-    monkeypatch.setattr("nanbench.probe.measure.runs.StatementRun.pass_arguments", fail)
+    monkeypatch.setattr("nanbench.probe.follow.statement_runs.StatementRun.pass_arguments", fail)
     weight = torch.ones(2, requires_grad=True)
     with nanbench.watch() as seen:
         optimizer = torch.optim.SGD([weight], lr=0.01)

@@ -16,10 +16,10 @@ from torch import nn
 
 import cuda_like
 from nanbench.probe.core import Probe
-from nanbench.probe.detect.checks import Check
-from nanbench.probe.detect.guard import StepGuard
-from nanbench.probe.detect.ledger import Ledger
-from nanbench.probe.detect.steps import FEW_OPTIMIZERS
+from nanbench.probe.steps.checks import Check
+from nanbench.probe.steps.guard import StepGuard
+from nanbench.probe.steps.ledger import Ledger
+from nanbench.probe.steps.tracker import FEW_OPTIMIZERS
 
 pytestmark = pytest.mark.xdist_group("torch")
 

@@ -11,12 +11,12 @@ from torch import nn
 
 import cuda_like
 import nanbench
+from nanbench.evidence.outcome import judge
 from nanbench.probe.core import Probe
-from nanbench.probe.data.outcome import judge
-from nanbench.probe.detect import norms
-from nanbench.probe.detect.checks import Check
-from nanbench.probe.detect.ledger import Ledger
 from nanbench.probe.redo.random_states import RandomStates
+from nanbench.probe.steps import norms
+from nanbench.probe.steps.checks import Check
+from nanbench.probe.steps.ledger import Ledger
 
 pytestmark = pytest.mark.xdist_group("torch")
 

@@ -1,7 +1,7 @@
 import pytest
 
-from nanbench.probe.data.observation import Crash, Observation
-from nanbench.probe.data.outcome import judge
+from nanbench.evidence.observation import Crash, Observation
+from nanbench.evidence.outcome import judge
 from support import harm_at, moment
 
 

@@ -12,9 +12,9 @@ import pytest
 
 import cuda_like
 import nanbench
+from nanbench.bench.launcher import Launcher
+from nanbench.bench.plan import Request, plan
 from nanbench.report import seeds
-from nanbench.run.launcher import Launcher
-from nanbench.run.plan import Request, plan
 from support import nanbench as command
 from support import run_trial, strict_json
 

@@ -9,7 +9,7 @@ import pytest
 
 from nanbench.probe.introspect.frames import Site
 from nanbench.probe.introspect.loops import runs_to_its_end
-from nanbench.probe.introspect.statements import MISSING, evaluate, peek, statement_in
+from nanbench.probe.source.statements import MISSING, evaluate, peek, statement_in
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import weakref
 import pytest
 import torch
 
-from nanbench.probe.introspect import torch_private
+from nanbench.probe.hooks import torch_private
 from support import ROOT
 
 pytestmark = pytest.mark.xdist_group("torch")

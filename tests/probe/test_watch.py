@@ -18,9 +18,9 @@ from torch.utils.checkpoint import checkpoint
 
 import nanbench
 from nanbench.probe.core import Probe
-from nanbench.probe.detect import norms
-from nanbench.probe.detect.checks import Check
-from nanbench.probe.detect.ledger import Ledger
+from nanbench.probe.steps import norms
+from nanbench.probe.steps.checks import Check
+from nanbench.probe.steps.ledger import Ledger
 
 pytestmark = [pytest.mark.xdist_group("torch"), pytest.mark.filterwarnings("ignore:invalid value")]
 

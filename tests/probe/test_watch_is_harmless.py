@@ -10,10 +10,10 @@ import torch
 from torch import nn
 
 import nanbench
-from nanbench.probe.detect.catalogue import CATALOGUE
-from nanbench.probe.introspect.step_copy import StepCopy
-from nanbench.probe.measure.meter import Meter
-from nanbench.probe.trace.python_tracer import PythonTracer
+from nanbench.probe.detectors.catalogue import CATALOGUE
+from nanbench.probe.follow.meter import Meter
+from nanbench.probe.follow.python_tracer import PythonTracer
+from nanbench.probe.steps.step_copy import StepCopy
 
 pytestmark = pytest.mark.xdist_group("torch")
 
@@ -59,7 +59,7 @@ def test_a_backward_pass_before_the_first_optimizer_does_not_end_the_watching():
 
 
 def test_it_says_when_a_fault_has_ended_the_watching():
-    broken = mock.patch("nanbench.probe.detect.loss.LossDetector.before_backward", side_effect=ZeroDivisionError)
+    broken = mock.patch("nanbench.probe.detectors.loss.LossDetector.before_backward", side_effect=ZeroDivisionError)
     with broken, pytest.warns(nanbench.WatchWarning, match="ZeroDivisionError"), nanbench.watch() as seen:
         train()
     assert seen.is_blind

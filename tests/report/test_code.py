@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nanbench.probe.data.origin import Excerpt, Origin
+from nanbench.evidence.origin import Excerpt, Origin
 from nanbench.report.code import coloured, source_lines
 
 

@@ -9,7 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nanbench.probe.data.causes import Candidate, History
+from nanbench.evidence.causes import Candidate, History
 from nanbench.report import checks, curves, devices, fix, overview, survival
 from nanbench.report.cautions import cautions, harmless_excess
 from nanbench.report.charts import Line, Panel, Pen

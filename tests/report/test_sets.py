@@ -6,7 +6,7 @@ import re
 import pytest
 
 from nanbench import Upstream
-from nanbench.registry import Registry
+from nanbench.plugin.registry import Registry
 from nanbench.report import headline
 from nanbench.report.page import render_report
 from nanbench.report.symptoms import symptom_index

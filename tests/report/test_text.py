@@ -5,10 +5,10 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
+from nanbench.analysis.causes.chains import movement
 from nanbench.cli.summary import show_results
-from nanbench.probe.causes.chains import movement
-from nanbench.probe.data.causes import Link
-from nanbench.probe.data.origin import Operand, Origin, PathStep
+from nanbench.evidence.causes import Link
+from nanbench.evidence.origin import Operand, Origin, PathStep
 from nanbench.report import ci, path, symptoms, wording
 from nanbench.results.comparison import Comparison
 from nanbench.results.verdicts import studies

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats as scipy_stats
 
-from nanbench.probe.data.observation import CURVE_POINTS, Curve
+from nanbench.evidence.observation import CURVE_POINTS, Curve
 from nanbench.results import stats
 
 samples = st.lists(st.integers(0, 40), min_size=1, max_size=6)

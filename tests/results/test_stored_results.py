@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from nanbench import load_results
-from nanbench.probe.detect.catalogue import DETECTORS
+from nanbench.probe.detectors.catalogue import DETECTORS
 from nanbench.report.page import render_report
 from nanbench.results.diagnosis import Diagnosis
 from nanbench.results.records import FORMAT, ScenarioRecord

@@ -2,8 +2,8 @@ import functools
 
 import pytest
 
-from nanbench.run.launcher import Launcher
-from nanbench.run.plan import Request, plan
+from nanbench.bench.launcher import Launcher
+from nanbench.bench.plan import Request, plan
 from support import run_trial
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]

@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
-from nanbench.registry import Registry
-from nanbench.run.answer_key import read_answer_key
+from nanbench.bench.answer_key import read_answer_key
+from nanbench.plugin.registry import Registry
 
 pytestmark = pytest.mark.slow
 

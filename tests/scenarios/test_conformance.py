@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from nanbench import load_results
-from nanbench.registry import Registry
+from nanbench.plugin.registry import Registry
 from support import ROOT, exhaustive, nanbench
 
 pytestmark = pytest.mark.slow

@@ -9,11 +9,11 @@ import pytest
 
 import cuda_like
 from nanbench import load_results
+from nanbench.bench.launcher import Launcher
+from nanbench.bench.plan import Request, plan
 from nanbench.report import ci, devices
 from nanbench.results.comparison import Comparison
 from nanbench.results.verdicts import studies
-from nanbench.run.launcher import Launcher
-from nanbench.run.plan import Request, plan
 from support import NANBENCH, ROOT
 
 pytestmark = pytest.mark.slow

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from nanbench.run.backend import LocalBackend
-from nanbench.run.plan import Request
+from nanbench.bench.backend import LocalBackend
+from nanbench.bench.plan import Request
 from nanbench.verify.main import plan_command
 from nanbench.verify.request import TypedCommand
 from support import ROOT, SCRIPT_PYTHON, TRAIN, exhaustive

@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 
 from nanbench import Command, InputError
+from nanbench.bench.command_trial import snapshot
+from nanbench.bench.job import CommandJob
 from nanbench.process import folder, patches
 from nanbench.process.folder import WorkingFolder
 from nanbench.process.patches import read_patch
 from nanbench.process.permissions import Permissions
 from nanbench.process.private_copy import PrivateCopy
-from nanbench.run.command_trial import snapshot
-from nanbench.run.job import CommandJob
 from support import results, saved, trials
 from verify_support import diff, git, repository, write
 

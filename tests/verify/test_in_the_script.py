@@ -7,8 +7,8 @@ from contextlib import ExitStack
 import pytest
 import torch
 
+from nanbench.probe.agent.shared_progress import SharedProgress
 from nanbench.probe.remedies import apply_remedies
-from nanbench.probe.script.shared_progress import SharedProgress
 from verify_support import printed_by
 
 pytestmark = pytest.mark.xdist_group("torch")
@@ -50,8 +50,8 @@ def test_each_remedy_acts_once_on_each_step_and_leaves_the_schedule_alone(kind, 
 
 DRAWS = """
 import contextlib, copy, json, pickle
-from nanbench.probe.script.imports import ImportWatch
-from nanbench.probe.script.seeding import Seeding
+from nanbench.probe.agent.imports import ImportWatch
+from nanbench.probe.agent.seeding import Seeding
 if SHIFT is not None:
     Seeding(0, contextlib.ExitStack(), SHIFT).install(ImportWatch())
 import random, gymnasium, numpy as np, torch

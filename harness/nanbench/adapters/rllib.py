@@ -15,7 +15,7 @@ from ray.rllib.algorithms.ppo import ppo as ppo_module
 from ray.util.debug import disable_log_once_globally
 
 from nanbench.adapters.ray_runtime import loopback_cluster, no_cluster
-from nanbench.probe.introspect.patching import intercept
+from nanbench.probe.hooks.patching import intercept
 from nanbench.probe.remedies import drop_nonfinite_gradients
 from nanbench.probe.trial.interface import Trial
 

@@ -10,7 +10,7 @@ from rsl_rl.env import VecEnv
 from rsl_rl.runners import OnPolicyRunner
 from tensordict import TensorDict
 
-from nanbench.probe.introspect.patching import intercept
+from nanbench.probe.hooks.patching import intercept
 from nanbench.probe.remedies import apply_remedies
 from nanbench.probe.trial.interface import Trial
 

@@ -18,8 +18,8 @@ def command(name: str, scenario_paths: tuple[Path, ...], seeds: int, jobs: int |
     require_linux("check", runs_on_macos=True)
     from contextlib import closing
 
+    from nanbench.bench.conformance import check
     from nanbench.cli.terminal import say
-    from nanbench.run.conformance import check
 
     failures = 0
     with closing(check(name, scenario_paths, seeds, jobs, permissions)) as results:

@@ -13,8 +13,8 @@ def command(name: str | None, scenario_paths: tuple[Path, ...]) -> int:
     import dataclasses
 
     from nanbench.cli.terminal import say, show_table
-    from nanbench.registry import Registry
-    from nanbench.settings import spell
+    from nanbench.plugin.registry import Registry
+    from nanbench.plugin.settings import spell
 
     registry = Registry(scenario_paths)
     if name:

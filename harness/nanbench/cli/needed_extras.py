@@ -3,9 +3,9 @@
 import sys
 from collections.abc import Sequence
 
-from nanbench import extras
 from nanbench.names import canonical
-from nanbench.registry import Registry
+from nanbench.plugin import extras
+from nanbench.plugin.registry import Registry
 
 
 def needed_extras(names: Sequence[str]) -> list[str]:

@@ -19,7 +19,7 @@ def command(name: str, parent: Path, **typed: Any) -> int:
     Given a command and its variants, as for verify, it writes a scenario that runs those from this folder.
     """
     from nanbench.cli.terminal import say
-    from nanbench.scaffold import write_scenario
+    from nanbench.plugin.scaffold import write_scenario
     from nanbench.verify.request import TypedCommand
 
     if any(typed.values()) and not typed["words"]:

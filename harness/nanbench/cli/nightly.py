@@ -36,11 +36,11 @@ def command(
     Writes index.html, junit.xml and summary.md. Exits 1 on a regression, or when a baseline does not fail.
     """
     require_linux("nightly", runs_on_macos=True)
+    from nanbench.bench.backend import open_backend
+    from nanbench.bench.nightly import nightly
+    from nanbench.bench.plan import Request
     from nanbench.cli.progress import ProgressDisplay
     from nanbench.cli.summary import show_comparison, show_errors, show_location, show_results
-    from nanbench.run.backend import open_backend
-    from nanbench.run.nightly import nightly
-    from nanbench.run.plan import Request
 
     request = Request(names or ("all",), device="cpu" if cpu_only else "all", **rest)
     with open_backend(ray_address, jobs, trials_per_gpu) as backend, ProgressDisplay() as display:

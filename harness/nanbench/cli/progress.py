@@ -7,7 +7,7 @@ from typing import Self
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from nanbench.cli.terminal import console, plain, say
-from nanbench.registry import Broken
+from nanbench.plugin.registry import Broken
 from nanbench.report.wording import trial_outcome
 from nanbench.results.records import TrialRecord
 

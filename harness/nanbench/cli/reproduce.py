@@ -39,11 +39,11 @@ def command(
     one has no usable trial. With --trial, exits 0 when that trial is usable, and 3 when not.
     """
     require_linux("reproduce", runs_on_macos=True)
+    from nanbench.bench.backend import open_backend
+    from nanbench.bench.plan import Request
+    from nanbench.bench.reproduce import reproduce
     from nanbench.cli.progress import ProgressDisplay
     from nanbench.cli.summary import show_reproduction
-    from nanbench.run.backend import open_backend
-    from nanbench.run.plan import Request
-    from nanbench.run.reproduce import reproduce
 
     names = [name for listed in variants for name in listed.split(",") if name.strip()]
     if variants and not names:

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nanbench.cli.terminal import say, show_table
+from nanbench.evidence.causes import RootCause
 from nanbench.files import REPORT_FILE, TRACEBACKS_FILE
-from nanbench.probe.data.causes import RootCause
+from nanbench.plugin.terms import FEWEST_TRIALS
 from nanbench.redaction.redactor import what_to_fill_in
 from nanbench.report import headline, seeds, wording
 from nanbench.report.diagnosis import NEXT_COMMAND, VERIFY_COMMAND, answers, verify_command
@@ -19,10 +20,9 @@ from nanbench.results.comparison import Comparison
 from nanbench.results.diagnosis import Diagnosis
 from nanbench.results.records import Results, TrialRecord
 from nanbench.results.verdicts import studies
-from nanbench.terms import FEWEST_TRIALS
 
 if TYPE_CHECKING:
-    from nanbench.run.reproduce import Reproduction
+    from nanbench.bench.reproduce import Reproduction
 
 
 def show_reproduction(done: Reproduction) -> None:

@@ -5,8 +5,8 @@ import click
 
 from nanbench.cli import options
 from nanbench.errors import InputError, require_linux
+from nanbench.plugin.terms import FEWEST_TRIALS
 from nanbench.process.permissions import Permissions
-from nanbench.terms import FEWEST_TRIALS
 
 
 @click.command("verify", context_settings={"allow_interspersed_args": False})
@@ -44,10 +44,10 @@ def command(
     not fail.
     """
     require_linux("verify")
+    from nanbench.bench.plan import Request
     from nanbench.cli.progress import ProgressDisplay
     from nanbench.cli.summary import show_reproduction
     from nanbench.cli.terminal import ask, say
-    from nanbench.run.plan import Request
     from nanbench.verify.main import exit_code, verify
     from nanbench.verify.request import TypedCommand
 

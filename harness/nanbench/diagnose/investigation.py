@@ -11,20 +11,20 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from nanbench.analysis.first_run import OriginEvidence, read_first_run
+from nanbench.analysis.replays import why_not_a_value, windows, without_origin
 from nanbench.diagnose.news import News, Reading
 from nanbench.diagnose.options import Options
 from nanbench.diagnose.signals import Signals, interrupt
 from nanbench.diagnose.standard_input import StandardInput
-from nanbench.probe.data.observation import Replay
-from nanbench.probe.data.outcome import first_harm
-from nanbench.probe.script.shared_folder import NEWS, STOPPING, RunPlan, SharedFolder
+from nanbench.evidence.observation import Replay
+from nanbench.evidence.outcome import first_harm
+from nanbench.probe.agent.shared_folder import NEWS, STOPPING, RunPlan, SharedFolder
 from nanbench.process.attaching import shared_folder
-from nanbench.process.first_run import OriginEvidence, read_first_run
 from nanbench.process.processes import is_alive
 from nanbench.process.runner import Launch, Listener, Runner
 from nanbench.process.script_run import ScriptRun
 from nanbench.process.stopping import GRACE_SECONDS
-from nanbench.replay import why_not_a_value, windows, without_origin
 
 MARGIN = 64
 """Where a script's rollouts begin is not known, so tracing starts this many updates before the harm."""
@@ -108,7 +108,7 @@ class Investigation(Listener):
                 interrupt(member)
 
     def _read(self, run: ScriptRun) -> Reading:
-        from nanbench.diagnose.recoveries import judge_weights_left_behind
+        from nanbench.analysis.recoveries import judge_weights_left_behind
 
         with contextlib.suppress(OSError):  # the script may be removing its checkpoints meanwhile
             judge_weights_left_behind(run)

@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from nanbench.analysis.first_run import OriginEvidence
 from nanbench.diagnose.notifier import Notifier
 from nanbench.diagnose.options import Options
 from nanbench.files import REPORT_FILE
-from nanbench.process.first_run import OriginEvidence
 from nanbench.process.script_run import ScriptRun
 
 if TYPE_CHECKING:

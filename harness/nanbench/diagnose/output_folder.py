@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from nanbench.diagnose.conclusion import conclude
+from nanbench.analysis.conclusion import conclude
+from nanbench.analysis.first_run import OriginEvidence
 from nanbench.diagnose.options import Options
-from nanbench.probe.data.origin import Origin
-from nanbench.probe.script.shared_folder import INPUTS, LAST_GOOD, partial_file
-from nanbench.process.first_run import OriginEvidence
+from nanbench.evidence.origin import Origin
+from nanbench.probe.agent.shared_folder import INPUTS, LAST_GOOD, partial_file
 from nanbench.process.script_run import ScriptRun
 from nanbench.redaction.redactor import Redactor
 from nanbench.report.diagnosis import write_diagnosis_report

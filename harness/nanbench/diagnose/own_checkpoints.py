@@ -9,8 +9,8 @@ from pathlib import Path
 from nanbench.checkpoints import Checkpoint, inspect_checkpoint
 from nanbench.checkpoints.read.rllib_files import is_rllib_checkpoint
 from nanbench.errors import InputError
-from nanbench.probe.data.causes import History
-from nanbench.probe.script.shared_folder import SavedCheckpoint
+from nanbench.evidence.causes import History
+from nanbench.probe.agent.shared_folder import SavedCheckpoint
 from nanbench.process.script_run import ScriptRun
 
 _SHARE_OF_THE_WAY = 0.1

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import psutil
 
-from nanbench.command import SHELLS
 from nanbench.diagnose import companion
+from nanbench.plugin.command import SHELLS
 
 # Slurm signals a job's processes one after another.
 _SECONDS_TO_REACH_ALL = 0.3

@@ -9,24 +9,24 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from nanbench.errors import NonFiniteError, WatchWarning
-from nanbench.probe.data.observation import Harm, Incident
-from nanbench.probe.detect import numpy_events, thread_events
-from nanbench.probe.detect.catalogue import CATALOGUE
-from nanbench.probe.detect.checks import CheckQueue
-from nanbench.probe.detect.crash import record_device_assert
-from nanbench.probe.detect.detector import Detectors
-from nanbench.probe.detect.ledger import Ledger
-from nanbench.probe.detect.shield import Shield
-from nanbench.probe.introspect import crashes, devices
+from nanbench.evidence.observation import Harm, Incident
+from nanbench.probe.detectors.catalogue import CATALOGUE
+from nanbench.probe.detectors.crash import record_device_assert
+from nanbench.probe.hooks import devices, numpy_events, thread_events
+from nanbench.probe.introspect import crashes
 from nanbench.probe.introspect.crash_text import describe_crash
 from nanbench.probe.introspect.frames import Frames
-from nanbench.probe.introspect.reachable import existing
+from nanbench.probe.introspect.heap import existing
+from nanbench.probe.shield import Shield
+from nanbench.probe.steps.checks import CheckQueue
+from nanbench.probe.steps.detector import Detectors
+from nanbench.probe.steps.ledger import Ledger
 from nanbench.probe.trace.tracer import Tracer
 
 if TYPE_CHECKING:
-    from nanbench.probe.detect.hooks import TorchHooks, TorchListener
-    from nanbench.probe.detect.routine import Routine
-    from nanbench.probe.detect.steps import StepTracker
+    from nanbench.probe.hooks.torch_events import TorchHooks, TorchListener
+    from nanbench.probe.steps.routine import Routine
+    from nanbench.probe.steps.tracker import StepTracker
 
 Target = TypeVar("Target")
 
@@ -80,7 +80,7 @@ class Probe:
             oldest = "{}.{}".format(*devices.OLDEST_TORCH)
             self._give_up(f"torch {torch.__version__} is not watched, because nanbench needs {oldest} or later.")
             return None
-        from nanbench.probe.detect.hooks import TorchHooks
+        from nanbench.probe.hooks.torch_events import TorchHooks
 
         steps = self._track_steps(existing(torch.optim.Optimizer) if search_heap else [])
         self._hooks = TorchHooks(self._listener_for(steps), lambda reason: self.ledger.stand_aside(reason))
@@ -285,7 +285,7 @@ class Probe:
                 self._detectors.add(entry.load()(self.ledger, self.tracer, self._checks))
 
     def _track_steps(self, optimizers: Sequence[Any]) -> StepTracker:
-        from nanbench.probe.detect.steps import StepTracker
+        from nanbench.probe.steps.tracker import StepTracker
 
         self._add_detectors("torch")
         self.tracer.include_torch()
@@ -295,7 +295,7 @@ class Probe:
         return self.steps
 
     def _listener_for(self, steps: StepTracker) -> TorchListener:
-        from nanbench.probe.detect.routine import Routine
+        from nanbench.probe.steps.routine import Routine
 
         if self.ledger.is_lean and not self.ledger.replay:
             self.routine = Routine(steps, self._shielded(steps), self._routine_allowance)

@@ -7,20 +7,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
+from nanbench.analysis.causes.incidents import of_incidents
+from nanbench.analysis.causes.root_cause import root_cause
 from nanbench.errors import DivergenceWarning, NonFiniteError, WatchWarning
-from nanbench.probe.causes.incidents import of_incidents
-from nanbench.probe.causes.root_cause import root_cause
+from nanbench.evidence.causes import EarlyWarning, RootCause
+from nanbench.evidence.observation import Harm, Incident, Observation, Replay
+from nanbench.evidence.outcome import judge
 from nanbench.probe.core import Probe
-from nanbench.probe.data.causes import EarlyWarning, RootCause
-from nanbench.probe.data.observation import Harm, Incident, Observation, Replay
-from nanbench.probe.data.outcome import judge
-from nanbench.probe.detect.guard import StepGuard
-from nanbench.probe.detect.ledger import Ledger
-from nanbench.probe.introspect import source
-from nanbench.probe.introspect.step_copy import StepCopy
+from nanbench.probe.source import index
+from nanbench.probe.steps.guard import StepGuard
+from nanbench.probe.steps.ledger import Ledger
+from nanbench.probe.steps.step_copy import StepCopy
 
 if TYPE_CHECKING:
-    from nanbench.probe.detect.guard import WatchedOptimizer
+    from nanbench.probe.steps.guard import WatchedOptimizer
 
 
 @contextmanager
@@ -31,7 +31,7 @@ def watch(trace: bool = False) -> Iterator[Observation]:
     A value that is heading for its limit, a NaN that decides a comparison, and bad gradients that the script itself
     rewrites get a `DivergenceWarning`. Training that cannot be watched goes on as it is, with a `RuntimeWarning`.
     """
-    source.remember_again()
+    index.remember_again()
     probe = Probe(Ledger(replay=Replay() if trace else None, may_recover=True), forgiving=True)
     with probe.undo:
         probe.undo.callback(probe.tracer.stop)

@@ -12,10 +12,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import nanbench
-from nanbench.command import SHELLS
 from nanbench.errors import InputError
-from nanbench.probe.script import process_names, startup
-from nanbench.probe.script.shared_folder import RunPlan, SharedFolder
+from nanbench.plugin.command import SHELLS
+from nanbench.probe.agent import process_names, startup
+from nanbench.probe.agent.shared_folder import RunPlan, SharedFolder
 
 # In memory where possible: on some disks, writing to a mapped file when they are full kills the writer.
 _SHARED_MEMORY = "/dev/shm"

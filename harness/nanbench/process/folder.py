@@ -16,7 +16,7 @@ from pathlib import Path
 
 from nanbench.errors import InputError
 from nanbench.files import DIAGNOSIS_FILE, printed_to
-from nanbench.registry import digest_of
+from nanbench.plugin.registry import digest_of
 from nanbench.results import store
 
 MOST_FILES = 20_000

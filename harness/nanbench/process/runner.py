@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from nanbench.errors import InputError
-from nanbench.probe.script.shared_folder import SharedFolder
+from nanbench.probe.agent.shared_folder import SharedFolder
 from nanbench.process.attaching import attached, require_program
 from nanbench.process.containment.supervisor import Supervisor
 from nanbench.process.output import Output

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from nanbench.probe.data.flow import Flow
-from nanbench.probe.data.observation import Observation
-from nanbench.probe.script.shared_folder import ProcessReport, SearchReport, SharedFolder
+from nanbench.evidence.flow import Flow
+from nanbench.evidence.observation import Observation
+from nanbench.probe.agent.shared_folder import ProcessReport, SearchReport, SharedFolder
 from nanbench.process.permissions import Refusal
 from nanbench.process.processes import Leftover
 

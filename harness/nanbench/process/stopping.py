@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import psutil
 
-from nanbench.probe.script.shared_folder import DIVERGED, HARMED, WAITING, RunPlan, SearchReport, SharedFolder
+from nanbench.probe.agent.shared_folder import DIVERGED, HARMED, WAITING, RunPlan, SearchReport, SharedFolder
 from nanbench.process.permissions import Refusals
 
 GRACE_SECONDS = 10.0

@@ -15,7 +15,7 @@ from unittest import mock
 
 from markupsafe import Markup
 
-from nanbench.probe.data.figures import figure
+from nanbench.evidence.text import figure
 
 Points = Sequence[tuple[float, float]]
 Colour = Literal["ink", "soft", "rule", "blue", "red", "green", "purple", "amber", "sky"]

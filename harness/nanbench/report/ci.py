@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from xml.etree import ElementTree
 
+from nanbench.plugin.terms import BASELINE
 from nanbench.report import devices, headline
 from nanbench.results.comparison import Comparison, Regression
 from nanbench.results.records import Results
 from nanbench.results.verdicts import Arm, studies
-from nanbench.terms import BASELINE
 
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 

@@ -14,7 +14,7 @@ from markupsafe import Markup, escape
 from pygments import token
 from pygments.lexers.python import PythonLexer
 
-from nanbench.probe.data.origin import DIVISIONS, Excerpt, Origin, family_of
+from nanbench.evidence.origin import DIVISIONS, Excerpt, Origin, family_of
 
 _COLOURS = {
     "comment": token.Comment,

@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from nanbench.probe.data.causes import History
+from nanbench.evidence.causes import History
 from nanbench.report.charts import Chart, Dashes, Line, Panel, Pen, Points, suits_a_log_axis
 from nanbench.report.wording import number
 from nanbench.results.records import Device, TrialRecord

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from nanbench.plugin.terms import FEWEST_TRIALS
 from nanbench.report import wording
 from nanbench.results import stats
 from nanbench.results.detections import first_to_fire
 from nanbench.results.verdicts import SIGNIFICANCE, Arm, Study
-from nanbench.terms import FEWEST_TRIALS
 
 
 def are_comparable(cpu: Study, cuda: Study) -> bool:

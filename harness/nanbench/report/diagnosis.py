@@ -4,9 +4,9 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
+from nanbench.evidence.origin import FoundBy
 from nanbench.files import REPORT_FILE, write_atomically
-from nanbench.probe.data.origin import FoundBy
-from nanbench.probe.script.shared_folder import INPUTS, KEPT, LAST_GOOD
+from nanbench.probe.agent.shared_folder import INPUTS, KEPT, LAST_GOOD
 from nanbench.report import wording
 from nanbench.report.charts import Chart, Line, Panel, Pen, suits_a_log_axis
 from nanbench.report.checks import trigger

@@ -6,7 +6,7 @@ import re
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
-from nanbench.probe.data.causes import RootCause
+from nanbench.evidence.causes import RootCause
 from nanbench.report.wording import listing, place, share
 from nanbench.results.records import MarkedStatement, ScenarioRecord, VariantRecord
 from nanbench.results.verdicts import Study

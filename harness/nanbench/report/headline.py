@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from nanbench.probe.data.origin import NO_ORIGIN_OF_A_REFUSAL
+from nanbench.evidence.origin import NO_ORIGIN_OF_A_REFUSAL
+from nanbench.plugin.terms import FEWEST_TRIALS
 from nanbench.report import wording
 from nanbench.report.cautions import cautions
 from nanbench.report.learning import how_it_was_judged
@@ -13,7 +14,6 @@ from nanbench.report.wording import number, plural, share
 from nanbench.results.detections import first_to_fire
 from nanbench.results.records import ClaimRecord, Verdict
 from nanbench.results.verdicts import Arm, Study
-from nanbench.terms import FEWEST_TRIALS
 
 _FAILINGS: dict[Verdict, str] = {
     "no_effect": "No effect",

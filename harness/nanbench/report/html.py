@@ -11,9 +11,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from nanbench import __version__
+from nanbench.plugin.terms import WEB_SCHEMES
 from nanbench.redaction.redactor import what_to_fill_in
 from nanbench.report import code, curves, path, wording
-from nanbench.terms import WEB_SCHEMES
 
 
 def render(template: str, **context: Any) -> str:

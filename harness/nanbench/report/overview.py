@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from nanbench.plugin.terms import Remedy
 from nanbench.report import checks, devices, fix
 from nanbench.report.cautions import baseline_clipping
 from nanbench.report.sections import Section
 from nanbench.report.wording import listing, plural, share
 from nanbench.results.detections import baseline_failures
 from nanbench.results.verdicts import Study
-from nanbench.terms import Remedy
 
 REMEDIES: dict[Remedy, str] = {
     "clip": "Clipping gradients",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from typing import NamedTuple
 
-from nanbench.probe.data.origin import PHASES, Origin, PathStep
+from nanbench.evidence.origin import PHASES, Origin, PathStep
 from nanbench.report.wording import first_lines, listing
 from nanbench.results.diagnosis import Diagnosis
 from nanbench.results.order import firing_order

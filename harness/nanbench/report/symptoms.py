@@ -6,10 +6,10 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
-from nanbench.probe.detect.catalogue import ANOMALY_DETECTOR, DETECTORS
+from nanbench.plugin.terms import BASELINE
+from nanbench.probe.detectors.catalogue import ANOMALY_DETECTOR, DETECTORS
 from nanbench.results.records import TrialRecord
 from nanbench.results.verdicts import Study
-from nanbench.terms import BASELINE
 
 _UNSEEN_BY_USERS = {ANOMALY_DETECTOR, *DETECTORS} - {"crash", "numpy_warning"}
 """Their messages are no symptoms, since a plain run does not print them."""

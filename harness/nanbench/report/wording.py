@@ -8,12 +8,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 
-from nanbench.probe.data.causes import RootCause
-from nanbench.probe.data.figures import figure
-from nanbench.probe.data.origin import Operand, Origin, family_of
+from nanbench.evidence.causes import RootCause
+from nanbench.evidence.origin import Operand, Origin, family_of
+from nanbench.evidence.text import figure
+from nanbench.plugin.terms import FEWEST_TRIALS
 from nanbench.results.records import TrialRecord, VariantRecord, Verdict
 from nanbench.results.verdicts import Arm, Study
-from nanbench.terms import FEWEST_TRIALS
 
 VERDICTS: dict[Verdict, str] = {
     "cures": "no trial failed, and the agent learned",

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from nanbench.probe.data.origin import Origin
+from nanbench.evidence.origin import Origin
+from nanbench.plugin.terms import BASELINE, FEWEST_TRIALS
 from nanbench.results import stats
 from nanbench.results.records import Results, TrialRecord, changed_values
 from nanbench.results.verdicts import Arm, Study, studies
-from nanbench.terms import BASELINE, FEWEST_TRIALS
 
 RATE_ALPHA = 0.025
 ALPHA = 0.002

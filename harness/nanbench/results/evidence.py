@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from nanbench.errors import NotTestable
-from nanbench.terms import BASELINE, FEWEST_TRIALS, Finding
+from nanbench.plugin.terms import BASELINE, FEWEST_TRIALS, Finding
 
 if TYPE_CHECKING:
     from nanbench.results.records import TrialRecord

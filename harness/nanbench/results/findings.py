@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from nanbench.errors import NotTestable
+from nanbench.plugin.scenario import Claim, Exhibit, Scenario
+from nanbench.plugin.tracebacks import place_of
 from nanbench.results.evidence import Evidence
 from nanbench.results.records import ClaimRecord, ExhibitRecord, Findings
 from nanbench.results.verdicts import Study
-from nanbench.scenario import Claim, Exhibit, Scenario
-from nanbench.tracebacks import place_of
 
 _PACKAGE = Path(__file__).parents[1]
 

@@ -7,8 +7,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
+from nanbench.evidence.origin import Origin
 from nanbench.names import canonical
-from nanbench.probe.data.origin import Origin
 
 _FIRST_DETECTORS = (
     "env_io", "policy_output", "numpy_warning", "loss", "gradients", "weights", "optimizer_state", "hazard", "crash",

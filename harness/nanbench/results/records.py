@@ -7,12 +7,12 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, JsonValue, model_validator
 
-from nanbench.probe.data.causes import RootCause
-from nanbench.probe.data.observation import Crash
-from nanbench.probe.data.origin import Excerpt, Origin
+from nanbench.evidence.causes import RootCause
+from nanbench.evidence.observation import Crash
+from nanbench.evidence.origin import Excerpt, Origin
+from nanbench.plugin.terms import BASELINE, Remedy, Role
 from nanbench.results import older
 from nanbench.results.base import Record
-from nanbench.terms import BASELINE, Remedy, Role
 
 FORMAT = 1
 Status = Literal["failed", "contained", "survived", "error", "timeout", "skipped"]

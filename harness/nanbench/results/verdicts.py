@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from nanbench.probe.data.causes import RootCause
-from nanbench.probe.data.origin import Origin
+from nanbench.evidence.causes import RootCause
+from nanbench.evidence.origin import Origin
+from nanbench.plugin.terms import BASELINE, FEWEST_TRIALS
 from nanbench.results import stats
 from nanbench.results.climb import Climb, climb_of
 from nanbench.results.records import (
@@ -22,7 +23,6 @@ from nanbench.results.records import (
     Verdict,
     VerdictRecord,
 )
-from nanbench.terms import BASELINE, FEWEST_TRIALS
 
 SIGNIFICANCE = 0.05
 

@@ -8,23 +8,23 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from nanbench.bench.backend import LocalBackend
+from nanbench.bench.command_setup import CommandSetup
+from nanbench.bench.job import CommandReport
+from nanbench.bench.plan import Experiment, Request, chosen_variants, default_folder, experiment_of
+from nanbench.bench.reproduce import Batch, ProgressListener, Reproduction, run_batch
 from nanbench.errors import InputError
 from nanbench.files import REPORTS, escaped
+from nanbench.plugin.registry import Plugin, Source
+from nanbench.plugin.terms import BASELINE, FEWEST_TRIALS
 from nanbench.process.attaching import require_program
 from nanbench.process.containment.supervisor import containable_or_agreed
 from nanbench.process.folder import WorkingFolder
 from nanbench.process.patches import read_patch
 from nanbench.process.permissions import Permissions
-from nanbench.registry import Plugin, Source
 from nanbench.report.wording import plural
 from nanbench.results.records import Device, Results, changed_values
 from nanbench.results.verdicts import studies
-from nanbench.run.backend import LocalBackend
-from nanbench.run.command_setup import CommandSetup
-from nanbench.run.job import CommandReport
-from nanbench.run.plan import Experiment, Request, chosen_variants, default_folder, experiment_of
-from nanbench.run.reproduce import Batch, ProgressListener, Reproduction, run_batch
-from nanbench.terms import BASELINE, FEWEST_TRIALS
 from nanbench.verify.request import TypedCommand
 from nanbench.verify.short_starts import start_briefly
 

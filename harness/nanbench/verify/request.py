@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path, PurePath
 
-from nanbench.command import DEVICE, SEED, Command
 from nanbench.errors import InputError
 from nanbench.files import escaped
-from nanbench.scenario import Scenario, Variant, folk_remedies
+from nanbench.plugin.command import DEVICE, SEED, Command
+from nanbench.plugin.scenario import Scenario, Variant, folk_remedies
 
 
 @dataclass(frozen=True)

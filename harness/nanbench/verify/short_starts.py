@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from nanbench.bench.command_trial import SECONDS_FOR_A_SCORE
+from nanbench.bench.job import Aborted, CommandReport
+from nanbench.bench.launcher import Launcher
+from nanbench.bench.plan import Experiment
 from nanbench.errors import InputError
+from nanbench.plugin.terms import BASELINE
+from nanbench.plugin.tracebacks import save_traceback
 from nanbench.process.permissions import describe_refusals
 from nanbench.redaction.redactor import Redactor
-from nanbench.run.command_trial import SECONDS_FOR_A_SCORE
-from nanbench.run.job import Aborted, CommandReport
-from nanbench.run.launcher import Launcher
-from nanbench.run.plan import Experiment
-from nanbench.terms import BASELINE
-from nanbench.tracebacks import save_traceback
 
 
 def start_briefly(

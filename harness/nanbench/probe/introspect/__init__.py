@@ -1,1 +1,1 @@
-"""Looking at running code, its source and its values, without running any of it."""
+"""Reads a running program's frames, values and exceptions, without running or changing any of it."""

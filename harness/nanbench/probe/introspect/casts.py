@@ -14,9 +14,9 @@ import numpy as np
 
 from nanbench.probe.introspect.frames import Frames
 from nanbench.probe.introspect.loops import statements_up_to
-from nanbench.probe.introspect.statements import Statement, file_of, peek, references, statement_at
 from nanbench.probe.introspect.values import is_tensor, nonfinite_leaves, size_of, worst
 from nanbench.probe.introspect.variables import variables_of
+from nanbench.probe.source.statements import Statement, file_of, peek, references, statement_at
 
 _CASTS = frozenset({"long", "argmax", "argmin", "argsort", "topk", "digitize", "searchsorted", "bucketize"})
 _TO_AN_INTEGER = re.compile(r"(astype\(|\.to\(|dtype=)[\w.']*(int|long)|\.int\(\)")

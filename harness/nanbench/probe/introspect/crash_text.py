@@ -6,8 +6,8 @@ import threading
 import traceback
 from typing import TYPE_CHECKING
 
-from nanbench.probe.data.observation import Crash
-from nanbench.probe.introspect.source import line_of
+from nanbench.evidence.observation import Crash
+from nanbench.probe.source.index import line_of
 
 if TYPE_CHECKING:  # it needs numpy, which the script may have died without
     from nanbench.probe.introspect.frames import Frames

@@ -13,11 +13,13 @@ from dataclasses import replace
 from types import FrameType, ModuleType
 from typing import Any
 
-from nanbench.probe.data.observation import Crash
+from nanbench.evidence.observation import Crash
 from nanbench.probe.introspect import casts
 from nanbench.probe.introspect.crash_text import describe_crash
 from nanbench.probe.introspect.frames import Frames, Owner, stack_of
-from nanbench.probe.introspect.statements import (
+from nanbench.probe.introspect.values import is_tensor, leaves, nonfinite_leaves, worst
+from nanbench.probe.introspect.variables import variables_of
+from nanbench.probe.source.statements import (
     Statement,
     attributes,
     called_name,
@@ -28,8 +30,6 @@ from nanbench.probe.introspect.statements import (
     statement_at,
     statement_in,
 )
-from nanbench.probe.introspect.values import is_tensor, leaves, nonfinite_leaves, worst
-from nanbench.probe.introspect.variables import variables_of
 
 _ABOUT_SOMETHING_ELSE = (LookupError, OSError, ImportError, NameError, AttributeError, TypeError, SyntaxError)
 _ONLY_FOR_NON_FINITE = {

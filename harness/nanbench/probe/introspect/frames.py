@@ -17,11 +17,11 @@ from pathlib import Path
 from types import CodeType, FrameType
 from typing import NamedTuple
 
-from nanbench.probe.data.origin import Excerpt, Phase
-from nanbench.probe.introspect import torch_private
-from nanbench.probe.introspect.source import lines_of
-from nanbench.probe.introspect.statements import file_of, statement_at, statement_in
+from nanbench.evidence.origin import Excerpt, Phase
+from nanbench.probe.hooks import torch_private
 from nanbench.probe.introspect.variables import receiver_of
+from nanbench.probe.source.index import lines_of
+from nanbench.probe.source.statements import file_of, statement_at, statement_in
 
 _OWN_PACKAGE = Path(__file__).resolve().parents[2]
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()

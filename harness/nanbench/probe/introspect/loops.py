@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from types import FrameType
 
 from nanbench.probe.introspect.frames import Site
-from nanbench.probe.introspect.statements import (
+from nanbench.probe.source.statements import (
     EXITS,
     Statement,
     called_name,

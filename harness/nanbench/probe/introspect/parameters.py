@@ -9,8 +9,8 @@ from weakref import ref
 
 import torch
 
-from nanbench.probe.introspect.reachable import existing
-from nanbench.probe.introspect.torch_private import local_part, plain_parts
+from nanbench.probe.hooks.torch_private import local_part, plain_parts
+from nanbench.probe.introspect.heap import existing
 
 # A bad value in a first moment reaches the weights in the same step, so the weights' check covers it.
 _COVERED_STATE = frozenset({"step", "exp_avg", "momentum_buffer"})

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from nanbench.probe.introspect.devices import is_capturing
-from nanbench.probe.introspect.torch_private import is_implicit_zero
+from nanbench.probe.hooks.devices import is_capturing
+from nanbench.probe.hooks.torch_private import is_implicit_zero
 
 _MAX_DEPTH = 6
 # Up to this length, starting a numpy operation costs more than a loop in Python.

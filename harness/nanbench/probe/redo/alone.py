@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from nanbench.probe.introspect.patching import intercept
+from nanbench.probe.hooks.patching import intercept
 
 _COLLECTIVES = (
     "allreduce",

@@ -12,8 +12,8 @@ from typing import Any
 
 import torch
 
-from nanbench.probe.data.origin import Origin
-from nanbench.probe.introspect import torch_private
+from nanbench.evidence.origin import Origin
+from nanbench.probe.hooks import torch_private
 from nanbench.probe.introspect.crashes import chain_of
 from nanbench.probe.introspect.frames import as_if_called_from
 from nanbench.probe.introspect.parameters import leaves_of, nodes_of, parameters_of, state_of

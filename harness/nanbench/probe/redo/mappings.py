@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from nanbench.probe.introspect.reachable import existing
+from nanbench.probe.introspect.heap import existing
 
 _SHARED_MAPPING = re.compile(r"^(\w+)-(\w+) rw.s (\w+) \S+ (\d+) +(/.*)$", re.M)
 _MAP_FIXED, _MAP_NORESERVE, _MREMAP_MAYMOVE_AND_FIXED = 0x10, 0x4000, 3

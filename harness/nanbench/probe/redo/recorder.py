@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from nanbench.evidence.observation import Harm
 from nanbench.probe.core import Probe
-from nanbench.probe.data.observation import Harm
-from nanbench.probe.detect.guard import StepGuard
 from nanbench.probe.introspect.parameters import HandWrittenOptimizer, parameters_of
-from nanbench.probe.introspect.step_copy import StepCopy
 from nanbench.probe.redo.failure import Failure
 from nanbench.probe.redo.random_states import RandomState, RandomStates
 from nanbench.probe.redo.search import RedoStart
 from nanbench.probe.redo.snapshot import Snapshot
+from nanbench.probe.steps.guard import StepGuard
+from nanbench.probe.steps.step_copy import StepCopy
 
 if TYPE_CHECKING:
-    from nanbench.probe.detect.guard import WatchedOptimizer
+    from nanbench.probe.steps.guard import WatchedOptimizer
 
 _LONG_AGO = 64
 

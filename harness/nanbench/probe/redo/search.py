@@ -11,16 +11,16 @@ from typing import Any
 
 import torch
 
+from nanbench.evidence.exports import HABITUAL, continued, possible_sources
+from nanbench.evidence.origin import FoundBy, Origin
 from nanbench.probe.core import Probe
-from nanbench.probe.data.exports import HABITUAL, continued, possible_sources
-from nanbench.probe.data.origin import FoundBy, Origin
+from nanbench.probe.follow.labels import Birth, Label, Operation
 from nanbench.probe.introspect.load import unloaded_time
 from nanbench.probe.redo.alone import run_alone
 from nanbench.probe.redo.attempt import Attempt, Result, drop_gradients
 from nanbench.probe.redo.failure import Failure, Likeness
 from nanbench.probe.redo.random_states import RandomState
 from nanbench.probe.redo.stretches import Stretch, stretches
-from nanbench.probe.trace.labels import Birth, Label, Operation
 
 # Shares of the time limit.
 _ONE_ATTEMPT = 1 / 4

@@ -14,8 +14,8 @@ import numpy as np
 import torch
 
 from nanbench.probe.introspect.frames import Frames, Owner
-from nanbench.probe.introspect.statements import attributes
 from nanbench.probe.introspect.values import has_memory, is_plain_float_tensor, is_tensor, size_of
+from nanbench.probe.source.statements import attributes
 
 _MOST_OBJECTS = 20_000
 _LONGEST_COPIED, _LONGEST_ENTERED = 100_000, 512

@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 from types import CodeType, FunctionType
 from typing import Any
 
-from nanbench.probe.introspect.statements import syntax_tree
 from nanbench.probe.redo.failure import Place
+from nanbench.probe.source.statements import syntax_tree
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _LOOPS = (ast.For, ast.While)

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from nanbench.probe.trace.labels import Label
+from nanbench.probe.follow.labels import Label
 
 
 class LabelTable:

@@ -10,19 +10,19 @@ from typing import Any
 
 import torch
 
-from nanbench.probe.data.origin import Cause, Phase
-from nanbench.probe.introspect import torch_private
-from nanbench.probe.introspect.devices import is_capturing, torch_release
+from nanbench.evidence.origin import Cause, Phase
+from nanbench.probe.follow.labels import Birth, Label, Operation, most_to_blame
+from nanbench.probe.follow.python_tracer import PythonTracer
+from nanbench.probe.hooks import torch_private
+from nanbench.probe.hooks.devices import is_capturing, torch_release
+from nanbench.probe.hooks.patching import intercept
 from nanbench.probe.introspect.frames import Location
-from nanbench.probe.introspect.patching import intercept
 from nanbench.probe.introspect.values import is_plain_float_tensor, leaf_is_finite
 from nanbench.probe.trace.assertions import refuse_bad_inputs
 from nanbench.probe.trace.births import birth_in, by_value, copies, operands
-from nanbench.probe.trace.labels import Birth, Label, Operation, most_to_blame
 from nanbench.probe.trace.locator import Locator
 from nanbench.probe.trace.operators import Operator, Rule, operator
 from nanbench.probe.trace.propagation import Call, Input, float_tensors, inherited_codes, outputs_of
-from nanbench.probe.trace.python_tracer import PythonTracer
 from nanbench.probe.trace.storage_labels import LabelTable, StorageLabels, codes_in
 
 _DATA_FAMILIES = frozenset({"_to_copy", "copy", "index_put", "_index_put_impl"})

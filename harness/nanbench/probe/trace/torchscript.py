@@ -6,8 +6,8 @@ from contextlib import ExitStack
 
 import torch
 
-from nanbench.probe.introspect import torch_private
-from nanbench.probe.introspect.reachable import existing
+from nanbench.probe.hooks import torch_private
+from nanbench.probe.introspect.heap import existing
 
 
 def unoptimise(undo: ExitStack, has_run_optimised: bool) -> None:

@@ -12,10 +12,10 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.overrides import TorchFunctionMode
 
-from nanbench.probe.introspect import torch_private
+from nanbench.probe.hooks import torch_private
+from nanbench.probe.hooks.patching import intercept
 from nanbench.probe.introspect.frames import Frames, Owner, Site, stack_of
 from nanbench.probe.introspect.parameters import parameters_of
-from nanbench.probe.introspect.patching import intercept
 
 # Operations for which CUDA accepts CPU tensors beside its own.
 _MIXES_DEVICES = frozenset({"__getitem__", "copy_", torch_private.DEVICE_COMPARISON, "__set__"})

@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 import torch
 import torch.multiprocessing
 
+from nanbench.evidence.trial import Setup, TrialReport
 from nanbench.probe.core import Probe
-from nanbench.probe.introspect.patching import intercept
-from nanbench.probe.trial.messages import Setup, TrialReport
+from nanbench.probe.hooks.patching import intercept
 
 Env = TypeVar("Env")
 Result = TypeVar("Result")

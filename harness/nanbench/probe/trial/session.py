@@ -19,17 +19,17 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from nanbench.errors import Skip
+from nanbench.evidence.observation import Replay
+from nanbench.evidence.outcome import POISON_DETECTORS
+from nanbench.evidence.trial import Setup, TrialReport
 from nanbench.probe.core import Probe
-from nanbench.probe.data.observation import Replay
-from nanbench.probe.data.outcome import POISON_DETECTORS
-from nanbench.probe.data.progress import Progress
-from nanbench.probe.detect.ledger import Ledger
+from nanbench.probe.hooks.patching import intercept
 from nanbench.probe.introspect.frames import Frames
 from nanbench.probe.introspect.parameters import parameters_of
-from nanbench.probe.introspect.patching import intercept
+from nanbench.probe.steps.ledger import Ledger
+from nanbench.probe.steps.progress import Progress
 from nanbench.probe.trial.device_audit import DeviceAudit
 from nanbench.probe.trial.interface import Trial, process_context
-from nanbench.probe.trial.messages import Setup, TrialReport
 
 # After one worker crashes, the others may be waiting for it.
 _GRACE_SECONDS = 3.0

@@ -1,0 +1,1 @@
+"""Turns evidence into answers: the origin, the line to change and their wording. It starts no process."""

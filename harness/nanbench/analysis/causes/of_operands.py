@@ -1,0 +1,72 @@
+"""Looking behind an operation that failed at once, at the statements that its operand came from."""
+
+from __future__ import annotations
+
+import re
+
+from nanbench.analysis.causes.chains import cause_at, cause_at_origin, change_of_the_exponent
+from nanbench.analysis.causes.local_advice import Advice
+from nanbench.analysis.causes.operations import operand_of
+from nanbench.evidence.causes import Candidate, RootCause
+from nanbench.evidence.flow import Flow, Line, Quantity
+from nanbench.evidence.origin import Origin
+
+_LOG_RATIO = re.compile(r"log_?p\w*.* - .*log_?p", re.I)
+_CLIPS = frozenset({"clamp", "clip"})
+
+
+def of_a_ratio(origin: Origin, flow: Flow, drift: RootCause | None) -> RootCause | None:
+    """Explain an exp() that overflowed on the difference of two log-probabilities, as in PPO's ratio.
+
+    A drift explains it better, unless that is a std which fell while clipped actions were scored. Those pile up on
+    the bound, where a narrower policy always finds them more likely.
+    """
+    operand = operand_of(origin)
+    if not _LOG_RATIO.search(origin.code if _lacks_its_expression(origin) else operand):
+        return None
+    clipped = _scored_after_clipping(flow)
+    if drift and not (clipped and change_of_the_exponent(drift) < 0):
+        return None
+    apart = f"The log-probabilities in `{operand or origin.code}` were so far apart that their ratio overflowed."
+    if clipped:
+        advice = Advice(
+            f"{apart} This line scores `{clipped.name}`, which has been clipped and so is not what the policy drew.",
+            "Store and score the action as it was sampled, and clip only the copy that goes to the environment.",
+        )
+        cause = cause_at(clipped.line, "exponential", clipped.name, advice, [])
+        cause.candidates = [Candidate(drift.file, drift.line, drift.code, drift.explanation)] if drift else []
+        return cause
+    bound = f"use `({operand}).clamp(max=20)`" if operand else "clamp their difference to at most 20"
+    edit = (
+        "Check that both are of the same action and observation. If they are, stop the epochs at a KL limit, "
+        f"and {bound}."
+    )
+    return cause_at_origin(origin, "exponential", Advice(apart, edit))
+
+
+def _scored_after_clipping(flow: Flow) -> Quantity | None:
+    scored = (each for each in flow.quantities if each.line.is_users and f"log_prob({each.name})" in each.line.code)
+    return next((each for each in scored if any(source.line.calls & _CLIPS for source in flow.sources_of(each))), None)
+
+
+def source_of_a_zero(origin: Origin, flow: Flow) -> list[Candidate]:
+    """Returns the earliest statement from which a divisor's 0 was handed on, if that is not the division's own."""
+    path, following = list[Quantity](), [each for each in _divisors(origin, flow) if "spread" not in each.uses]
+    while zeros := [each for each in following if each.late and each.late.low == 0 and each not in path]:
+        path.append(max(zeros, key=lambda each: each.role != "call"))
+        following = flow.sources_of(path[-1])
+    lines: list[Line] = [each.line for each in path if each.line.is_users and not each.line.holds(*origin.places[0])]
+    reason = "The 0 was handed on from here. If there should be none, a floor would only hide it."
+    return [Candidate(*line.place, line.code, reason) for line in lines[-1:]]
+
+
+def _divisors(origin: Origin, flow: Flow) -> list[Quantity]:
+    inputs = flow.inputs_at(origin.file, origin.line)
+    if _lacks_its_expression(origin):
+        return [each for each in inputs if "divisor" in each.uses] or inputs  # a negative power divides too
+    return [each for each in inputs if each.name in operand_of(origin)]
+
+
+def _lacks_its_expression(origin: Origin) -> bool:
+    """Whether only the line of the user's own operation is known, as on Python 3.10."""
+    return not origin.expression and not origin.library

@@ -1,0 +1,112 @@
+"""Trials as Ray tasks. Code goes out and records come back as task values, so no file system is shared."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection, HTTPException
+from textwrap import shorten
+from typing import Any
+from urllib.parse import urlsplit
+
+from nanbench.bench.cluster_worker import ServerDied, abandoned, run_task_on_worker
+from nanbench.bench.packing import PackedPlugin
+from nanbench.bench.trial import Finished, Task
+from nanbench.errors import InputError
+
+RETRIES = 3
+_CONNECT_SECONDS = 3.0
+
+
+@contextmanager
+def connect(address: str, jobs: int | None, trials_per_gpu: int) -> Iterator[RayBackend]:
+    if address != "auto":
+        _check_address(address)
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    os.environ.setdefault("RAY_NUM_REDIS_GET_RETRIES", "2")  # something listens there, so it is not just starting
+    import ray
+
+    try:
+        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+    except Exception as error:
+        raise InputError(f"cannot join the Ray cluster at {address}: {shorten(str(error), 600)}") from None
+    try:
+        yield RayBackend(ray, address, jobs, trials_per_gpu)
+    finally:
+        ray.shutdown()
+
+
+def _check_address(address: str) -> None:
+    """Refuse at once an address that Ray itself would go on trying for minutes."""
+    try:
+        parts = urlsplit(address if "://" in address else f"ray://{address}")
+        if parts.scheme != "ray" or not parts.hostname or not parts.port:
+            raise ValueError
+    except ValueError:
+        raise InputError(f"--ray needs HOST:PORT, ray://HOST:PORT or auto, not {address[:80]!r}") from None
+    try:
+        with closing(HTTPConnection(parts.hostname, parts.port, timeout=_CONNECT_SECONDS)) as connection:
+            connection.connect()
+            # A ray:// address may be a proxy that also serves pages.
+            if "://" not in address and _answers_http(connection):
+                raise OSError("a web server answered, which may be Ray's dashboard")
+    except (OSError, UnicodeError, HTTPException) as error:
+        raise InputError(f"no Ray cluster at {address}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _answers_http(connection: HTTPConnection) -> bool:
+    with suppress(HTTPException, OSError):
+        connection.request("HEAD", "/")
+        return bool(connection.getresponse().status)
+    return False
+
+
+class RayBackend:
+    def __init__(self, ray: Any, address: str, jobs: int | None, trials_per_gpu: int) -> None:
+        self._ray, self._address, self._jobs, self._trials_per_gpu = ray, address, jobs, trials_per_gpu
+
+    def gpu_count(self) -> int:
+        return int(self._ray.cluster_resources().get("GPU", 0))
+
+    def no_gpu_message(self) -> str:
+        return f"no CUDA device is visible in the Ray cluster at {self._address} (only nodes that are up count)"
+
+    def run(self, tasks: Sequence[Task]) -> Generator[Finished]:
+        ray = self._ray
+        # max_calls=0 keeps a worker, and so its preloaded server, after a GPU task. The worker never uses CUDA.
+        # Given any retries at all, Ray would repeat for ever a task that it kills for lack of memory.
+        remote = ray.remote(max_retries=0, max_calls=0)(run_task_on_worker)
+        sources = {experiment.plugin.name: experiment.code for experiment, _ in tasks if experiment.code}
+        packed_plugins = {
+            name: ray.put(PackedPlugin.of(source)) for name, source in sources.items() if source.kind != "built-in"
+        }
+        largest_node = max([1, *(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"])])
+        waiting = [(task, RETRIES) for task in reversed(tasks)]
+        running: dict[Any, tuple[Task, int]] = {}
+        try:
+            while waiting or running:
+                while waiting and len(running) < (self._jobs or len(tasks)):
+                    (experiment, job), _ = attempt = waiting.pop()
+                    needs = remote.options(
+                        name=f"nanbench {experiment.plugin.name} {job.variant} {job.device} {job.seed}",
+                        num_cpus=min(experiment.plugin.scenario.processes, largest_node),
+                        num_gpus=1 / self._trials_per_gpu if job.device == "cuda" else 0,
+                    )
+                    running[needs.remote(experiment.record, job, packed_plugins.get(experiment.plugin.name))] = attempt
+                for done in ray.wait(list(running), timeout=1.0)[0]:
+                    (experiment, job), retries = running.pop(done)
+                    try:
+                        finished = ray.get(done)
+                    except ray.exceptions.RayError as error:
+                        is_lost = isinstance(error, ServerDied) or not isinstance(error, ray.exceptions.RayTaskError)
+                        if is_lost and retries and not isinstance(error, ray.exceptions.TaskCancelledError):
+                            waiting.append(((experiment, job), retries - 1))
+                            continue
+                        last_line = str(error).strip().splitlines()[-1]
+                        finished = abandoned(experiment.record, job, f"Ray could not run it: {last_line[:300]}")
+                    yield finished
+        finally:
+            for unfinished in running:
+                ray.cancel(unfinished, force=True)

@@ -1,0 +1,93 @@
+"""The messages between the planner and a trial's process."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from nanbench.analysis.replays import SearchResult
+from nanbench.evidence.observation import ReplayPlan
+from nanbench.evidence.trial import TrialReport
+from nanbench.plugin.command import Command
+from nanbench.process.patches import Patch
+from nanbench.process.permissions import Permissions, Refusal
+from nanbench.results.records import Device
+
+
+@dataclass(frozen=True)
+class CommandJob:
+    """All that it takes to run one variant of a command, so that the scenario need not be imported."""
+
+    config: Command
+    folder: Path
+    code_digests: Mapping[Path, str]
+    """Those of the folder when the run was planned."""
+    patch: Patch | None
+    chooses_its_device: bool
+    """The job's `device` is then only what the command was seen to choose, and every GPU is left visible."""
+    permissions: Permissions
+    is_short_start: bool = False
+    """Stop at the first update, or at the first score if there is a pattern for one."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """One execution of a scenario's training function or command."""
+
+    variant: str
+    device: Device
+    seed: int
+    timeout: float
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    gpu: str | None = None
+    """The value of CUDA_VISIBLE_DEVICES for a CUDA job. None leaves it as it is."""
+    watched: bool = True
+    audit_devices: bool = False
+    plan: ReplayPlan | None = None
+    random_policy: bool = False
+    """Measure the random policy instead of training."""
+    command: CommandJob | None = None
+
+    @property
+    def needs_a_gpu(self) -> bool:
+        return self.device == "cuda" and not (self.command and self.command.chooses_its_device)
+
+
+@dataclass
+class CommandReport(TrialReport):
+    """What one run of a command produced."""
+
+    steps: int = 0
+    """Those of its Gymnasium environments."""
+    spent_budget: int | None = None
+    """The budget, if it got that far. A script may end sooner, and that is no fault."""
+    search: SearchResult | None = None
+    """A baseline's search for the origin, which is made inside the harmed process and needs no replay."""
+    versions: dict[str, str] = field(default_factory=dict)
+    is_on_cuda: bool = False
+    has_scored: bool = False
+    was_cut_short: bool = False
+    """It is a short start that was stopped while it was still training."""
+    last_line: str = ""
+    refusals: list[Refusal] = field(default_factory=list)
+    """What it was kept from doing, and went on without."""
+
+    @property
+    def env_steps(self) -> int:
+        return self.steps
+
+
+@dataclass(frozen=True)
+class Aborted:
+    status: Literal["error", "timeout", "skipped"]
+    reason: str
+    log: str = ""
+    server_died: bool = False
+    """The process that starts trials died under it, which says nothing about the trial."""
+    place: str = ""
+    """The line of the scenario's own code that raised, as FILE:LINE."""
+    error_type: str = ""
+    """The name of the exception that a command died of."""
+
+
+JobResult = TrialReport | Aborted

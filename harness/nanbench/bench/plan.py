@@ -1,0 +1,197 @@
+"""From what was asked for to the list of trials."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from nanbench.bench.command_setup import CommandSetup
+from nanbench.bench.describing import describe
+from nanbench.bench.job import CommandJob, Job
+from nanbench.errors import InputError
+from nanbench.files import REPORTS, escaped
+from nanbench.names import canonical, resolve
+from nanbench.plugin.command import Command
+from nanbench.plugin.registry import Broken, Plugin, Registry, Source
+from nanbench.plugin.settings import parse_settings, spell
+from nanbench.plugin.terms import BASELINE
+from nanbench.process.permissions import Permissions
+from nanbench.redaction.redactor import Redactor
+from nanbench.results.records import Device, ScenarioRecord
+
+Profile = Literal["quick", "full"]
+SEEDS: dict[Profile, int] = {"quick": 5, "full": 10}
+
+
+@dataclass(frozen=True)
+class Request:
+    names: Sequence[str]
+    profile: Profile = "quick"
+    variants: Sequence[str] = ()
+    seeds: int | None = None
+    first_seed: int = 0
+    device: Literal["cpu", "cuda", "all"] = "all"
+    assignments: Sequence[str] = ()
+    scenario_paths: Sequence[Path] = ()
+    timeout: float | None = None
+    trial: tuple[str, int] | None = None
+    """A variant and a seed to run alone, in place of the profile, variants and seeds."""
+    permissions: Permissions = field(default_factory=Permissions)
+    """For the scenarios that are commands."""
+
+    @property
+    def seed_range(self) -> range:
+        if self.trial:
+            return range(self.trial[1], self.trial[1] + 1)
+        return range(self.first_seed, self.first_seed + (self.seeds or SEEDS[self.profile]))
+
+    @property
+    def trial_options(self) -> list[str]:
+        """The seeds or the one trial, and any timeout, as they are typed."""
+        seeds = ["--seeds", str(len(self.seed_range)), "--first-seed", str(self.first_seed)]
+        timeout = ["--timeout", spell(self.timeout).removesuffix(".0")] if self.timeout else []
+        return [*(["--trial", "{}:{}".format(*self.trial)] if self.trial else seeds), *timeout]
+
+    def command(self) -> str:
+        """Returns the command that repeats the run."""
+        words = ["nanbench", "reproduce", *self.names]
+        if not self.trial:
+            words += ["--profile", self.profile, *(["--variants", ",".join(self.variants)] if self.variants else [])]
+        words += [*self.trial_options, "--device", self.device, *self.permissions.options]
+        for assignment in self.assignments:
+            words += ["--set", assignment]
+        for folder in self.scenario_paths:
+            words += ["--scenario-path", str(folder)]
+        return escaped(shlex.join(words))
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """One scenario's share of a request."""
+
+    plugin: Plugin
+    record: ScenarioRecord
+    settings: dict[str, Any]
+    variants: list[str]
+    timeout: float
+    redactor: Redactor
+    """Knows the secrets in its commands and settings."""
+    setup: CommandSetup | None = None
+
+    @property
+    def code(self) -> Source | None:
+        """What its trials' processes import. A command's import nothing."""
+        return None if self.setup else self.plugin.source
+
+    def job(
+        self, variant: str = BASELINE, device: Device = "cpu", seed: int = 0, is_short_start: bool = False, **more: Any
+    ) -> Job:
+        """Returns a job, with any `more` settings on top of the request's."""
+        settings, command = self.settings | more, None
+        if setup := self.setup:
+            config, patch = self.plugin.scenario.config_for(variant, settings), setup.patches.get(variant)
+            folder, digests = setup.folder.root, setup.folder.code_digests
+            command = CommandJob(
+                config, folder, digests, patch, setup.is_verification, setup.permissions, is_short_start
+            )
+        return Job(variant, device, seed, self.timeout, settings, command=command)
+
+    def jobs(self, devices: Sequence[Device], seeds: range) -> Iterator[Job]:
+        return (self.job(v, device, seed) for v in self.variants for seed in seeds for device in devices)
+
+
+def plan(request: Request) -> tuple[list[Experiment], list[Broken]]:
+    """Returns an experiment for each scenario asked for, and those that cannot be loaded.
+
+    With several scenarios, a variant or setting applies to those that have it.
+    """
+    registry = Registry(request.scenario_paths)
+    named = [registry.get(name) for name in request.names if canonical(name) != "all"]
+    everything, broken = registry.everything() if len(named) < len(request.names) else ([], [])
+    plugins = list({plugin.name: plugin for plugin in [*everything, *named]}.values())
+    if request.trial and len(plugins) > 1:
+        raise InputError("--trial needs exactly one scenario")
+    wanted = chosen_variants(request, plugins)
+    keys = [field.name for plugin in plugins for field in dataclasses.fields(plugin.scenario.config)]
+    for assignment in request.assignments:
+        if "=" not in assignment:
+            raise InputError(f"--set needs KEY=VALUE, not {assignment!r}")
+        resolve(assignment.partition("=")[0], keys, "setting")
+    experiments = []
+    for plugin in plugins:
+        settings = parse_settings(plugin.scenario.config, _own_assignments(plugin, request))
+        try:
+            setup = _setup(plugin, settings, request.permissions)
+            experiments.append(experiment_of(plugin, request, wanted, settings, setup, len(plugins) > 1))
+        except InputError as error:  # a command's folder or patch, which must not stop the others
+            if plugin in named:
+                raise InputError(f"scenario {plugin.name!r} cannot be run: {error}") from None
+            broken.append(Broken(plugin.name, plugin.source.kind, str(error)))
+    return experiments, broken
+
+
+def chosen_variants(request: Request, plugins: Sequence[Plugin]) -> set[str]:
+    """Returns the canonical names of the variants that were asked for, if any were."""
+    variants = [variant.name for plugin in plugins for variant in plugin.scenario.all_variants]
+    typed_variants = request.trial[:1] if request.trial else request.variants
+    return {canonical(resolve(typed, variants, "variant")) for typed in typed_variants}
+
+
+def choose_devices(asked: str, gpus: int) -> list[Device]:
+    if asked == "all":
+        return ["cpu", "cuda"] if gpus else ["cpu"]
+    return ["cuda" if asked == "cuda" else "cpu"]
+
+
+def default_folder(request: Request, experiments: Sequence[Experiment]) -> Path:
+    """Returns a folder that is named so that the same command resumes, and an edit or an upgrade starts afresh."""
+    identity = sorted((r.name, r.source_digest, r.config, r.libraries) for r in (e.record for e in experiments))
+    digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:8]
+    everything = any(canonical(name) == "all" for name in request.names)
+    label = "all" if everything else "+".join(name for name, *_ in identity)[:120]
+    # In the folder of the whole run, the trial would be reused instead of repeated.
+    alone = f"-{experiments[0].variants[0]}-seed{request.trial[1]}" if request.trial else ""
+    return REPORTS / f"{label}-{digest}{alone}"
+
+
+def experiment_of(
+    plugin: Plugin,
+    request: Request,
+    wanted: set[str],
+    settings: dict[str, Any],
+    setup: CommandSetup | None,
+    has_overview: bool = False,
+) -> Experiment:
+    scenario = plugin.scenario
+    if wanted:
+        chosen = [variant for variant in scenario.variants if canonical(variant.name) in wanted]
+    elif request.profile == "quick":
+        chosen = scenario.quick_variants(with_remedies=has_overview)
+    else:
+        chosen = list(scenario.variants)
+    variants = [variant.name for variant in chosen]
+    variants = variants if request.trial and variants else [BASELINE, *variants]
+    options = [word for assignment in _own_assignments(plugin, request) for word in ("--set", assignment)]
+    if plugin.source.kind == "path":
+        home = next(folder for folder in request.scenario_paths if folder.resolve() == plugin.source.location.parent)
+        options += ["--scenario-path", str(home)]
+    record, redactor = describe(plugin, settings, [*options, *(setup.permissions.options if setup else [])], setup)
+    return Experiment(plugin, record, settings, variants, request.timeout or scenario.timeout, redactor, setup)
+
+
+def _own_assignments(plugin: Plugin, request: Request) -> list[str]:
+    keys = {canonical(field.name) for field in dataclasses.fields(plugin.scenario.config)}
+    return [item for item in request.assignments if canonical(item.partition("=")[0]) in keys]
+
+
+def _setup(plugin: Plugin, settings: dict[str, Any], permissions: Permissions) -> CommandSetup | None:
+    scenario, location = plugin.scenario, plugin.source.location
+    if not isinstance(scenario.config, Command):
+        return None
+    configs = {variant.name: scenario.config_for(variant.name, settings) for variant in scenario.all_variants}
+    return CommandSetup.read(location if location.is_dir() else location.parent, configs, permissions)

@@ -1,0 +1,190 @@
+"""Turning what a trial's processes saw into its record."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from nanbench.analysis.replays import Run, SearchResult, root_cause_of
+from nanbench.bench.job import Aborted, CommandReport, Job, JobResult
+from nanbench.evidence.observation import Curve, Moment
+from nanbench.evidence.outcome import POISON_DETECTORS, Outcome, first_detections, first_skipped, judge
+from nanbench.evidence.trial import TrialReport
+from nanbench.plugin.terms import BASELINE
+from nanbench.probe.detectors.catalogue import ANOMALY_DETECTOR, DETECTORS
+from nanbench.results.records import (
+    ErrorRecord,
+    ReplayRecord,
+    ScenarioRecord,
+    ScoreRecord,
+    Status,
+    TimeToNan,
+    TrialRecord,
+)
+from nanbench.results.scores import summarise
+
+_NAN_DETECTORS = ("gradients", *POISON_DETECTORS)
+_LARGEST_FLOAT32 = 3.4028235e38
+
+
+def record_of(scenario: ScenarioRecord, job: Job, result: JobResult, search: SearchResult | None = None) -> TrialRecord:
+    """Make a trial's record from its first run, and from the search for its origin if there was one."""
+    key: dict[str, Any] = {
+        "scenario": scenario.name,
+        "variant": job.variant,
+        "device": job.device,
+        "seed": job.seed,
+    }
+    if isinstance(result, Aborted):
+        log = ErrorRecord(type="output", message=result.reason, traceback=result.log, place=result.place)
+        return TrialRecord(**key, status=result.status, reason=result.reason, exception=log if result.log else None)
+    observations = result.observations
+    budget = result.spent_budget if isinstance(result, CommandReport) else scenario.budget
+    outcome = judge(observations, budget, result.updates)
+    fired, crash = _within_budget(outcome, budget or math.inf), outcome.crash
+    # GradScaler finds its scale by overflowing, so those gradients say nothing about the fault or the fix.
+    is_scaled = scenario.command is not None and _only_the_scaler_skipped(observations)
+    status, reason = (
+        _command_status(outcome, job, is_scaled and "loss" not in fired) if scenario.command else _status(outcome)
+    )
+    time_to_nan = _time_to_nan(result, outcome, fired, is_scaled) if status in ("failed", "contained") else None
+    failed_at = time_to_nan.updates if time_to_nan and status == "failed" else math.inf
+    scores = _scores(result, failed_at) if scenario.learned_score is None else None
+    # Only the steps of Gymnasium's environments can be checked in a command.
+    detectors = [name for name in scenario.detectors if name != "env_io" or result.env_steps or not scenario.command]
+    variant = next(variant for variant in scenario.variants if variant.name == job.variant)
+    peak = max((each.hazard_peak for each in observations if each.hazard_peak is not None), default=None)
+    limit = scenario.hazard.limit if scenario.hazard and not variant.hazard_is_harmless else math.inf
+    firsts = {name: each for each in observations for name, at in each.detections.items() if fired.get(name) is at}
+    pattern = firsts["gradients"].gradient_pattern if "gradients" in firsts else {}
+    record = TrialRecord(
+        **key,
+        status=status,
+        reason=reason,
+        score=scores.last if scores and not result.has_final_score else result.score,
+        scores=scores,
+        time_to_nan=time_to_nan,
+        refused=status == "failed" and outcome.harm is not None and outcome.harm.kind == "refused",
+        detections={name: moment.update for name, moment in fired.items()}
+        | {name: None for name in detectors if name not in fired},
+        exception=ErrorRecord.of(crash, is_whole=status == "error") if crash else None,
+        messages={name: first.messages[name] for name, first in firsts.items() if name in first.messages},
+        numpy_warning=firsts["numpy_warning"].numpy_warning if "numpy_warning" in firsts else "",
+        updates=result.updates,
+        env_steps=result.env_steps,
+        seconds=round(result.seconds, 3),
+        bad_gradient_updates=sum(observation.bad_gradient_updates for observation in observations),
+        gradient_pattern={name: _norm(norm) for name, norm in pattern.items()},
+        hazard_peak=None if peak is None else _short(_finite32(peak)),
+        passed_hazard_limit=peak is not None and peak > limit,
+        curves=_curves(result),
+        facts=result.facts,
+        weights_digest=result.weights_digest,
+    )
+    if status == "failed" and job.variant == BASELINE:
+        record = record.model_copy(update=_traced(record, search))
+    order = [name for name, update in record.detections.items() if update is not None]
+    return record.model_copy(update={"detection_order": order})
+
+
+def _only_the_scaler_skipped(observations: Run) -> bool:
+    by_scaler = sum(each.scaler_skips for each in observations)
+    return by_scaler > 0 and by_scaler >= sum(each.skipped_updates for each in observations)
+
+
+def _scores(report: TrialReport, failed_at: float) -> ScoreRecord | None:
+    readings = sorted(report.readings, key=lambda reading: reading[0])
+    return summarise([_finite32(value) for update, value in readings if update < failed_at])
+
+
+def _within_budget(outcome: Outcome, budget: float) -> dict[str, Moment]:
+    """Returns the detections to record. Past the budget, those are the scenario's own and a failure's aftermath."""
+    keeps_all = outcome.kind == "failed"
+    return {
+        name: at for name, at in outcome.detections.items() if keeps_all or at.update <= budget or name not in DETECTORS
+    }
+
+
+def _status(outcome: Outcome) -> tuple[Status, str | None]:
+    """Returns the status, and the reason for an unusable one. Hidden harm is `contained`, which makes a fix a mask."""
+    if outcome.kind == "failed":
+        return "failed", None
+    if outcome.crash:
+        return "error", outcome.crash.on_one_line
+    if outcome.harm and outcome.harm.kind == "device_assert":
+        return "error", str(outcome.harm)
+    if outcome.harm and outcome.kind == "suspect":
+        return "error", f"{outcome.harm.tensors[0]} became non-finite too late to tell if it is a normaliser"
+    if outcome.gap:
+        return "error", outcome.gap
+    return "survived" if outcome.kind == "clean" else "contained", None
+
+
+def _command_status(outcome: Outcome, job: Job, has_only_scaled: bool) -> tuple[Status, str | None]:
+    """Returns the status of a command's trial, which agrees with what `diagnose` has told its owner."""
+    if job.variant == BASELINE and outcome.is_harmed:
+        return "failed", None
+    return ("survived", None) if has_only_scaled and outcome.kind == "guarded" else _status(outcome)
+
+
+def _traced(record: TrialRecord, search: SearchResult | None) -> dict[str, Any]:
+    """Returns the fields that a failed baseline's replay adds."""
+    if search is None:
+        note = "The run stopped itself before the value reached a gradient or an exception."
+        return {"replay": ReplayRecord(outcome="untraceable", traced_from=0, note=note)}
+    note = f"The replay diverged: {search.note}." if search.result == "diverged" else search.note
+    fields = {
+        "root_cause": root_cause_of(search),
+        "origin": search.origin,
+        "replay": ReplayRecord(outcome=search.result, traced_from=search.traced_from, note=note),
+    }
+    return fields | _anomaly_detection(record, search.traced_run) if search.has_repeated else fields
+
+
+def _anomaly_detection(record: TrialRecord, replay: Run) -> dict[str, Any]:
+    """Place detect_anomaly among the first run's detections, where the replay saw it fire."""
+    replayed = first_detections(replay)
+    if ANOMALY_DETECTOR not in replayed:
+        return {"detections": record.detections | {ANOMALY_DETECTOR: None}}
+    order = list(replayed)
+    earlier = [name for name in record.detections if name in order[: order.index(ANOMALY_DETECTOR)]]
+    detections = {name: record.detections[name] for name in earlier}
+    detections[ANOMALY_DETECTOR] = replayed[ANOMALY_DETECTOR].update
+    observation = next(s for s in replay if s.detections.get(ANOMALY_DETECTOR) is replayed[ANOMALY_DETECTOR])
+    messages = record.messages | {ANOMALY_DETECTOR: observation.messages[ANOMALY_DETECTOR]}
+    return {"detections": detections | record.detections, "messages": messages}
+
+
+def _time_to_nan(report: TrialReport, outcome: Outcome, fired: dict[str, Moment], is_scaled: bool) -> TimeToNan:
+    moment = next((at for name, at in fired.items() if name in _NAN_DETECTORS), None)
+    harm = outcome.harm
+    is_unmarked = harm and (harm.kind == "normaliser" or (harm.kind == "zeroed" and moment is None))
+    if harm and (is_unmarked or is_scaled):
+        moment = harm.moment
+    if (moment := moment or first_skipped(report.observations, fired)) is None:
+        return TimeToNan(updates=report.updates + 1, env_steps=report.env_steps, seconds=round(report.seconds, 3))
+    return TimeToNan(updates=moment.update, env_steps=moment.env_steps, seconds=round(moment.seconds, 3))
+
+
+def _curves(report: TrialReport) -> dict[str, list[tuple[int, float]]]:
+    by_process = [observation.curves for observation in report.observations]
+    names = dict.fromkeys(name for curves in by_process for name in curves)
+    return {name: _merged(curves[name] for curves in by_process if name in curves) for name in names}
+
+
+def _merged(curves: Iterable[Curve]) -> list[tuple[int, float]]:
+    merged = Curve()
+    for update, value in sorted(point for curve in curves for point in curve.points):
+        merged.add(update, value)
+    return [(update, _short(value)) for update, value in merged.points]
+
+
+def _norm(norm: float) -> float | Literal["nan", "inf"]:
+    return "nan" if math.isnan(norm) else "inf" if math.isinf(norm) else _short(norm)
+
+
+def _finite32(number: float) -> float:
+    return max(-_LARGEST_FLOAT32, min(number, _LARGEST_FLOAT32))
+
+
+def _short(number: float) -> float:
+    return float(f"{number:.4g}")

@@ -1,0 +1,99 @@
+"""A root cause and an early warning, as plain data that is stored with results."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from nanbench.evidence.origin import Excerpt
+
+MOST_CANDIDATES = 3
+Fault = Literal[
+    "exponential", "logarithm", "root", "division", "variance", "overflow", "low_precision", "mask", "domain", "data",
+    "feedback", "moving_target", "coefficient", "growing_input", "simulator", "sentinel", "step_size",
+    "unbounded_loss", "refused",
+]  # fmt: skip
+"""The kinds of fault. docs/root-causes.md describes each."""
+
+
+@dataclass
+class Link:
+    """One value on the way from the root cause to the origin."""
+
+    file: str
+    line: int
+    name: str
+    code: str
+    early: float | None = None
+    """Its most extreme finite element, on the side that went wrong, when it was first measured."""
+    early_update: int | None = None
+    end: float | None = None
+    """The same when it was last measured."""
+    end_update: int | None = None
+    held: Literal["nan", "inf"] | None = None
+    """What it held at the end, if not all of it was finite."""
+
+
+@dataclass
+class History:
+    """How one value grew or fell over a run."""
+
+    name: str
+    points: list[tuple[int, float]]
+    """The update of each sample, with the most extreme finite element on the side that went wrong."""
+
+
+@dataclass
+class Candidate:
+    """Another line that the evidence fits."""
+
+    file: str
+    line: int
+    code: str
+    reason: str
+
+
+@dataclass
+class RootCause:
+    """The line that a person would edit, with the measurements that lead to it."""
+
+    file: str
+    line: int
+    code: str
+    fault: Fault | None
+    name: str
+    """The user's expression for the value that went wrong, if one is known."""
+    explanation: str
+    edit: str
+    """What to change on that line."""
+    chain: list[Link] = field(default_factory=list)
+    candidates: list[Candidate] = field(default_factory=list)
+    """With any, the evidence does not single out the line."""
+    excerpt: Excerpt | None = None
+    history: History | None = None
+    """Of the value that drifted, if one did."""
+
+
+@dataclass
+class EarlyWarning:
+    """Something that has not failed a run, and may."""
+
+    kind: Literal["headroom", "comparison", "skipping", "recovered"]
+    update: int
+    file: str
+    line: int
+    name: str
+    message: str
+    forecast: int | None = None
+    """About the update at which the value will reach its limit."""
+    excerpt: Excerpt | None = None
+    history: History | None = None
+    root_cause: RootCause | None = None
+    """The line to change and its edit, where the samples give them."""
+    incidents: int | None = None
+    """How often the run has recovered from a value that came from this line."""
+
+    @property
+    def key(self) -> tuple[str, str, int]:
+        """What it has in common with a repetition of it, by another process or later in the run."""
+        return self.kind, self.file, self.line

@@ -1,0 +1,224 @@
+"""How large a run's values were, statement by statement, and which was computed from which, as plain data."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from nanbench.evidence.origin import Excerpt
+
+DECADES_IN_A_UNIT = math.log10(math.e)
+"""How many decades exp() grows by when its argument grows by 1."""
+_HIGHEST_MASK = -1e4
+_MOST_PAST, _STRETCHES, _RECENT = 48, 32, 12
+Access = Literal["read", "call", "write"]
+Kind = Literal["value", "number", "parameter", "network", "table", "container"]
+"""number: a Python or numpy scalar. network: the output of a module with weights. table: one of pandas'."""
+Use = Literal[
+    "exponent", "divisor", "logarithm", "edge", "saturates", "squared", "spread", "guarded", "compared", "detached",
+    "loss", "network_input", "sent", "handed_over",
+]  # fmt: skip
+"""What a statement does with a value, directly or after other arithmetic.
+
+exponent: takes exp() of it, or a softmax, softplus or sigmoid, which count as guarded.
+divisor, logarithm: divides by it or takes its logarithm, so it must stay away from 0.
+edge: does either with its distance from 1, as atanh does. saturates: the same with its tanh or sigmoid.
+squared: squares it. spread: takes its standard deviation, variance or norm.
+guarded: may bound it, or adds something to it, before any of the above.
+compared: orders it against another value. detached: cuts it from the graph.
+loss: calls backward() on it. network_input: gives it to a module that has weights.
+sent: gives it to a file or another process. handed_over: returns it to code that is not followed.
+"""
+
+
+class Format(NamedTuple):
+    """The limits of a floating-point type."""
+
+    largest: float
+    smallest: float
+    """Above 0."""
+    step: float
+    """From 1 to the next number below it."""
+
+
+FORMATS = {
+    "float16": Format(65504.0, 2.0**-24, 2.0**-11),
+    "bfloat16": Format(3.39e38, 2.0**-133, 2.0**-8),
+    "float32": Format(3.4028235e38, 2.0**-149, 2.0**-24),
+    "float64": Format(1.7976931348623157e308, 2.0**-1074, 2.0**-53),
+}
+
+
+class Magnitude(NamedTuple):
+    """The extremes of a value's finite elements."""
+
+    low: float
+    high: float
+    dtype: str
+    size: int
+
+    @property
+    def peak(self) -> float:
+        return max(self.high, -self.low)
+
+    @property
+    def extreme(self) -> float:
+        """The element that is furthest from 0, with its sign."""
+        return self.high if self.high >= -self.low else self.low
+
+    @property
+    def format(self) -> Format:
+        return FORMATS.get(self.dtype, FORMATS["float64"])
+
+    def merged(self, other: Magnitude) -> Magnitude:
+        dtype = self.dtype if self.peak >= other.peak else other.dtype
+        return Magnitude(min(self.low, other.low), max(self.high, other.high), dtype, max(self.size, other.size))
+
+
+@dataclass(eq=False)
+class Line:
+    """A statement that was measured."""
+
+    excerpt: Excerpt
+    code: str
+    """All of it, on one line, without comments."""
+    last_line: int
+    is_users: bool
+    calls: frozenset[str]
+    has_constant: bool
+    """Whether it spells out an infinity or a NaN."""
+    made_by: Line | None = None
+    """For a line of a library's environment or wrapper, the user's statement that makes one."""
+
+    @property
+    def place(self) -> tuple[str, int]:
+        return self.excerpt.file, self.excerpt.line
+
+    def holds(self, file: str, line: int) -> bool:
+        return file == self.excerpt.file and self.excerpt.line <= line <= self.last_line
+
+
+@dataclass(eq=False)
+class Quantity:
+    """One value that a statement reads, gets from a call or writes, over all the runs of it that were measured."""
+
+    line: Line
+    name: str
+    """The source text that gives it."""
+    role: Access
+    uses: frozenset[Use]
+    kind: Kind = "value"
+    is_of_several: bool = False
+    """Whether it is the output of different modules at different times, as in a loop over layers."""
+    has_gradient: bool = False
+    early: Magnitude | None = None
+    early_update: int = 0
+    late: Magnitude | None = None
+    late_update: int = 0
+    held: set[str] = field(default_factory=set)
+    """Which of "nan" and "inf" it has been seen to hold."""
+    has_none: bool = False
+    """Whether it has been a list with None among its numbers."""
+    sources: list[int] = field(default_factory=list)
+    """The positions in `Flow.quantities` of those that it came from."""
+    other_sources: list[int] = field(default_factory=list)
+    """Those that the variables at the harm suggest. They skip over calls, so they count only if no source fits."""
+    simulated_by: Line | None = None
+    """The statement that stepped the compiled simulator that it was taken from, if it was."""
+    sample: int = 0
+    """The latest that measured it."""
+    past: list[tuple[int, float, float]] = field(default_factory=list)
+    """The update, lowest and highest element of the samples before `late`, thinned to a bounded number."""
+
+    def remember(self) -> None:
+        """Add `late` to `past`, before a new sample replaces it."""
+        if self.late is None:
+            return
+        self.past.append((self.late_update, self.late.low, self.late.high))
+        if len(self.past) > _MOST_PAST:
+            # A width that only doubles keeps the same stretches, so that thinning again opens no gap.
+            width = 2 ** (self.late_update // _STRETCHES).bit_length()
+            firsts = {each[0] // width: each for each in reversed(self.past[:-_RECENT])}
+            self.past[:-_RECENT] = sorted(firsts.values())
+
+    def normal(self) -> Magnitude | None:
+        """Returns `early`, unless it was first measured too late to show what is normal."""
+        return self.early if self.early_update <= max(8, self.late_update // 4) else None
+
+    def rise(self, from_one: bool = False, masks: Collection[float] = ()) -> float:
+        """Returns the decades that it has grown by, past 1. The signs are apart, since one may hold a mask."""
+        early = None if from_one else self.normal()
+        if self.late is None:
+            return 0.0
+        low = 0.0 if any(math.isclose(self.late.low, mask, rel_tol=1e-3) for mask in masks) else self.late.low
+        sides = ((self.late.high, early.high if early else 1.0), (-low, -early.low if early else 1.0))
+        return max(0.0, *(math.log10(max(now, 1.0) / max(then, 1.0)) for now, then in sides))
+
+    def fall(self) -> float:
+        """Returns the decades by which a value that began positive has come nearer to 0."""
+        early, late = self.normal(), self.late
+        if early is None or late is None or early.low <= 0 or late.low < 0:
+            return 0.0
+        return max(0.0, math.log10(min(early.low, 1.0)) - math.log10(max(late.low, late.format.smallest)))
+
+
+class Constant(NamedTuple):
+    """A huge constant that the user's code spells out."""
+
+    text: str
+    value: float
+    line: Line
+
+
+class Refusal(NamedTuple):
+    """A parameter that one of torch's distributions has rejected."""
+
+    name: str
+    dtype: str
+    width: int
+    """The size of its last dimension."""
+    miss: float | None
+    """How far from 1 its sum is, if it has to be 1 and no element is negative."""
+    is_left_over: bool
+    """Whether the constructor was not given it, and found it on the object."""
+
+
+@dataclass
+class Flow:
+    """All that one process has measured. Its size is bounded."""
+
+    quantities: list[Quantity] = field(default_factory=list)
+    running: list[Line] = field(default_factory=list)
+    """The statements that were running at the harm, the innermost first."""
+    constants: list[Constant] = field(default_factory=list)
+    optimizers: list[Line] = field(default_factory=list)
+    """The user's statements that made one. The one whose gradients have lately grown comes last."""
+    infinities: list[Line] = field(default_factory=list)
+    """The user's statements that spell out an infinity or a NaN, and were seen to run."""
+    returns_of_none: list[Line] = field(default_factory=list)
+    """The user's `return None` statements that were seen to run."""
+    entropy_bonuses: list[Excerpt] = field(default_factory=list)
+    """The user's lines that give a library one."""
+    with_float16: list[Line] = field(default_factory=list)
+    """The user's statements that ask for float16, if an optimizer was given such weights."""
+    refusal: Refusal | None = None
+    at_a_jump: Flow | None = None
+    """As it was when the gradients first grew a millionfold in one update."""
+
+    def sources_of(self, quantity: Quantity) -> list[Quantity]:
+        return [self.quantities[index] for index in quantity.sources or quantity.other_sources]
+
+    def other_sources_of(self, quantity: Quantity) -> list[Quantity]:
+        return [self.quantities[index] for index in quantity.other_sources]
+
+    def masks(self) -> set[float]:
+        """Returns the huge negative numbers that the run has used from its start."""
+        return {early.low for each in self.quantities if (early := each.normal()) and early.low <= _HIGHEST_MASK}
+
+    def at(self, file: str, line: int) -> list[Quantity]:
+        return [quantity for quantity in self.quantities if quantity.line.holds(file, line)]
+
+    def inputs_at(self, file: str, line: int) -> list[Quantity]:
+        return [quantity for quantity in self.at(file, line) if quantity.role != "write"]

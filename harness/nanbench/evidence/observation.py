@@ -1,0 +1,279 @@
+"""What a watched process saw, as plain data."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import dataclass, field
+from typing import Literal
+
+from nanbench.evidence.causes import EarlyWarning
+from nanbench.evidence.flow import Flow
+from nanbench.evidence.origin import Excerpt, Origin
+
+HarmKind = Literal[
+    "gradients",
+    "weights",
+    "optimizer_state",
+    "crash",
+    "stopped",
+    "skipped",
+    "normaliser",
+    "refused",
+    "zeroed",
+    "device_assert",
+]
+Recovery = Literal["rewritten", "restored", "replaced"]
+"""
+rewritten: the script made the gradients finite before their step, so no weight was spoiled.
+restored: the spoiled weights became finite again, and training went on.
+replaced: the script left the harmed weights behind, and trained others.
+"""
+_HARMS = {
+    "gradients": "an optimizer step was given non-finite gradients",
+    "weights": "weights became non-finite",
+    "optimizer_state": "optimizer state became non-finite, so its weights can no longer move",
+    "crash": "a non-finite value stopped the run",
+    "stopped": "the run stopped on non-finite gradients",
+    "skipped": "non-finite gradients began, and every step from then on was skipped, so learning stopped",
+    "normaliser": "a normaliser had become non-finite for good, which wipes out whatever it scales",
+    "refused": "a value was refused as out of range, though nothing was non-finite",
+    "zeroed": "a division by infinity made every gradient 0, and they stayed so, so learning stopped",
+    "device_assert": "a GPU kernel failed an assertion, after which nothing on the device could be read",
+}
+
+POISONING = ("gradients", "weights", "optimizer_state")
+"""The kinds of harm that a step does, which are those that a run can be seen to recover from."""
+CURVE_POINTS = 80
+FEWEST_SKIPS = 32
+"""Skipping this many updates to the end of a run is harm. It is more halvings than GradScaler needs."""
+
+
+@dataclass
+class Moment:
+    update: int
+    env_steps: int
+    seconds: float
+    clock: float
+    """Wall-clock time, which orders moments within an update and across processes."""
+
+    @property
+    def order(self) -> tuple[int, float]:
+        return self.update, self.clock
+
+
+@dataclass
+class Harm:
+    """The first point at which a non-finite value had a consequence."""
+
+    kind: HarmKind
+    moment: Moment
+    own_update: int
+    """The update in progress, counted in this process alone."""
+    rollout_start: int
+    """This process's finished updates when the rollout that fed the harm began."""
+    tensors: list[str] = field(default_factory=list)
+    origin: Origin | None = None
+    is_confirmed: bool = True
+    """False for a non-finite number that has not been seen to divide anything, and for a failed assertion on a GPU."""
+    is_rewritten: bool = False
+    """The script made the gradients finite before their step, in a run that may recover. Such harm does not stand."""
+    is_examined: bool = True
+    """False for one of many in quick succession, for which no state is saved and no origin is sought."""
+
+    def __str__(self) -> str:
+        names = ", ".join(self.tensors[:3]) + (f" and {len(self.tensors) - 3} more" if len(self.tensors) > 3 else "")
+        when = "By" if self.kind == "normaliser" else "At"
+        return f"{when} update {self.moment.update:,}, {_HARMS[self.kind]}{f' ({names})' if names else ''}"
+
+
+@dataclass(eq=False)
+class Incident:
+    """A harm from which the run has recovered. It also counts those after it that were not examined."""
+
+    harm: Harm
+    excerpt: Excerpt | None
+    """The user's line that was running at the harm."""
+    recovery: Recovery
+    count: int = 1
+    lost_updates: int = 0
+    detections: dict[str, Moment] = field(default_factory=dict)
+    flow: Flow | None = field(default=None, repr=False)
+    """What had been measured by the harm. Only the first few incidents keep it."""
+
+    @property
+    def had_spoiled_weights(self) -> bool:
+        return self.harm.kind in POISONING and not self.harm.is_rewritten
+
+
+@dataclass
+class Crash:
+    type: str
+    message: str
+    traceback: str
+    numerical: bool
+    reason: str = ""
+    """Why a non-finite value is, or is not, taken to have caused it."""
+    thread: str | None = None
+    """The thread that it ended, unless that is the main one."""
+    is_task: bool = False
+    """It ended a task in a pool, whose outcome the script never fetched."""
+    clock: float = field(default_factory=time.time)
+    is_refusal: bool = False
+    """A distribution, a sampler or a conversion refused a finite value, such as a negative standard deviation."""
+    place: str = ""
+    """The innermost line of the user's own code that was running, as FILE:LINE."""
+    whole_traceback: str = ""
+    """As Python prints it, with the exceptions that led to it."""
+    speaks_of_a_value: bool = False
+    """Its message speaks of NaN or infinity, though none was found to have caused it."""
+
+    @property
+    def is_harm(self) -> bool:
+        return self.numerical or self.is_refusal
+
+    @property
+    def text(self) -> str:
+        return f"{self.type}: {self.message}"
+
+    @property
+    def first_line(self) -> str:
+        return self.text.partition("\n")[0].rstrip(".: ")
+
+    @property
+    def on_one_line(self) -> str:
+        return " ".join(self.text.split())
+
+
+@dataclass
+class UpdateRow:
+    update: int
+    loss: float | None
+    gradient_norm: float | None
+    weight_norm: float | None
+
+
+@dataclass
+class Curve:
+    """The peaks of a series in ever wider buckets, so that its size is bounded."""
+
+    points: list[tuple[int, float]] = field(default_factory=list)
+    width: int = 1
+
+    def add(self, update: int, value: float) -> None:
+        if not math.isfinite(value):
+            return
+        if self.points and self.points[-1][0] // self.width == update // self.width:
+            if value >= self.points[-1][1]:
+                self.points[-1] = (update, value)
+            return
+        self.points.append((update, value))
+        if len(self.points) > CURVE_POINTS:
+            finer, self.points = self.points, []
+            self.width *= 2
+            for point in finer:
+                self.add(*point)
+
+
+@dataclass
+class Observation:
+    """What one process saw, as plain data that can be pickled and whose size is bounded.
+
+    The process's `Ledger` writes it while the run goes on, and `judge` reads those of all a run's processes.
+    `nanbench.watch()` yields it, so its fields are public: add to them, but change none.
+    """
+
+    process: str = "main"
+    own_updates: int = 0
+    env_steps: int = 0
+    rollout_start: int = 0
+    detections: dict[str, Moment] = field(default_factory=dict)
+    messages: dict[str, str] = field(default_factory=dict)
+    """What a detector said when it first fired, for those that say anything."""
+    harm: Harm | None = None
+    crash: Crash | None = None
+    bad_gradient_updates: int = 0
+    skipped_updates: int = 0
+    scaler_skips: int = 0
+    skips_in_a_row: int = 0
+    gradient_pattern: dict[str, float] = field(default_factory=dict)
+    """Each parameter's gradient norm at the first update where one was not finite."""
+    hazard_peak: float | None = None
+    curves: dict[str, Curve] = field(default_factory=dict)
+    recent: list[UpdateRow] = field(default_factory=list)
+    """The updates leading up to the harm, or to the end."""
+    landmarks: dict[int, float] = field(default_factory=dict)
+    """Weight norms at a thinning series of updates, for telling whether a replay is the same run."""
+    trains_in_a_thread: bool = False
+    diverged_at: int | None = None
+    exported: list[Origin] = field(default_factory=list)
+    """Traced values that left this process, or may have."""
+    notes: list[str] = field(default_factory=list)
+    is_blind: bool = False
+    numpy_warning: str = ""
+    """numpy's first warning, in its own words."""
+    rank: int | None = None
+    """In torch.distributed, if it trained as part of a process group."""
+    is_closed: bool = False
+    """Whether it was watched to its end. A process that is killed leaves its observation open."""
+    running_threads: list[str] = field(default_factory=list)
+    """Threads that had trained and were still running at that end."""
+    warned: list[Origin] = field(default_factory=list)
+    """numpy's first warning from each of the latest lines to give one."""
+    clean_until: int | None = None
+    """Its finished updates when all the arrays that were non-finite at the harm had last been seen finite."""
+    warnings: list[EarlyWarning] = field(default_factory=list)
+    flow: Flow | None = field(default=None, repr=False, compare=False)
+    """What was measured. It is kept once there is harm, or a non-finite value has left the process."""
+    unwatched: str = ""
+    """A sentence on training that nanbench does not support, and so left alone."""
+    incidents: list[Incident] = field(default_factory=list)
+    """The harms from which it has recovered, which `harm` no longer shows."""
+    relapse: str = ""
+    """A sentence on why the run has failed although it recovered from `harm`, if it has."""
+    newest_began: float = 0.0
+    """The clock at which the latest weights to be trained well took their first step, if the run may recover."""
+
+    def withdraw_harm(self) -> None:
+        """Forget the harm that stands, with the detections that were part of it."""
+        self.harm, self.flow, self.gradient_pattern = None, None, {}
+        self.detections = {name: at for name, at in self.detections.items() if name not in ("loss", *POISONING)}
+
+    def fail_after_all(self, incident: Incident, why: str) -> None:
+        """Make an incident's harm the one that stands."""
+        self.harm, self.flow, self.relapse = incident.harm, incident.flow or self.flow, why
+        self.detections = self.detections | incident.detections
+
+    def went_blind(self, fault: Exception) -> None:
+        self.is_blind = True
+        self.notes.append(f"Watching stopped after {self.own_updates} updates ({type(fault).__name__}: {fault})"[:300])
+
+
+@dataclass
+class Replay:
+    """How one process is to repeat its first run."""
+
+    trace_from: int = 0
+    """Start tracing once it has finished this many updates."""
+    landmarks: dict[int, float] = field(default_factory=dict)
+    check_anomaly: bool = False
+    waits_for_an_update: bool = False
+    """Only the thread that starts tracing is traced, and until it takes a step the training thread is not known."""
+    harm: Harm | None = None
+    """Its harm in the first run. Some kinds are known only when a run ends, and a replay must stop at them."""
+    follows_learner: bool = False
+    """It takes no updates of its own, so it starts tracing when a process that does has."""
+    recovers_before: int = 0
+    """The first run recovered from any harm before this update of its own, so such harm is let pass."""
+
+
+@dataclass
+class ReplayPlan:
+    """How a whole run is to be repeated."""
+
+    replays: dict[str, Replay]
+    """For each process that took updates or was harmed."""
+    traced_from: int
+    """The first traced update."""
+    is_exact: bool
+    """Whether it must match the first run update for update. Several learners may race, and then cannot."""

@@ -1,0 +1,1 @@
+"""The scenario contract, and finding plugins."""

@@ -1,0 +1,220 @@
+"""Finding scenarios: the built-in folder, `--scenario-path` folders and entry points."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib
+import importlib.metadata
+import importlib.util
+import os
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from nanbench.errors import InputError
+from nanbench.names import canonical, resolve
+from nanbench.plugin import extras, neighbours
+from nanbench.plugin.scenario import Scenario
+from nanbench.plugin.tracebacks import place_of, save_traceback
+
+ENTRY_POINT_GROUP = "nanbench.scenarios"
+NAMESPACE = "nanbench_scenarios"
+FOLDERS_VARIABLE = "NANBENCH_SCENARIO_FOLDERS"
+
+
+@dataclass(frozen=True)
+class Source:
+    """All that another process needs in order to import a scenario."""
+
+    name: str
+    kind: Literal["built-in", "path", "entry point", "command"]
+    module: str
+    location: Path
+    """The scenario's folder, or its file."""
+    attribute: str = "SCENARIO"
+
+    @property
+    def is_core(self) -> bool:
+        return self.kind == "built-in" and self.name in importlib.import_module(NAMESPACE).CORE
+
+    def files(self) -> list[Path]:
+        if self.location.is_file():
+            return [self.location]
+        found = (path for path in self.location.rglob("*") if path.is_file())
+        return sorted(path for path in found if not _is_clutter(path.relative_to(self.location)))
+
+    def neighbours(self) -> list[Path]:
+        """Returns the files that it imports from the folder that holds it."""
+        return neighbours.imported_from(self.location.parent, self.files()) if self.kind == "path" else []
+
+    def digest(self) -> str:
+        """Returns a digest of every file that can change a trial, which prose cannot."""
+        return digest_of(self.location, [path for path in self.files() + self.neighbours() if path.suffix != ".md"])
+
+    def load(self) -> Scenario:
+        if self.module.startswith(f"{NAMESPACE}."):
+            _expose(self)
+        beside = {"path": [self.location, self.location.parent], "entry point": [self.location]}.get(self.kind, [])
+        neighbours.make_importable([folder for folder in beside if folder.is_dir()])
+        scenario = getattr(importlib.import_module(self.module), self.attribute, None)
+        if not isinstance(scenario, Scenario):
+            raise TypeError(f"it does not define {self.attribute} = nanbench.Scenario(...)")
+        return scenario
+
+    def function(self, reference: Callable[..., Any] | str) -> Callable[..., Any]:
+        if not isinstance(reference, str):
+            return reference
+        module, _, name = reference.partition(":")
+        package = sys.modules[self.module].__package__
+        function: Callable[..., Any] = getattr(importlib.import_module(f".{module}", package), name)
+        return function
+
+
+@dataclass(frozen=True)
+class Plugin:
+    source: Source
+    scenario: Scenario
+
+    @property
+    def name(self) -> str:
+        return self.source.name
+
+
+@dataclass(frozen=True)
+class Broken:
+    name: str
+    kind: str
+    reason: str
+    scenario: Scenario | None = None
+    """If all that it lacks is something that it requires."""
+    traceback: str = ""
+
+    def explain(self) -> str:
+        """Returns the reason. If there is a traceback, it is saved, and this says where."""
+        saved = f". The full traceback is in {save_traceback(self.traceback)}" if self.traceback else ""
+        return f"{self.reason.rstrip('.') if saved else self.reason}{saved}"
+
+
+class Registry:
+    """Finds scenarios by name. It imports one only when asked for it, so that a broken one troubles nobody else."""
+
+    def __init__(self, folders: Sequence[Path] = ()) -> None:
+        self._sources: dict[str, Source] = {}
+        self._unusable: list[Broken] = []
+        built_in = Path(str(importlib.import_module(NAMESPACE).__file__)).parent
+        for folder in folders:
+            if not folder.is_dir():
+                raise InputError(f"--scenario-path {folder} is not a folder")
+            if (folder / "__init__.py").is_file() and not _scenario_folders(folder):
+                raise InputError(f"--scenario-path {folder} is a scenario. Give the folder that holds it")
+        self._add(sorted(_in_folder(built_in, "built-in"), key=lambda source: not source.is_core))
+        for folder in folders:
+            self._add(_in_folder(folder, "path"))
+        self._add(self._entry_points())
+
+    @property
+    def names(self) -> list[str]:
+        return [*(broken.name for broken in self._unusable), *self._sources]
+
+    def find(self, typed: str) -> Plugin | Broken:
+        name = resolve(typed, self.names, "scenario", "For one of your own, pass --scenario-path DIR.")
+        source = self._sources.get(name)
+        return _load(source) if source else next(broken for broken in self._unusable if broken.name == name)
+
+    def get(self, typed: str) -> Plugin:
+        found = self.find(typed)
+        if isinstance(found, Broken):
+            raise InputError(f"scenario {found.name!r} cannot be loaded: {found.explain()}")
+        return found
+
+    def everything(self) -> tuple[list[Plugin], list[Broken]]:
+        found = [_load(source) for source in self._sources.values()]
+        broken = [item for item in found if isinstance(item, Broken)]
+        return [item for item in found if isinstance(item, Plugin)], broken + self._unusable
+
+    def _add(self, sources: Iterable[Source]) -> None:
+        for source in sources:
+            first = next((s for s in self._sources.values() if canonical(s.name) == canonical(source.name)), None)
+            if canonical(source.name) == "all":
+                self._unusable.append(Broken(source.name, source.kind, "the name 'all' is reserved"))
+            elif not source.name.isprintable():
+                self._unusable.append(Broken(source.name, source.kind, "its name is not printable UTF-8 text"))
+            elif first is None:
+                self._sources[source.name] = source
+            elif first.location != source.location:
+                reason = f"{source.location} repeats the name of the {first.kind} scenario, which is used"
+                self._unusable.append(Broken(source.name, source.kind, reason))
+
+    def _entry_points(self) -> Iterator[Source]:
+        for entry in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP):
+            try:
+                spec = importlib.util.find_spec(entry.module)
+                if spec is None or spec.origin is None:
+                    raise ModuleNotFoundError(f"No module named {entry.module!r}")
+            except (Exception, SystemExit) as error:
+                self._unusable.append(Broken(entry.name, "entry point", _reason(error)))
+                continue
+            file = Path(spec.origin).resolve()
+            location = file.parent if file.name == "__init__.py" else file
+            yield Source(entry.name, "entry point", entry.module, location, entry.attr or "SCENARIO")
+
+
+def digest_of(root: Path, files: Iterable[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in files:
+        digest.update(os.fsencode(os.path.relpath(path, root)) + b"\0")
+        digest.update(_file_digest(path))
+    return digest.hexdigest()[:16]
+
+
+def _file_digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+def _scenario_folders(parent: Path) -> list[Path]:
+    packages = (init.parent for init in sorted(parent.glob("*/__init__.py")))
+    return [folder for folder in packages if not folder.name.startswith(("_", "."))]
+
+
+def _in_folder(parent: Path, kind: Literal["built-in", "path"]) -> Iterator[Source]:
+    for folder in _scenario_folders(parent.resolve()):
+        yield Source(folder.name, kind, f"{NAMESPACE}.{folder.name}", folder)
+
+
+def _load(source: Source) -> Plugin | Broken:
+    try:
+        scenario = source.load()
+    except (Exception, SystemExit) as error:
+        if place := place_of(error, source.location):
+            return Broken(source.name, source.kind, f"{_reason(error)}, at {place}", traceback=traceback.format_exc())
+        return Broken(source.name, source.kind, _reason(error))
+    if absent := extras.missing(scenario.requires):
+        needs = f"it needs {' and '.join(absent)}, which {'are' if absent[1:] else 'is'} not installed"
+        return Broken(source.name, source.kind, f"{needs}. Run: {extras.install_command(absent)}", scenario)
+    return Plugin(source, scenario)
+
+
+def _expose(source: Source) -> None:
+    """Make the folder importable as `nanbench_scenarios.<name>`, here and in any process started from here."""
+    loaded = sys.modules.get(source.module)
+    if loaded and Path(str(loaded.__file__)).resolve().parent != source.location:
+        for name in [name for name in sys.modules if f"{name}.".startswith(f"{source.module}.")]:
+            del sys.modules[name]
+    if source.kind == "path":
+        parent = str(source.location.parent)
+        search = importlib.import_module(NAMESPACE).__path__
+        search[1:] = [parent, *(folder for folder in search[1:] if folder != parent)]
+        os.environ[FOLDERS_VARIABLE] = os.pathsep.join(search[1:])
+        importlib.invalidate_caches()
+
+
+def _reason(error: BaseException) -> str:
+    return " ".join(f"{type(error).__name__}: {error}".split())[:400]
+
+
+def _is_clutter(relative: Path) -> bool:
+    return any(part.startswith(".") or part == "__pycache__" or part.endswith("~") for part in relative.parts)

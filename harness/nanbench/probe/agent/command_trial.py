@@ -1,0 +1,108 @@
+"""What a script's process does in a trial of a command, beyond being watched."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+from nanbench.evidence.observation import Harm
+from nanbench.evidence.outcome import POISON_DETECTORS
+from nanbench.probe.agent import episodes
+from nanbench.probe.agent.imports import ImportWatch
+from nanbench.probe.agent.shared_folder import HAS_TRAINED, ON_CUDA, WITH_OPTIMIZER, SharedFolder, TrialPlan
+from nanbench.probe.agent.shared_progress import SharedProgress
+from nanbench.probe.steps.ledger import Ledger
+
+if TYPE_CHECKING:
+    from nanbench.probe.agent.loss_guards import LossGuards
+    from nanbench.probe.core import Probe
+
+
+class CommandTrial:
+    """Applies the variant's remedies, reports episodes, and calls `stop` when the trial is over.
+
+    It is over when its processes together have spent the budget, or at the end of an update that leaves one
+    poisoned. Unlike in a diagnosis, bad gradients are let into their step, since a fix that keeps them from the
+    weights has to be told from one that does not.
+    """
+
+    def __init__(self, plan: TrialPlan, shared: SharedFolder, stop: Callable[[], None]) -> None:
+        self._plan, self._shared, self._stop = plan, shared, stop
+        self._probe: Probe | None = None
+        self._guards: LossGuards | None = None
+        self.is_running = True
+
+    def begin(self, process: str) -> Ledger:
+        """Returns the process's ledger: when it starts, and again in a forked child."""
+        self._progress = SharedProgress(self._shared.progress, lambda: bool(self._ledger.observation.rank))
+        self._ledger = Ledger(process, progress=self._progress, is_trial=True)
+        self._ledger.on_harm.append(self._on_harm)
+        self._ledger.on_news.append(self._date_events)
+        episodes.listen(self)
+        return self._ledger
+
+    def install(self, imports: ImportWatch) -> None:
+        for library in ("gymnasium", "gym"):
+            imports.when_imported(f"{library}.core", episodes.watch_classes)
+
+    def watch_torch(self, undo: ExitStack, torch: Any) -> None:
+        from nanbench.probe.agent import loss_guards
+        from nanbench.probe.remedies import apply_remedies
+
+        apply_remedies(undo, self._plan.grad_clip, self._plan.skip_bad_updates, self._plan.lr_factor)
+        loss_guards.listen(undo, torch, self._on_check)
+
+    def follow(self, probe: Probe) -> None:
+        """Begin with a probe that is watching torch."""
+        from nanbench.probe.agent.loss_guards import LossGuards
+
+        self._probe, self._guards = probe, LossGuards(probe)
+
+    def on_update(self) -> None:
+        observation, steps = self._ledger.observation, self._probe.steps if self._probe else None
+        if observation.own_updates == 1 and steps:
+            if steps.optimizers:
+                self._shared.raise_flag(WITH_OPTIMIZER)
+            if any(parameter.is_cuda for watched in steps.reached for parameter in watched.parameters()):
+                self._shared.raise_flag(ON_CUDA)
+            self._shared.raise_flag(HAS_TRAINED)
+        if any(name in observation.detections for name in POISON_DETECTORS):
+            self._progress.stop_by(0)
+        self._stop_if_over()
+
+    def at_end(self, is_stopped: bool) -> None:
+        if self._guards:
+            self._guards.at_end(is_stopped)
+
+    def on_env_values(self, *values: object, steps: int = 0) -> None:
+        if steps and self.is_running:
+            self._progress.finish_update(steps, count=0)
+        if self._probe and self.is_running and not self._ledger.has_fired("env_io"):
+            self._probe.check_values("env_io", values)
+            if self._ledger.has_fired("env_io"):
+                self._ledger.tell_news()
+
+    def on_episode(self, total_reward: float) -> None:
+        if self.is_running:
+            self._shared.record_episode(self._progress.updates, total_reward)
+
+    def _on_check(self, frame: FrameType, tensor: Any) -> None:
+        if self.is_running and self._guards and self._guards.on_check(frame, tensor):
+            self._stop_if_over()
+
+    def _on_harm(self, harm: Harm) -> None:
+        is_lasting = harm.kind in (*POISON_DETECTORS, "refused", "normaliser")
+        if harm.is_confirmed and (is_lasting or self._plan.is_baseline):
+            self._progress.stop_by(0)
+
+    def _date_events(self) -> None:
+        """Give events their update at once in an environment's process, which has no update's end to wait for."""
+        if not (self._ledger.observation.own_updates or self._ledger.is_harmed):
+            self._ledger.stamp()
+
+    def _stop_if_over(self) -> None:
+        if self.is_running and self._progress.updates >= self._progress.stop_at:
+            self.is_running = False
+            self._stop()

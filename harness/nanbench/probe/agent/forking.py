@@ -1,0 +1,85 @@
+"""Working in a forked copy of the script's process, while the process itself goes on."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import os
+import posix
+import select
+import signal
+import sys
+import sysconfig
+import threading
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from types import FrameType
+
+import torch
+
+from nanbench.probe.agent.process_names import forks_unnamed
+from nanbench.probe.redo.fence import has_opened_a_gpu
+
+_LONGEST_PAUSE = 60.0
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+_WAITS = frozenset("wait select poll get join accept readinto _worker _feed _recv _wait_for_tstate_lock".split())  # noqa: SIM905
+_SIGNALS_FOR_THE_SCRIPT = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+
+
+def can_fork() -> bool:
+    """Whether a copy of this process could train, and making one could not disturb the process.
+
+    A GPU's driver does not work in a copy. OpenBLAS stops its threads for a fork, which hangs any other thread that
+    is using them, so all of those must be waiting in the standard library, as a log's writer nearly always is.
+    """
+    others = (frame for thread, frame in sys._current_frames().items() if thread != threading.get_ident())
+    return not has_opened_a_gpu() and all(map(_is_waiting, others))
+
+
+def in_a_copy(work: Callable[[int], None]) -> bool:
+    """Have a copy of this process do the work. Returns whether there is one.
+
+    The work is given a descriptor, and this process waits only until that is closed. The copy is no child of the
+    script's, so the script cannot wait for it by mistake.
+    """
+    reader, writer = os.pipe()
+    was_collecting = gc.isenabled()
+    gc.disable()  # or a finaliser could run in both processes
+    try:
+        with forks_unnamed(), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # that there are threads
+            if not (child := os.fork()):
+                _be_the_copy(work, writer)
+    except (OSError, RuntimeError):  # there is no memory for it, or Python allows none as it ends
+        os.close(reader)
+        return False
+    finally:
+        os.close(writer)
+        if was_collecting:
+            gc.enable()
+    with os.fdopen(reader, "rb", 0) as pipe, contextlib.suppress(OSError):
+        waiting = select.poll()
+        waiting.register(pipe)
+        if not waiting.poll(1000 * _LONGEST_PAUSE):
+            os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)
+    return True
+
+
+def _be_the_copy(work: Callable[[int], None], writer: int) -> None:
+    try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS_FOR_THE_SCRIPT)
+        if not os.fork():
+            with contextlib.suppress(OSError):  # if memory runs out, the kernel is to end this one first
+                Path("/proc/self/oom_score_adj").write_text("1000")
+            torch.set_num_threads(1)  # OpenMP's threads were not copied
+            sys.call_tracing(work, (writer,))  # it may be inside an audit hook, where Python traces nothing
+    finally:
+        posix._exit(0)
+
+
+def _is_waiting(frame: FrameType) -> bool:
+    code = frame.f_code
+    is_pythons = code.co_filename.startswith(_STANDARD_LIBRARY) and "-packages" not in code.co_filename
+    return is_pythons and code.co_name in _WAITS

@@ -1,0 +1,78 @@
+"""Writing one process's report to the shared folder as its run goes on, since it may be killed at any time."""
+
+from __future__ import annotations
+
+import errno
+import io
+import platform
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+from nanbench.evidence.observation import Observation
+from nanbench.evidence.origin import Origin
+from nanbench.probe.agent.shared_folder import ProcessReport, SharedFolder
+from nanbench.probe.agent.status import StatusWriter
+
+_SECONDS_BETWEEN_REPORTS = 5.0
+
+
+class Reporter:
+    def __init__(self, shared: SharedFolder, observation: Observation, seeds: dict[str, list[int]]) -> None:
+        self.report = ProcessReport(observation, seeds, versions={"python": platform.python_version()})
+        self.inputs_of: Callable[[Origin], dict[str, Any]] = lambda origin: {}
+        self.is_final = False
+        """Nothing more is written, because what happens from now on is no part of the run."""
+        self._shared, self.status = shared, StatusWriter(shared.memory, observation.process)
+        self._next_report = 0.0
+
+    def count_update(self) -> None:
+        self.status.write(self.report.observation.own_updates)
+        if time.monotonic() >= self._next_report:
+            self.write()
+
+    def write(self) -> None:
+        report, observation = self.report, self.report.observation
+        self._next_report = time.monotonic() + _SECONDS_BETWEEN_REPORTS
+        # A data loader can fork thousands of processes with nothing to say.
+        has_news = any(
+            (
+                observation.own_updates,
+                observation.detections,
+                observation.crash,
+                observation.exported,
+                observation.warned,
+                observation.flow,
+                observation.notes,
+                report.checkpoints,
+            )
+        )
+        has_gap = observation.is_blind or observation.unwatched
+        if self.is_final or not (has_news or has_gap or any(report.seeds.values()) or "." not in observation.process):
+            return
+        for name in ("torch", "numpy"):
+            report.versions[name] = str(getattr(sys.modules.get(name), "__version__", "not loaded"))
+        report.clock = time.time()
+        report.inputs = {
+            each.clock: report.inputs.get(each.clock) or self._packed(each) for each in observation.exported
+        }
+        try:
+            self._shared.write_report(report)
+            self.status.write_error = 0
+        except OSError as error:  # the disk is full, or this process has outlived the diagnosis
+            self.status.write_error = error.errno or errno.EIO
+        except Exception:  # another thread has changed the report meanwhile, so the next update tries again
+            self._next_report = 0.0
+        if has_news or self.status.write_error:
+            self.status.write(observation.own_updates)
+
+    def _packed(self, export: Origin) -> bytes:
+        """Returns the arrays that went into an exported value as an .npz file, for the harmed process to save."""
+        import numpy as np
+
+        inputs, file = self.inputs_of(export).items(), io.BytesIO()
+        arrays: dict[str, Any] = {name: value for name, value in inputs if type(value) is np.ndarray and name != "file"}
+        if arrays:
+            np.savez(file, **arrays)
+        return file.getvalue()

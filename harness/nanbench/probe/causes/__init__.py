@@ -1,1 +1,0 @@
-"""Working out the line to edit, and the edit, from an origin and from what was measured."""

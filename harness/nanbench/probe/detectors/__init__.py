@@ -1,0 +1,1 @@
+"""The detectors, one in each file, and their catalogue."""

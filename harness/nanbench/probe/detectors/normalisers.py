@@ -1,0 +1,182 @@
+"""Harm that leaves the weights finite: a running variance that overflows divides every later input down to 0, for good.
+
+The state that the training loop can reach is sampled now and then. A number that turns to +inf and stays there is a
+suspect, and so is a variance that turns to NaN. It is then followed through the user's statements for a while, in
+the same run, to see whether anything is divided by it.
+"""
+
+from __future__ import annotations
+
+import math
+import sys
+from typing import Any
+
+import numpy as np
+import torch
+
+from nanbench.evidence.observation import Harm, Incident
+from nanbench.probe.detectors.histories import VariableHistory
+from nanbench.probe.detectors.samples import Pace, Sample
+from nanbench.probe.follow.windows import Window
+from nanbench.probe.introspect.frames import Owner
+from nanbench.probe.introspect.heap import Holders
+from nanbench.probe.introspect.values import size_of
+from nanbench.probe.source.statements import is_set_to_a_constant
+from nanbench.probe.steps.checks import CheckQueue
+from nanbench.probe.steps.detector import Detector
+from nanbench.probe.steps.ledger import Ledger
+from nanbench.probe.trace.tracer import Tracer
+
+_UPDATES_TO_SEE_A_RECOVERY = 64
+_UPDATES_TO_SEE_A_DIVISION = 64
+_STATEMENTS_TO_SEE_A_DIVISION = 5000
+# It may be used only in a rollout, which one window can miss.
+_GROWTH_BETWEEN_WINDOWS = 4
+
+
+class NormaliserDetector(Detector):
+    """Samples reachable numbers, and declares a broken normaliser once it cannot recover, or else at the end."""
+
+    def __init__(self, ledger: Ledger, tracer: Tracer, checks: CheckQueue) -> None:
+        super().__init__(ledger, tracer, checks)
+        self._histories: dict[str, VariableHistory] = {}
+        self._doubtful: list[VariableHistory] = []
+        """Those that have just turned bad. They are read at every update, since a sample could miss a recovery."""
+        self._searches = Pace(growth=32, share_of_time=1 / 3000)
+        self._readings = Pace(growth=2, share_of_time=1 / 1000)
+        self._warnings_followed = 0
+
+    def after_update(self) -> None:
+        update, tracer = self.ledger.observation.own_updates, self.tracer
+        has_warned = tracer.warnings_followed != self._warnings_followed
+        is_due = tracer.is_on or has_warned or self._readings.is_due(update)
+        if not (is_due or self._doubtful) or self.ledger.is_harmed:
+            return
+        self._warnings_followed = tracer.warnings_followed
+        first = self.ledger.replay.harm if self.ledger.replay and tracer.is_on else None
+        expected = set(first.tensors if first and first.kind == "normaliser" else ())
+        with Sample(tracer.frames) as sample:
+            if is_due and (self._searches.is_due(update) or expected - self._histories.keys()):
+                with self._searches.turn(update):
+                    self._search(sample)
+            if is_due:
+                with self._readings.turn(update):
+                    self._read(list(self._histories.values()), sample)
+            else:
+                self._read(self._doubtful, sample)
+        spoiled = [history for history in self._histories.values() if history.spoiled]
+        if first and expected:  # a replay stops as soon as it has seen what the first run did
+            again = [history for history in spoiled if history.variable.name in expected]
+            if update > first.own_update + _UPDATES_TO_SEE_A_DIVISION or any(each.is_confirmed for each in again):
+                self._declare(again)
+        else:
+            lasting = (each for each in spoiled if update >= each.spoiled_at + _UPDATES_TO_SEE_A_RECOVERY)
+            self._declare([each for each in lasting if each.is_suspect and each.is_confirmed and each.cannot_recover])
+
+    def next_update_to_see(self) -> int:
+        return 0 if self._doubtful else self._readings.next_update
+
+    def on_harm(self, harm: Harm) -> None:
+        """Record when the arrays that are bad now were last seen finite, since a replay must trace from before then."""
+        histories = list(self._histories.values()) if harm.is_examined else []
+        with Sample(self.tracer.frames) as sample:
+            values = sample.read(history.variable for history in histories)
+        times = [
+            history.last_clean or 0
+            for history, (value, _) in zip(histories, values, strict=True)
+            if value is not None and not math.isfinite(_total(value))
+            # Of what never was finite, a lone number is a placeholder such as a best loss, and -inf is a mask.
+            if history.last_clean or (size_of(value) > 1 and not _largest(value) < math.inf)
+        ]
+        self.ledger.record_clean_until(min([harm.own_update, *times]))
+
+    def on_recovery(self, incident: Incident) -> None:
+        if incident.had_spoiled_weights:  # what they left in the script's variables is no broken normaliser
+            self._histories, self._doubtful = {k: each for k, each in self._histories.items() if not each.spoiled}, []
+
+    def at_end(self, is_early: bool | None) -> None:
+        if not self.ledger.is_harmed:
+            with Sample(self.tracer.frames) as sample:
+                self._read(list(self._histories.values()), sample, is_last=True)
+            self._declare([each for each in self._histories.values() if each.is_suspect and not each.is_cleared])
+
+    def _declare(self, suspects: list[VariableHistory]) -> None:
+        confirmed = [history for history in suspects if history.is_confirmed]
+        history = min(
+            confirmed or suspects, key=lambda history: history.spoiled.order if history.spoiled else (), default=None
+        )
+        if history and history.spoiled:
+            is_traced = history.label and confirmed and history.label.birth.cause != "found"
+            origin = self.tracer.described(history.label) if is_traced else None
+            names = [each.variable.name for each in confirmed or suspects]
+            start = min(each.last_finite or 0 for each in suspects)
+            self.ledger.declare(
+                Harm("normaliser", history.spoiled, history.spoiled_at, start, names, origin, bool(confirmed))
+            )
+
+    def _read(self, histories: list[VariableHistory], sample: Sample, is_last: bool = False) -> None:
+        update = self.ledger.observation.own_updates
+        for history, (value, holders) in zip(histories, sample.read(h.variable for h in histories), strict=True):
+            if value is None:
+                continue
+            if is_clean := math.isfinite(_total(value)):
+                history.last_clean = update
+            if not history.is_bad(largest := 0.0 if is_clean else _largest(value)):
+                history.recovers |= history.spoiled is not None
+                history.spoiled = None
+                if not math.isnan(largest):
+                    history.last_finite = update
+                continue
+            history.readings += 1
+            if history.spoiled is None:
+                self._note_spoiling(history, holders, sample)
+            if history.may_be_a_normaliser and not is_last:
+                self._follow(history, value, holders)
+        recent = update - _UPDATES_TO_SEE_A_RECOVERY
+        candidates = (history for history in self._histories.values() if history.may_be_a_normaliser)
+        self._doubtful = [each for each in candidates if max(each.spoiled_at, each.followed_from or 0) >= recent]
+
+    def _note_spoiling(self, history: VariableHistory, holders: Holders, sample: Sample) -> None:
+        history.spoiled = self.ledger.moment(self.ledger.progress.updates)
+        history.spoiled_at = self.ledger.observation.own_updates
+        owner = self.tracer.frames.owner_of_class(type(holders[-1])) if holders else None
+        history.in_library = owner in (Owner.LIBRARY, Owner.TORCH)
+        if not (history.recovers or history.in_library):
+            modules = [sys.modules.get(type(holder).__module__) for holder in holders[-1:]]
+            files = sample.files | {getattr(module, "__file__", None) or "" for module in modules}
+            history.is_deliberate = any(is_set_to_a_constant(history.variable.path[-1], file) for file in files)
+
+    def _follow(self, history: VariableHistory, value: object, holders: Holders) -> None:
+        """Have the tracer follow the value, now and then, until something has been divided by it."""
+        update, began = self.ledger.observation.own_updates, history.followed_from
+        age = update - history.spoiled_at
+        is_due = began is None or age > _GROWTH_BETWEEN_WINDOWS * (
+            began - history.spoiled_at + _UPDATES_TO_SEE_A_DIVISION
+        )
+        window = Window(_STATEMENTS_TO_SEE_A_DIVISION, _UPDATES_TO_SEE_A_DIVISION)
+        if is_due and not history.is_confirmed and self.tracer.follow(window):
+            history.followed_from = update
+        is_followed = self.tracer.is_on or self.tracer.window or history.in_library
+        if is_followed and history.traced_at != update:
+            if history.is_carried_over and history.label:
+                self.tracer.label_state(value, history.label)  # code that was not followed may have replaced it
+            else:
+                history.add_label(self.tracer.label_of_state(value, holders, sys._getframe()), update)
+
+    def _search(self, sample: Sample) -> None:
+        found = {}
+        for variable in sample.search():
+            history = found[variable.name] = self._histories.get(variable.name) or VariableHistory(variable)
+            history.variable = variable
+        self._histories = {name: history for name, history in self._histories.items() if history.spoiled} | found
+
+
+def _total(value: Any) -> float:
+    """Returns a number that is finite only if all of the value is. A sum would make numpy warn of overflow."""
+    if isinstance(value, np.ndarray):
+        return 0.0 if np.isfinite(value).all() else math.nan
+    return float(value if isinstance(value, (float, np.floating)) else value.sum(dtype=torch.float32))
+
+
+def _largest(value: Any) -> float:
+    return float(value if isinstance(value, (float, np.floating)) else value.max())

@@ -1,0 +1,177 @@
+"""The detector of non-finite gradients that end the learning without reaching the weights.
+
+A guard in the training code may skip every step from some update on, or may stop the run.
+"""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
+
+from nanbench.evidence.causes import EarlyWarning
+from nanbench.evidence.observation import FEWEST_SKIPS, Harm, Incident
+from nanbench.probe.introspect.frames import Site
+from nanbench.probe.introspect.loops import runs_to_its_end
+from nanbench.probe.introspect.parameters import names_of
+from nanbench.probe.steps.checks import Check, CheckQueue
+from nanbench.probe.steps.detector import Detector
+from nanbench.probe.steps.ledger import Ledger
+from nanbench.probe.steps.optimizers import StepState, WatchedOptimizer
+from nanbench.probe.trace.tracer import Tracer
+
+
+@dataclass
+class _Streak:
+    """One optimizer's skipped steps, since the last that it took."""
+
+    length: int = 0
+    start: Harm | None = None
+    longest_recovered: int = 0
+    latest: _Unused | None = None
+
+    @property
+    def is_endless(self) -> bool:
+        # One bad rollout can spoil many minibatches, so earlier streaks set the bar.
+        return self.length >= max(FEWEST_SKIPS, 2 * self.longest_recovered)
+
+
+@dataclass
+class _Unused:
+    """Gradients that may be bad, for which there has been neither a step nor a skip."""
+
+    gradients: Check
+    harm: Harm
+    """What it is if the run has stopped on them."""
+    callers: list[Site]
+
+
+class SkipDetector(Detector):
+    """Counts each optimizer's skipped steps, and at the end declares harm if they never ended or the run gave up.
+
+    What it keeps outlives the optimizers, which may be gone by the end of a script.
+    """
+
+    def __init__(self, ledger: Ledger, tracer: Tracer, checks: CheckQueue) -> None:
+        super().__init__(ledger, tracer, checks)
+        self._streak_of: WeakKeyDictionary[WatchedOptimizer, _Streak] = WeakKeyDictionary()
+        self._streaks: list[_Streak] = []
+        self._unused: dict[WatchedOptimizer, _Unused] = {}
+        self._warning: EarlyWarning | None = None
+
+    def on_gradients(self, watched: WatchedOptimizer, gradients: Check) -> None:
+        if gradients.finite_norm is None and gradients.may_be_bad() and not self.ledger.is_harmed:
+            harm = self.ledger.harm_now("stopped", gradients.origin)
+            self._unused[watched] = _Unused(gradients, harm, self.tracer.frames.sites(sys._getframe()))
+            if self._was_in_first_run(harm) and gradients.is_bad():
+                self._declare_stop(self._unused[watched])
+        elif self._unused:
+            self._unused.pop(watched, None)
+
+    def after_step(self, watched: WatchedOptimizer) -> None:
+        if self._unused:
+            self._unused = {w: u for w, u in self._unused.items() if w is not watched and u.gradients.may_be_bad()}
+        streak = self._streak_of.get(watched) if self._streaks else None
+        if streak and streak.length and watched.state is StepState.TAKEN:
+            streak.longest_recovered, streak.length = max(streak.longest_recovered, streak.length), 0
+            self.ledger.end_skip_streak()
+            self._note_endless_streaks()
+            if self._warning and self.ledger.skipping_since is None:
+                self.ledger.withdraw(self._warning)
+                self._warning = None
+
+    def next_update_to_see(self) -> int:
+        return 0 if self._unused or any(streak.length for streak in self._streaks) else sys.maxsize
+
+    def on_skip(self, watched: WatchedOptimizer) -> None:
+        unused = self._unused.pop(watched, None)
+        if self.ledger.is_harmed:
+            return
+        if watched not in self._streak_of:
+            self._streaks.append(self._streak_of.setdefault(watched, _Streak()))
+        streak = self._streak_of[watched]
+        streak.length += 1
+        streak.latest = unused and replace(unused, gradients=Check([]))  # without its hold on the weights
+        self.ledger.count_skip(streak.length)
+        if streak.length == 1:
+            streak.start = self.ledger.harm_now("skipped", watched.gradients.origin if watched.gradients else None)
+            if self._was_in_first_run(streak.start):
+                self.ledger.declare(streak.start)
+        if streak.is_endless and self.ledger.may_recover:
+            self._note_endless_streaks()
+            self._warn(streak)
+
+    def _note_endless_streaks(self) -> None:
+        starts = (streak.start.moment.clock for streak in self._streaks if streak.start and streak.is_endless)
+        self.ledger.skipping_since = min(starts, default=None)
+
+    def _warn(self, streak: _Streak) -> None:
+        """Tell the user now, since only the end of the run can show that the skipping was harm."""
+        if streak.start is None or self._warning:
+            return
+        frames, update = self.tracer.frames, self.ledger.progress.updates + 1
+        place = frames.location(streak.latest.callers) if streak.latest else frames.locate(sys._getframe())
+        site = frames.responsible(place)
+        file = frames.display(site.file)
+        message = (
+            f"From update {streak.start.moment.update:,}, {streak.length:,} steps in a row were skipped, because the "
+            f"gradients at {file}:{site.line} were not finite. Nothing is learned for as long as that lasts."
+        )
+        self._warning = EarlyWarning("skipping", update, file, site.line, "", message, excerpt=frames.excerpt(site))
+        self.ledger.warn(self._warning)
+
+    def at_end(self, is_early: bool | None) -> None:
+        if self.ledger.may_recover:
+            self._pass_over_replaced()
+        for watched, unused in list(self._unused.items()):
+            # An optimizer that never steps, while others go on, only shares parameters with them.
+            is_idle = watched.thread is None and self.ledger.observation.own_updates >= unused.harm.own_update
+            if (
+                self.ledger.is_harmed
+                or is_idle
+                or watched.state is StepState.BY_PRODUCT
+                or not unused.gradients.is_bad()
+            ):
+                continue
+            if self._has_given_up(self._streak_of.get(watched, _Streak()), unused.callers, is_early):
+                self._declare_stop(unused)
+            else:
+                self.on_skip(watched)
+        starts = [streak.start for streak in self._streaks if streak.start and streak.is_endless]
+        if starts and not self.ledger.is_harmed:
+            self.ledger.declare(min(starts, key=lambda harm: harm.moment.order))
+
+    def _pass_over_replaced(self) -> None:
+        """Count as incidents the optimizers that gave up or got stuck before the script went on to other weights."""
+        began, frames = self.ledger.observation.newest_began, self.tracer.frames
+        ends = [(streak.latest, streak.length) for streak in self._streaks if streak.is_endless]
+        ends += [
+            (each, 1) for w, each in self._unused.items() if w.state is StepState.WAITING and each.gradients.is_bad()
+        ]
+        for end, lost in ends:
+            if end and end.harm.moment.clock < began:
+                excerpt = frames.excerpt(frames.location(end.callers).user)
+                self.ledger.recover(Incident(end.harm, excerpt, "replaced", lost_updates=lost))
+        self._unused = {watched: each for watched, each in self._unused.items() if each.harm.moment.clock >= began}
+        self._streaks = [each for each in self._streaks if not (each.latest and each.latest.harm.moment.clock < began)]
+
+    def _has_given_up(self, streak: _Streak, callers: list[Site], is_early: bool | None) -> bool:
+        """Tell a run that gave up on its last gradients from one that only skipped its last step."""
+        if streak.is_endless:
+            return False
+        if is_early is not None:
+            return is_early
+        own_lines = [site for site in callers if self.tracer.frames.is_users(site.file)]
+        return streak.length >= streak.longest_recovered and not runs_to_its_end(own_lines)
+
+    def _declare_stop(self, unused: _Unused) -> None:
+        self.checks.settle()
+        self.ledger.stamp()
+        if not self.ledger.is_harmed:
+            tensors = unused.gradients.bad_among(names_of(unused.gradients.subjects))
+            self.ledger.declare(replace(unused.harm, tensors=tensors))
+
+    def _was_in_first_run(self, harm: Harm) -> bool:
+        """Whether this replay has reached the harm that its first run could know of only at the end."""
+        first = self.ledger.replay.harm if self.ledger.replay else None
+        return first is not None and (first.kind, first.own_update) == (harm.kind, harm.own_update)

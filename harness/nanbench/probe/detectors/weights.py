@@ -1,0 +1,88 @@
+"""The detector of non-finite weights."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+from nanbench.probe.detectors.samples import FEWEST_BETWEEN
+from nanbench.probe.introspect.parameters import names_of
+from nanbench.probe.steps import norms
+from nanbench.probe.steps.checks import Check, CheckQueue
+from nanbench.probe.steps.detector import Detector
+from nanbench.probe.steps.ledger import Ledger
+from nanbench.probe.steps.optimizers import WatchedOptimizer
+from nanbench.probe.trace.tracer import Tracer
+
+
+class WeightDetector(Detector):
+    """Reads the weights after each step that could have spoiled them. Their norms also tell a replay is the same run.
+
+    Weights that go unread can still be spoiled behind the optimizer's back, as through `.data`. That shows in the
+    next loss or gradients, so they are read then, and before an error, a save or the end. The harm is dated to their
+    last step.
+    """
+
+    def __init__(self, ledger: Ledger, tracer: Tracer, checks: CheckQueue) -> None:
+        super().__init__(ledger, tracer, checks)
+        self._unread: dict[WatchedOptimizer, int] = {}
+        """Those whose weights have not been read since their step in that update."""
+        self._next_reading = 1
+        """The weights are also read whenever the count has doubled, so that a replay soon shows if it has diverged."""
+
+    def before_first_backward(self, reached: Sequence[WatchedOptimizer]) -> None:
+        weights = [p.detach() for watched in reached for p in watched.parameters()]
+        self.ledger.pass_landmark(0, Check(norms.read(weights)).total())
+
+    def after_step(self, watched: WatchedOptimizer) -> None:
+        update = self.ledger.observation.own_updates + 1
+        if self._unread and self.ledger.is_loss_bad:
+            self.catch_up()
+        if self.ledger.is_lean and watched.is_harmless and update < self._next_reading:
+            self._unread[watched] = update
+            return
+        if update >= self._next_reading:
+            self._next_reading = update + max(update, FEWEST_BETWEEN)
+        self._unread.pop(watched, None)
+        check = self._read(watched)
+        if check.finite_norm is None:
+            self.checks.add(check, partial(self._judge, watched))
+        else:
+            self.ledger.measure("weights", check.finite_norm)
+
+    def next_update_to_see(self) -> int:
+        return self._next_reading
+
+    def after_routine_updates(self, last_steps: dict[WatchedOptimizer, int]) -> None:
+        self._unread.update(last_steps)
+
+    def on_gradients_used(self, watched: WatchedOptimizer, gradients: Check) -> None:
+        self.catch_up()
+
+    def on_skip(self, watched: WatchedOptimizer) -> None:
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        unread, self._unread = self._unread, {}
+        for watched, update in sorted(unread.items(), key=lambda item: item[1]):
+            optimizer = watched.optimizer()  # held, or it could be collected before its weights are read
+            if optimizer is not None:
+                check = self._read(watched)
+                self.ledger.measure_late(update, check.total())
+                watched.weight_norm = check.finite_norm
+                if check.is_bad():
+                    self.ledger.harm_late(update, check.bad_among(names_of(check.subjects)), check.origin)
+
+    def _read(self, watched: WatchedOptimizer) -> Check:
+        check = watched.read_weights(self.tracer)
+        watched.weight_norm = check.finite_norm
+        return check
+
+    def _judge(self, watched: WatchedOptimizer, check: Check) -> None:
+        watched.weight_norm = check.finite_norm
+        self.ledger.measure("weights", norm := check.total())
+        if not math.isfinite(norm):
+            self.ledger.fire("weights", clock=check.clock)
+            if not self.ledger.is_harmed:
+                self.ledger.harm("weights", check.bad_among(names_of(check.subjects)), check.origin)

@@ -1,0 +1,69 @@
+"""Finding the user's statements that set up a library's code, and so may have run long before any sample."""
+
+from __future__ import annotations
+
+import ast
+import re
+import sys
+from collections.abc import Collection, Iterator
+from types import ModuleType
+
+from nanbench.probe.introspect.frames import Frames, Site
+from nanbench.probe.source.statements import Statement, attributes, called_name, statement_in, syntax_tree
+
+_FLOAT16 = ("float16", "half")
+_ENTROPY_BONUS = re.compile(r"ent(ropy)?_(coef+|weight|bonus|cost)")
+
+
+def statements_with_float16(frames: Frames) -> Iterator[tuple[str, Statement]]:
+    """Yield each with its file."""
+    for file in _users_files(frames):
+        lines = sorted(_lines_with_float16(syntax_tree(file)))
+        for statement in dict.fromkeys(filter(None, (statement_in(file, line) for line in lines))):
+            yield file, statement
+
+
+def entropy_bonuses(frames: Frames) -> Iterator[Site]:
+    """Yield each argument or dict entry that gives a library an entropy bonus, other than a literal 0."""
+    for file in _users_files(frames):
+        for node in ast.walk(syntax_tree(file)):
+            for name, value in _named_values(node):
+                if _ENTROPY_BONUS.fullmatch(name) and getattr(value, "value", None) != 0:
+                    yield Site(file, value.lineno, "")
+
+
+def calls_of(frames: Frames, names: Collection[str]) -> Iterator[tuple[str, str, Statement]]:
+    """Yield the name, file and statement of each call of one of these names."""
+    for file in _users_files(frames) if names else ():
+        for node in ast.walk(syntax_tree(file)):
+            if isinstance(node, ast.Call) and called_name(node) in names and (found := statement_in(file, node.lineno)):
+                yield called_name(node), file, found
+
+
+def environment_classes(file: str) -> list[ast.ClassDef]:
+    """Returns the file's classes that are environments or wrappers, by their own name or a base's."""
+    classes = (node for node in syntax_tree(file).body if isinstance(node, ast.ClassDef))
+    return [each for each in classes if re.search("Env|Wrapper", " ".join([each.name, *map(ast.unparse, each.bases)]))]
+
+
+def _users_files(frames: Frames) -> list[str]:
+    files = (attributes(each).get("__file__") for each in list(sys.modules.values()) if type(each) is ModuleType)
+    return sorted({each for each in files if isinstance(each, str) and frames.is_users(each)})
+
+
+def _named_values(node: ast.AST) -> list[tuple[str, ast.expr]]:
+    if isinstance(node, ast.Dict):
+        return [(str(getattr(key, "value", "")), value) for key, value in zip(node.keys, node.values, strict=True)]
+    return [(node.arg or "", node.value)] if isinstance(node, ast.keyword) else []
+
+
+def _lines_with_float16(node: ast.AST) -> Iterator[int]:
+    # Neither a test of a type nor autocast changes the type of any weight.
+    if isinstance(node, ast.Compare) or (isinstance(node, ast.Call) and called_name(node) == "autocast"):
+        return
+    if isinstance(node, ast.Attribute) and node.attr in _FLOAT16:
+        yield node.lineno
+    elif isinstance(node, ast.keyword) and "dtype" in (node.arg or "") and getattr(node.value, "value", "") in _FLOAT16:
+        yield node.value.lineno
+    for child in ast.iter_child_nodes(node):
+        yield from _lines_with_float16(child)

@@ -1,0 +1,125 @@
+"""The label that travels with a non-finite value: where it was born and where it has been."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from nanbench.evidence.origin import Cause, Operand, Origin, PathStep, Phase
+from nanbench.probe.introspect.frames import Frames, Location
+from nanbench.probe.source.index import line_of
+
+_LONGEST_PATH = 24
+
+
+class Operation(NamedTuple):
+    """An operation that a value was made by or passed through."""
+
+    op: str
+    location: Location
+    phase: Phase
+    update: int
+
+
+@dataclass(eq=False)
+class Birth:
+    operation: Operation
+    cause: Cause
+    value: str
+    is_mask: bool = False
+    """A deliberate infinity: not an origin, though an operation that turns it into NaN is."""
+    detail: str = ""
+    derivative_op: str = ""
+    dtype: str = ""
+    shape: list[int] = field(default_factory=list)
+    element: list[int] = field(default_factory=list)
+    count: int = 1
+    inputs: list[Operand] = field(default_factory=list)
+    mask: Birth | None = None
+    values: dict[str, Any] = field(default_factory=dict)
+    """Copies of the inputs, by name."""
+    used_as_divisor: bool = False
+    is_fed_back: bool = False
+    """Something that held the value was given a new one that was computed from it."""
+    clock: float = field(default_factory=time.time)
+
+
+@dataclass(frozen=True, eq=False)
+class Label:
+    """Says where a non-finite value was born and what it has passed through.
+
+    It never changes, so values can share one.
+    """
+
+    birth: Birth
+    value: str
+    """What the value is by now: an infinity often turns into NaN on its way."""
+    path: tuple[tuple[Operation, str, bool], ...] = ()
+
+    @classmethod
+    def of(cls, birth: Birth) -> Label:
+        return cls(birth, birth.value)
+
+    def through(self, operation: Operation, value: str, inferred: bool = False) -> Label:
+        """Returns this label after an operation. The path grows only where the line, the phase or the value changes."""
+        last = self.path[-1][0] if self.path else self.birth.operation
+        same_line = _line(last.location) == _line(operation.location) and last.phase == operation.phase
+        long_backward = last.phase == operation.phase == "backward" and len(self.path) > 0
+        if value == self.value and not inferred and (same_line or long_backward):
+            return self
+        return Label(self.birth, value, (*self.path[: _LONGEST_PATH - 1], (operation, value, inferred)))
+
+    @property
+    def rank(self) -> tuple[bool, bool, bool, float]:
+        """A key that is lowest for the label most to blame when several meet.
+
+        NaN comes first, since it is never a mask. A value that was found is older than any that was seen born.
+        """
+        return self.birth.is_mask, self.value != "nan", self.birth.cause != "found", self.birth.clock
+
+
+def most_to_blame(labels: Iterable[Label | None]) -> Label | None:
+    return min(filter(None, labels), key=lambda label: label.rank, default=None)
+
+
+def describe(label: Label, frames: Frames) -> Origin:
+    birth = label.birth
+    location = birth.operation.location
+    site = frames.responsible(location)
+    return Origin(
+        op=birth.operation.op,
+        file=frames.display(site.file),
+        line=site.line,
+        phase=birth.operation.phase,
+        cause=birth.cause,
+        value=birth.value,
+        update=birth.operation.update,
+        clock=birth.clock,
+        detail=birth.detail,
+        derivative_op=birth.derivative_op,
+        expression=location.expression if site == location.user else "",
+        dtype=birth.dtype,
+        shape=birth.shape,
+        element=birth.element,
+        count=birth.count,
+        inputs=birth.inputs,
+        user=frames.excerpt(location.user),
+        library=frames.excerpt(location.library),
+        mask=frames.excerpt(frames.responsible(birth.mask.operation.location)) if birth.mask else None,
+        stack=[f"{frames.display(s.file)}:{s.line} in {s.function}" for s in location.stack],
+        path=[_step(operation, value, inferred, frames) for operation, value, inferred in label.path],
+    )
+
+
+def _step(operation: Operation, value: str, inferred: bool, frames: Frames) -> PathStep:
+    site = frames.responsible(operation.location)
+    code = line_of(site.file, site.line)[:160]
+    return PathStep(
+        operation.op, frames.display(site.file), site.line, code, operation.phase, operation.update, value, inferred
+    )
+
+
+def _line(location: Location) -> object:
+    return (location.user, location.library) if location.callee else location.user

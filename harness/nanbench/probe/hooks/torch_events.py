@@ -1,0 +1,177 @@
+"""Process-wide hooks on backward() and on optimizer steps, whichever framework makes the calls."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from types import FrameType
+from typing import Any, Protocol, cast
+from weakref import WeakSet
+
+import torch
+from torch.optim import Optimizer
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+from nanbench.probe.hooks import torch_private
+from nanbench.probe.hooks.closures import with_closure_wrapped
+from nanbench.probe.hooks.compiling import keep_the_compiler_out, listen_to_clipping
+from nanbench.probe.hooks.devices import is_capturing
+from nanbench.probe.hooks.patching import intercept
+from nanbench.probe.introspect.frames import stack_of
+
+_CAPTURED = "A backward() or an optimizer step was captured in a CUDA graph, whose replays cannot be watched."
+_OLDER_GRAPH = "A CUDA graph from before the watching began was replayed. Any training in it cannot be watched."
+
+
+class TorchListener(Protocol):
+    def adopt(self, optimizer: Optimizer) -> None: ...
+    def before_backward(self, losses: list[torch.Tensor]) -> None: ...
+    def after_backward(self, losses: list[torch.Tensor]) -> None: ...
+    def after_clip(self) -> None: ...
+    def on_gradient_hook(self, given: torch.Tensor) -> None: ...
+    def before_step(self, optimizer: Optimizer) -> None: ...
+    def after_step(self, optimizer: Optimizer) -> None: ...
+    def on_scaler_skip(self, optimizer: Optimizer) -> None: ...
+
+
+def distributed_rank() -> int | None:
+    is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+    return torch.distributed.get_rank() if is_distributed else None
+
+
+def _compile(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    compiled = original(*args, **kwargs)
+    keep_the_compiler_out()
+    return compiled
+
+
+class _ThreadState(threading.local):
+    step_frame: FrameType | None = None
+    """That of the outermost step() in progress."""
+    steps = 0
+
+
+class _NoListener:
+    def __getattr__(self, event: str) -> Callable[..., None]:
+        return lambda *_: None
+
+
+class TorchHooks:
+    """Tells `listener` of each backward() and each step exactly once, however the calls are nested.
+
+    Those in a CUDA graph cannot be watched, and `on_unwatched` is given a sentence that says so.
+    """
+
+    def __init__(self, listener: TorchListener, on_unwatched: Callable[[str], None]) -> None:
+        self.listener, self._on_unwatched = listener, on_unwatched
+        self._graphs_seen: WeakSet[object] = WeakSet()
+        self._thread = _ThreadState()
+
+    def mute(self) -> None:
+        self.listener = cast(TorchListener, _NoListener())
+
+    def hand_over(self, listener: TorchListener) -> None:
+        """Tell another listener from now on, and of every step, as if none were in progress."""
+        self.listener, self._thread = listener, _ThreadState()
+
+    def install(self, undo: ExitStack) -> None:
+        keep_the_compiler_out()
+        intercept(undo, torch, "compile", _compile)
+        intercept(undo, Optimizer, "__init__", self._create)
+        intercept(undo, Optimizer, "__setstate__", self._create)
+        intercept(undo, Optimizer, "add_param_group", self._create)
+        intercept(undo, torch.autograd, "backward", self._backward)
+        listen_to_clipping(undo, self)
+        intercept(undo, torch.Tensor, "register_hook", self._register_hook)
+        intercept(undo, torch.amp.GradScaler, "step", self._scaler_step)
+        intercept(undo, torch.cuda.CUDAGraph, "capture_begin", self._begin_capture)
+        intercept(undo, torch.cuda.CUDAGraph, "replay", self._replay_graph)
+        undo.callback(register_optimizer_step_pre_hook(self._before_step).remove)
+        undo.callback(register_optimizer_step_post_hook(self._after_step).remove)
+
+    def _begin_capture(self, original: Callable[..., Any], graph: object, *args: Any, **kwargs: Any) -> Any:
+        self._graphs_seen.add(graph)
+        return original(graph, *args, **kwargs)
+
+    def _replay_graph(self, original: Callable[..., Any], graph: object, *args: Any, **kwargs: Any) -> Any:
+        if graph not in self._graphs_seen:
+            self._on_unwatched(_OLDER_GRAPH)
+        return original(graph, *args, **kwargs)
+
+    def _is_captured(self) -> bool:
+        if is_captured := is_capturing():
+            self._on_unwatched(_CAPTURED)
+        return is_captured
+
+    def _create(self, original: Callable[..., None], optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
+        original(optimizer, *args, **kwargs)
+        keep_the_compiler_out()  # making an optimizer loads it
+        self.listener.adopt(optimizer)
+
+    def _backward(self, original: Callable[..., None], tensors: Any, *args: Any, **kwargs: Any) -> None:
+        if torch_private.current_autograd_node() is not None or self._is_captured():  # checkpointing re-enters
+            return original(tensors, *args, **kwargs)
+        if isinstance(tensors, torch.Tensor):
+            losses = [tensors]
+        else:
+            roots = tensors if isinstance(tensors, (list, tuple)) else ()
+            losses = [root for root in roots if isinstance(root, torch.Tensor)]
+        self.listener.before_backward(losses)
+        original(tensors, *args, **kwargs)
+        return self.listener.after_backward(losses)
+
+    def _register_hook(self, original: Callable[..., Any], tensor: torch.Tensor, hook: Any) -> Any:
+        @torch.utils.hooks.unserializable_hook  # type: ignore[untyped-decorator]
+        def observed(gradient: torch.Tensor | None) -> Any:
+            rewritten = hook(gradient)
+            if gradient is not None and rewritten is not None and rewritten is not gradient and not is_capturing():
+                self.listener.on_gradient_hook(gradient)
+            return rewritten
+
+        return original(tensor, observed if tensor.is_leaf else hook)
+
+    def _scaler_step(
+        self, original: Callable[..., Any], scaler: Any, optimizer: Optimizer, *args: Any, **kwargs: Any
+    ) -> Any:
+        steps = self._thread.steps
+        result = original(scaler, optimizer, *args, **kwargs)
+        if self._thread.steps == steps and not is_capturing():
+            self.listener.on_scaler_skip(optimizer)
+        return result
+
+    def _before_step(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._is_captured():
+            return None
+        frame = sys._getframe(1)
+        # Hooks fire again when one optimizer's step calls another's.
+        if self._thread.step_frame is not None and any(outer is self._thread.step_frame for outer in stack_of(frame)):
+            return None
+        found_inf = getattr(optimizer, torch_private.SCALER_FLAG, None)
+        if found_inf is not None and bool(found_inf):  # a fused step, which GradScaler turns into a no-op
+            return None
+        if (changed := with_closure_wrapped(args, kwargs, self._announcing)) is None:
+            self.listener.before_step(optimizer)
+        self._thread.step_frame = frame
+        return changed
+
+    def _announcing(self, optimizer: Optimizer, closure: Callable[..., Any]) -> Callable[..., Any]:
+        """Returns the closure, made to announce the step once it has run. Until then the step has no gradients."""
+        is_first = True
+
+        def run(*args: Any, **kwargs: Any) -> Any:
+            nonlocal is_first
+            loss = closure(*args, **kwargs)
+            if is_first:  # later calls belong to a line search, which may recover from bad gradients
+                is_first = False
+                self.listener.before_step(optimizer)
+            return loss
+
+        return run
+
+    def _after_step(self, optimizer: Optimizer, *_: Any) -> None:
+        if sys._getframe(1) is self._thread.step_frame:
+            self._thread.step_frame = None
+            self._thread.steps += 1
+            self.listener.after_step(optimizer)

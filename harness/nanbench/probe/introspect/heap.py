@@ -1,0 +1,110 @@
+"""The numbers that running code can reach from its variables, found without running any of it."""
+
+from __future__ import annotations
+
+import gc
+from collections import OrderedDict, deque
+from collections.abc import Iterator, Mapping
+from itertools import compress
+from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nanbench.probe.hooks import torch_private
+from nanbench.probe.introspect.values import is_plain_float_tensor, is_tensor
+from nanbench.probe.introspect.variables import variables_of
+from nanbench.probe.source.statements import attributes
+
+_MOST_OBJECTS = 2000
+_LONGEST_LIST = 32
+_LARGEST_DICT = 256
+_LARGEST_ARRAY = 65_536
+_NOT_STATE = (ModuleType, FunctionType, MethodType, type, str, bytes, int, type(None), np.ndarray, np.generic)
+# Most of what is met is one of these, or a module's empty table of hooks, so they are passed over first.
+_COMMONEST = frozenset({ModuleType, FunctionType, type, str, int, bool, type(None), set})
+Holders = tuple[object, ...]
+
+
+class Variable(NamedTuple):
+    """The way to a number from the running code. It holds no object on that way, so that it keeps nothing alive."""
+
+    name: str
+    """Such as env.obs_rms.var."""
+    root: dict[str, Any] | CodeType
+    """The globals that it starts from, or the function among whose locals it does."""
+    path: tuple[Any, ...]
+
+    def read(self, running: Mapping[CodeType, Mapping[str, Any]]) -> tuple[Any, Holders]:
+        """Returns its value, or None if that is no longer a number, and the objects that it is inside.
+
+        `running` has the locals of each function on the stack.
+        """
+        value: Any = self.root if isinstance(self.root, dict) else running.get(self.root, {})
+        value, holders = value.get(self.path[0]), []
+        for key in self.path[1:]:
+            if issubclass(type(value), dict):
+                value = dict.get(value, key)
+            elif type(value) in (list, tuple):
+                value = value[key] if type(key) is int and key < len(value) else None
+            else:
+                holders.append(value)
+                value = attributes(value).get(key)
+        return value if _is_number(value) else None, tuple(holders)
+
+
+def existing(*kinds: type) -> list[Any]:
+    # isinstance() would wake the lazy proxies that some libraries leave lying around.
+    objects = gc.get_objects()
+    types = list(map(type, objects))
+    wanted = {each for each in set(types) if issubclass(each, kinds)}
+    return list(compress(objects, map(wanted.__contains__, types)))
+
+
+def reachable_numbers(frames: Mapping[CodeType, FrameType]) -> Iterator[Variable]:
+    """Yield each variable that holds a float, or a small array or tensor of them, the nearest first."""
+    pending: deque[tuple[str, Any, tuple[Any, ...], Any]] = deque()
+    for code, frame in reversed(list(frames.items())):
+        pending.append(("", frame.f_globals, (), frame.f_globals))
+        if code.co_name != "<module>":
+            pending.append(("", code, (), dict(variables_of(frame))))
+    visited: dict[int, object] = {}
+    while pending and len(visited) < _MOST_OBJECTS:
+        prefix, root, path, table = pending.popleft()
+        if id(table) in visited:
+            continue
+        visited[id(table)] = table
+        for key, value in list(table.items()):
+            if type(value) in _COMMONEST or (type(value) in (dict, OrderedDict) and not value):
+                continue
+            if type(key) is str and _is_number(value):
+                yield Variable(prefix + key, root, (*path, key))
+            elif isinstance(key, (str, int)) and not str(key).startswith("__"):
+                name = prefix if key in (torch_private.SUBMODULES, torch_private.BUFFERS) else f"{prefix}{key}."
+                pending.extend((inner, root, way, found) for inner, way, found in _tables_in(name, (*path, key), value))
+
+
+def _tables_in(name: str, path: tuple[Any, ...], value: Any) -> Iterator[tuple[str, tuple[Any, ...], Any]]:
+    kind = type(value)
+    if issubclass(kind, dict):
+        if 0 < dict.__len__(value) <= _LARGEST_DICT and kind.get is dict.get:
+            yield name, path, value
+    elif kind in (list, tuple):
+        for index, item in enumerate(value if len(value) <= _LONGEST_LIST else ()):
+            if type(item) not in (list, tuple):
+                yield from _tables_in(f"{name[:-1]}[{index}].", (*path, index), item)
+    elif not issubclass(kind, _NOT_STATE) and not is_tensor(value):
+        own = attributes(value)
+        # An optimizer's state has a detector of its own, and a `Trial` leads to what nanbench has recorded.
+        if own and "param_groups" not in own and not str(kind.__module__).startswith("nanbench."):
+            yield name, path, own
+
+
+def _is_number(value: Any) -> bool:
+    kind = type(value)
+    if issubclass(kind, (float, np.floating)):
+        return True
+    if kind is np.ndarray:
+        return bool(value.dtype.kind == "f" and 0 < value.size <= _LARGEST_ARRAY)
+    is_state = is_tensor(value) and not value.requires_grad and is_plain_float_tensor(value)
+    return is_state and 0 < value.numel() <= _LARGEST_ARRAY

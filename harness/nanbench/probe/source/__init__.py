@@ -1,0 +1,1 @@
+"""The index of source files, and what each statement in them does."""

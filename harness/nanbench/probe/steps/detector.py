@@ -1,0 +1,111 @@
+"""The base class of detectors, which lists every event that one can act on."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from types import FrameType
+from typing import TYPE_CHECKING
+
+from nanbench.evidence.observation import Harm, Incident
+from nanbench.probe.steps.checks import Check, CheckQueue
+from nanbench.probe.steps.ledger import Ledger
+from nanbench.probe.trace.tracer import Tracer
+
+if TYPE_CHECKING:
+    import torch
+
+    from nanbench.probe.steps.optimizers import WatchedOptimizer
+
+
+class Detector:
+    """Watches one thing and tells the ledger.
+
+    A subclass overrides the events that it needs, and is listed in `catalogue.py`. The probe makes one instance
+    for each process. Events arrive on whichever thread caused them, with the tracer paused. A detector must change
+    nothing in the run, and should put its readings of tensors in `checks`, because fetching one waits for the GPU.
+    """
+
+    def __init__(self, ledger: Ledger, tracer: Tracer, checks: CheckQueue) -> None:
+        self.ledger, self.tracer, self.checks = ledger, tracer, checks
+
+    @property
+    def is_needed(self) -> bool:
+        """Whether it has anything to do in this run."""
+        return True
+
+    def on_numpy_warning(self, message: str, frame: FrameType) -> None:
+        """Called when numpy warns of overflow, division by zero or an invalid value."""
+
+    def on_values(self, name: str, values: Sequence[object]) -> None:
+        """Called when a scenario hands over values to be checked under that name."""
+
+    def on_hazard(self, value: torch.Tensor | float, alarm: float | None) -> None:
+        """Called when a scenario logs its hazard."""
+
+    def on_optimizer(self, watched: WatchedOptimizer) -> None:
+        """Called when an optimizer has been made, or given new state or parameters."""
+
+    def before_first_backward(self, reached: Sequence[WatchedOptimizer]) -> None:
+        """Called once, with the optimizers that the first backward() may give gradients to."""
+
+    def before_backward(self, losses: list[torch.Tensor], reached: Sequence[WatchedOptimizer]) -> None:
+        """Called with what was passed to backward(), and the optimizers that it may give gradients to."""
+
+    def on_gradients(self, watched: WatchedOptimizer, gradients: Check) -> None:
+        """Called when an optimizer's raw gradients have been read."""
+
+    def on_gradients_used(self, watched: WatchedOptimizer, gradients: Check) -> None:
+        """Called when a step is taken with bad gradients, even if they have been rewritten since."""
+
+    def on_skip(self, watched: WatchedOptimizer) -> None:
+        """Called when an optimizer's update was left out because its gradients were not finite."""
+
+    def after_step(self, watched: WatchedOptimizer) -> None:
+        """Called after any optimizer's step(), which may have had no gradients to use."""
+
+    def after_update(self) -> None:
+        """Called when an update has been counted and its checks have been settled."""
+
+    def next_update_to_see(self) -> int:
+        """Returns the next update that must bring it events even if it is routine. See `Routine`."""
+        return sys.maxsize
+
+    def after_routine_updates(self, last_steps: dict[WatchedOptimizer, int]) -> None:
+        """Called in the place of their events, with the last of them in which each optimizer stepped."""
+
+    def catch_up(self) -> None:
+        """Called for any reading that was put off: before an error is judged, a file is changed or the run ends."""
+
+    def on_harm(self, harm: Harm) -> None:
+        """Called when any detector's harm has been recorded, before a front acts on it."""
+
+    def on_recovery(self, incident: Incident) -> None:
+        """Called when the run has got over a harm, and can be harmed anew."""
+
+    def on_error(self, error: BaseException) -> None:
+        """Called when an exception ends the run or one of its threads."""
+
+    def on_failed_task(self, task: object, error: BaseException | None) -> None:
+        """Called when a pool's task raises, and again with no error if the script fetches the task's outcome."""
+
+    def at_end(self, is_early: bool | None) -> None:
+        """Called when the run ends. `is_early` says whether it fell short of its plan, and is None if it had none."""
+
+
+class Detectors(dict[str, list[Detector]]):
+    """For each event, the detectors that act on it. Calling the others too would cost a share of every update."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            {event: [] for event, method in vars(Detector).items() if callable(method) and not event.startswith("_")}
+        )
+
+    def silence(self) -> None:
+        for listeners in self.values():
+            listeners.clear()
+
+    def add(self, detector: Detector) -> None:
+        for event, listeners in self.items() if detector.is_needed else ():
+            if getattr(type(detector), event) is not getattr(Detector, event):
+                listeners.append(detector)
