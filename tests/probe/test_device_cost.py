@@ -13,7 +13,7 @@ import nanbench
 from nanbench.probe.core import Probe
 from nanbench.probe.detectors.headroom import HeadroomDetector
 from nanbench.probe.detectors.normalisers import NormaliserDetector
-from nanbench.probe.steps.guard import StepGuard
+from nanbench.probe.steps.detector import StepGuard
 from nanbench.probe.steps.ledger import Ledger
 
 pytestmark = pytest.mark.xdist_group("torch")

@@ -18,7 +18,7 @@ from torch import nn
 import nanbench
 from nanbench.evidence.flow import Magnitude, Quantity
 from nanbench.probe.core import Probe
-from nanbench.probe.detectors.forecasts import Trends
+from nanbench.probe.detectors.headroom import Trends
 from nanbench.probe.follow.magnitudes import Reader
 from nanbench.probe.follow.schedule import Schedule
 from nanbench.probe.steps.ledger import Ledger

@@ -17,7 +17,7 @@ from torch import nn
 import cuda_like
 from nanbench.probe.core import Probe
 from nanbench.probe.steps.checks import Check
-from nanbench.probe.steps.guard import StepGuard
+from nanbench.probe.steps.detector import StepGuard
 from nanbench.probe.steps.ledger import Ledger
 from nanbench.probe.steps.tracker import FEW_OPTIMIZERS
 

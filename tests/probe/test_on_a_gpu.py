@@ -13,7 +13,7 @@ import cuda_like
 import nanbench
 from nanbench.evidence.outcome import judge
 from nanbench.probe.core import Probe
-from nanbench.probe.redo.random_states import RandomStates
+from nanbench.probe.redo.snapshot import RandomStates
 from nanbench.probe.steps import norms
 from nanbench.probe.steps.checks import Check
 from nanbench.probe.steps.ledger import Ledger

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nanbench.analysis.replays import ReplayFailed, divergence, find_origin, traced_origin, windows
+from nanbench.analysis.origin import ReplayFailed, divergence, find_origin, traced_origin, windows
 from nanbench.evidence.observation import Observation
 from nanbench.evidence.outcome import judge
 from support import harm_at, moment, origin

@@ -74,7 +74,7 @@ def test_without_landlock_nothing_starts_unless_it_is_asked_for(open_folder):
 def test_a_searchs_time_limit_does_not_count_the_wait_for_a_core():
     code = """
 import os, time
-from nanbench.probe.redo.time_limit import OutOfTime, time_limit
+from nanbench.probe.redo.attempt import OutOfTime, time_limit
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 parent = os.getpid()
 for _ in range(4):

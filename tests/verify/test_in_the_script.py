@@ -7,8 +7,8 @@ from contextlib import ExitStack
 import pytest
 import torch
 
-from nanbench.probe.agent.shared_progress import SharedProgress
 from nanbench.probe.remedies import apply_remedies
+from nanbench.probe.steps.progress import SharedProgress
 from verify_support import printed_by
 
 pytestmark = pytest.mark.xdist_group("torch")

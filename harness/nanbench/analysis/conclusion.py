@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from nanbench.analysis.doubts import doubt_about
-from nanbench.analysis.first_run import OriginEvidence
+from nanbench.analysis.origin import OriginEvidence, SearchResult, has_device_assert, root_cause_of
 from nanbench.analysis.recoveries import warnings_of_incidents
-from nanbench.analysis.replays import SearchResult, has_device_assert, root_cause_of
 from nanbench.diagnose.options import Options
 from nanbench.diagnose.own_checkpoints import kept_files, last_update_before_the_drift, newest_good
 from nanbench.evidence.causes import EarlyWarning, RootCause

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from nanbench.analysis.causes.incidents import of_incidents
 from nanbench.analysis.causes.root_cause import root_cause
+from nanbench.analysis.causes.warnings import of_incidents
 from nanbench.diagnose.own_checkpoints import first_poisoned
 from nanbench.evidence.causes import EarlyWarning, RootCause
 from nanbench.evidence.observation import Incident, Observation

@@ -15,15 +15,14 @@ from pathlib import Path
 from filelock import FileLock
 
 from nanbench.analysis.doubts import doubt_about
-from nanbench.analysis.first_run import read_first_run
-from nanbench.analysis.replays import SearchResult
+from nanbench.analysis.origin import SearchResult, read_first_run
 from nanbench.bench.job import Aborted, CommandJob, CommandReport, Job, JobResult
 from nanbench.errors import InputError
 from nanbench.evidence.observation import CURVE_POINTS, Curve
 from nanbench.evidence.outcome import first_harm, judge
 from nanbench.plugin.terms import BASELINE
 from nanbench.probe.agent.shared_folder import HAS_TRAINED, ON_CUDA, WITH_OPTIMIZER, RunPlan, SharedFolder, TrialPlan
-from nanbench.probe.agent.shared_progress import SharedProgress
+from nanbench.probe.steps.progress import SharedProgress
 from nanbench.process.attaching import shared_folder
 from nanbench.process.folder import WorkingFolder
 from nanbench.process.output import Output

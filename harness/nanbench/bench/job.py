@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from nanbench.analysis.replays import SearchResult
+from nanbench.analysis.origin import SearchResult
 from nanbench.evidence.observation import ReplayPlan
 from nanbench.evidence.trial import TrialReport
 from nanbench.plugin.command import Command

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from nanbench.analysis.replays import ReplayFailed, Run, find_origin
+from nanbench.analysis.origin import ReplayFailed, Run, find_origin
 from nanbench.bench.environment import own_versions
 from nanbench.bench.job import Aborted, CommandReport, Job, JobResult
 from nanbench.bench.plan import Experiment

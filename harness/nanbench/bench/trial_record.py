@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from nanbench.analysis.replays import Run, SearchResult, root_cause_of
+from nanbench.analysis.origin import Run, SearchResult, root_cause_of
 from nanbench.bench.job import Aborted, CommandReport, Job, JobResult
 from nanbench.evidence.observation import Curve, Moment
 from nanbench.evidence.outcome import POISON_DETECTORS, Outcome, first_detections, first_skipped, judge

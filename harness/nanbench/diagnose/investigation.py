@@ -11,8 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from nanbench.analysis.first_run import OriginEvidence, read_first_run
-from nanbench.analysis.replays import why_not_a_value, windows, without_origin
+from nanbench.analysis.origin import OriginEvidence, read_first_run, why_not_a_value, windows, without_origin
 from nanbench.diagnose.news import News, Reading
 from nanbench.diagnose.options import Options
 from nanbench.diagnose.signals import Signals, interrupt

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nanbench.analysis.first_run import OriginEvidence
+from nanbench.analysis.origin import OriginEvidence
 from nanbench.diagnose.notifier import Notifier
 from nanbench.diagnose.options import Options
 from nanbench.files import REPORT_FILE

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from nanbench.analysis.conclusion import conclude
-from nanbench.analysis.first_run import OriginEvidence
+from nanbench.analysis.origin import OriginEvidence
 from nanbench.diagnose.options import Options
 from nanbench.evidence.origin import Origin
 from nanbench.probe.agent.shared_folder import INPUTS, LAST_GOOD, partial_file

@@ -1,9 +1,10 @@
-"""A traced origin, as plain data that is stored with results."""
+"""A traced origin as plain data, and matching a value that arrived from untraced code to one that was exported."""
 
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 Phase = Literal["env", "data", "forward", "backward", "optimizer"]
@@ -35,6 +36,8 @@ PHASES = {
 
 NO_ORIGIN_OF_A_REFUSAL = "Nothing was non-finite, so there is no origin."
 DIVISIONS = frozenset({"div", "divide", "true_divide", "floor_divide", "reciprocal", "addcdiv", "remainder", "fmod"})
+HABITUAL = 3
+"""A line that has exported this many values, with no harm for long after, is taken to do so as a habit."""
 
 
 def family_of(op: str) -> str:
@@ -142,3 +145,16 @@ class Origin:
         if self.cause == "constant":
             return f"{value} was written as a constant or left uninitialised at {where}"
         return f"{self.op} made {value} at {where}"
+
+
+def possible_sources(arrival: Origin, exports: Iterable[Origin], before: float) -> list[Origin]:
+    """Returns the exports that could have become this value, the oldest first. NaN never turns into an infinity."""
+    fitting = (each for each in exports if each.clock <= before and (arrival.value == "nan" or each.value != "nan"))
+    return sorted(fitting, key=lambda export: export.clock)
+
+
+def continued(source: Origin, arrival: Origin, how: str) -> Origin:
+    """Returns the source, with a path that goes on from where the value arrived."""
+    where = arrival.file, arrival.line, arrival.code, arrival.phase
+    step = PathStep(how, *where, arrival.update, arrival.value, inferred=True)
+    return replace(source, path=[*source.path, step, *arrival.path])

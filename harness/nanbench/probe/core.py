@@ -17,7 +17,6 @@ from nanbench.probe.introspect import crashes
 from nanbench.probe.introspect.crash_text import describe_crash
 from nanbench.probe.introspect.frames import Frames
 from nanbench.probe.introspect.heap import existing
-from nanbench.probe.shield import Shield
 from nanbench.probe.steps.checks import CheckQueue
 from nanbench.probe.steps.detector import Detectors
 from nanbench.probe.steps.ledger import Ledger
@@ -320,3 +319,27 @@ class Probe:
 
     def _shielded(self, target: Target) -> Target:
         return cast(Target, Shield(target, lambda: self.ledger.observation.is_blind, self._answer_fault))
+
+
+class Shield:
+    """Stands in for an object, and passes its methods' exceptions to `answer`, which says if they are dealt with.
+
+    While `is_off()`, the methods are not called.
+    """
+
+    def __init__(self, target: object, is_off: Callable[[], bool], answer: Callable[[Exception], bool]) -> None:
+        self._target, self._is_off, self._answer = target, is_off, answer
+
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        method = getattr(self._target, name)
+
+        def call(*args: object) -> None:
+            if not self._is_off():
+                try:
+                    method(*args)
+                except Exception as fault:
+                    if not self._answer(fault):
+                        raise
+
+        setattr(self, name, call)
+        return call

@@ -13,7 +13,7 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from nanbench.probe.hooks import torch_private
-from nanbench.probe.hooks.closures import with_closure_wrapped
+from nanbench.probe.hooks.patching import with_closure_wrapped
 from nanbench.probe.introspect.frames import stack_of
 from nanbench.probe.introspect.parameters import parameters_of
 

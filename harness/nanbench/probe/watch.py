@@ -7,20 +7,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from nanbench.analysis.causes.incidents import of_incidents
 from nanbench.analysis.causes.root_cause import root_cause
+from nanbench.analysis.causes.warnings import of_incidents
 from nanbench.errors import DivergenceWarning, NonFiniteError, WatchWarning
 from nanbench.evidence.causes import EarlyWarning, RootCause
 from nanbench.evidence.observation import Harm, Incident, Observation, Replay
 from nanbench.evidence.outcome import judge
 from nanbench.probe.core import Probe
 from nanbench.probe.source import index
-from nanbench.probe.steps.guard import StepGuard
+from nanbench.probe.steps.detector import StepGuard
 from nanbench.probe.steps.ledger import Ledger
 from nanbench.probe.steps.step_copy import StepCopy
 
 if TYPE_CHECKING:
-    from nanbench.probe.steps.guard import WatchedOptimizer
+    from nanbench.probe.steps.detector import WatchedOptimizer
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from textwrap import shorten
 import psutil
 
 from nanbench.probe.agent.shared_folder import SharedFolder
-from nanbench.probe.agent.status import read_statuses
+from nanbench.probe.steps.progress import read_statuses
 
 SECONDS_FOR_LEFTOVERS = 10.0
 """How long processes that outlive the command are waited for. Some never end, so there has to be a limit."""

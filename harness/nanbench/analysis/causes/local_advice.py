@@ -6,8 +6,7 @@ import ast
 import re
 from typing import NamedTuple
 
-from nanbench.analysis.causes.guards import DefeatedGuard
-from nanbench.analysis.causes.operations import operand_of
+from nanbench.analysis.causes.operations import DefeatedGuard, operand_of
 from nanbench.evidence.causes import Fault
 from nanbench.evidence.flow import FORMATS
 from nanbench.evidence.origin import Origin, family_of

@@ -6,14 +6,11 @@ from collections.abc import Sequence
 
 from nanbench.analysis.causes import local_advice
 from nanbench.analysis.causes.chains import cause_at_origin
-from nanbench.analysis.causes.guards import defeated_guard
-from nanbench.analysis.causes.of_data import of_a_checked_bound, of_an_infinite_divisor, of_data
-from nanbench.analysis.causes.of_drift import AT_A_POLE, of_a_drift, of_a_jump, of_a_sudden_overflow
-from nanbench.analysis.causes.of_operands import of_a_ratio, source_of_a_zero
-from nanbench.analysis.causes.of_precision import of_an_optimizers_arithmetic
-from nanbench.analysis.causes.of_refusal import of_a_refusal
-from nanbench.analysis.causes.of_set_up import with_set_up
-from nanbench.analysis.causes.operations import fault_of
+from nanbench.analysis.causes.data import of_a_checked_bound, of_an_infinite_divisor, of_data
+from nanbench.analysis.causes.drift import AT_A_POLE, of_a_drift, of_a_jump, of_a_sudden_overflow
+from nanbench.analysis.causes.operands import of_a_ratio, of_an_optimizers_arithmetic, source_of_a_zero, with_set_up
+from nanbench.analysis.causes.operations import defeated_guard, fault_of
+from nanbench.analysis.causes.refusal import of_a_refusal
 from nanbench.evidence.causes import RootCause
 from nanbench.evidence.flow import Flow
 from nanbench.evidence.observation import Harm

@@ -18,16 +18,14 @@ from typing import TYPE_CHECKING, Any
 from nanbench.evidence.observation import Replay
 from nanbench.probe.agent.checkpoints import Checkpoints
 from nanbench.probe.agent.command_trial import CommandTrial
-from nanbench.probe.agent.copy_files import let_rmtree_through_links, let_saves_into_absent_folders
-from nanbench.probe.agent.copy_imports import CopyFinder
 from nanbench.probe.agent.file_changes import Change, FileChanges
-from nanbench.probe.agent.harm_handler import HarmHandler
+from nanbench.probe.agent.harm_handler import HarmHandler, Stop
 from nanbench.probe.agent.imports import ImportWatch
+from nanbench.probe.agent.private_copy import CopyFinder, let_rmtree_through_links, let_saves_into_absent_folders
 from nanbench.probe.agent.process_names import ProcessNames
 from nanbench.probe.agent.reporter import Reporter
 from nanbench.probe.agent.seeding import Seeding
 from nanbench.probe.agent.shared_folder import KEPT, NEWS, TRACING, SharedFolder
-from nanbench.probe.agent.stopper import Stop
 from nanbench.probe.hooks import torch_private
 from nanbench.probe.hooks.patching import intercept
 from nanbench.probe.source import index

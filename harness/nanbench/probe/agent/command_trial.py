@@ -12,8 +12,8 @@ from nanbench.evidence.outcome import POISON_DETECTORS
 from nanbench.probe.agent import episodes
 from nanbench.probe.agent.imports import ImportWatch
 from nanbench.probe.agent.shared_folder import HAS_TRAINED, ON_CUDA, WITH_OPTIMIZER, SharedFolder, TrialPlan
-from nanbench.probe.agent.shared_progress import SharedProgress
 from nanbench.probe.steps.ledger import Ledger
+from nanbench.probe.steps.progress import SharedProgress
 
 if TYPE_CHECKING:
     from nanbench.probe.agent.loss_guards import LossGuards

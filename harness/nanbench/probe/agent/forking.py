@@ -1,9 +1,11 @@
-"""Working in a forked copy of the script's process, while the process itself goes on."""
+"""Leaving the script for a search: in a forked copy of its process, or else at its end with its files finished."""
 
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import gc
+import io
 import os
 import posix
 import select
@@ -12,19 +14,23 @@ import sys
 import sysconfig
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from types import FrameType
+from types import FrameType, FunctionType
+from typing import Any
 
 import torch
 
 from nanbench.probe.agent.process_names import forks_unnamed
+from nanbench.probe.introspect.heap import existing
 from nanbench.probe.redo.fence import has_opened_a_gpu
 
 _LONGEST_PAUSE = 60.0
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _WAITS = frozenset("wait select poll get join accept readinto _worker _feed _recv _wait_for_tstate_lock".split())  # noqa: SIM905
 _SIGNALS_FOR_THE_SCRIPT = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+# By module, classes whose output is only readable once they are closed, and that leave that to C as Python ends.
+_CLOSED_BY_C = {"h5py": "File", "gzip": "GzipFile", "bz2": "BZ2File", "lzma": "LZMAFile"}
 
 
 def can_fork() -> bool:
@@ -83,3 +89,33 @@ def _is_waiting(frame: FrameType) -> bool:
     code = frame.f_code
     is_pythons = code.co_filename.startswith(_STANDARD_LIBRARY) and "-packages" not in code.co_filename
     return is_pythons and code.co_name in _WAITS
+
+
+def finish_files() -> None:
+    """Run the finalisers that are written in Python, and then flush every file, from the outermost layer inwards."""
+    # torch's own hold nothing of the user's, and the search needs what they would free.
+    kinds = {kind for kind in set(map(type, gc.get_objects())) if type(_finaliser(kind)) is FunctionType}
+    _call("__del__", [each for each in existing(*kinds) if not type(each).__module__.startswith("torch")])
+    _call("flush", existing(io.TextIOWrapper))
+    compressed = existing(
+        *(getattr(sys.modules[name], kind) for name, kind in _CLOSED_BY_C.items() if name in sys.modules)
+    )
+    _call("close", filter(_is_being_written, compressed))
+    _call("flush", existing(io.BufferedWriter, io.BufferedRandom))
+    ctypes.CDLL(None).fflush(None)
+
+
+def _finaliser(kind: type) -> object:
+    return next((vars(base)["__del__"] for base in kind.__mro__ if "__del__" in vars(base)), None)
+
+
+def _call(method: str, objects: Iterable[Any]) -> None:
+    for each in objects:
+        with contextlib.suppress(Exception):  # it may be closed already, or broken
+            getattr(each, method)()
+
+
+def _is_being_written(file: Any) -> bool:
+    with contextlib.suppress(Exception):
+        return bool(file.writable() if isinstance(file, io.IOBase) else file.mode != "r")
+    return False

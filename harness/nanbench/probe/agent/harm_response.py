@@ -12,11 +12,9 @@ from typing import IO, Any
 
 import torch
 
-from nanbench.evidence.exports import possible_sources
 from nanbench.evidence.observation import Harm
-from nanbench.evidence.origin import Origin
-from nanbench.probe.agent.flushing import finish_files
-from nanbench.probe.agent.forking import can_fork, in_a_copy
+from nanbench.evidence.origin import Origin, possible_sources
+from nanbench.probe.agent.forking import can_fork, finish_files, in_a_copy
 from nanbench.probe.agent.saved_state import last_good_state, save_inputs
 from nanbench.probe.agent.shared_folder import (
     INPUTS,

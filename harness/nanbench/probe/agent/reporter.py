@@ -13,7 +13,7 @@ from typing import Any
 from nanbench.evidence.observation import Observation
 from nanbench.evidence.origin import Origin
 from nanbench.probe.agent.shared_folder import ProcessReport, SharedFolder
-from nanbench.probe.agent.status import StatusWriter
+from nanbench.probe.steps.progress import StatusWriter
 
 _SECONDS_BETWEEN_REPORTS = 5.0
 

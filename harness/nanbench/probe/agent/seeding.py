@@ -16,11 +16,13 @@ from functools import partial
 from numbers import Integral
 from typing import Any
 
-from nanbench.probe.agent import seed_shift
 from nanbench.probe.agent.imports import ImportWatch
 from nanbench.probe.hooks.patching import intercept
 
 _MOST_RECORDED = 4096
+# Far apart, because scripts give their environments seed + 1, seed + 2 and so on.
+_STRIDE = 1_000_003
+_NUMPY_CLASSES = ("RandomState", "SeedSequence", "PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
 
 
 class Seeding:
@@ -28,7 +30,7 @@ class Seeding:
 
     def __init__(self, seed: int, undo: ExitStack, shift: int = 0) -> None:
         self._seed, self._undo = seed, undo
-        self._is_shifting, self._shifted = bool(shift), partial(seed_shift.shifted, shift)
+        self._is_shifting, self._shifted = bool(shift), partial(shifted, shift)
         self._process = ""
         self._draws: Counter[str] = Counter()
         self._earlier: dict[str, list[int]] = {}
@@ -69,7 +71,7 @@ class Seeding:
         random.bit_generator.randbits = partial(self._draw, "numpy")
         self._repeat_seeds(random, ["seed", "default_rng"])
         if self._is_shifting:
-            seed_shift.shift_numpy_generators(random, self._shifted)
+            shift_numpy_generators(random, self._shifted)
 
     def _on_torch(self, torch: Any) -> None:
         def reseed(_: object = None) -> int:
@@ -86,12 +88,12 @@ class Seeding:
         intercept(self._undo, torch.cuda, "seed", lambda _: torch.cuda.manual_seed(self._draw("cuda")))
         intercept(self._undo, torch.cuda, "seed_all", lambda _: torch.cuda.manual_seed_all(self._draw("cuda")))
         if self._is_shifting:
-            seed_shift.shift_torch_generators(torch, self._shifted)
+            shift_torch_generators(torch, self._shifted)
 
     def _repeat_seeds(self, module: Any, names: list[str]) -> None:
         for name in names:
             repeated = partial(self._repeated, f"{module.__name__}.{name}")
-            intercept(self._undo, module, name, partial(seed_shift.with_seed_changed, repeated))
+            intercept(self._undo, module, name, partial(with_seed_changed, repeated))
 
     def _repeated(self, key: str, seed: object) -> object:
         seed = self._shifted(seed)
@@ -100,3 +102,40 @@ class Seeding:
             return seed
         chosen.append(earlier[len(chosen)] if len(chosen) < len(earlier) else int(seed))
         return chosen[-1]
+
+
+def shifted(trial: int, seed: Any) -> Any:
+    """Returns the seed for that trial to use. Trial 0 keeps the script's own, and so repeats the run that failed."""
+    if trial and isinstance(seed, (list, tuple)):
+        return [shifted(trial, part) for part in seed]
+    return (int(seed) + trial * _STRIDE) % 2**31 if trial and isinstance(seed, Integral) else seed
+
+
+def with_seed_changed(change: Callable[[Any], Any], call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Call a function that takes a seed first, or by name."""
+    if args:
+        return call(change(args[0]), *args[1:], **kwargs)
+    return call(**{name: change(value) if name in ("seed", "entropy") else value for name, value in kwargs.items()})
+
+
+def shift_numpy_generators(random: Any, shift: Callable[[Any], Any]) -> None:
+    for name in _NUMPY_CLASSES:
+        _replace_class(random, name, "__init__", shift)
+
+
+def shift_torch_generators(torch: Any, shift: Callable[[Any], Any]) -> None:
+    _replace_class(torch, "Generator", "manual_seed", shift)
+
+
+def _replace_class(module: Any, name: str, method: str, shift: Callable[[Any], Any]) -> None:
+    original = getattr(module, name)
+
+    def seed(self: object, *args: Any, **kwargs: Any) -> Any:
+        return with_seed_changed(shift, getattr(original, method).__get__(self), *args, **kwargs)
+
+    def is_instance(kind: type, value: object) -> bool:  # libraries make instances of the original too
+        return isinstance(value, original) if kind is subclass else type.__instancecheck__(kind, value)
+
+    metaclass = type(f"{name}Type", (type(original),), {"__instancecheck__": is_instance})
+    subclass = metaclass(name, (original,), {method: seed, "__module__": module.__name__})
+    setattr(module, name, subclass)

@@ -16,8 +16,8 @@ from typing import IO
 from nanbench.evidence.flow import Flow
 from nanbench.evidence.observation import Observation, Replay, ReplayPlan
 from nanbench.evidence.origin import FoundBy, Origin
-from nanbench.probe.agent.status import read_statuses
 from nanbench.probe.introspect.load import unloaded_time
+from nanbench.probe.steps.progress import read_statuses
 
 HARMED, DIVERGED, TRACING = "harmed", "diverged", "tracing"
 NEWS = "news"

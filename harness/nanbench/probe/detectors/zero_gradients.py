@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
-from nanbench.evidence.carriers import infinite_divisors
+from nanbench.evidence.flow import infinite_divisors
 from nanbench.evidence.observation import FEWEST_SKIPS, Harm
 from nanbench.probe.steps.checks import Check, CheckQueue
 from nanbench.probe.steps.detector import Detector

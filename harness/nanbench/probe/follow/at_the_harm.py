@@ -8,21 +8,24 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 
-from nanbench.evidence.flow import FORMATS, Constant
+from nanbench.evidence.flow import FORMATS, Constant, Refusal
 from nanbench.evidence.text import figure
 from nanbench.probe.follow.graph import Graph, variable_of
 from nanbench.probe.follow.magnitudes import Reader
 from nanbench.probe.follow.statement_runs import StatementRun
 from nanbench.probe.introspect.loops import statements_up_to
+from nanbench.probe.introspect.values import is_tensor
+from nanbench.probe.introspect.variables import variables_of
 from nanbench.probe.source.statements import (
     Statement,
     called_name,
     file_of,
+    plan_of,
     statement_at,
     statement_in,
     syntax_tree,
+    text_of,
 )
-from nanbench.probe.source.uses import plan_of, text_of
 
 _BOUND = re.compile("cl[ai]m?p|limit|max_|_size|steps|Box")
 _HUGE = 1e4
@@ -93,3 +96,20 @@ def _value_of(node: ast.expr) -> float:
     if re.search(r"float_info|finfo\((float|\w+\.(float64|double))\)", text):
         return FORMATS["float64"].largest
     return FORMATS["float32"].largest if is_filled or "finfo(" in text else 0.0
+
+
+def refusal_in(stack: Sequence[FrameType]) -> Refusal | None:
+    """Returns the parameter that failed its check, if these frames begin in the constructor of one of torch's own."""
+    if len(stack) < 2 or not all("torch/distributions/" in file_of(frame).replace("\\", "/") for frame in stack[:2]):
+        return None
+    checking, given = variables_of(stack[0]), variables_of(stack[1])
+    name, value = checking.get("param"), checking.get("value")
+    if not isinstance(name, str) or value is None or not is_tensor(value):
+        return None
+    miss = None
+    if "Simplex" in type(checking.get("constraint")).__name__ and bool((value >= 0).all()):
+        miss = float((value.detach().sum(-1) - 1).abs().max())
+    is_left_over = name in given and given[name] is None
+    return Refusal(
+        name, str(value.dtype).removeprefix("torch."), value.shape[-1] if value.dim() else 1, miss, is_left_over
+    )

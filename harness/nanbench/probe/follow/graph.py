@@ -10,8 +10,7 @@ from nanbench.evidence.flow import Access, Flow, Line, Magnitude, Quantity
 from nanbench.probe.follow.in_the_source import calls_of, entropy_bonuses, environment_classes
 from nanbench.probe.follow.magnitudes import Reading
 from nanbench.probe.introspect.frames import Frames, Site
-from nanbench.probe.source.statements import Statement, evaluate, file_of
-from nanbench.probe.source.uses import Uses
+from nanbench.probe.source.statements import Statement, Uses, evaluate, file_of
 
 MOST_QUANTITIES = 4000
 _MOST_SOURCES = 24

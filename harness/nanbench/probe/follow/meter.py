@@ -15,16 +15,15 @@ from typing import Literal
 
 from nanbench.evidence.flow import Flow, Line
 from nanbench.probe.follow import at_the_harm, follower
+from nanbench.probe.follow.at_the_harm import refusal_in
 from nanbench.probe.follow.follower import Interest
 from nanbench.probe.follow.graph import Graph
 from nanbench.probe.follow.in_the_source import statements_with_float16
 from nanbench.probe.follow.magnitudes import Reader
-from nanbench.probe.follow.refusals import refusal_in
 from nanbench.probe.follow.statement_runs import StatementRun
 from nanbench.probe.introspect.frames import Frames, Owner, stack_of
 from nanbench.probe.introspect.variables import release_locals
-from nanbench.probe.source.statements import Statement, file_of, statement_at
-from nanbench.probe.source.uses import NUMERIC_NAMES, Operand
+from nanbench.probe.source.statements import NUMERIC_NAMES, Operand, Statement, file_of, statement_at
 
 Depth = Literal["quick", "thorough", "whole"]
 """Which of a statement's runs are measured: the first, pairs at ever wider intervals, or all."""

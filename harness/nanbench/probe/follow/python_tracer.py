@@ -15,12 +15,18 @@ from typing import Any
 import numpy as np
 
 from nanbench.probe.follow import follower
-from nanbench.probe.follow.candidates import Candidate, Candidates, best_match
 from nanbench.probe.follow.follower import Interest
-from nanbench.probe.follow.labels import Birth, Label, Operation, most_to_blame
-from nanbench.probe.follow.numpy_births import describe_result, from_warning, record_inputs
-from nanbench.probe.follow.tags import Tags
-from nanbench.probe.follow.windows import Window
+from nanbench.probe.follow.labels import (
+    Birth,
+    Label,
+    Operation,
+    describe_result,
+    from_warning,
+    most_to_blame,
+    record_inputs,
+)
+from nanbench.probe.follow.schedule import Window
+from nanbench.probe.follow.tags import Candidate, Candidates, Tags, best_match
 from nanbench.probe.introspect import casts
 from nanbench.probe.introspect.frames import Frames, Location, Owner, is_environment, phase_of, stack_of
 from nanbench.probe.introspect.values import is_tensor, leaf_is_finite, leaves, may_read, worst

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import ast
+import functools
 import inspect
-from types import FrameType
+import re
+from collections.abc import Iterable
+from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,15 +15,27 @@ import numpy as np
 from nanbench.evidence.flow import Access, Line
 from nanbench.probe.follow.graph import Graph, variable_of
 from nanbench.probe.follow.magnitudes import Reader, Reading, is_table
-from nanbench.probe.follow.simulators import package_stepped_by, packages_of
 from nanbench.probe.hooks import torch_private
 from nanbench.probe.introspect.variables import receiver_of
-from nanbench.probe.source.statements import Statement, attributes, called_name, evaluate, file_of, peek
-from nanbench.probe.source.uses import Operand, Target, Uses, plan_of
+from nanbench.probe.source.statements import (
+    MISSING,
+    Operand,
+    Statement,
+    Target,
+    Uses,
+    attributes,
+    called_name,
+    evaluate,
+    file_of,
+    peek,
+    plan_of,
+)
 
 _LONGEST_TUPLE = 8
 _NONE: Uses = frozenset()
 _OF_A_SCALE: Uses = frozenset({"divisor", "squared"})
+_ADVANCES = re.compile("step|simulate|integrate|advance", re.IGNORECASE)
+_NO_SIMULATOR = frozenset({"builtins", "functools", "numpy", "torch", "unittest"})
 
 
 class _Input(NamedTuple):
@@ -179,3 +194,34 @@ def _has_weights(module: object) -> bool:
         or type(children) not in torch_private.REGISTRY_TYPES
         or any(map(_has_weights, children.values()))
     )
+
+
+@functools.lru_cache(maxsize=4096)
+def _advancing_call(statement: Statement) -> ast.Call | None:
+    call = statement.node.value if isinstance(statement.node, ast.Expr) else None
+    return call if isinstance(call, ast.Call) and _ADVANCES.search(called_name(call)) else None
+
+
+def package_stepped_by(statement: Statement, frame: FrameType) -> str | None:
+    """Returns the package of a compiled function such as `mj_step`, if the statement calls one and keeps no result."""
+    if (call := _advancing_call(statement)) is None:
+        return None
+    function = owner = evaluate(call.func, frame)
+    if isinstance(call.func, ast.Attribute):
+        owner = evaluate(call.func.value, frame)
+        function = inspect.getattr_static(owner, call.func.attr, MISSING)
+    if function is MISSING or issubclass(type(function), (FunctionType, MethodType, staticmethod, classmethod, type)):
+        return None
+    return next(iter(packages_of([owner]) - _NO_SIMULATOR), None)
+
+
+def packages_of(values: Iterable[object]) -> set[str]:
+    """Returns the top-level packages of these modules, functions and objects. A list stands for its items."""
+    items = (value[0] if type(value) in (list, tuple) and value else value for value in values)  # type: ignore[index]
+    return {_module_of(item).partition(".")[0] for item in items}
+
+
+def _module_of(value: object) -> str:
+    if type(value) is ModuleType:
+        return value.__name__
+    return str((value if type(value) is type(len) else type(value)).__module__)

@@ -1,10 +1,10 @@
-"""Labels on Python objects: floats, numpy arrays, whole tensors, and objects that may hold them."""
+"""Labels on Python objects, and on the values that went into library code, which is not followed line by line."""
 
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 from weakref import ref
 
 import numpy as np
@@ -13,6 +13,7 @@ from nanbench.probe.follow.labels import Label
 from nanbench.probe.introspect.values import is_plain_float_tensor, is_tensor
 
 _REMEMBERED = 4096
+_MOST_CANDIDATES = 64
 
 
 class Tags:
@@ -61,3 +62,53 @@ def _owner(value: Any) -> Any:
     while issubclass(type(value), np.ndarray) and isinstance(value.base, np.ndarray):
         value = value.base
     return value
+
+
+class Candidate(NamedTuple):
+    label: Label
+    shape: tuple[int, ...] | None
+    """None for an object that was given the value and may have kept it."""
+
+
+class Candidates:
+    """Labels that a value coming out of a library may have. It keeps one for each source, so that it stays small."""
+
+    def __init__(self) -> None:
+        self._candidates: dict[object, Candidate] = {}
+
+    def add(self, candidate: Candidate) -> None:
+        operation = candidate.label.birth.operation
+        key = (
+            operation.op,
+            operation.location.user,
+            operation.location.library,
+            candidate.label.value,
+            candidate.shape,
+        )
+        if key not in self._candidates and len(self._candidates) >= _MOST_CANDIDATES:
+            del self._candidates[next(iter(self._candidates))]
+        self._candidates.setdefault(key, candidate)
+
+    def all(self) -> list[Candidate]:
+        return list(self._candidates.values())
+
+
+def best_match(candidates: Iterable[Candidate], value: str, shape: tuple[int, ...]) -> Label | None:
+    """Returns the label that best fits a value of this kind and shape.
+
+    An infinity can become NaN, but not the reverse.
+    """
+    possible = [candidate for candidate in candidates if value == "nan" or candidate.label.value != "nan"]
+
+    def distance(candidate: Candidate) -> tuple[object, ...]:
+        unlike = candidate.shape is None or not _alike(candidate.shape, shape)
+        return candidate.shape is None, unlike, *candidate.label.rank
+
+    return min(possible, key=distance).label if possible else None
+
+
+def _alike(given: tuple[int, ...], seen: tuple[int, ...]) -> bool:
+    """Whether one shape could have become the other by stacking or batching, which change leading dimensions only."""
+    if len(given) <= 1 and len(seen) <= 1:
+        return True
+    return given[-1:] == seen[-1:] or (not given and seen[-1:] == (1,))

@@ -15,10 +15,9 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from nanbench.probe.hooks import torch_private
-from nanbench.probe.hooks.closures import with_closure_wrapped
 from nanbench.probe.hooks.compiling import keep_the_compiler_out, listen_to_clipping
 from nanbench.probe.hooks.devices import is_capturing
-from nanbench.probe.hooks.patching import intercept
+from nanbench.probe.hooks.patching import intercept, with_closure_wrapped
 from nanbench.probe.introspect.frames import stack_of
 
 _CAPTURED = "A backward() or an optimizer step was captured in a CUDA graph, whose replays cannot be watched."

@@ -14,14 +14,13 @@ from nanbench.evidence.observation import Harm
 from nanbench.probe.core import Probe
 from nanbench.probe.introspect.parameters import HandWrittenOptimizer, parameters_of
 from nanbench.probe.redo.failure import Failure
-from nanbench.probe.redo.random_states import RandomState, RandomStates
 from nanbench.probe.redo.search import RedoStart
-from nanbench.probe.redo.snapshot import Snapshot
-from nanbench.probe.steps.guard import StepGuard
+from nanbench.probe.redo.snapshot import RandomState, RandomStates, Snapshot
+from nanbench.probe.steps.detector import StepGuard
 from nanbench.probe.steps.step_copy import StepCopy
 
 if TYPE_CHECKING:
-    from nanbench.probe.steps.guard import WatchedOptimizer
+    from nanbench.probe.steps.detector import WatchedOptimizer
 
 _LONG_AGO = 64
 

@@ -5,21 +5,20 @@ from __future__ import annotations
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
-from nanbench.evidence.exports import HABITUAL, continued, possible_sources
-from nanbench.evidence.origin import FoundBy, Origin
+from nanbench.evidence.origin import HABITUAL, FoundBy, Origin, continued, possible_sources
 from nanbench.probe.core import Probe
 from nanbench.probe.follow.labels import Birth, Label, Operation
+from nanbench.probe.hooks.patching import intercept
 from nanbench.probe.introspect.load import unloaded_time
-from nanbench.probe.redo.alone import run_alone
 from nanbench.probe.redo.attempt import Attempt, Result, drop_gradients
 from nanbench.probe.redo.failure import Failure, Likeness
-from nanbench.probe.redo.random_states import RandomState
+from nanbench.probe.redo.snapshot import RandomState
 from nanbench.probe.redo.stretches import Stretch, stretches
 
 # Shares of the time limit.
@@ -27,6 +26,18 @@ _ONE_ATTEMPT = 1 / 4
 _WHEN_A_SOURCE_IS_KNOWN = 1 / 8
 _ONE_RECURRENCE = 1 / 4
 _MOST_RECURRENCES = 3
+_COLLECTIVES = (
+    "allreduce",
+    "allgather",
+    "alltoall",
+    "barrier",
+    "broadcast",
+    "gather",
+    "reduce",
+    "scatter",
+    "send",
+    "recv",
+)
 
 
 @dataclass
@@ -166,3 +177,28 @@ class Search:
         is_from_a_warning = result.origin.clock < self._began
         self.answer.origin, self.answer.inputs = result.origin, result.inputs
         self.answer.found_by = "warning" if is_from_a_warning else found_by
+
+
+class _Finished:
+    """Stands in for a collective's work, which leaves each tensor with this rank's own values."""
+
+    def wait(self, *_: object, **__: object) -> bool:
+        return True
+
+
+def run_alone(undo: ExitStack) -> None:
+    """Switch off compilation and collectives. The other ranks will not join one, and NCCL goes round the fence."""
+    with suppress(AttributeError, RuntimeError):  # before torch 2.6, the tracer does this
+        torch.compiler.set_stance("force_eager")
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        group = torch.distributed.ProcessGroup
+        for name in [
+            name for name in vars(group) if name.lstrip("_").removeprefix("monitored_").startswith(_COLLECTIVES)
+        ]:
+            setattr(group, name, lambda *_, **__: _Finished())
+        intercept(undo, torch.nn.parallel.DistributedDataParallel, "forward", _forward_without_sync)
+
+
+def _forward_without_sync(original: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any:
+    model.require_backward_grad_sync = model.require_forward_param_sync = False
+    return original(model, *args, **kwargs)

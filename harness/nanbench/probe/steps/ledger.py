@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Callable
 
 from nanbench.evidence.causes import EarlyWarning
-from nanbench.evidence.exports import HABITUAL
 from nanbench.evidence.flow import Flow
 from nanbench.evidence.observation import (
     POISONING,
@@ -22,7 +21,7 @@ from nanbench.evidence.observation import (
     Replay,
     UpdateRow,
 )
-from nanbench.evidence.origin import Origin
+from nanbench.evidence.origin import HABITUAL, Origin
 from nanbench.probe.steps.progress import Progress
 
 _RECENT_UPDATES = 40

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from nanbench.probe.steps.guard import StepGuard
+from nanbench.probe.steps.detector import StepGuard
 from nanbench.probe.steps.optimizers import WatchedOptimizer
 from nanbench.probe.steps.tracker import FEW_OPTIMIZERS, RoutineUpdate, StepTracker
 

@@ -16,11 +16,9 @@ from nanbench.probe.hooks.torch_events import distributed_rank
 from nanbench.probe.introspect.parameters import HandWrittenOptimizer, leaves_of, parameters_of
 from nanbench.probe.steps import norms
 from nanbench.probe.steps.checks import Check, CheckQueue
-from nanbench.probe.steps.detector import Detectors
-from nanbench.probe.steps.guard import StepGuard
+from nanbench.probe.steps.detector import Detectors, StepGuard
 from nanbench.probe.steps.ledger import Ledger
-from nanbench.probe.steps.optimizers import StepState, WatchedOptimizer
-from nanbench.probe.steps.rewritten import RewrittenGradients
+from nanbench.probe.steps.optimizers import StepState, WatchedOptimizer, traced_check
 from nanbench.probe.trace.tracer import Tracer
 
 # Gradients can accumulate for long with no step, and the queue must not grow with them.
@@ -30,6 +28,7 @@ FEW_OPTIMIZERS = 4
 """Up to this many are all looked at after each backward(). With more, only those that the loss reaches are."""
 RoutineUpdate = tuple[WatchedOptimizer, tuple[float | None, float]]
 """The optimizer that stepped, with the loss and the gradients' norm."""
+_MOST_ELEMENTS_HELD = 2**22
 
 
 class StepTracker:
@@ -390,3 +389,29 @@ def _are_cleared(optimizer: Any) -> bool:
 
 def _norm(optimizer: Any) -> float:
     return Check(norms.read([p.detach() for p in parameters_of(optimizer)])).total()
+
+
+class RewrittenGradients:
+    """Reads them in batches on a GPU, since a model may have a hook on every parameter. A batch holds little memory."""
+
+    def __init__(self, tracer: Tracer) -> None:
+        self._tracer, self._elements = tracer, 0
+        self._held: list[torch.Tensor] = []
+        self._checks: list[Check] = []
+
+    def add(self, gradient: torch.Tensor) -> None:
+        self._held.append(gradient.detach() if gradient.requires_grad else gradient)
+        self._elements += gradient.numel()
+        if self._elements >= _MOST_ELEMENTS_HELD or not norms.is_asynchronous(gradient):
+            self._read()
+
+    def take(self) -> list[Check]:
+        """Returns checks of all that has been added since the last call."""
+        if self._held:
+            self._read()
+        checks, self._checks = self._checks, []
+        return checks
+
+    def _read(self) -> None:
+        held, self._held, self._elements = self._held, [], 0
+        self._checks.append(traced_check(self._tracer, norms.read(held), held, subjects=()))

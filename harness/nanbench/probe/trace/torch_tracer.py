@@ -17,12 +17,22 @@ from nanbench.probe.hooks import torch_private
 from nanbench.probe.hooks.devices import is_capturing, torch_release
 from nanbench.probe.hooks.patching import intercept
 from nanbench.probe.introspect.frames import Location
+from nanbench.probe.introspect.heap import existing
 from nanbench.probe.introspect.values import is_plain_float_tensor, leaf_is_finite
 from nanbench.probe.trace.assertions import refuse_bad_inputs
-from nanbench.probe.trace.births import birth_in, by_value, copies, operands
 from nanbench.probe.trace.locator import Locator
 from nanbench.probe.trace.operators import Operator, Rule, operator
-from nanbench.probe.trace.propagation import Call, Input, float_tensors, inherited_codes, outputs_of
+from nanbench.probe.trace.propagation import (
+    Call,
+    Input,
+    birth_in,
+    by_value,
+    copies,
+    float_tensors,
+    inherited_codes,
+    operands,
+    outputs_of,
+)
 from nanbench.probe.trace.storage_labels import LabelTable, StorageLabels, codes_in
 
 _DATA_FAMILIES = frozenset({"_to_copy", "copy", "index_put", "_index_put_impl"})
@@ -320,3 +330,15 @@ def _is_indicator(call: Call) -> bool:
     values = call.inputs[0].values if call.inputs else given
     binary = bool(((values == 0) | (values == 1)).all() and (values == 1).any())  # type: ignore[union-attr]
     return binary and not given.requires_grad
+
+
+def unoptimise(undo: ExitStack, has_run_optimised: bool) -> None:
+    """Switch off TorchScript's optimiser until `undo` closes.
+
+    A fused kernel hides its operators, and a differentiated graph hides which line a gradient is of.
+    """
+    if not hasattr(torch.jit, "optimized_execution"):
+        return
+    undo.enter_context(torch.jit.optimized_execution(False))
+    for compiled in existing(torch.jit.ScriptModule, torch_private.ScriptFunction) if has_run_optimised else ():
+        torch_private.forget_optimised_plans(compiled)

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from nanbench.analysis.causes.of_data import is_settled
+from nanbench.analysis.causes.data import is_settled
 from nanbench.analysis.causes.root_cause import root_cause
 from nanbench.evidence.causes import RootCause
-from nanbench.evidence.exports import continued, possible_sources
 from nanbench.evidence.flow import Flow
 from nanbench.evidence.observation import Observation, Replay, ReplayPlan
-from nanbench.evidence.origin import NO_ORIGIN_OF_A_REFUSAL, Origin
+from nanbench.evidence.origin import NO_ORIGIN_OF_A_REFUSAL, FoundBy, Origin, continued, possible_sources
 from nanbench.evidence.outcome import first_detections, first_harm, judge
+from nanbench.probe.agent.shared_folder import SearchReport
+from nanbench.process.script_run import ScriptRun
 
 _WIDENING = 32
 _RACED = "Workers race, so no two runs are alike. The origin is that of a run that failed alike."
@@ -22,6 +23,7 @@ _WITHOUT_ORIGIN = {
     "zeroed": "The infinity left only zeros behind it, which the tracer does not follow.",
 }
 Run = Sequence[Observation]
+_MOST_SUSPECTS = 3
 
 
 class ReplayFailed(Exception):
@@ -233,3 +235,71 @@ def _with_assert_explained(first_run: Run, traced_run: Run, exact: bool) -> Run:
     messages = source.messages | ({"crash": crash.text} if crash else {})
     explained = replace(real, harm=traced, crash=crash, detections=detections, messages=messages)
     return [explained if each is real else each for each in first_run]
+
+
+@dataclass(frozen=True)
+class OriginEvidence:
+    """What is known of a harm's origin so far."""
+
+    search: SearchResult
+    found_by: FoundBy | None = None
+    process: str | None = None
+    """The one in which the origin was found."""
+    suspects: list[Origin] = field(default_factory=list)
+    next_command: str = ""
+    """The command that would trace the run from before the value's birth."""
+
+
+def read_first_run(run: ScriptRun, traced_from: int | None) -> OriginEvidence:
+    """Take the origin from the trace if the run had one, and else from the searches inside its processes."""
+    observations = run.observations
+    if traced_from:
+        search = read_origin(observations, observations, traced_from, is_whole=traced_from == 1)
+        if search.origin:
+            return OriginEvidence(search, "trace")
+    else:
+        search = SearchResult("untraceable", 0, observations, note=_why_not_found(run))
+    found = [each for each in run.searches_of_the_harm if each.origin and each.origin.is_birth]
+    if best := min(found, key=lambda each: (each.found_by == "recurrence", _clock(each)), default=None):
+        return OriginEvidence(SearchResult("matched", 0, observations, origin=best.origin), best.found_by, best.process)
+    if (origin := traced_origin(observations)) and origin.is_birth:  # from a process that has no torch
+        return OriginEvidence(SearchResult("matched", 0, observations, origin=origin), "warning")
+    is_refusal = any(each.harm and each.harm.kind == "refused" for each in observations)
+    return OriginEvidence(replace(search, origin=None), suspects=[] if is_refusal else _suspects(run))
+
+
+def _clock(search: SearchReport) -> float:
+    return search.origin.clock if search.origin else 0.0
+
+
+def _why_not_found(run: ScriptRun) -> str:
+    harm = first_harm(run.observations)
+    if why := without_origin(run.observations):
+        return why
+    if has_device_assert(run.observations):
+        return "Only a traced run can tell what the assertion failed on."
+    if harm and harm.kind == "normaliser":
+        return "The normaliser was already non-finite when it was sampled."
+    if arrival := next(filter(None, (search.arrival for search in run.searches_of_the_harm)), None):
+        where = f"{arrival.file}:{arrival.line}"
+        return f"The value is older than the code that could be run again: it was already non-finite at {where}."
+    if run.is_running and any(search.is_under_way for search in run.searches_of_the_harm):
+        return "It is being sought in a copy of the process."
+    if run.is_running and any(not search.is_done for search in run.searches_of_the_harm):
+        return "It will be sought when the script ends, or when you interrupt it."
+    if any(not search.is_done for search in run.searches_of_the_harm):
+        return "The search inside the process did not finish."
+    if any(search.was_redone for search in run.searches_of_the_harm):
+        return "The failing code was run again inside the process, and did not fail in the same way."
+    return "The failing code could not be run again inside the process."
+
+
+def _suspects(run: ScriptRun) -> list[Origin]:
+    """Returns births that were seen but not shown to have done the harm, and then the latest of numpy's warnings."""
+    warned = sorted(
+        (each for observation in run.observations for each in observation.warned), key=lambda each: -each.clock
+    )
+    by_line: dict[tuple[str, int], Origin] = {}
+    for suspect in (*(each for search in run.searches_of_the_harm for each in search.suspects), *warned):
+        by_line.setdefault((suspect.file, suspect.line), suspect)
+    return list(by_line.values())[:_MOST_SUSPECTS]

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from nanbench.analysis.causes.chains import cause_at, chain_of, history_of, link_of, movement
+from nanbench.analysis.causes.drift import LEAST_DRIFT, of_trails
 from nanbench.analysis.causes.local_advice import Advice
-from nanbench.analysis.causes.of_drift import LEAST_DRIFT, of_trails
 from nanbench.analysis.causes.walk import Walk
 from nanbench.evidence.causes import RootCause
 from nanbench.evidence.flow import FORMATS, Flow, Quantity, Refusal

@@ -1,18 +1,21 @@
-"""Looking behind an operation that failed at once, at the statements that its operand came from."""
+"""Root causes behind the failing operation: at its operand, at a choice of float16, or in a library's set-up."""
 
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 
 from nanbench.analysis.causes.chains import cause_at, cause_at_origin, change_of_the_exponent
 from nanbench.analysis.causes.local_advice import Advice
 from nanbench.analysis.causes.operations import operand_of
-from nanbench.evidence.causes import Candidate, RootCause
+from nanbench.evidence.causes import MOST_CANDIDATES, Candidate, Fault, RootCause
 from nanbench.evidence.flow import Flow, Line, Quantity
 from nanbench.evidence.origin import Origin
 
 _LOG_RATIO = re.compile(r"log_?p\w*.* - .*log_?p", re.I)
 _CLIPS = frozenset({"clamp", "clip"})
+_OPTIMIZER = re.compile("Adam|Adagrad|Adadelta|RMSprop|SGD")
+_OF_A_BONUS = "An entropy bonus rewards a larger std without limit, so a small reward cannot hold it down. Lower it."
 
 
 def of_a_ratio(origin: Origin, flow: Flow, drift: RootCause | None) -> RootCause | None:
@@ -70,3 +73,39 @@ def _divisors(origin: Origin, flow: Flow) -> list[Quantity]:
 def _lacks_its_expression(origin: Origin) -> bool:
     """Whether only the line of the user's own operation is known, as on Python 3.10."""
     return not origin.expression and not origin.library
+
+
+def of_an_optimizers_arithmetic(origin: Origin, fault: Fault, flow: Flow, advice: Advice) -> RootCause:
+    """Names the line that makes the optimizer. If a library does that, it names the one that asks for float16."""
+    line = flow.optimizers[0] if len(flow.optimizers) == 1 else None
+    if fault != "low_precision" or not flow.with_float16 or (line and any(map(_OPTIMIZER.search, line.calls))):
+        return cause_at_origin(origin, fault, advice, line)
+    first, *others = sorted(flow.with_float16, key=lambda each: "model" not in each.code.lower())
+    edit = "Keep the weights in float32 here, and use mixed precision for speed. bfloat16 has float32's range."
+    cause = cause_at_origin(origin, fault, Advice(advice.explanation, edit), first)
+    cause.candidates = [Candidate(*each.place, each.code, "It too asks for float16.") for each in others]
+    del cause.candidates[MOST_CANDIDATES:]
+    return cause
+
+
+def with_set_up(cause: RootCause, origin: Origin | None, flow: Flow) -> RootCause:
+    """Returns the cause at the line that makes the wrapper which holds it, or with any entropy bonus as a candidate."""
+    measured = flow.at(cause.file, cause.line)
+    if not measured or measured[0].line.is_users:
+        return cause
+    places = [(cause.file, cause.line), *(origin.places if origin else ())]
+    if maker := next((each.line.made_by for place in places for each in flow.at(*place) if each.line.made_by), None):
+        return replace(
+            cause,
+            file=maker.excerpt.file,
+            line=maker.excerpt.line,
+            code=maker.code,
+            excerpt=maker.excerpt,
+            explanation=f"A value went wrong inside what this line makes, at {cause.file}:{cause.line}.",
+            edit="Check each argument here against the library's documentation. A discount or decay must be below 1.",
+            candidates=[Candidate(cause.file, cause.line, cause.code, cause.explanation)],
+        )
+    if change_of_the_exponent(cause) > 0:
+        bonuses = [Candidate(each.file, each.line, each.text, _OF_A_BONUS) for each in flow.entropy_bonuses]
+        return replace(cause, candidates=[*bonuses, *cause.candidates][:MOST_CANDIDATES])
+    return cause

@@ -1,0 +1,93 @@
+"""The warnings of a value that is drifting, and of a run that has recovered from its harm."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from nanbench.analysis.causes.blame import blame
+from nanbench.analysis.causes.chains import history_of, link_of, movement
+from nanbench.analysis.causes.drift import of_a_blame
+from nanbench.analysis.causes.walk import Walk
+from nanbench.evidence.causes import EarlyWarning, RootCause
+from nanbench.evidence.flow import Flow, Quantity, carriers
+from nanbench.evidence.observation import Incident
+from nanbench.evidence.origin import Origin
+
+_OUTCOMES = {
+    "overflow": "be too large to compute with",
+    "exponent": "pass what exp() can take",
+    "zero": "reach 0",
+    "one": "round to 1",
+}
+_RECOVERIES = {
+    "rewritten": "The script rewrote the gradients before their step, so the weights stayed finite",
+    "restored": "The weights were then finite again, and training went on",
+    "replaced": "The script left those weights behind, and went on to train others",
+}
+
+
+def of_drift(flow: Flow, quantity: Quantity, limit: str, update: int, forecast: int) -> EarlyWarning:
+    """Name the value where the drift begins, and the one that will give out."""
+    walk, subject, is_falling, cause = Walk(flow), quantity, limit == "zero", None
+    if starts := walk.drifted([quantity], 0.5, is_falling):
+        found = blame(flow, walk.trails(starts)[0])
+        subject, cause = found.subject, of_a_blame(found, [])
+        is_falling = any(drift.is_falling for drift in found.path if drift.quantity is subject)
+    link, (file, line) = link_of(subject, is_falling), quantity.line.place
+    which = "it" if subject.name == quantity.name else f"`{quantity.name}` ({file}:{line})"
+    message = (
+        f"By update {update:,}, {movement(link)} at {link.file}:{link.line}. "
+        f"At this rate {which} will {_OUTCOMES[limit]} at about update {forecast:,}."
+    )
+    excerpt, history = subject.line.excerpt, history_of(subject, is_falling)
+    return EarlyWarning("headroom", update, link.file, link.line, link.name, message, forecast, excerpt, history, cause)
+
+
+def of_comparison(flow: Flow, update: int) -> EarlyWarning | None:
+    """Name a NaN that was computed and then compared. One that the code spells out is a deliberate placeholder."""
+    for compared in (each for each in flow.quantities if "compared" in each.uses and "nan" in each.held):
+        path = carriers([flow], compared, "nan")
+        first = path[0]
+        is_computed = first.role != "read" and first.kind != "table" and not any(q.line.has_constant for q in path)
+        if is_computed and not first.line.calls & {"empty", "empty_like", "new_empty"} and compared.line.is_users:
+            (file, line), (its_file, its_line) = first.line.place, compared.line.place
+            message = (
+                f"By update {update:,}, `{first.name}` was NaN at {file}:{line}, and `{compared.name}` then decided a "
+                f"comparison at {its_file}:{its_line}. Every comparison with NaN is false, and argmax() picks it."
+            )
+            return EarlyWarning("comparison", update, file, line, first.name, message, excerpt=first.line.excerpt)
+    return None
+
+
+def of_incidents(incidents: Sequence[Incident], origin: Origin | None, cause: RootCause | None) -> EarlyWarning:
+    """Returns one warning for incidents that have a line in common. The origin and the cause are the first one's."""
+    first = incidents[0]
+    count, lost = sum(each.count for each in incidents), sum(each.lost_updates for each in incidents)
+    excerpt = first.excerpt
+    if origin:
+        file, line, where = origin.file, origin.line, f"{origin}."
+        excerpt = next((e for e in (origin.user, origin.library) if e and (e.file, e.line) == (file, line)), None)
+    elif cause:
+        file, line, excerpt = cause.file, cause.line, cause.excerpt
+        where = f"It began at {file}:{line}. {cause.explanation}"
+    elif holder := _first_to_hold_it(first.flow or Flow()):
+        (file, line), excerpt = holder.line.place, holder.line.excerpt
+        where = f"The first value seen not to be finite was `{holder.name}`, at {file}:{line}."
+    else:
+        file, line = (excerpt.file, excerpt.line) if excerpt else ("<unknown>", 0)
+        where = f"It was seen at {file}:{line}."
+    message = (
+        f"The run recovered from {count:,} incident{'s' * (count > 1)}, which spoiled {lost:,} "
+        f"update{'s' * (lost != 1)}. {first.harm}. {where} {_RECOVERIES[first.recovery]}."
+    )
+    update, name = first.harm.moment.update, cause.name if cause and (cause.file, cause.line) == (file, line) else ""
+    return EarlyWarning(
+        "recovered", update, file, line, name, message, excerpt=excerpt, root_cause=cause, incidents=count
+    )
+
+
+def _first_to_hold_it(flow: Flow) -> Quantity | None:
+    """Returns the earliest of the user's values that passed a NaN or an infinity on to the loss."""
+    loss = next((each for each in flow.quantities if "loss" in each.uses and each.held), None)
+    path = carriers([flow], loss, "nan" if "nan" in loss.held else "inf") if loss else []
+    return next((each for each in path if each.line.is_users), None)
