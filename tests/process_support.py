@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from subprocess import DEVNULL
 
-from nanbench.evidence.observation import ReplayPlan
-from nanbench.probe.agent.shared_folder import RunPlan
+from nanbench.evidence.plans import ReplayPlan
+from nanbench.evidence.plans import RunPlan
 from nanbench.process.attaching import shared_folder
 from nanbench.process.folder import WorkingFolder
 from nanbench.process.output import Output

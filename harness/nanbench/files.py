@@ -14,6 +14,7 @@ REPORTS = Path("reports")
 """Where an output folder is made, unless the user names one."""
 RESULTS_FILE = "results.json"
 DIAGNOSIS_FILE = "diagnosis.json"
+EVIDENCE_FILE = "evidence.json"
 REPORT_FILE = "index.html"
 REPLAY_LOG = "replay.log"
 TRACEBACKS_FILE = "tracebacks.txt"

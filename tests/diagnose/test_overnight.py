@@ -16,7 +16,7 @@ from nanbench.diagnose.own_checkpoints import last_update_before_the_drift
 from nanbench.evidence.causes import History
 from nanbench.probe.agent.checkpoints import Checkpoints
 from nanbench.probe.agent.reporter import Reporter
-from nanbench.probe.agent.shared_folder import RunPlan
+from nanbench.evidence.plans import RunPlan
 from nanbench.probe.steps.ledger import Ledger
 from nanbench.process.attaching import shared_folder
 from process_support import contained

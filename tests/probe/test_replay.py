@@ -23,7 +23,7 @@ def failed(update, kind="gradients", cause=None, process="main", rollout_start=N
 def test_windows_begin_before_the_rollout_and_the_margin_and_widen_to_the_start(update, rollout, margin):
     rollout_start = max(0, update - 1 - rollout)
     plans = list(windows([failed(update, rollout_start=rollout_start)], margin))
-    starts = [plan.replays["main"].trace_from for plan in plans]
+    starts = [plan.processes["main"].trace_from for plan in plans]
     assert starts[0] == max(0, min(rollout_start, update - 1 - margin))
     assert (starts == sorted(set(starts), reverse=True), starts[-1], len(starts) <= 6) == (True, 0, True)
     assert [plan.traced_from for plan in plans] == [start + 1 for start in starts]
@@ -32,8 +32,8 @@ def test_windows_begin_before_the_rollout_and_the_margin_and_widen_to_the_start(
 def test_only_learners_get_a_plan_and_several_of_them_may_race():
     environment, other = Observation("main.1"), Observation("main.2", own_updates=50)
     alone, together = (next(windows([failed(100), environment, *more], margin=2)) for more in ([], [other]))
-    assert (list(alone.replays), alone.is_exact) == (["main"], True)
-    assert (together.replays["main.2"].trace_from, together.is_exact) == (48, False)
+    assert (list(alone.processes), alone.is_exact) == (["main"], True)
+    assert (together.processes["main.2"].trace_from, together.is_exact) == (48, False)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 
 from nanbench.report.diagnosis import needing_attention
 from nanbench.report.publish import publish_diagnosis
-from nanbench.report.wording import scaler_note
+from nanbench.evidence.text import scaler_note
 from nanbench.results.diagnosis import Diagnosis
 from support import ROOT, diagnose
 

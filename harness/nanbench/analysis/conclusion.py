@@ -1,163 +1,216 @@
-"""Turning what a script's runs showed into its diagnosis."""
+"""Turning a recording of a script's runs into its diagnosis. Nothing but the recording is read."""
 
 from __future__ import annotations
 
-import contextlib
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+import shlex
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from nanbench.analysis.causes.warnings import of_an_alarm
 from nanbench.analysis.doubts import doubt_about
-from nanbench.analysis.origin import OriginEvidence, SearchResult, has_device_assert, root_cause_of
-from nanbench.analysis.recoveries import warnings_of_incidents
-from nanbench.diagnose.options import Options
-from nanbench.diagnose.own_checkpoints import kept_files, last_update_before_the_drift, newest_good
-from nanbench.evidence.causes import EarlyWarning, RootCause
-from nanbench.evidence.observation import Harm, Observation
-from nanbench.evidence.origin import Origin
-from nanbench.evidence.outcome import Outcome, count_steps, first_detections, judge
-from nanbench.plugin.registry import Registry
-from nanbench.probe.agent.shared_folder import LAST_GOOD, SavedCheckpoint
-from nanbench.process.script_run import ScriptRun
-from nanbench.report.wording import plural, scaler_note
+from nanbench.analysis.origin import ChosenOrigin, choose_origin, has_device_assert
+from nanbench.analysis.recoveries import warnings_of_incidents, with_recoveries_judged
+from nanbench.analysis.replays import MARGIN_OF_A_SCRIPT, replay_plans
+from nanbench.evidence.causes import EarlyWarning, History, RootCause
+from nanbench.evidence.observation import Observation
+from nanbench.evidence.outcome import Outcome, count_steps, first_detections, first_harm, judge
+from nanbench.evidence.runs import LAST_GOOD, Run
+from nanbench.evidence.swallowed import noting
+from nanbench.evidence.text import plural, scaler_note
 from nanbench.results.diagnosis import Diagnosis, HarmRecord, Health, RemedyRecord, StoredNumber, UpdateRecord
+from nanbench.results.recording import Recording
 from nanbench.results.records import ErrorRecord
 
+_SHARE_OF_THE_WAY = 0.1
+_GEOMETRIC = 1e3
+"""A value that has changed by this factor is taken to have grown or shrunk by steps that multiply."""
 _MAY_BE_ANOTHER_MODEL = (
     "was saved before the newest optimizer took its first step, so it may be of an earlier stage, seed or trial."
 )
 
 
-def conclude(options: Options, runs: list[ScriptRun], evidence: OriginEvidence | None, saved: list[str]) -> Diagnosis:
-    first, search = runs[0], evidence.search if evidence else None
-    observations = search.first_run if search else first.observations
-    outcome = judge(observations)
-    shown = _most_telling(observations, outcome, evidence)
-    verdict, summary = _verdict(outcome, shown, runs)
-    detections = {name: at.update for name, at in first_detections([shown]).items()}
-    failure: dict[str, Any] = {}
-    remarks: list[str] = []
-    warnings = list({each.key: each for o in reversed(first.observations) for each in o.warnings}.values())
-    with _noting(remarks, "The incidents that it recovered from could not be described"):
-        warnings += warnings_of_incidents(first)
-    if shown.harm and evidence and search and verdict == "failed":
-        harm, cause, remedy = shown.harm, None, None
-        with _noting(remarks, "The root cause could not be worked out"):
-            # What the first run measured stands, whatever came of a second.
-            traced = root_cause_of(search) if len(runs) > 1 and search.has_repeated else None
-            earlier = replace(search, measured=first.redone_flows(shown.process))
-            cause = traced or root_cause_of(earlier if len(runs) == 1 else replace(earlier, traced_run=()))
-            remedy = _remedy(cause) if cause else None
-        failure = {
+def explain(recording: Recording) -> Diagnosis:
+    """Returns the diagnosis that follows from a recording."""
+    return Analysis(recording).diagnosis()
+
+
+class Analysis:
+    """Judges a recording, chooses its origin, and works out its warnings and its root cause."""
+
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+        self._remarks: list[str] = []
+        self._first = first = with_recoveries_judged(recording.first_run, recording.poisoned)
+        self._chosen: ChosenOrigin | None = None
+        if first_harm(first.observations):
+            self._chosen = choose_origin(first, recording.replays, recording.trace_from)
+            self._outcome, self._shown = judge(self._chosen.run.observations), self._chosen.harmed
+        else:
+            self._outcome = judge(first.observations)
+            self._shown = max(first.observations, key=lambda each: each.own_updates, default=Observation())
+        self._warnings = self._find_warnings()
+        self._cause: RootCause | None = None
+        if self._chosen and self._outcome.is_harmed:
+            with noting(self._remarks, "The root cause could not be worked out"):
+                self._cause = self._chosen.root_cause()
+
+    def last_good_moment(self) -> tuple[int, float] | None:
+        """Returns the last update and the clock from before things went wrong, if the run has failed."""
+        if not (self._shown.harm and self._outcome.is_harmed):
+            return None
+        update, clock = self._before_the_harm(), self._shown.harm.moment.clock
+        origin = self._chosen.origin if self._chosen else None
+        if origin and self._was_born_in_a_worker():
+            clock = min(clock, origin.clock)
+        elif origin and origin.update:
+            update = min(update, origin.update - 1)
+        drift = self._drift_began()
+        return update if drift is None else min(update, drift), clock
+
+    def diagnosis(self) -> Diagnosis:
+        recording, first, chosen, outcome, shown = (
+            self._recording,
+            self._first,
+            self._chosen,
+            self._outcome,
+            self._shown,
+        )
+        verdict, summary = _verdict(outcome, shown, first)
+        failure: dict[str, Any] = {}
+        if chosen and verdict == "failed":
+            failure = self._failure(chosen)
+        elif chosen and has_device_assert(chosen.run.observations):
+            summary, failure = f"{summary} {_why_no_origin(chosen)}", {"next_command": self._next_command(chosen)}
+        cautions = [chosen.note, chosen.replay_note] if chosen and chosen.origin else []
+        notes = dict.fromkeys([*_notes(outcome, verdict, first), *cautions, *self._remarks, *recording.notes])
+        detections = {name: at.update for name, at in first_detections([shown]).items()}
+        runs = [first, *(replay.run for replay in recording.replays if replay.run)]
+        return Diagnosis(
+            running=recording.is_running,
+            verdict=verdict,
+            summary=summary,
+            **failure,
+            exception=ErrorRecord.of(outcome.crash) if outcome.crash else None,
+            warnings=sorted(self._warnings, key=lambda each: each.update),
+            notes=[note for note in notes if note and note not in summary],
+            detections=detections,
+            detection_order=list(detections),
+            recent_updates=[
+                UpdateRecord(update=row.update, **{k: _stored_number(v) for k, v in vars(row).items() if k != "update"})
+                for row in shown.recent
+            ],
+            gradient_norms=shown.curves["gradient_norm"].points if "gradient_norm" in shown.curves else [],
+            weight_norms=[(update, norm) for update, norm in shown.landmarks.items() if update and math.isfinite(norm)],
+            updates=outcome.updates,
+            scaler_skips=count_steps(first.observations, lambda each: each.scaler_skips),
+            command=recording.command,
+            options=recording.options,
+            seed=recording.seed,
+            saved=recording.saved,
+            kept=recording.kept,
+            runs=len(runs),
+            replay=chosen.result if chosen and chosen.result != "failed" and len(runs) > 1 else None,
+            exit_code=first.exit_code,
+            interrupted=any(run.was_interrupted for run in runs),
+            libraries=shown.versions,
+        )
+
+    def _find_warnings(self) -> list[EarlyWarning]:
+        """Returns the first warning of each kind about each line, from any process."""
+        firsts: dict[object, EarlyWarning] = {}
+        for observation in self._first.observations:
+            for alarm in observation.alarms:
+                with noting(self._remarks, "A value was heading for its limit, and could not be described"):
+                    warning = of_an_alarm(alarm)
+                    firsts.setdefault(warning.key, warning)
+            for warning in observation.warnings:
+                firsts.setdefault(warning.key, warning)
+        warnings = list(firsts.values())
+        with noting(self._remarks, "The incidents that it recovered from could not be described"):
+            warnings += warnings_of_incidents(self._first)
+        return warnings
+
+    def _failure(self, chosen: ChosenOrigin) -> dict[str, Any]:
+        """Returns the fields that only a failed run has."""
+        shown, cause, resume = self._shown, self._cause, self._recording.resume_from
+        harm = shown.harm
+        assert harm
+        fields: dict[str, Any] = {
             "harm": HarmRecord(
                 kind=harm.kind, update=harm.moment.update, process=shown.process, rank=shown.rank, tensors=harm.tensors
             ),
             "root_cause": cause,
-            "origin": search.origin,
-            "found_by": evidence.found_by,
-            "suspects": evidence.suspects,
-            "next_command": evidence.next_command,
-            "remedy": remedy,
+            "origin": chosen.origin,
+            "found_by": chosen.found_by,
+            "why_no_origin": "" if chosen.origin else _why_no_origin(chosen),
+            "suspects": chosen.suspects,
+            "next_command": self._next_command(chosen),
+            "drift_began": self._drift_began(),
         }
-        with _noting(remarks, "The script's checkpoints could not be judged"):
-            drift, found = _where_to_resume(first, harm, search, cause, warnings)
-            failure["drift_began"] = drift
-            if found:
-                failure |= {"resume_from": str(found[0]), "resume_update": found[1].update}
-                if found[1].update and found[1].clock < shown.newest_began:
-                    remarks.append(f"{found[0].name} {_MAY_BE_ANOTHER_MODEL}")
-    elif evidence and search and has_device_assert(observations):
-        summary, failure = f"{summary} {search.note}", {"next_command": evidence.next_command}
-    notes = dict.fromkeys([*_notes(outcome, verdict, first, search), *remarks])
-    return Diagnosis(
-        verdict=verdict,
-        summary=summary,
-        **failure,
-        why_no_origin=search.note if outcome.is_harmed and search and not search.origin else "",
-        exception=ErrorRecord.of(outcome.crash) if outcome.crash else None,
-        warnings=sorted(warnings, key=lambda each: each.update),
-        notes=[note for note in notes if note and note not in summary],
-        detections=detections,
-        detection_order=list(detections),
-        recent_updates=[
-            UpdateRecord(update=row.update, **{k: _stored_number(v) for k, v in vars(row).items() if k != "update"})
-            for row in shown.recent
-        ],
-        gradient_norms=shown.curves["gradient_norm"].points if "gradient_norm" in shown.curves else [],
-        weight_norms=[(update, norm) for update, norm in shown.landmarks.items() if update and math.isfinite(norm)],
-        updates=outcome.updates,
-        scaler_skips=count_steps(observations, lambda each: each.scaler_skips),
-        command=list(options.command),
-        options=options.flags,
-        seed=options.seed,
-        saved=saved,
-        kept=list(map(str, kept_files(first))),
-        runs=len(runs),
-        replay=search.result if search and search.result != "failed" and len(runs) > 1 else None,
-        exit_code=first.exit_code,
-        interrupted=any(run.was_interrupted for run in runs),
-        libraries=next((r.versions for r in first.reports if r.observation.process == shown.process), {}),
-    )
+        if cause:
+            scenarios = self._recording.scenarios.get(cause.fault, []) if cause.fault else []
+            advice = f"{cause.explanation} {cause.edit}"
+            fields["remedy"] = RemedyRecord(fault=cause.fault, advice=advice, scenarios=scenarios)
+        if resume:
+            fields |= {"resume_from": resume.path, "resume_update": resume.update}
+            if resume.update and resume.clock < shown.newest_began:
+                self._remarks.append(f"{Path(resume.path).name} {_MAY_BE_ANOTHER_MODEL}")
+        return fields
+
+    def _next_command(self, chosen: ChosenOrigin) -> str:
+        """Returns the command that traces from the first window that has not been tried, if that could help."""
+        recording = self._recording
+        could_help = chosen.result != "untraceable" if chosen.replay else not chosen.is_final
+        if chosen.origin or self._first.is_running or not could_help:
+            return ""
+        starts = (plan.traced_from for plan in replay_plans(self._first.observations, MARGIN_OF_A_SCRIPT))
+        start = next((start for start in starts if start < (recording.trace_from or math.inf)), None)
+        if start is None:
+            return ""
+        options = ["--single-pass"] if start == 1 else ["--trace-from", str(start)]
+        if "--stop" in recording.options:
+            options.append("--stop")
+        return shlex.join(["nanbench", "diagnose", "--seed", str(recording.seed), *options, "--", *recording.command])
+
+    def _before_the_harm(self) -> int:
+        harm = self._shown.harm
+        assert harm
+        return harm.rollout_start if harm.kind == "normaliser" else harm.moment.update - 1
+
+    def _drift_began(self) -> int | None:
+        """Returns the last update at which a value that drifted towards the harm was still normal, if one did."""
+        recovered_at = max((each.update for each in self._warnings if each.kind == "recovered"), default=0)
+        warned = (each.history for each in self._warnings if each.kind == "headroom" and each.update > recovered_at)
+        history = self._cause.history if self._cause else next(warned, None)
+        update = _last_update_before_the_drift(history) if history else None
+        return update if update is not None and update < self._before_the_harm() else None
+
+    def _was_born_in_a_worker(self) -> bool:
+        """Whether the origin is in a process that takes no updates, and so has no count of them to date it by."""
+        chosen = self._chosen
+        assert chosen and chosen.origin
+        workers = (each for each in (*chosen.run.observations, *chosen.repeated) if not each.own_updates)
+        return any(export.clock == chosen.origin.clock for each in workers for export in each.exported)
 
 
-@contextlib.contextmanager
-def _noting(notes: list[str], what: str) -> Iterator[None]:
-    """Turn a fault of nanbench's own into a note, so that it costs only its part of the diagnosis."""
-    try:
-        yield
-    except Exception as fault:
-        notes.append(f"{what} ({type(fault).__name__}: {fault})."[:300])
+def _why_no_origin(chosen: ChosenOrigin) -> str:
+    sentences, replay = [chosen.note, chosen.replay_note], chosen.replay
+    if replay and replay.run and chosen.result == "diverged":
+        crash = judge(replay.run.observations).crash
+        why = (
+            "It may have resumed from the first run's checkpoint, or depend on the clock, threads or the GPU's kernels"
+        )
+        if crash and not crash.is_harm:
+            why = f"It raised {crash.first_line}"
+        sentences = [chosen.note, f"The second run diverged from the first: {chosen.replay_note}. {why}."]
+    if replay and chosen.result != "untraceable":
+        sentences.append(replay.refused)
+    return " ".join(filter(None, sentences))
 
 
-def _where_to_resume(
-    run: ScriptRun, harm: Harm, search: SearchResult, cause: RootCause | None, warnings: list[EarlyWarning]
-) -> tuple[int | None, tuple[Path, SavedCheckpoint] | None]:
-    """Returns the update after which a drift began, and the newest checkpoint from before things went wrong."""
-    recovered_at = max((each.update for each in warnings if each.kind == "recovered"), default=0)
-    warned = (each.history for each in warnings if each.kind == "headroom" and each.update > recovered_at)
-    history = cause.history if cause else next(warned, None)
-    drift = last_update_before_the_drift(history) if history else None
-    ends = [harm.rollout_start if harm.kind == "normaliser" else harm.moment.update - 1]
-    origin, clock = search.origin, harm.moment.clock
-    if origin and _was_born_in_a_worker(origin, search):
-        clock = min(clock, origin.clock)
-    elif origin and origin.update:
-        ends.append(origin.update - 1)
-    found = newest_good(run, min(ends if drift is None else [*ends, drift]), clock)
-    return drift if drift is not None and drift < ends[0] else None, found
-
-
-def _was_born_in_a_worker(origin: Origin, search: SearchResult) -> bool:
-    """Whether it was made in a process that takes no updates, and so has no count of them to date it by."""
-    workers = (each for each in (*search.first_run, *search.traced_run) if not each.own_updates)
-    return any(export.clock == origin.clock for each in workers for export in each.exported)
-
-
-def _most_telling(
-    observations: Sequence[Observation], outcome: Outcome, evidence: OriginEvidence | None
-) -> Observation:
-    """Returns the process to describe: the one that was harmed first, or else the one that trained most."""
-    harmed = next((each for each in observations if outcome.harm and each.harm is outcome.harm), None)
-    if harmed is None or harmed.harm is None:
-        return max(observations, key=lambda each: each.own_updates, default=Observation())
-    if harmed.rank is None:
-        return harmed
-    # Ranks share their gradients and so are harmed together. The one to name is where the value came from.
-    update = harmed.harm.moment.update
-    ranks = [each for each in observations if each.rank is not None and each.harm and each.harm.moment.update == update]
-    origin, traced = (evidence.search.origin, evidence.search.traced_run) if evidence else (None, ())
-    sources = {each.process for each in traced if origin and each.harm and each.harm.origin is origin}
-    sources |= {evidence.process} if evidence and evidence.process else set()
-    return max(ranks, key=lambda each: (each.process in sources, _loss_was_bad(each, update), each is harmed))
-
-
-def _loss_was_bad(observation: Observation, by_update: int) -> bool:
-    return "loss" in observation.detections and observation.detections["loss"].update <= by_update
-
-
-def _verdict(outcome: Outcome, shown: Observation, runs: list[ScriptRun]) -> tuple[Health, str]:
+def _verdict(outcome: Outcome, shown: Observation, run: Run) -> tuple[Health, str]:
     if outcome.is_harmed and shown.harm and shown.harm.kind == "crash" and outcome.updates and not shown.own_updates:
         # An environment's process or a pool's parent has no count of its own to date it by.
         return "failed", f"A non-finite value stopped the run, which took {plural(outcome.updates, 'update')} in all."
@@ -173,18 +226,18 @@ def _verdict(outcome: Outcome, shown: Observation, runs: list[ScriptRun]) -> tup
         return "inconclusive", f"{outcome.harm}. NaN in a sampler does that, and so does an index that is out of range."
     if outcome.harm:
         return "inconclusive", f"{outcome.harm.tensors[0]} became non-finite and stayed so. It may be a normaliser."
-    is_blind = any(observation.is_blind or observation.unwatched for observation in runs[0].observations)
-    harm = "lasting harm" if any(observation.incidents for observation in runs[0].observations) else "harm"
+    is_blind = any(observation.is_blind or observation.unwatched for observation in run.observations)
+    harm = "lasting harm" if any(observation.incidents for observation in run.observations) else "harm"
     so_far = f"No non-finite value did {harm} in {plural(outcome.updates, 'update')}."
     so_far = "" if is_blind or not outcome.updates else so_far
-    if runs[0].is_running:
+    if run.is_running:
         return "inconclusive", f"The script is still running. {so_far}".strip()
-    if doubt := "The run was interrupted." if runs[0].was_interrupted else doubt_about(outcome, runs[0]):
+    if doubt := "The run was interrupted." if run.was_interrupted else doubt_about(outcome, run):
         return "inconclusive", f"{doubt} {so_far}".strip()
     return "healthy", so_far
 
 
-def _notes(outcome: Outcome, verdict: Health, first: ScriptRun, search: SearchResult | None) -> Iterator[str]:
+def _notes(outcome: Outcome, verdict: Health, first: Run) -> Iterator[str]:
     observations, crash = first.observations, outcome.crash
     in_a_row = max((observation.skips_in_a_row for observation in observations), default=0)
     if skips := count_steps(observations, lambda each: each.scaler_skips):
@@ -216,18 +269,23 @@ def _notes(outcome: Outcome, verdict: Health, first: ScriptRun, search: SearchRe
         ):
             yield f"The loss was not finite at update {detections['loss'].update:,}, but every gradient seen was."
         yield from (*observation.notes, observation.unwatched)
-    if search and search.origin and search.note:
-        yield search.note
 
 
-def _remedy(cause: RootCause) -> RemedyRecord:
-    plugins, broken = Registry().everything()
-    # One that lacks only an extra is still worth reading.
-    known = {each.name: each.scenario for each in plugins} | {
-        each.name: each.scenario for each in broken if each.scenario
-    }
-    scenarios = [name for name, scenario in known.items() if cause.fault and scenario.illustrates == cause.fault]
-    return RemedyRecord(fault=cause.fault, advice=f"{cause.explanation} {cause.edit}", scenarios=scenarios)
+def _last_update_before_the_drift(history: History) -> int:
+    """Returns the update of the last sample at which the value had gone less than a tenth of its way."""
+    values = [value for _, value in history.points]
+    sizes = [max(abs(value), 1e-300) for value in values]
+    if sizes[-1] > _GEOMETRIC * max(sizes[0], 1.0):
+        values = [math.log(max(size, 1.0)) for size in sizes]
+    elif sizes[-1] * _GEOMETRIC < sizes[0]:
+        values = list(map(math.log, sizes))
+    way = values[-1] - values[0]
+    normal = (
+        at
+        for (at, _), value in zip(history.points, values, strict=True)
+        if (value - values[0]) * way <= _SHARE_OF_THE_WAY * way**2
+    )
+    return max(normal)
 
 
 def _stored_number(number: float | None) -> StoredNumber:

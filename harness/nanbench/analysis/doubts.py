@@ -5,10 +5,10 @@ from __future__ import annotations
 import signal
 
 from nanbench.evidence.outcome import Outcome
-from nanbench.process.script_run import ScriptRun
+from nanbench.evidence.runs import Run
 
 
-def doubt_about(outcome: Outcome, run: ScriptRun) -> str | None:
+def doubt_about(outcome: Outcome, run: Run) -> str | None:
     """Say why a run in which no harm was seen cannot be called healthy, if it cannot."""
     if crash := outcome.crash:
         process = next(each.process for each in run.observations if each.crash is crash)
@@ -23,7 +23,7 @@ def doubt_about(outcome: Outcome, run: ScriptRun) -> str | None:
         return f"The script {how}."
     if left := next((each for each in run.leftovers if each.may_train), None):
         return f"The command ended while its {left.description} was still running, so that was not watched to its end."
-    if not run.reports:
+    if not run.observations:
         return (
             "Nothing was watched: no Python reported. It must be 3.10 or later, and run without -I, -E or -S. "
             "A launcher that sets PYTHONPATH must add to it, as in PYTHONPATH=src:$PYTHONPATH."

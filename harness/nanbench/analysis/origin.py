@@ -1,207 +1,257 @@
-"""Finding the origin of a run's harm by running it again under the tracer. Trials and `diagnose` both do it here."""
+"""Choosing the origin of a run's harm from all that was seen, for trials and for `diagnose` alike."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from nanbench.analysis.causes.data import is_settled
 from nanbench.analysis.causes.root_cause import root_cause
+from nanbench.analysis.replays import Observations, divergence, replay_plans
 from nanbench.evidence.causes import RootCause
 from nanbench.evidence.flow import Flow
-from nanbench.evidence.observation import Observation, Replay, ReplayPlan
+from nanbench.evidence.observation import Observation
 from nanbench.evidence.origin import NO_ORIGIN_OF_A_REFUSAL, FoundBy, Origin, continued, possible_sources
 from nanbench.evidence.outcome import first_detections, first_harm, judge
-from nanbench.probe.agent.shared_folder import SearchReport
-from nanbench.process.script_run import ScriptRun
+from nanbench.evidence.plans import ReplayPlan
+from nanbench.evidence.runs import Replay, Run
 
-_WIDENING = 32
+_MOST_SUSPECTS = 3
 _RACED = "Workers race, so no two runs are alike. The origin is that of a run that failed alike."
 _WITHOUT_ORIGIN = {
     "refused": NO_ORIGIN_OF_A_REFUSAL,
     "zeroed": "The infinity left only zeros behind it, which the tracer does not follow.",
 }
-Run = Sequence[Observation]
-_MOST_SUSPECTS = 3
-
-
-class ReplayFailed(Exception):
-    """The run could not be repeated. The message says why."""
 
 
 @dataclass(frozen=True)
-class SearchResult:
-    """What came of looking for an origin."""
+class ChosenOrigin:
+    """The origin of a run's harm and how it was found, or why there is none."""
 
-    result: Literal["matched", "diverged", "untraceable", "failed"]
-    traced_from: int
-    first_run: Run
-    """With a normaliser's harm, which is only sampled, dated exactly if tracing could."""
-    traced_run: Run = ()
+    run: Run
+    """The first run. A normaliser's harm is dated exactly, and a failed assertion explained, if a replay could."""
+    result: Literal["matched", "diverged", "untraceable", "failed"] = "untraceable"
     origin: Origin | None = None
+    found_by: FoundBy | None = None
+    process: str | None = None
+    """The process in which the origin was found, if a search inside one found it."""
+    suspects: list[Origin] = field(default_factory=list)
     note: str = ""
-    """Why there is no origin, or a caution about the one that there is. For `diverged`, a clause on how."""
-    measured: Sequence[Flow] = ()
-    """What the harmed process measured when it ran the failing code again."""
+    """Why the first run gave no origin, or a caution about the one that it gave."""
+    replay: Replay | None = None
+    """The replay that `result` is of."""
+    replay_note: str = ""
+    """Why that replay gave no origin, or a caution about the one that it gave. For `diverged`, a clause on how."""
+    is_final: bool = False
+    """Whether tracing from earlier could add nothing."""
 
     @property
-    def has_repeated(self) -> bool:
-        """Whether there is a traced run that failed as the first did."""
-        return bool(self.traced_run) and self.result in ("matched", "untraceable")
+    def repeated(self) -> Observations:
+        """What the processes of a replay saw, if it failed as the first run did."""
+        run = self.replay.run if self.replay and self.result in ("matched", "untraceable") else None
+        return run.observations if run else ()
+
+    @property
+    def harmed(self) -> Observation:
+        """The process that was harmed first, or among ranks, the one that the value came from."""
+        harm = first_harm(self.run.observations)
+        assert harm
+        first = next(each for each in self.run.observations if each.harm is harm)
+        if first.rank is None:
+            return first
+        update = harm.moment.update
+        sources = {self.process} | {
+            each.process
+            for each in (*self.run.observations, *self.repeated)
+            if self.origin and each.harm and each.harm.origin is self.origin
+        }
+
+        def is_likely(rank: Observation) -> tuple[bool, ...]:
+            had_a_bad_loss = "loss" in rank.detections and rank.detections["loss"].update <= update
+            return rank.process in sources, had_a_bad_loss, rank is first
+
+        # Ranks share their gradients, and so are harmed together.
+        ranks = (each for each in self.run.observations if each.rank is not None)
+        return max((each for each in ranks if each.harm and each.harm.moment.update == update), key=is_likely)
+
+    def root_cause(self) -> RootCause | None:
+        """Returns the line to change, by what a replay measured, or else by what the first run did."""
+        harm, process = first_harm(self.run.observations), self.harmed.process
+        assert harm
+        if self.repeated and (cause := root_cause(harm, self.origin, _flows_of(self.repeated))):
+            return cause
+        redone = [each.flow for each in self.run.searches_of_the_harm if each.flow and each.process == process]
+        return root_cause(harm, self.origin, [*redone, *_flows_of(self.run.observations)])
 
 
-def find_origin(
-    first_run: Run, run_again: Callable[[ReplayPlan], Run], margin: int, check_anomaly: bool = False
-) -> SearchResult:
+def choose_origin(run: Run, replays: Sequence[Replay] = (), traced_from: int | None = None) -> ChosenOrigin:
+    """Returns the origin of a harmed run. `traced_from` is the update from which that run was itself traced."""
+    first = _in_the_first_run(run, traced_from)
+    readings = [_in_a_replay(first, replay) for replay in replays]
+    found = [each for each in readings if each.found_by == "second_run"]
+    return (found or readings or [first])[-1]
+
+
+def replay_until_known(
+    run: Run, run_again: Callable[[ReplayPlan], Replay], margin: int, check_anomaly: bool = False
+) -> list[Replay]:
     """Replay a harmed run, tracing from earlier each time, until the origin is known or cannot be.
 
-    `run_again` carries out one plan, and may raise `ReplayFailed`. A GPU kernel's failed assertion is replayed too,
-    and if the tracer finds a bad value behind it, the search's `first_run` has that harm in its place.
+    A GPU kernel's failed assertion is replayed too, to see whether a bad value lies behind it.
     """
-    if why := without_origin(first_run):
-        return SearchResult("untraceable", 0, first_run, note=why)
-    found = None
-    for plan in windows(first_run, margin, check_anomaly):
-        try:
-            traced_run = run_again(plan)
-        except ReplayFailed as failure:
-            return found or SearchResult("failed", plan.traced_from, first_run, note=str(failure))
-        first_run = _with_assert_explained(first_run, traced_run, plan.is_exact)
-        if has_device_assert(first_run) and (why := why_not_a_value(traced_run)):
-            return SearchResult("untraceable", plan.traced_from, first_run, traced_run, note=why)
-        if how := divergence(first_run, traced_run, plan.is_exact):
-            return found or SearchResult("diverged", plan.traced_from, first_run, traced_run, note=how)
-        if why := without_origin(first_run):
-            return SearchResult("untraceable", plan.traced_from, first_run, traced_run, note=why)
-        is_whole = not any(replay.trace_from for replay in plan.replays.values())
-        search = read_origin(first_run, traced_run, plan.traced_from, is_whole)
-        if search.origin and divergence(first_run, traced_run, exact=True):
-            search = replace(search, note=f"{_RACED} {search.note}".strip())
-        found = search if search.origin else found
-        if search.origin and is_settled(search.origin, flows_of(traced_run)):
+    replays: list[Replay] = []
+    if without_origin(run.observations):
+        return replays
+    for plan in replay_plans(run.observations, margin, check_anomaly):
+        replays.append(run_again(plan))
+        if _in_a_replay(ChosenOrigin(run), replays[-1]).is_final:
             break
-    return found or search
+    return replays
 
 
-def without_origin(run: Run) -> str:
+def without_origin(observations: Observations) -> str:
     """Say why the run's harm has no origin to look for, if it has none."""
-    harm = first_harm(run)
+    harm = first_harm(observations)
     return _WITHOUT_ORIGIN.get(harm.kind, "") if harm else ""
 
 
-def has_device_assert(run: Run) -> bool:
-    harm = first_harm(run)
+def has_device_assert(observations: Observations) -> bool:
+    harm = first_harm(observations)
     return harm is not None and harm.kind == "device_assert"
 
 
-def why_not_a_value(traced_run: Run) -> str:
+def traced_origin(observations: Observations) -> Origin | None:
+    """Returns the origin of the first harm, followed into another process if the value came from one."""
+    harms = sorted((each.harm for each in observations if each.harm), key=lambda harm: harm.moment.clock)
+    origins = [harm.origin for harm in harms if harm.origin]
+    # With shared weights, a process can find poison that another one made and reported a moment later.
+    origin = next((o for o in origins if o.cause != "found"), origins[0] if origins else None)
+    if origin is None or origin.is_birth:
+        return origin
+    senders = (each for each in observations if not (each.harm and each.harm.origin is origin))
+    sources = possible_sources(origin, (export for each in senders for export in each.exported), harms[0].moment.clock)
+    return continued(sources[0], origin, "from another process") if sources else origin
+
+
+def _in_the_first_run(run: Run, traced_from: int | None) -> ChosenOrigin:
+    """Take the origin from the trace if the run had one, and else from the searches inside its processes."""
+    observations, harm = run.observations, first_harm(run.observations)
+    assert harm
+    if traced_from and harm.kind == "device_assert" and traced_from < harm.moment.update:
+        return ChosenOrigin(run, note=_why_not_a_value(observations), is_final=True)
+    note = _why_the_search_failed(run)
+    if traced_from:
+        origin, note = _read_trace(observations, observations, traced_from, is_whole=traced_from == 1)
+        if origin:
+            return ChosenOrigin(run, "matched", origin, "trace", note=note, is_final=True)
+    births = [
+        (sighting, search.process)
+        for search in run.searches_of_the_harm
+        if (sighting := search.best_sighting) and sighting.origin.is_birth
+    ]
+    if births:
+        best, process = min(births, key=lambda each: (each[0].found_by == "recurrence", each[0].origin.clock))
+        return ChosenOrigin(run, "matched", best.origin, best.found_by, process, is_final=True)
+    if (origin := traced_origin(observations)) and origin.is_birth:  # from a process that has no torch
+        return ChosenOrigin(run, "matched", origin, "warning", is_final=True)
+    is_suspected_normaliser = harm.kind == "normaliser" and not harm.is_confirmed
+    is_final = is_suspected_normaliser or bool(without_origin(observations))
+    return ChosenOrigin(run, suspects=_suspects(run), note=note, is_final=is_final)
+
+
+def _in_a_replay(first: ChosenOrigin, replay: Replay) -> ChosenOrigin:
+    """Returns what is known once this replay is added to the first run."""
+    known = replace(first, replay=replay, result="untraceable", is_final=True)
+    if replay.run is None or replay.failure:
+        return replace(known, result="failed", replay_note=replay.failure)
+    traced = replay.run.observations
+    observations = _with_assert_explained(first.run.observations, traced, replay.is_exact)
+    known = replace(known, run=replace(first.run, observations=list(observations)))
+    if has_device_assert(observations) and (why := _why_not_a_value(traced)):
+        return replace(known, replay_note=why)
+    if how := divergence(observations, traced, replay.is_exact):
+        return replace(known, result="diverged", replay_note=how)
+    if why := without_origin(observations):
+        return replace(known, replay_note=why)
+    origin, note = _read_trace(observations, traced, replay.traced_from, replay.is_whole)
+    run = replace(first.run, observations=list(_with_normaliser_dated(observations, traced)))
+    if origin is None:
+        return replace(known, run=run, replay_note=note, is_final=False)
+    if divergence(observations, traced, exact=True):
+        note = f"{_RACED} {note}".strip()
+    is_final = is_settled(origin, _flows_of(traced))
+    return ChosenOrigin(run, "matched", origin, "second_run", replay=replay, replay_note=note, is_final=is_final)
+
+
+def _read_trace(
+    first_run: Observations, traced: Observations, traced_from: int, is_whole: bool
+) -> tuple[Origin | None, str]:
+    """Returns the origin that a traced run shows, with any caution, or else None and the reason."""
+    origin = traced_origin(traced)
+    cautions = [note for observation in traced for note in observation.notes]
+    if origin and origin.cause != "found" and (is_whole or not _may_be_older(origin, first_run, traced_from)):
+        return origin, " ".join(cautions)
+    sentences = ["No traced operation made the value."]
+    if origin:
+        sentences.append(f"It was already non-finite when {origin.file}:{origin.line} read it.")
+    if not is_whole:
+        sentences.append("It may be older than the first traced update.")
+    return None, " ".join([*sentences, *cautions])
+
+
+def _flows_of(observations: Observations) -> list[Flow]:
+    """Returns what each process measured, beginning with the one that was harmed first."""
+    harm = first_harm(observations)
+    return [each.flow for each in sorted(observations, key=lambda each: each.harm is not harm) if each.flow]
+
+
+def _why_not_a_value(traced: Observations) -> str:
     """Say what a traced run died of, if that was no non-finite value."""
-    crash, harm = judge(traced_run).crash, first_harm(traced_run)
-    if has_device_assert(traced_run):
+    crash, harm = judge(traced).crash, first_harm(traced)
+    if has_device_assert(traced):
         return "It failed under the tracer too, in no operator that is checked. CUDA_LAUNCH_BLOCKING=1 shows its line."
     if crash and not harm:
         return f"Under the tracer it died of something other than a non-finite value: {crash.first_line}."
     return ""
 
 
-def flows_of(run: Run) -> list[Flow]:
-    """Returns what each process measured, beginning with the one that was harmed first."""
-    harm = first_harm(run)
-    return [each.flow for each in sorted(run, key=lambda each: each.harm is not harm) if each.flow]
+def _why_the_search_failed(run: Run) -> str:
+    harm, searches = first_harm(run.observations), run.searches_of_the_harm
+    if why := without_origin(run.observations):
+        return why
+    if has_device_assert(run.observations):
+        return "Only a traced run can tell what the assertion failed on."
+    if harm and harm.kind == "normaliser":
+        return "The normaliser was already non-finite when it was sampled."
+    seen = (each.origin for search in searches for each in search.sightings)
+    if arrival := next((each for each in seen if not each.is_birth), None):
+        where = f"{arrival.file}:{arrival.line}"
+        return f"The value is older than the code that could be run again: it was already non-finite at {where}."
+    if run.is_running and any(search.is_under_way for search in searches):
+        return "It is being sought in a copy of the process."
+    if run.is_running and any(not search.is_done for search in searches):
+        return "It will be sought when the script ends, or when you interrupt it."
+    if any(not search.is_done for search in searches):
+        return "The search inside the process did not finish."
+    if any(search.was_redone for search in searches):
+        return "The failing code was run again inside the process, and did not fail in the same way."
+    return "The failing code could not be run again inside the process."
 
 
-def root_cause_of(search: SearchResult) -> RootCause | None:
-    """Returns the root cause of a search's harm."""
-    harm = first_harm(search.first_run)
-    flows = [*search.measured, *flows_of(search.traced_run if search.has_repeated else search.first_run)]
-    return root_cause(harm, search.origin, flows) if harm else None
+def _suspects(run: Run) -> list[Origin]:
+    """Returns births that were seen but not shown to have done the harm, and then the latest of numpy's warnings."""
+    if any(each.harm and each.harm.kind == "refused" for each in run.observations):
+        return []
+    seen = [each.origin for search in run.searches_of_the_harm for each in search.sightings if each.origin.is_birth]
+    warned = [each for observation in run.observations for each in observation.warned]
+    by_line: dict[tuple[str, int], Origin] = {}
+    for suspect in (*seen, *sorted(warned, key=lambda each: -each.clock)):
+        by_line.setdefault((suspect.file, suspect.line), suspect)
+    return list(by_line.values())[:_MOST_SUSPECTS]
 
 
-def read_origin(first_run: Run, traced_run: Run, traced_from: int, is_whole: bool) -> SearchResult:
-    """Take the origin from a run that was traced from that update on, or from its start if `is_whole`."""
-    origin = traced_origin(traced_run)
-    faults = [note for observation in traced_run for note in observation.notes]
-    settled = _with_normaliser_dated(first_run, traced_run)
-    if origin and origin.cause != "found" and (is_whole or not _may_be_older(origin, first_run, traced_from)):
-        return SearchResult("matched", traced_from, settled, traced_run, origin, " ".join(faults))
-    sentences = ["No traced operation made the value."]
-    if origin:
-        sentences.append(f"It was already non-finite when {origin.file}:{origin.line} read it.")
-    if not is_whole:
-        sentences.append("It may be older than the first traced update.")
-    return SearchResult("untraceable", traced_from, settled, traced_run, note=" ".join([*sentences, *faults]))
-
-
-def windows(first_run: Run, margin: int, check_anomaly: bool = False) -> Iterator[ReplayPlan]:
-    """Yield plans that each trace from earlier than the last. The final one traces everything.
-
-    The first begins before the rollout that fed the harm, and at least `margin` updates before the harm.
-    """
-    harm = first_harm(first_run)
-    assert harm is not None
-    learners = [observation for observation in first_run if observation.own_updates or observation.harm]
-    harmed = next(observation for observation in learners if observation.harm is harm)
-    is_exact = sum(observation.own_updates > 0 for observation in learners) <= 1
-    ends, starts = {}, {}
-    for learner in learners:
-        # A process that was not harmed is traced from the same count of its own updates.
-        reference = learner.harm or harm
-        ends[learner.process] = end = min(reference.own_update - 1, learner.own_updates)
-        # A scenario says where its rollouts begin. For a script, the samples of its arrays have to stand in.
-        is_sampled = not learner.env_steps and reference.kind != "normaliser" and harmed.clean_until is not None
-        earliest = harmed.clean_until or 0 if is_sampled else reference.rollout_start
-        starts[learner.process] = max(0, min(earliest, end - margin))
-    while True:
-        replays = {
-            each.process: Replay(
-                starts[each.process],
-                each.landmarks,
-                check_anomaly,
-                each.trains_in_a_thread,
-                each.harm,
-                recovers_before=(each.harm.own_update if each.harm else each.own_updates + 1) if each.incidents else 0,
-            )
-            for each in learners
-        }
-        # In updates of the whole run, which several processes may have shared.
-        yield ReplayPlan(replays, 1 + starts[harmed.process] * harm.moment.update // harm.own_update, is_exact)
-        if not any(starts.values()):
-            return
-        starts = {name: max(0, ends[name] - _WIDENING * max(1, ends[name] - start)) for name, start in starts.items()}
-
-
-def divergence(first_run: Run, replay: Run, exact: bool) -> str | None:
-    """Say how the replay differed from the first run, if it did. Unless `exact`, it need only fail alike."""
-    departures = [observation.diverged_at for observation in replay if observation.diverged_at]
-    if departures and exact:
-        return f"its weights differed from the first run's at update {min(departures)}"
-    expected, got = first_harm(first_run), first_harm(replay)
-    assert expected is not None
-    if got is None:
-        return "it did not fail"
-    # A normaliser is only sampled, so the update at which it is noticed varies.
-    same_time = got.moment.update == expected.moment.update or expected.kind == "normaliser"
-    kinds = [{each.harm.kind for each in run if each.harm} for run in (first_run, replay)]
-    if not (got.kind == expected.kind and same_time if exact else kinds[0] & kinds[1]):
-        return f"it failed at update {got.moment.update} ({got.kind}), not {expected.moment.update} ({expected.kind})"
-    return None
-
-
-def traced_origin(run: Run) -> Origin | None:
-    """Returns the origin of the first harm, followed into another process if the value came from one."""
-    harms = sorted((each.harm for each in run if each.harm), key=lambda harm: harm.moment.clock)
-    origins = [harm.origin for harm in harms if harm.origin]
-    # With shared weights, a process can find poison that another one made and reported a moment later.
-    origin = next((o for o in origins if o.cause != "found"), origins[0] if origins else None)
-    if origin is None or origin.is_birth:
-        return origin
-    senders = (each for each in run if not (each.harm and each.harm.origin is origin))
-    sources = possible_sources(origin, (export for each in senders for export in each.exported), harms[0].moment.clock)
-    return continued(sources[0], origin, "from another process") if sources else origin
-
-
-def _may_be_older(origin: Origin, first_run: Run, traced_from: int) -> bool:
+def _may_be_older(origin: Origin, first_run: Observations, traced_from: int) -> bool:
     """Whether a value that seems to come from outside may have been made before tracing, and waited in a buffer."""
     if origin.cause != "entered":
         return False
@@ -211,7 +261,7 @@ def _may_be_older(origin: Origin, first_run: Run, traced_from: int) -> bool:
     return not is_env_checked or any(sign < traced_from for sign in signs)
 
 
-def _with_normaliser_dated(first_run: Run, traced_run: Run) -> Run:
+def _with_normaliser_dated(first_run: Observations, traced_run: Observations) -> Observations:
     """Replace a normaliser's sampled harm with the traced one, which has the exact update."""
     sampled, traced = first_harm(first_run), first_harm(traced_run)
     if not (sampled and traced and sampled.kind == traced.kind == "normaliser" and traced.is_confirmed):
@@ -219,7 +269,7 @@ def _with_normaliser_dated(first_run: Run, traced_run: Run) -> Run:
     return [replace(each, harm=traced) if each.harm is sampled else each for each in first_run]
 
 
-def _with_assert_explained(first_run: Run, traced_run: Run, exact: bool) -> Run:
+def _with_assert_explained(first_run: Observations, traced_run: Observations, exact: bool) -> Observations:
     """Replace a failed assertion with the harm that the traced run met in its place, if it met any by then."""
     assertion, traced = first_harm(first_run), first_harm(traced_run)
     if not (assertion and assertion.kind == "device_assert" and traced and traced.is_confirmed):
@@ -235,71 +285,3 @@ def _with_assert_explained(first_run: Run, traced_run: Run, exact: bool) -> Run:
     messages = source.messages | ({"crash": crash.text} if crash else {})
     explained = replace(real, harm=traced, crash=crash, detections=detections, messages=messages)
     return [explained if each is real else each for each in first_run]
-
-
-@dataclass(frozen=True)
-class OriginEvidence:
-    """What is known of a harm's origin so far."""
-
-    search: SearchResult
-    found_by: FoundBy | None = None
-    process: str | None = None
-    """The one in which the origin was found."""
-    suspects: list[Origin] = field(default_factory=list)
-    next_command: str = ""
-    """The command that would trace the run from before the value's birth."""
-
-
-def read_first_run(run: ScriptRun, traced_from: int | None) -> OriginEvidence:
-    """Take the origin from the trace if the run had one, and else from the searches inside its processes."""
-    observations = run.observations
-    if traced_from:
-        search = read_origin(observations, observations, traced_from, is_whole=traced_from == 1)
-        if search.origin:
-            return OriginEvidence(search, "trace")
-    else:
-        search = SearchResult("untraceable", 0, observations, note=_why_not_found(run))
-    found = [each for each in run.searches_of_the_harm if each.origin and each.origin.is_birth]
-    if best := min(found, key=lambda each: (each.found_by == "recurrence", _clock(each)), default=None):
-        return OriginEvidence(SearchResult("matched", 0, observations, origin=best.origin), best.found_by, best.process)
-    if (origin := traced_origin(observations)) and origin.is_birth:  # from a process that has no torch
-        return OriginEvidence(SearchResult("matched", 0, observations, origin=origin), "warning")
-    is_refusal = any(each.harm and each.harm.kind == "refused" for each in observations)
-    return OriginEvidence(replace(search, origin=None), suspects=[] if is_refusal else _suspects(run))
-
-
-def _clock(search: SearchReport) -> float:
-    return search.origin.clock if search.origin else 0.0
-
-
-def _why_not_found(run: ScriptRun) -> str:
-    harm = first_harm(run.observations)
-    if why := without_origin(run.observations):
-        return why
-    if has_device_assert(run.observations):
-        return "Only a traced run can tell what the assertion failed on."
-    if harm and harm.kind == "normaliser":
-        return "The normaliser was already non-finite when it was sampled."
-    if arrival := next(filter(None, (search.arrival for search in run.searches_of_the_harm)), None):
-        where = f"{arrival.file}:{arrival.line}"
-        return f"The value is older than the code that could be run again: it was already non-finite at {where}."
-    if run.is_running and any(search.is_under_way for search in run.searches_of_the_harm):
-        return "It is being sought in a copy of the process."
-    if run.is_running and any(not search.is_done for search in run.searches_of_the_harm):
-        return "It will be sought when the script ends, or when you interrupt it."
-    if any(not search.is_done for search in run.searches_of_the_harm):
-        return "The search inside the process did not finish."
-    if any(search.was_redone for search in run.searches_of_the_harm):
-        return "The failing code was run again inside the process, and did not fail in the same way."
-    return "The failing code could not be run again inside the process."
-
-
-def _suspects(run: ScriptRun) -> list[Origin]:
-    """Returns births that were seen but not shown to have done the harm, and then the latest of numpy's warnings."""
-    warned = sorted(
-        (each for observation in run.observations for each in observation.warned), key=lambda each: -each.clock
-    )
-    by_line: dict[tuple[str, int], Origin] = {}
-    for suspect in (*(each for search in run.searches_of_the_harm for each in search.suspects), *warned):
-        by_line.setdefault((suspect.file, suspect.line), suspect)
-    return list(by_line.values())[:_MOST_SUSPECTS]

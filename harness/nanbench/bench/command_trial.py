@@ -15,13 +15,13 @@ from pathlib import Path
 from filelock import FileLock
 
 from nanbench.analysis.doubts import doubt_about
-from nanbench.analysis.origin import SearchResult, read_first_run
 from nanbench.bench.job import Aborted, CommandJob, CommandReport, Job, JobResult
 from nanbench.errors import InputError
 from nanbench.evidence.observation import CURVE_POINTS, Curve
-from nanbench.evidence.outcome import first_harm, judge
+from nanbench.evidence.outcome import judge
+from nanbench.evidence.plans import RunPlan, TrialPlan
 from nanbench.plugin.terms import BASELINE
-from nanbench.probe.agent.shared_folder import HAS_TRAINED, ON_CUDA, WITH_OPTIMIZER, RunPlan, SharedFolder, TrialPlan
+from nanbench.probe.agent.shared_folder import HAS_TRAINED, ON_CUDA, WITH_OPTIMIZER, SharedFolder
 from nanbench.probe.steps.progress import SharedProgress
 from nanbench.process.attaching import shared_folder
 from nanbench.process.folder import WorkingFolder
@@ -89,9 +89,10 @@ class _Trial(Listener):
             SharedProgress.create(shared.progress, self._config.budget)
             self._progress: SharedProgress = SharedProgress(shared.progress)
             run = Runner(self._launch(), shared, self).run()
-            for report in run.reports if run.was_stopped else ():  # what nanbench cut short is no gap in the watching
-                report.observation = replace(report.observation, is_closed=True, running_threads=[])
-            run = replace(run, exit_code=None) if run.was_stopped else run
+            if run.was_stopped:
+                run = replace(run, exit_code=None)
+                for observation in run.observations:  # what nanbench cut short is no gap in the watching
+                    observation.is_closed, observation.running_threads = True, []
             return self._why_unusable(run, shared) or self._report(run, shared)
 
     def is_enough(self, runner: Runner) -> bool:
@@ -160,7 +161,7 @@ class _Trial(Listener):
         if parts:
             means = [(part[-1][0], statistics.mean(value for _, value in part)) for part in parts]
             run.observations[0].curves["score"] = Curve(means)
-        budget, trainer = self._config.budget, max(run.reports, key=lambda report: report.observation.own_updates)
+        budget, trainer = self._config.budget, max(run.observations, key=lambda each: each.own_updates)
         return CommandReport(
             observations=run.observations,
             updates=progress.updates,
@@ -168,7 +169,7 @@ class _Trial(Listener):
             readings=readings,
             steps=progress.env_steps,
             spent_budget=budget if budget and progress.updates >= budget else None,
-            search=_search(run) if self._plan.is_baseline else None,
+            searches=run.searches,
             versions=trainer.versions,
             is_on_cuda=shared.has_flag(ON_CUDA),
             has_scored=bool(given),
@@ -180,11 +181,3 @@ class _Trial(Listener):
 
 def _joined(reason: str, refusal: str) -> str:
     return f"{reason.rstrip('.')}. {refusal}" if refusal else reason
-
-
-def _search(run: ScriptRun) -> SearchResult | None:
-    """Returns what the harmed process found out about the origin, if one was harmed."""
-    if (harm := first_harm(run.observations)) is None:
-        return None
-    harmed = next(each.process for each in run.observations if each.harm is harm)
-    return replace(read_first_run(run, None).search, measured=run.redone_flows(harmed))

@@ -17,9 +17,11 @@ from nanbench.results.records import Environment
 
 OWN_SOURCE = "nanbench-source"
 """Listed as a library whose version is a digest, because nanbench's code can change while its version does not."""
+# The code that decides how a trial goes. The rules and the wording of advice do not, so changing them reruns nothing.
 _RUNS_TRIALS = (
     "adapters/*.py",
-    "analysis/**/*.py",
+    "analysis/origin.py",
+    "analysis/replays.py",
     "bench/*.py",
     "evidence/*.py",
     "plugin/command.py",

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from nanbench.analysis.origin import SearchResult
-from nanbench.evidence.observation import ReplayPlan
+from nanbench.evidence.plans import ReplayPlan
+from nanbench.evidence.runs import SearchReport
 from nanbench.evidence.trial import TrialReport
 from nanbench.plugin.command import Command
 from nanbench.process.patches import Patch
@@ -61,8 +61,8 @@ class CommandReport(TrialReport):
     """Those of its Gymnasium environments."""
     spent_budget: int | None = None
     """The budget, if it got that far. A script may end sooner, and that is no fault."""
-    search: SearchResult | None = None
-    """A baseline's search for the origin, which is made inside the harmed process and needs no replay."""
+    searches: list[SearchReport] = field(default_factory=list)
+    """A baseline's searches for the origin, which are made inside the harmed processes and need no replay."""
     versions: dict[str, str] = field(default_factory=dict)
     is_on_cuda: bool = False
     has_scored: bool = False

@@ -3,13 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from nanbench.analysis.origin import ReplayFailed, Run, find_origin
+from nanbench.analysis.origin import choose_origin, replay_until_known
+from nanbench.analysis.replays import replay_of
 from nanbench.bench.environment import own_versions
 from nanbench.bench.job import Aborted, CommandReport, Job, JobResult
 from nanbench.bench.plan import Experiment
 from nanbench.bench.trial_record import record_of
-from nanbench.evidence.observation import ReplayPlan
-from nanbench.evidence.outcome import judge
+from nanbench.debug_log import log, log_observation, log_swallowed
+from nanbench.evidence.outcome import first_harm, judge
+from nanbench.evidence.plans import ReplayPlan
+from nanbench.evidence.runs import Replay, Run
 from nanbench.evidence.trial import TrialReport
 from nanbench.plugin.terms import BASELINE
 from nanbench.results.records import Environment, ScenarioRecord, TrialRecord
@@ -51,21 +54,34 @@ def finish_trial(
 
     Any variant is replayed to date a broken normaliser, or to learn what a GPU kernel's assertion failed on.
     """
+    log.debug("Trial %s:%d of %s ended, on %s.", job.variant, job.seed, scenario.name, job.device)
     if not isinstance(first, TrialReport):
+        log.debug("It was unusable: %s\n%s", first.reason, first.log)
         return record_of(scenario, job, first)
+    for observation in first.observations:
+        log_observation(observation)
     if isinstance(first, CommandReport):
-        return record_of(scenario, job, first, first.search)
+        for search in first.searches:
+            log_swallowed(f"search {search.name}", search.swallowed)
+        has_searched = wants_origin and first_harm(first.observations)
+        return record_of(
+            scenario, job, first, choose_origin(Run(first.observations, first.searches)) if has_searched else None
+        )
 
-    def run_again(plan: ReplayPlan) -> Run:
+    def run_again(plan: ReplayPlan) -> Replay:
         second = run(replace(job, plan=plan, timeout=_TRACING_SLOWDOWN * job.timeout))
         if isinstance(second, Aborted):
-            raise ReplayFailed(second.reason)
-        return second.observations
+            return replace(replay_of(plan), failure=second.reason)
+        log.debug("It was replayed, and traced from update %d.", plan.traced_from)
+        for observation in second.observations:
+            log_observation(observation)
+        return replace(replay_of(plan), run=Run(second.observations))
 
     outcome = judge(first.observations, scenario.budget, first.updates)
     is_failure = outcome.harm and outcome.kind == "failed" and (wants_origin or outcome.harm.kind == "normaliser")
     if is_failure or (outcome.harm and outcome.harm.kind == "device_assert"):
-        search = find_origin(first.observations, run_again, _MARGIN, check_anomaly=wants_origin)
-        settled = replace(first, observations=list(search.first_run))
-        return record_of(scenario, job, settled, search if wants_origin else None)
+        harmed = Run(first.observations)
+        chosen = choose_origin(harmed, replay_until_known(harmed, run_again, _MARGIN, check_anomaly=wants_origin))
+        settled = replace(first, observations=chosen.run.observations)
+        return record_of(scenario, job, settled, chosen if wants_origin else None)
     return record_of(scenario, job, first)

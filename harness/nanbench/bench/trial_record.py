@@ -1,12 +1,14 @@
 """Turning what a trial's processes saw into its record."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, Literal
 
-from nanbench.analysis.origin import Run, SearchResult, root_cause_of
+from nanbench.analysis.causes.warnings import of_an_alarm
+from nanbench.analysis.origin import ChosenOrigin
+from nanbench.analysis.replays import Observations
 from nanbench.bench.job import Aborted, CommandReport, Job, JobResult
-from nanbench.evidence.observation import Curve, Moment
+from nanbench.evidence.observation import Curve, Moment, Observation
 from nanbench.evidence.outcome import POISON_DETECTORS, Outcome, first_detections, first_skipped, judge
 from nanbench.evidence.trial import TrialReport
 from nanbench.plugin.terms import BASELINE
@@ -26,8 +28,8 @@ _NAN_DETECTORS = ("gradients", *POISON_DETECTORS)
 _LARGEST_FLOAT32 = 3.4028235e38
 
 
-def record_of(scenario: ScenarioRecord, job: Job, result: JobResult, search: SearchResult | None = None) -> TrialRecord:
-    """Make a trial's record from its first run, and from the search for its origin if there was one."""
+def record_of(scenario: ScenarioRecord, job: Job, result: JobResult, chosen: ChosenOrigin | None = None) -> TrialRecord:
+    """Make a trial's record from its first run, and from its origin if that was sought."""
     key: dict[str, Any] = {
         "scenario": scenario.name,
         "variant": job.variant,
@@ -67,7 +69,7 @@ def record_of(scenario: ScenarioRecord, job: Job, result: JobResult, search: Sea
         detections={name: moment.update for name, moment in fired.items()}
         | {name: None for name in detectors if name not in fired},
         exception=ErrorRecord.of(crash, is_whole=status == "error") if crash else None,
-        messages={name: first.messages[name] for name, first in firsts.items() if name in first.messages},
+        messages=_messages(firsts, scenario.own_detectors),
         numpy_warning=firsts["numpy_warning"].numpy_warning if "numpy_warning" in firsts else "",
         updates=result.updates,
         env_steps=result.env_steps,
@@ -81,12 +83,20 @@ def record_of(scenario: ScenarioRecord, job: Job, result: JobResult, search: Sea
         weights_digest=result.weights_digest,
     )
     if status == "failed" and job.variant == BASELINE:
-        record = record.model_copy(update=_traced(record, search))
+        record = record.model_copy(update=_traced(record, chosen))
     order = [name for name, update in record.detections.items() if update is not None]
     return record.model_copy(update={"detection_order": order})
 
 
-def _only_the_scaler_skipped(observations: Run) -> bool:
+def _messages(firsts: dict[str, Observation], own_detectors: Collection[str]) -> dict[str, str]:
+    """Returns what each detector said, given the process in which it fired first."""
+    messages = {name: first.messages[name] for name, first in firsts.items() if name in first.messages}
+    if "headroom" in firsts and "headroom" not in own_detectors:
+        messages["headroom"] = of_an_alarm(firsts["headroom"].alarms[0]).message
+    return messages
+
+
+def _only_the_scaler_skipped(observations: Observations) -> bool:
     by_scaler = sum(each.scaler_skips for each in observations)
     return by_scaler > 0 and by_scaler >= sum(each.skipped_updates for each in observations)
 
@@ -126,21 +136,23 @@ def _command_status(outcome: Outcome, job: Job, has_only_scaled: bool) -> tuple[
     return ("survived", None) if has_only_scaled and outcome.kind == "guarded" else _status(outcome)
 
 
-def _traced(record: TrialRecord, search: SearchResult | None) -> dict[str, Any]:
+def _traced(record: TrialRecord, chosen: ChosenOrigin | None) -> dict[str, Any]:
     """Returns the fields that a failed baseline's replay adds."""
-    if search is None:
+    if chosen is None:
         note = "The run stopped itself before the value reached a gradient or an exception."
         return {"replay": ReplayRecord(outcome="untraceable", traced_from=0, note=note)}
-    note = f"The replay diverged: {search.note}." if search.result == "diverged" else search.note
+    note, traced_from = (chosen.replay_note, chosen.replay.traced_from) if chosen.replay else (chosen.note, 0)
+    if chosen.result == "diverged":
+        note = f"The replay diverged: {note}."
     fields = {
-        "root_cause": root_cause_of(search),
-        "origin": search.origin,
-        "replay": ReplayRecord(outcome=search.result, traced_from=search.traced_from, note=note),
+        "root_cause": chosen.root_cause(),
+        "origin": chosen.origin,
+        "replay": ReplayRecord(outcome=chosen.result, traced_from=traced_from, note=note),
     }
-    return fields | _anomaly_detection(record, search.traced_run) if search.has_repeated else fields
+    return fields | _anomaly_detection(record, chosen.repeated) if chosen.repeated else fields
 
 
-def _anomaly_detection(record: TrialRecord, replay: Run) -> dict[str, Any]:
+def _anomaly_detection(record: TrialRecord, replay: Observations) -> dict[str, Any]:
     """Place detect_anomaly among the first run's detections, where the replay saw it fire."""
     replayed = first_detections(replay)
     if ANOMALY_DETECTOR not in replayed:

@@ -13,6 +13,7 @@ from nanbench.process.permissions import Permissions
 @click.option("--seeds", type=click.IntRange(1, 100), default=3, show_default=True, metavar="N", help="Baseline seeds.")
 @options.jobs
 @options.permissions
+@options.debug_log
 def command(name: str, scenario_paths: tuple[Path, ...], seeds: int, jobs: int | None, permissions: Permissions) -> int:
     """Test that a scenario keeps the contract. Exits 1 if it does not."""
     require_linux("check", runs_on_macos=True)

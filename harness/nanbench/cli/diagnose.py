@@ -27,6 +27,7 @@ _EXIT_CODES = {"healthy": 0, "failed": 1, "inconclusive": 3}
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), metavar="N", help="For what the script leaves unseeded.")
 @click.argument("script", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- python train.py ARGS...")
 @options.permissions
+@options.debug_log
 def command(
     out: Path | None,
     stop: bool,

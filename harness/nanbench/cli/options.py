@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
+from nanbench.evidence.swallowed import DEBUG_LOG_VARIABLE
 from nanbench.process.permissions import Permissions
 
 Command = TypeVar("Command", bound=Callable[..., int])
@@ -67,6 +68,24 @@ first_seed = click.option("--first-seed", type=click.IntRange(0, LARGEST_SEED), 
 ray_address = click.option("--ray", "ray_address", metavar="ADDRESS", help="Run the trials on this Ray cluster.")
 trials_per_gpu = click.option(
     "--trials-per-gpu", type=click.IntRange(1, 64), default=2, show_default=True, metavar="N", help="At once."
+)
+
+
+def _start_the_debug_log(context: click.Context, parameter: click.Parameter, file: Path | None) -> None:
+    if file:
+        from nanbench.debug_log import logging_to
+
+        context.with_resource(logging_to(file))
+
+
+debug_log = click.option(
+    "--debug-log",
+    type=PATH,
+    envvar=DEBUG_LOG_VARIABLE,
+    expose_value=False,
+    callback=_start_the_debug_log,
+    metavar="FILE",
+    help="Append what nanbench does, and each exception that it swallows, to this file.",
 )
 
 

@@ -25,6 +25,7 @@ from nanbench.errors import InputError, require_linux
 @options.scenario_paths
 @click.option("--out", type=options.PATH, metavar="DIR", help="[default: reports/NAME-HASH]")
 @options.permissions
+@options.debug_log
 def command(
     variants: tuple[str, ...],
     jobs: int | None,

@@ -26,6 +26,7 @@ from nanbench.process.permissions import Permissions
 @click.option("--out", type=options.PATH, metavar="DIR", help="[default: reports/verify-NAME-HASH]")
 @click.argument("words", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- python train.py --seed {seed}")
 @options.permissions
+@options.debug_log
 def command(
     seeds: int | None,
     first_seed: int,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import os
 import signal
@@ -11,22 +10,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from nanbench.analysis.origin import OriginEvidence, read_first_run, why_not_a_value, windows, without_origin
-from nanbench.diagnose.news import News, Reading
+from nanbench.diagnose.news import News
 from nanbench.diagnose.options import Options
 from nanbench.diagnose.signals import Signals, interrupt
 from nanbench.diagnose.standard_input import StandardInput
-from nanbench.evidence.observation import Replay
-from nanbench.evidence.outcome import first_harm
-from nanbench.probe.agent.shared_folder import NEWS, STOPPING, RunPlan, SharedFolder
+from nanbench.evidence.plans import RunPlan, TracePlan
+from nanbench.probe.agent.shared_folder import NEWS, STOPPING, SharedFolder
 from nanbench.process.attaching import shared_folder
 from nanbench.process.processes import is_alive
 from nanbench.process.runner import Launch, Listener, Runner
 from nanbench.process.script_run import ScriptRun
 from nanbench.process.stopping import GRACE_SECONDS
 
-MARGIN = 64
-"""Where a script's rollouts begin is not known, so tracing starts this many updates before the harm."""
 _SECONDS_BEFORE_SAYING_SO = 5.0
 
 
@@ -44,7 +39,7 @@ class Context:
 
 
 class Investigation(Listener):
-    """Runs the command as the user typed it, passing on signals, and reads what that run shows of the origin."""
+    """Runs the command as the user typed it, and passes on signals."""
 
     def __init__(self, context: Context, news: News) -> None:
         self._context, self._news = context, news
@@ -54,24 +49,22 @@ class Investigation(Listener):
         """When the command ended, and the interruptions that there had been by then."""
         self._has_said_why_it_waits = False
         self.began = time.time()
-        self.wants_a_second_run = False
 
-    def run(self) -> Reading:
-        """Returns the run, and what is known of the origin if anything was harmed."""
+    def run(self) -> ScriptRun:
         context, options = self._context, self._context.options
-        tracing = Replay(options.trace_from - 1) if options.trace_from else None
+        tracing = TracePlan(options.trace_from - 1) if options.trace_from else None
         plan = RunPlan(options.seed, context.folder.resolve(), otherwise=tracing, stops=options.stop)
         with context.input.first(keep=options.may_replay) as stdin, shared_folder(plan, context.scratch) as shared:
             context.signals.forget()
             own = SharedFolder(shared.folder)  # for the other thread
-            with self._news.following(lambda: self._read(ScriptRun.so_far(own))):
+            with self._news.following(lambda: ScriptRun.read(own, is_running=True)):
                 run = Runner(Launch(options.command, os.environ, stdin), shared, self).run()
             if shared.stopped_processes():
                 run = replace(run, exit_code=None)
-        return self._read(replace(run, was_interrupted=bool(context.signals.interruptions)))
+        return replace(run, was_interrupted=bool(context.signals.interruptions))
 
     def on_poll(self, runner: Runner) -> None:
-        trainers = [each.process.pid for each in runner.left if each.has_trained]
+        trainers = [each.pid for each in runner.left if each.has_trained]
         self._context.signals.pass_on(trainers if runner.has_ended else [runner.process.pid])
         done = sum(search.is_done for search in runner.rule.searches)
         if runner.shared.take_flag(NEWS) or done > self._searches_done:
@@ -106,30 +99,8 @@ class Investigation(Listener):
             for member in (each for each in members if each.pid not in copies):
                 interrupt(member)
 
-    def _read(self, run: ScriptRun) -> Reading:
-        from nanbench.analysis.recoveries import judge_weights_left_behind
-
-        with contextlib.suppress(OSError):  # the script may be removing its checkpoints meanwhile
-            judge_weights_left_behind(run)
-        return run, self._evidence(run)
-
-    def _evidence(self, run: ScriptRun) -> OriginEvidence | None:
-        options, harm = self._context.options, first_harm(run.observations)
-        if harm is None:
-            return None
-        evidence = read_first_run(run, options.trace_from)
-        is_suspected_normaliser = harm.kind == "normaliser" and not harm.is_confirmed
-        has_been_traced = harm.kind == "device_assert" and (options.trace_from or math.inf) < harm.moment.update
-        if has_been_traced:
-            return replace(evidence, search=replace(evidence.search, note=why_not_a_value(run.observations)))
-        if run.is_running or evidence.search.origin or is_suspected_normaliser or without_origin(run.observations):
-            return evidence
-        obstacle = self._obstacle(run)
-        self.wants_a_second_run = options.may_replay and not obstacle
-        note = f"{evidence.search.note} {obstacle}".strip()
-        return replace(evidence, search=replace(evidence.search, note=note), next_command=_next_command(options, run))
-
-    def _obstacle(self, run: ScriptRun) -> str:
+    def why_not_to_repeat(self, run: ScriptRun) -> str:
+        """Returns a sentence on why the run must not be repeated, or "" if it may be."""
         # One Ctrl-C at the script is how a user asks for the answer. Anything else asks nanbench to end too.
         interruptions = self._context.signals.interruptions
         if interruptions not in ([], [signal.SIGINT]) or (self._ended and self._ended[1] < len(interruptions)):
@@ -137,10 +108,3 @@ class Investigation(Listener):
         if any(left.has_trained for left in run.leftovers):
             return "The run is still going on, so it was not repeated."
         return ""
-
-
-def _next_command(options: Options, run: ScriptRun) -> str:
-    """Returns the command that traces from the first window that has not been tried, if there is one."""
-    starts = (plan.traced_from for plan in windows(run.observations, MARGIN))
-    start = next((start for start in starts if options.trace_from is None or start < options.trace_from), None)
-    return Options(options.command, options.seed, start, options.stop).command_line() if start else ""

@@ -13,7 +13,16 @@ from nanbench.diagnose.news import News
 from nanbench.diagnose.options import Options
 from nanbench.diagnose.signals import relayed
 from nanbench.diagnose.standard_input import StandardInput
-from nanbench.files import DIAGNOSIS_FILE, REPLAY_LOG, REPORT_FILE, REPORTS, RESULTS_FILE, claimed, refuse_to_overwrite
+from nanbench.files import (
+    DIAGNOSIS_FILE,
+    EVIDENCE_FILE,
+    REPLAY_LOG,
+    REPORT_FILE,
+    REPORTS,
+    RESULTS_FILE,
+    claimed,
+    refuse_to_overwrite,
+)
 from nanbench.process.attaching import require_program
 
 if TYPE_CHECKING:
@@ -36,17 +45,14 @@ def diagnose(
         context = Context(options, Path(scratch), folder, StandardInput(Path(scratch)), signals, announce)
         news = News(options, folder, announce)
         investigation = Investigation(context, news)
-        first, evidence = investigation.run()
-        runs = [first]
-        if evidence and investigation.wants_a_second_run:
+        first = investigation.run()
+        replays = []
+        if any(each.harm or each.incidents for each in first.observations):
             from nanbench.diagnose.second_run import SecondRun
 
-            signals.interruptions.clear()
-            news.before_a_second_run(runs, evidence)
             second = SecondRun(context, first, investigation.began, ask)
-            evidence = second.add_to(evidence)
-            runs += second.runs
-        return news.finish(runs, evidence), folder
+            replays = second.if_needed(investigation.why_not_to_repeat(first), news)
+        return news.finish(first, replays), folder
 
 
 def _new_folder() -> Path:
@@ -55,5 +61,5 @@ def _new_folder() -> Path:
 
 def _refuse_other_files(folder: Path) -> None:
     """Raise if the folder holds files that would be overwritten, other than those of an earlier diagnosis."""
-    others = [] if (folder / DIAGNOSIS_FILE).exists() else [REPORT_FILE, REPLAY_LOG]
+    others = [] if (folder / DIAGNOSIS_FILE).exists() else [REPORT_FILE, REPLAY_LOG, EVIDENCE_FILE]
     refuse_to_overwrite(folder, [RESULTS_FILE, *others], "a diagnosis")

@@ -8,13 +8,14 @@ import math
 import shlex
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nanbench.analysis.origin import OriginEvidence
 from nanbench.diagnose.notifier import Notifier
 from nanbench.diagnose.options import Options
+from nanbench.evidence.runs import Replay
+from nanbench.evidence.swallowed import Swallow, note_swallowed
 from nanbench.files import REPORT_FILE
 from nanbench.process.script_run import ScriptRun
 
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
     from nanbench.diagnose.output_folder import OutputFolder
     from nanbench.results.diagnosis import Diagnosis
 
-Reading = tuple[ScriptRun, OriginEvidence | None]
 _SECONDS_BETWEEN_REFRESHES, _SHARE_OF_TIME = 30.0, 0.02
 _SECONDS_FOR_A_RECOVERY = 5.0
 """A run that has recovered once is given this long to do so again, before the user hears of its next harm."""
@@ -51,7 +51,7 @@ class News:
         return OutputFolder(self._path, self._options, self._announce)
 
     @contextlib.contextmanager
-    def following(self, read: Callable[[], Reading]) -> Iterator[None]:
+    def following(self, read: Callable[[], ScriptRun]) -> Iterator[None]:
         """Follow the first run until the context ends. `read` gives what it has shown so far."""
         thread = threading.Thread(target=self._follow, args=(read,), daemon=True)
         thread.start()
@@ -65,27 +65,27 @@ class News:
     def hear_of_a_change(self) -> None:
         self._has_news.set()
 
-    def write(self, runs: list[ScriptRun], evidence: OriginEvidence | None, is_running: bool) -> Diagnosis:
+    def write(self, first: ScriptRun, replays: Sequence[Replay], is_running: bool) -> Diagnosis:
         """Write the diagnosis and its page, and tell of whatever the user has not yet heard."""
-        diagnosis = self._folder.write_record(runs, evidence, is_running)
-        messages = list(self._tell(diagnosis, runs[0]))
-        if not (runs[0].is_running and self._has_ended):  # or the last page is about to take its place
+        diagnosis = self._folder.write_record(first, replays, is_running)
+        messages = list(self._tell(diagnosis, first))
+        if not (first.is_running and self._has_ended):  # or the last page is about to take its place
             self._folder.write_page(diagnosis)
         for message in messages:
             self._notify(message, diagnosis)
         return diagnosis
 
-    def before_a_second_run(self, runs: list[ScriptRun], evidence: OriginEvidence) -> None:
+    def before_a_second_run(self, first: ScriptRun) -> None:
         """Write and send all that is known. That run may be interrupted, or wait all night for an answer."""
-        summary = self.write(runs, evidence, is_running=True).summary
+        summary = self.write(first, [], is_running=True).summary
         self._announce(f"{summary} Its origin is not known yet. What is known is in {self._path / REPORT_FILE}")
         # A command that began during a contained run would be taken for part of it, and be killed at its end.
         self._notifier.flush()
 
-    def finish(self, runs: list[ScriptRun], evidence: OriginEvidence | None) -> Diagnosis:
+    def finish(self, first: ScriptRun, replays: Sequence[Replay]) -> Diagnosis:
         from nanbench.report.diagnosis import answers
 
-        diagnosis = self.write(runs, evidence, is_running=False)
+        diagnosis = self.write(first, replays, is_running=False)
         self._folder.remove_partial_files()
         lines = (f"{label}: {sentence}" for label, sentence in answers(diagnosis))
         self._notify(
@@ -94,8 +94,8 @@ class News:
         self._notifier.flush()
         return diagnosis
 
-    def _follow(self, read: Callable[[], Reading]) -> None:
-        with contextlib.suppress(Exception):  # it is tried again at the end, where a fault can be shown
+    def _follow(self, read: Callable[[], ScriptRun]) -> None:
+        with Swallow():  # it is tried again at the end, where a fault can be shown
             _ = self._folder
         while not self._has_ended:
             if self._has_news.wait(1.0) or time.monotonic() >= self._next_refresh:
@@ -103,13 +103,13 @@ class News:
                 if not self._has_ended:
                     self._refresh(read)
 
-    def _refresh(self, read: Callable[[], Reading]) -> None:
+    def _refresh(self, read: Callable[[], ScriptRun]) -> None:
         began, cpu_seconds = time.monotonic(), time.thread_time()
         self._next_refresh = math.inf
         try:
-            run, evidence = read()
-            self.write([run], evidence, is_running=True)
+            self.write(read(), [], is_running=True)
         except Exception as fault:
+            note_swallowed()
             if self._is_new("fault"):
                 self._announce(f"The diagnosis could not be brought up to date ({type(fault).__name__}: {fault}).")
         pause = max(_SECONDS_BETWEEN_REFRESHES, (time.thread_time() - cpu_seconds) / _SHARE_OF_TIME)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -34,6 +33,3 @@ class Options:
         tracing = {None: [], 1: ["--single-pass"]}.get(self.trace_from, ["--trace-from", str(self.trace_from)])
         replay = {None: [], True: ["--replay"], False: ["--no-replay"]}[self.replay]
         return [*tracing, *(["--stop"] if self.stop else []), *replay, *self.permissions.options]
-
-    def command_line(self) -> str:
-        return shlex.join(["nanbench", "diagnose", "--seed", str(self.seed), *self.flags, "--", *self.command])

@@ -1,19 +1,30 @@
-"""Writing a diagnosis to its folder, as often as there is more to say."""
+"""Recording what is known of a diagnosis and writing it to its folder, as often as there is more to say."""
 
 from __future__ import annotations
 
+import json
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from nanbench.analysis.conclusion import conclude
-from nanbench.analysis.origin import OriginEvidence
+from nanbench.analysis.conclusion import Analysis, explain
+from nanbench.analysis.origin import choose_origin
+from nanbench.analysis.recoveries import with_recoveries_judged
 from nanbench.diagnose.options import Options
+from nanbench.diagnose.own_checkpoints import kept_files, newest_good, poisoned_after_recoveries
+from nanbench.evidence.causes import Fault
 from nanbench.evidence.origin import Origin
-from nanbench.probe.agent.shared_folder import INPUTS, LAST_GOOD, partial_file
+from nanbench.evidence.outcome import first_harm
+from nanbench.evidence.runs import INPUTS, LAST_GOOD, Replay, Run
+from nanbench.evidence.swallowed import note_swallowed, noting
+from nanbench.files import EVIDENCE_FILE, write_atomically
+from nanbench.plugin.registry import Registry
+from nanbench.probe.agent.shared_folder import partial_file
 from nanbench.process.script_run import ScriptRun
 from nanbench.redaction.redactor import Redactor
 from nanbench.report.diagnosis import write_diagnosis_report
 from nanbench.results.diagnosis import Diagnosis
+from nanbench.results.recording import Recording, pack, unpack
 from nanbench.results.store import save_diagnosis
 
 
@@ -21,28 +32,64 @@ class OutputFolder:
     def __init__(self, path: Path, options: Options, announce: Callable[[str], None]) -> None:
         self._path, self._options, self._announce = path, options, announce
         self._named: dict[str, str] = {}
-        """By each saved file that this diagnosis has given its name, the search that it came from."""
+        """The search that each saved file came from, once this diagnosis has given the file its name."""
 
-    def write_record(self, runs: list[ScriptRun], evidence: OriginEvidence | None, is_running: bool) -> Diagnosis:
-        """Conclude from what is known, and write diagnosis.json."""
-        saved = self._name_saved_files(runs, evidence.search.origin if evidence else None)
-        concluded = conclude(self._options, runs, evidence, saved).model_copy(update={"running": is_running})
-        diagnosis = Redactor([self._options.command]).record(concluded)
+    def write_record(self, first: ScriptRun, replays: Sequence[Replay], is_running: bool) -> Diagnosis:
+        """Write evidence.json, and the diagnosis.json that follows from it."""
+        recording, redactor = self._record(first, replays, is_running), Redactor([self._options.command])
+        is_written = False
+        with noting(recording.notes, f"{EVIDENCE_FILE} could not be written"):
+            evidence = pack(recording, redactor)
+            write_atomically(self._path / EVIDENCE_FILE, evidence)
+            recording = unpack(json.loads(evidence))
+            is_written = True
+        if not is_written:  # or an earlier one would pass for this diagnosis's
+            (self._path / EVIDENCE_FILE).unlink(missing_ok=True)
+        diagnosis = redactor.record(explain(recording))
         save_diagnosis(self._path, diagnosis)
         return diagnosis
 
     def write_page(self, diagnosis: Diagnosis) -> None:
         try:
             write_diagnosis_report(diagnosis, self._path)
-        except Exception as fault:  # the diagnosis itself is safe, and is still to be shown
-            self._announce(f"The page could not be written ({type(fault).__name__}: {fault}).")
+        except Exception as error:  # the diagnosis itself is safe, and is still to be shown
+            note_swallowed()
+            self._announce(f"The page could not be written ({type(error).__name__}: {error}).")
 
     def remove_partial_files(self) -> None:
         for name in (LAST_GOOD, INPUTS):
             for file in self._path.glob(partial_file(self._path, name, "*").name):
                 file.unlink()
 
-    def _name_saved_files(self, runs: Sequence[ScriptRun], origin: Origin | None) -> list[str]:
+    def _record(self, first: ScriptRun, replays: Sequence[Replay], is_running: bool) -> Recording:
+        """Returns the runs, with all that the analysis has to know of this machine's files."""
+        options, poisoned = self._options, poisoned_after_recoveries(first)
+        judged = with_recoveries_judged(first, poisoned)
+        is_harmed = first_harm(judged.observations) is not None
+        origin = choose_origin(judged, replays, options.trace_from).origin if is_harmed else None
+        recording = Recording(
+            is_running=is_running,
+            command=list(options.command),
+            options=options.flags,
+            seed=options.seed,
+            trace_from=options.trace_from,
+            first_run=first,
+            replays=list(replays),
+            saved=self._name_saved_files([first, *(each.run for each in replays if each.run)], origin),
+            kept=kept_files(first),
+            poisoned=poisoned,
+        )
+        if not is_harmed:
+            return recording
+        resume_from, scenarios = None, {}
+        with noting(recording.notes, "The script's checkpoints could not be judged"):
+            if any(each.checkpoints for each in first.reports) and (moment := Analysis(recording).last_good_moment()):
+                resume_from = newest_good(first, *moment)
+        with noting(recording.notes, "The scenarios could not be listed"):
+            scenarios = _scenarios_by_fault()
+        return recording.model_copy(update={"resume_from": resume_from, "scenarios": scenarios})
+
+    def _name_saved_files(self, runs: Sequence[Run], origin: Origin | None) -> list[str]:
         """Give their names to the latest good state and to this origin's inputs. Returns those that are there."""
         searches = [search for run in runs for search in run.searches]
         savers = {
@@ -63,3 +110,16 @@ def _move_aside(file: Path) -> None:
     """An earlier diagnosis's weights may be the only copy, and the very ones that this run resumed from."""
     names = (file.with_stem(f"{file.stem}.{number}") for number in range(1, 2**31))
     file.replace(next(name for name in names if not name.exists()))
+
+
+def _scenarios_by_fault() -> dict[Fault, list[str]]:
+    plugins, broken = Registry().everything()
+    # A scenario that lacks only an extra is still worth reading.
+    known = {each.name: each.scenario for each in plugins} | {
+        each.name: each.scenario for each in broken if each.scenario
+    }
+    names: dict[Fault, list[str]] = defaultdict(list)
+    for name, scenario in known.items():
+        if scenario.illustrates:
+            names[scenario.illustrates].append(name)
+    return names

@@ -2,41 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
+from dataclasses import replace
 from pathlib import Path
 
+from nanbench.analysis.recoveries import clocks_of_weights_left_behind
 from nanbench.checkpoints import Checkpoint, inspect_checkpoint
 from nanbench.checkpoints.read.rllib_files import is_rllib_checkpoint
 from nanbench.errors import InputError
-from nanbench.evidence.causes import History
-from nanbench.probe.agent.shared_folder import SavedCheckpoint
+from nanbench.evidence.runs import SavedCheckpoint
 from nanbench.process.script_run import ScriptRun
 
-_SHARE_OF_THE_WAY = 0.1
-_GEOMETRIC = 1e3
-"""A value that has changed by this factor is taken to have grown or shrunk by steps that multiply."""
 _MOST_INSPECTED = 32
 
 
-def last_update_before_the_drift(history: History) -> int:
-    """Returns the update of the last sample at which the value had gone less than a tenth of its way."""
-    values = [value for _, value in history.points]
-    sizes = [max(abs(value), 1e-300) for value in values]
-    if sizes[-1] > _GEOMETRIC * max(sizes[0], 1.0):
-        values = [math.log(max(size, 1.0)) for size in sizes]
-    elif sizes[-1] * _GEOMETRIC < sizes[0]:
-        values = list(map(math.log, sizes))
-    way = values[-1] - values[0]
-    normal = (
-        at
-        for (at, _), value in zip(history.points, values, strict=True)
-        if (value - values[0]) * way <= _SHARE_OF_THE_WAY * way**2
-    )
-    return max(normal)
-
-
-def newest_good(run: ScriptRun, update: int, clock: float) -> tuple[Path, SavedCheckpoint] | None:
+def newest_good(run: ScriptRun, update: int, clock: float) -> SavedCheckpoint | None:
     """Returns the newest checkpoint of a model that is finite, and was saved by this update and before this clock."""
     saved = _saved_by(run)
     early = [path for path, each in reversed(saved.items()) if each.update <= update and each.clock < clock]
@@ -52,18 +34,23 @@ def newest_good(run: ScriptRun, update: int, clock: float) -> tuple[Path, SavedC
             best = found
     if best is None:
         return None
-    return next(filter(is_rllib_checkpoint, reversed(best.path.parents)), best.path), saved[best.path]
+    whole = next(filter(is_rllib_checkpoint, reversed(best.path.parents)), best.path)
+    return replace(saved[best.path], path=str(whole))
 
 
-def first_poisoned(run: ScriptRun, since: float) -> Path | None:
-    """Returns a checkpoint that was saved after this clock, is still there, and is poisoned."""
-    late = [path for path, each in _saved_by(run).items() if each.clock > since and not each.is_kept]
-    likeliest = dict.fromkeys([*late[: _MOST_INSPECTED // 2], *late[-_MOST_INSPECTED // 2 :]])
-    return next((path for path in likeliest if (found := _inspected(path)) and found.poisoned), None)
+def poisoned_after_recoveries(run: ScriptRun) -> SavedCheckpoint | None:
+    """Returns a poisoned checkpoint that was saved after a harm whose weights the run left behind, if there is one."""
+    with contextlib.suppress(OSError):  # the script may be removing its checkpoints meanwhile
+        for since in reversed(clocks_of_weights_left_behind(run)):
+            late = [each for each in _saved_by(run).values() if each.clock > since and not each.is_kept]
+            for each in (*late[: _MOST_INSPECTED // 2], *late[-_MOST_INSPECTED // 2 :]):
+                if (checkpoint := _inspected(Path(each.path))) and checkpoint.poisoned:
+                    return each
+    return None
 
 
-def kept_files(run: ScriptRun) -> list[Path]:
-    return [path for path, each in _saved_by(run).items() if each.is_kept]
+def kept_files(run: ScriptRun) -> list[str]:
+    return [each.path for each in _saved_by(run).values() if each.is_kept]
 
 
 def _saved_by(run: ScriptRun) -> dict[Path, SavedCheckpoint]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from nanbench.evidence.origin import Excerpt
@@ -16,6 +16,8 @@ _MOST_PAST, _STRETCHES, _RECENT = 48, 32, 12
 Access = Literal["read", "call", "write"]
 Kind = Literal["value", "number", "parameter", "network", "table", "container"]
 """number: a Python or numpy scalar. network: the output of a module with weights. table: one of pandas'."""
+Limit = Literal["overflow", "exponent", "zero", "one"]
+"""How a value can give out: by its size, as the argument of exp(), by reaching 0, or by rounding to 1."""
 Use = Literal[
     "exponent", "divisor", "logarithm", "edge", "saturates", "squared", "spread", "guarded", "compared", "detached",
     "loss", "network_input", "sent", "handed_over",
@@ -207,6 +209,14 @@ class Flow:
     refusal: Refusal | None = None
     at_a_jump: Flow | None = None
     """As it was when the gradients first grew a millionfold in one update."""
+
+    def copy(self) -> Flow:
+        """Returns a copy that later samples do not change."""
+        # The meter replaces a quantity's other lists whole.
+        quantities = [replace(each, held=set(each.held), past=list(each.past)) for each in self.quantities]
+        return replace(
+            self, quantities=quantities, infinities=list(self.infinities), returns_of_none=list(self.returns_of_none)
+        )
 
     def sources_of(self, quantity: Quantity) -> list[Quantity]:
         return [self.quantities[index] for index in quantity.sources or quantity.other_sources]

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from nanbench.evidence.causes import EarlyWarning
-from nanbench.evidence.flow import Flow
+from nanbench.evidence.flow import Flow, Limit
 from nanbench.evidence.origin import Excerpt, Origin
+from nanbench.evidence.text import clipped
 
 HarmKind = Literal[
     "gradients",
@@ -104,6 +105,19 @@ class Incident:
     @property
     def had_spoiled_weights(self) -> bool:
         return self.harm.kind in POISONING and not self.harm.is_rewritten
+
+
+@dataclass
+class Alarm:
+    """A measured value that is heading for its limit, with all that had been measured by then."""
+
+    update: int
+    forecast: int
+    """About the update at which the value will reach its limit."""
+    limit: Limit
+    flow: Flow = field(repr=False)
+    quantity: int
+    """The value's position in `flow.quantities`."""
 
 
 @dataclass
@@ -234,6 +248,15 @@ class Observation:
     newest_began: float = 0.0
     """The clock at which the latest weights to be trained well took their first step, if the run may recover."""
 
+    alarms: list[Alarm] = field(default_factory=list, repr=False)
+    """The values that were forecast to give out. `analysis/` words each as a warning."""
+    versions: dict[str, str] = field(default_factory=dict)
+    """The versions of Python, torch and numpy in a script's process."""
+    reported_at: float = 0.0
+    """The clock at which a script's process last wrote this observation."""
+    swallowed: list[str] = field(default_factory=list, repr=False)
+    """The tracebacks of the exceptions that nanbench caught in this process, for the debug log."""
+
     def withdraw_harm(self) -> None:
         """Forget the harm that stands, with the detections that were part of it."""
         self.harm, self.flow, self.gradient_pattern = None, None, {}
@@ -246,34 +269,6 @@ class Observation:
 
     def went_blind(self, fault: Exception) -> None:
         self.is_blind = True
-        self.notes.append(f"Watching stopped after {self.own_updates} updates ({type(fault).__name__}: {fault})"[:300])
-
-
-@dataclass
-class Replay:
-    """How one process is to repeat its first run."""
-
-    trace_from: int = 0
-    """Start tracing once it has finished this many updates."""
-    landmarks: dict[int, float] = field(default_factory=dict)
-    check_anomaly: bool = False
-    waits_for_an_update: bool = False
-    """Only the thread that starts tracing is traced, and until it takes a step the training thread is not known."""
-    harm: Harm | None = None
-    """Its harm in the first run. Some kinds are known only when a run ends, and a replay must stop at them."""
-    follows_learner: bool = False
-    """It takes no updates of its own, so it starts tracing when a process that does has."""
-    recovers_before: int = 0
-    """The first run recovered from any harm before this update of its own, so such harm is let pass."""
-
-
-@dataclass
-class ReplayPlan:
-    """How a whole run is to be repeated."""
-
-    replays: dict[str, Replay]
-    """For each process that took updates or was harmed."""
-    traced_from: int
-    """The first traced update."""
-    is_exact: bool
-    """Whether it must match the first run update for update. Several learners may race, and then cannot."""
+        self.notes.append(
+            clipped(f"Watching stopped after {self.own_updates} updates ({type(fault).__name__}: {fault})", 300)
+        )

@@ -21,7 +21,7 @@ trace: the only run was being traced when the value was born.
 second_run: the command was run again under the tracer.
 redo: the failing code was run again inside the process, and failed alike on the same values.
 warning: the value was followed from numpy's warning, and the failing code, run again, failed on it.
-recurrence: the training loop was run on inside the process with its steps held, and failed alike on other values.
+recurrence: the failing code was run again inside the process, and failed alike on other values.
 """
 
 
@@ -145,6 +145,15 @@ class Origin:
         if self.cause == "constant":
             return f"{value} was written as a constant or left uninitialised at {where}"
         return f"{self.op} made {value} at {where}"
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """A place where a search saw the non-finite value made, or saw it arrive from code that was not traced."""
+
+    origin: Origin
+    found_by: FoundBy | None = None
+    """How the value was shown to have done the harm, or None if it was not."""
 
 
 def possible_sources(arrival: Origin, exports: Iterable[Origin], before: float) -> list[Origin]:

@@ -1,4 +1,6 @@
-"""Writing a measured number for people to read."""
+"""Writing numbers and quoting code for people to read."""
+
+import re
 
 
 def figure(value: float, written_out_below: float = 1e5) -> str:
@@ -6,3 +8,20 @@ def figure(value: float, written_out_below: float = 1e5) -> str:
     if value != 0 and not 1e-3 <= abs(value) < written_out_below:
         return f"{value:.2g}".replace("e+", "e").replace("e0", "e").replace("e-0", "e-")
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def plural(count: float, noun: str) -> str:
+    return f"{figure(count, written_out_below=1e7)} {noun}{'' if count == 1 else 's'}"
+
+
+def scaler_note(skips: int) -> str:
+    return f"GradScaler skipped {plural(skips, 'step')} with non-finite gradients."
+
+
+def clipped(text: str, length: int) -> str:
+    """Returns the text cut to this length, and never within a word, since half a secret could not be recognised."""
+    if len(text) <= length:
+        return text
+    start = text[: length - 3]
+    half_a_word = re.match(r"[\w+/=-]*", start[::-1])
+    return f"{start[: len(start) - (half_a_word.end() if half_a_word else 0)]}..."

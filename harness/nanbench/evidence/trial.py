@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from nanbench.evidence.observation import Observation, ReplayPlan
+from nanbench.evidence.observation import Observation
+from nanbench.evidence.plans import ReplayPlan
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from nanbench.errors import NonFiniteError, WatchWarning
 from nanbench.evidence.observation import Harm, Incident
+from nanbench.evidence.swallowed import note_swallowed
 from nanbench.probe.detectors.catalogue import CATALOGUE
 from nanbench.probe.detectors.crash import record_device_assert
 from nanbench.probe.hooks import devices, numpy_events, thread_events
@@ -106,7 +107,7 @@ class Probe:
 
     def trace_if_due(self) -> None:
         """Start the tracer, if this is a replay that has reached the update to trace from."""
-        replay, observation = self.ledger.replay, self.ledger.observation
+        replay, observation = self.ledger.trace_plan, self.ledger.observation
         if replay is None or replay.follows_learner or self.tracer.is_on or observation.harm:
             return
         if observation.own_updates >= max(replay.trace_from, replay.waits_for_an_update):
@@ -219,12 +220,15 @@ class Probe:
 
     def _answer_fault(self, fault: Exception) -> bool:
         """Deal with an exception from the probe's own work. Returns False if it is to be raised."""
+        if isinstance(fault, (NonFiniteError, WatchWarning)):  # those are meant to be raised
+            return False
+        note_swallowed()
         if isinstance(fault, devices.Unsupported):
             self._give_up(str(fault))
         elif devices.is_device_assert(fault):  # the training code meets it too, at its next use of the device
             self._stop_watching()
             record_device_assert(self.ledger, None)
-        elif self._forgiving and not isinstance(fault, (NonFiniteError, WatchWarning)):  # those are meant to be raised
+        elif self._forgiving:
             self.ledger.go_blind(fault)
             self.tracer.stop()
         else:
@@ -255,7 +259,7 @@ class Probe:
             self._checks.settle()
         # The last hand-written update of a thread that has ended is counted by another.
         self.ledger.finish_update(self.steps is not None and self.steps.trains_in_a_thread)
-        if self.ledger.replay:
+        if self.ledger.trace_plan:
             self.trace_if_due()
         with self.tracer.paused():
             for detector in self._detectors["after_update"]:
@@ -296,7 +300,7 @@ class Probe:
     def _listener_for(self, steps: StepTracker) -> TorchListener:
         from nanbench.probe.steps.routine import Routine
 
-        if self.ledger.is_lean and not self.ledger.replay:
+        if self.ledger.is_lean and not self.ledger.trace_plan:
             self.routine = Routine(steps, self._shielded(steps), self._routine_allowance)
         return self.routine or self._shielded(steps)
 

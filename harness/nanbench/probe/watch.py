@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nanbench.analysis.causes.root_cause import root_cause
-from nanbench.analysis.causes.warnings import of_incidents
 from nanbench.errors import DivergenceWarning, NonFiniteError, WatchWarning
 from nanbench.evidence.causes import EarlyWarning, RootCause
-from nanbench.evidence.observation import Harm, Incident, Observation, Replay
+from nanbench.evidence.observation import Alarm, Harm, Incident, Observation
 from nanbench.evidence.outcome import judge
+from nanbench.evidence.plans import TracePlan
+from nanbench.evidence.swallowed import DEBUG_LOG_VARIABLE, Swallow, noting
 from nanbench.probe.core import Probe
-from nanbench.probe.source import index
+from nanbench.probe.source.index import remember_again
 from nanbench.probe.steps.detector import StepGuard
 from nanbench.probe.steps.ledger import Ledger
 from nanbench.probe.steps.step_copy import StepCopy
@@ -31,9 +33,14 @@ def watch(trace: bool = False) -> Iterator[Observation]:
     A value that is heading for its limit, a NaN that decides a comparison, and bad gradients that the script itself
     rewrites get a `DivergenceWarning`. Training that cannot be watched goes on as it is, with a `RuntimeWarning`.
     """
-    index.remember_again()
-    probe = Probe(Ledger(replay=Replay() if trace else None, may_recover=True), forgiving=True)
+    remember_again()
+    probe = Probe(Ledger(trace_plan=TracePlan() if trace else None, may_recover=True), forgiving=True)
     with probe.undo:
+        if file := os.environ.get(DEBUG_LOG_VARIABLE):
+            from nanbench import debug_log
+
+            probe.undo.enter_context(debug_log.logging_to(Path(file)))
+            probe.undo.callback(debug_log.log_observation, probe.ledger.observation)
         probe.undo.callback(probe.tracer.stop)
         guard = _Guard(probe)
         try:
@@ -54,7 +61,8 @@ class _Guard(StepGuard):
         self._told: set[object] = set()
         probe.ledger.on_harm.append(self._refuse)
         probe.ledger.on_warning.append(_warn)
-        probe.ledger.on_recovery.append(self._warn_of)
+        probe.ledger.on_alarm.append(self._warn_of_a_drift)
+        probe.ledger.on_recovery.append(self._warn_of_a_recovery)
         probe.ledger.on_news.append(self._tell_of_gaps)
         try:
             probe.watch_numpy()
@@ -94,16 +102,35 @@ class _Guard(StepGuard):
             self._copy.undo_step()
             raise NonFiniteError(harm, self._root_cause(harm))
 
+    # There is no other process to do the explaining, so the analysis is loaded here, and only once it is needed.
+
     def _root_cause(self, harm: Harm) -> RootCause | None:
-        with suppress(Exception):  # the harm must be told of without it
+        with Swallow():  # the harm must be told of without it
+            from nanbench.analysis.causes.root_cause import root_cause
+
             return root_cause(harm, harm.origin, [self._probe.tracer.meter.flow])
         return None
 
-    def _warn_of(self, incident: Incident) -> None:
+    def _warn_of_a_drift(self, alarm: Alarm) -> None:
+        from nanbench.analysis.causes.warnings import of_an_alarm
+
+        warning = None
+        with noting(self._observation.notes, "A value is heading for its limit, and could not be described"):
+            warning = of_an_alarm(alarm)
+        self._tell_of_gaps()
+        if warning:
+            self._observation.messages.setdefault("headroom", warning.message)
+            self._warn_once(warning)
+
+    def _warn_of_a_recovery(self, incident: Incident) -> None:
+        from nanbench.analysis.causes.warnings import of_incidents
+
         if incident.harm.is_examined:
-            warning = of_incidents([incident], incident.harm.origin, self._root_cause(incident.harm))
-            if warning.key not in (each.key for each in self._observation.warnings):
-                self._probe.ledger.warn(warning)
+            self._warn_once(of_incidents([incident], incident.harm.origin, self._root_cause(incident.harm)))
+
+    def _warn_once(self, warning: EarlyWarning) -> None:
+        if warning.key not in (each.key for each in self._observation.warnings):
+            self._probe.ledger.warn(warning)
 
     def _tell_of_gaps(self) -> None:
         for gap in filter(None, (self._observation.unwatched, *self._observation.notes)):

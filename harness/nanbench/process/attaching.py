@@ -13,9 +13,10 @@ from pathlib import Path
 
 import nanbench
 from nanbench.errors import InputError
+from nanbench.evidence.plans import RunPlan
 from nanbench.plugin.command import SHELLS
 from nanbench.probe.agent import process_names, startup
-from nanbench.probe.agent.shared_folder import RunPlan, SharedFolder
+from nanbench.probe.agent.shared_folder import SharedFolder
 
 # In memory where possible: on some disks, writing to a mapped file when they are full kills the writer.
 _SHARED_MEMORY = "/dev/shm"

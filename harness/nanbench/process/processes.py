@@ -8,12 +8,12 @@ import shlex
 import shutil
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from textwrap import shorten
 
 import psutil
 
+from nanbench.evidence.runs import Leftover
 from nanbench.probe.agent.shared_folder import SharedFolder
 from nanbench.probe.steps.progress import read_statuses
 
@@ -25,15 +25,6 @@ _SECONDS_TO_DIE = 0.5
 _CLEANERS = ("multiprocessing.resource_tracker", "torch_shm_manager")
 
 
-@dataclass(frozen=True)
-class Leftover:
-    process: psutil.Process
-    description: str
-    has_trained: bool
-    may_train: bool
-    """It is a Python, or nothing has trained yet and it may be about to start one."""
-
-
 def leftovers(shared: SharedFolder) -> list[Leftover]:
     """Returns a run's live processes, once the command itself has ended."""
     trainers = {status.pid for status in read_statuses(shared.memory).values() if status.updates}
@@ -42,7 +33,7 @@ def leftovers(shared: SharedFolder) -> list[Leftover]:
         with contextlib.suppress(psutil.Error, OSError):
             description = f"process {process.pid} ({shorten(shlex.join(process.cmdline()), 160)})"
             may_train = not trainers or process.pid in trainers or "python" in Path(process.exe()).name
-            found.append(Leftover(process, description, process.pid in trainers, may_train))
+            found.append(Leftover(process.pid, description, process.pid in trainers, may_train))
     return found
 
 

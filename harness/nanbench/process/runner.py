@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import shlex
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
@@ -11,14 +12,17 @@ from pathlib import Path
 
 import psutil
 
+from nanbench.debug_log import log, log_observation, log_swallowed
 from nanbench.errors import InputError
+from nanbench.evidence.runs import Leftover
+from nanbench.evidence.swallowed import note_swallowed
 from nanbench.probe.agent.shared_folder import SharedFolder
 from nanbench.process.attaching import attached, require_program
 from nanbench.process.containment.supervisor import Supervisor
 from nanbench.process.output import Output
 from nanbench.process.permissions import UNCONTAINED, Permissions, Refusal
 from nanbench.process.private_copy import PrivateCopy
-from nanbench.process.processes import SECONDS_FOR_LEFTOVERS, Leftover, family, kill, leftovers
+from nanbench.process.processes import SECONDS_FOR_LEFTOVERS, family, kill, leftovers
 from nanbench.process.script_run import ScriptRun
 from nanbench.process.stopping import Standstill, StopRule
 from nanbench.process.surroundings import caches_in_place, surround
@@ -78,6 +82,7 @@ class Runner:
     def run(self) -> ScriptRun:
         """Run the command until it ends or is to be stopped. Raises InputError if it cannot be started."""
         launch, shared = self._launch, self.shared
+        log.debug("Starting %s%s", shlex.join(launch.words), " in a private copy" if launch.copy else "")
         with contextlib.ExitStack() as containment:
             self.process = self._start(containment)
             if launch.output and self.process.stdout:
@@ -94,9 +99,16 @@ class Runner:
                 self.process.wait()
         if launch.output:
             launch.output.finish()
-        left = [] if was_stopped else self.left
-        refusals = self._refusals(exit_code)
-        return ScriptRun(shared.reports(), shared.searches(), exit_code, was_stopped, left, refusals, self._is_stuck)
+        run = ScriptRun.read(
+            shared,
+            exit_code=exit_code,
+            leftovers=[] if was_stopped else self.left,
+            was_stopped=was_stopped,
+            refusals=self._refusals(exit_code),
+            is_stuck=self._is_stuck,
+        )
+        _log_the_end(run)
+        return run
 
     def _start(self, containment: contextlib.ExitStack) -> subprocess.Popen[bytes]:
         launch, copy, shared = self._launch, self._launch.copy, self.shared
@@ -141,6 +153,7 @@ class Runner:
             except Exception:  # a fault in following the user's own run must not end it
                 if not self._plan.is_the_users_own:
                     raise
+                note_swallowed()
                 if self.process.poll() is not None:
                     return False
             time.sleep(_POLL_SECONDS)
@@ -160,8 +173,8 @@ class Runner:
     def _awaits_leftovers(self) -> bool:
         self._ended_at, alive = self._ended_at or time.monotonic(), leftovers(self.shared)
         copies = {search.pid for search in self.shared.searches() if search.is_in_a_copy}
-        self.left = [each for each in alive if each.process.pid not in copies]
-        if self.awaits_copies and any(each.process.pid in self.rule.awaited_copies for each in alive):
+        self.left = [each for each in alive if each.pid not in copies]
+        if self.awaits_copies and any(each.pid in self.rule.awaited_copies for each in alive):
             return True
         if any(each.may_train for each in self.left) and time.monotonic() < self._ended_at + SECONDS_FOR_LEFTOVERS:
             return True
@@ -178,3 +191,18 @@ class Runner:
         if exit_code and self._launch.output:
             self._supervisor.refusals.add_from_output(self._launch.output.tail[-1000:], self._launch.permissions)
         return self._supervisor.refusals.in_order()
+
+
+def _log_the_end(run: ScriptRun) -> None:
+    log.debug("The command %s.", "was stopped" if run.was_stopped else f"ended with code {run.exit_code}")
+    for refusal in run.refusals:
+        log.debug("It was refused %s.", refusal.action)
+    for observation in run.observations:
+        log_observation(observation)
+    for search in run.searches:
+        for sighting in search.sightings:
+            log.debug("Search %s saw that %s (%s).", search.name, sighting.origin, sighting.found_by or "unconfirmed")
+        log.debug(
+            "Search %s %s. %s", search.name, "ended" if search.is_done else "is unfinished", " ".join(search.notes)
+        )
+        log_swallowed(f"search {search.name}", search.swallowed)

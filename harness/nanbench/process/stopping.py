@@ -8,7 +8,10 @@ from collections.abc import Callable
 
 import psutil
 
-from nanbench.probe.agent.shared_folder import DIVERGED, HARMED, WAITING, RunPlan, SearchReport, SharedFolder
+from nanbench.evidence.plans import RunPlan
+from nanbench.evidence.runs import SearchReport
+from nanbench.probe.agent.shared_folder import DIVERGED, HARMED, WAITING, SharedFolder
+from nanbench.probe.introspect.load import unloaded_time
 from nanbench.process.permissions import Refusals
 
 GRACE_SECONDS = 10.0
@@ -57,7 +60,7 @@ class StopRule:
         self.searches, self._is_waiting = shared.searches(), shared.has_flag(WAITING)
         if not self._is_held:
             return False
-        open_ones = [search for search in self.searches if not (search.is_done or search.is_overdue)]
+        open_ones = [search for search in self.searches if not (search.is_done or _is_overdue(search))]
         if self._plan.trial:  # a harmed process that has not begun to search may be waiting for the held one
             open_ones = [search for search in open_ones if search.is_under_way]
         has_origin = any(map(_has_origin, self.searches))
@@ -70,20 +73,26 @@ class StopRule:
 
     def newly_hung(self) -> set[int]:
         """Returns the processes whose search has outlasted its time limit since this was last asked."""
-        hung = [each for each in self.searches if each.is_under_way and each.name not in self._hung and each.is_overdue]
+        hung = [
+            each for each in self.searches if each.is_under_way and each.name not in self._hung and _is_overdue(each)
+        ]
         self._hung.update(search.name for search in hung)
         return {search.pid for search in hung}
 
     def _may_hear_more(self, shared: SharedFolder, has_origin: bool) -> bool:
         """Whether other processes may be about to meet the same harm, and know more of it."""
         if replay := self._plan.replay:
-            return not has_origin and (len(replay.replays) > 1 or any(search.is_rank for search in self.searches))
+            return not has_origin and (len(replay.processes) > 1 or any(search.is_rank for search in self.searches))
         # A trial's other trainers stop at their next update.
         return any(each.observation.own_updates and not each.observation.is_closed for each in shared.reports())
 
 
 def _has_origin(search: SearchReport) -> bool:
-    return search.origin is not None and search.found_by != "recurrence"
+    return search.best_sighting is not None and search.best_sighting.found_by != "recurrence"
+
+
+def _is_overdue(search: SearchReport) -> bool:
+    return unloaded_time(search.thread) > search.deadline
 
 
 def _are_peers(one: SearchReport, other: SearchReport) -> bool:

@@ -22,7 +22,7 @@ _NO_SECRET = re.compile(rf"(?i:true|false|none|null|yes|no|)|\$\{{?\w+\}}?|\{{[\
 _LIKE_A_NAME = re.compile(r"[\d.]{1,6}|.*[()].*|(?:[A-Z]?[a-z]+(?:[ _./,-]+|$)){1,8}\d{0,2}")
 
 _NAME = r"(?<![\w.-])(?P<name>[\w.-]{1,80})"
-_LITERAL = r"""[rbfuRB]{0,2}(?P<quote>["'])(?P<value>(?:(?!(?P=quote))[^\\\n]|\\.)+)"""
+_LITERAL = r"""[rbfuRB]{0,2}(?P<quote>["'])(?:(?P=quote){2})?(?P<value>(?:(?!(?P=quote))[^\\\n]|\\.)+)"""
 # Each has a `name`, which decides whether its `value` is a secret.
 _NAMED = tuple(
     re.compile(pattern, re.MULTILINE)
@@ -50,6 +50,9 @@ _UNNAMED = tuple(
         (r"\blogin (?P<value>[\da-f]{32,})", "KEY"),
         (r"\b(?P<value>(?:hf_|gh[pousr]_)[A-Za-z\d]{30,})", "TOKEN"),
         (r"\b(?P<value>(?:github_pat_|glpat-|sk-|xox.-|wandb_v1_|AIza)[\w-]{20,})", "TOKEN"),
+        # The lines of a PEM block, of which a quotation may have only some.
+        (r"(?m)^ *(?P<value>(?=\w*[A-Z])(?=\w*[a-z])[A-Za-z\d+/]{62,76}={0,2})$", "KEY"),
+        (r"(?m)^ *(?P<value>[A-Za-z\d+/]+={0,2})\n *-----END", "KEY"),
         (r"\b(?P<value>A[KS]IA[A-Z\d]{16}\b|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+)", "TOKEN"),
     )
 )

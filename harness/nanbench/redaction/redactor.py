@@ -72,10 +72,14 @@ class Redactor:
     def record(self, record: Model) -> Model:
         """Returns a stored record, with every text in it redacted."""
         fields = json.loads(record.as_json())
+        redacted = self.fields(fields)
+        return record if redacted == fields else record.model_validate(redacted)
+
+    def fields(self, fields: dict[str, Any]) -> Any:
+        """Returns nested dicts and lists with every text in them redacted."""
         for secret in _secrets_under(fields):
             self._learn(secret)
-        redacted = self._value("", fields)
-        return record if redacted == fields else record.model_validate(redacted)
+        return self._value("", fields)
 
     def _value(self, key: str, value: Any) -> Any:
         if isinstance(value, str):
@@ -110,7 +114,9 @@ class Redactor:
     def _learn(self, secret: Secret) -> None:
         if len(secret.value) >= _SHORTEST_ALONE and secret.value not in secret.label:
             for spelling in _spellings(secret.value):
-                self._replacements.setdefault(rf"(?<![^\W_]){re.escape(spelling)}(?![^\W_])", self._placeholder(secret))
+                # Quoted source has to keep its line numbers.
+                replacement = self._placeholder(secret) + "\n" * spelling.count("\n")
+                self._replacements.setdefault(rf"(?<![^\W_]){re.escape(spelling)}(?![^\W_])", replacement)
 
 
 def what_to_fill_in(command: str) -> str:
@@ -134,6 +140,9 @@ def _spellings(value: str) -> set[str]:
 def _secrets_under(value: Any) -> Iterator[Secret]:
     if isinstance(value, str):
         yield from _in_order(value)
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
+    elif isinstance(value, dict):
+        for name, item in value.items():
+            yield from _secrets_under("\n".join(item) if name == "lines" and isinstance(item, list) else item)
+    elif isinstance(value, list):
+        for item in value:
             yield from _secrets_under(item)

@@ -4,7 +4,8 @@ import math
 import statistics
 from collections.abc import Iterator
 
-from nanbench.report.wording import number, plural, share
+from nanbench.evidence.text import plural
+from nanbench.report.wording import number, share
 from nanbench.results.records import TrialRecord
 from nanbench.results.verdicts import Arm
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from nanbench.evidence.text import plural
 from nanbench.probe.detectors.catalogue import ANOMALY_DETECTOR, DETECTORS
-from nanbench.report.wording import failure_noun, listing, number, plural, share, when
+from nanbench.report.wording import failure_noun, listing, number, share, when
 from nanbench.results.detections import DetectorResult, baseline_failures, ranked
 from nanbench.results.verdicts import Study
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from nanbench.evidence.origin import FoundBy
+from nanbench.evidence.runs import INPUTS, KEPT, LAST_GOOD
 from nanbench.files import REPORT_FILE, write_atomically
-from nanbench.probe.agent.shared_folder import INPUTS, KEPT, LAST_GOOD
 from nanbench.report import wording
 from nanbench.report.charts import Chart, Line, Panel, Pen, suits_a_log_axis
 from nanbench.report.checks import trigger

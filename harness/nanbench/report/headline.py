@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Sequence
 
 from nanbench.evidence.origin import NO_ORIGIN_OF_A_REFUSAL
+from nanbench.evidence.text import plural
 from nanbench.plugin.terms import FEWEST_TRIALS
 from nanbench.report import wording
 from nanbench.report.cautions import cautions
 from nanbench.report.learning import how_it_was_judged
-from nanbench.report.wording import number, plural, share
+from nanbench.report.wording import number, share
 from nanbench.results.detections import first_to_fire
 from nanbench.results.records import ClaimRecord, Verdict
 from nanbench.results.verdicts import Arm, Study

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from nanbench.evidence.text import plural
 from nanbench.plugin.terms import Remedy
 from nanbench.report import checks, devices, fix
 from nanbench.report.cautions import baseline_clipping
 from nanbench.report.sections import Section
-from nanbench.report.wording import listing, plural, share
+from nanbench.report.wording import listing, share
 from nanbench.results.detections import baseline_failures
 from nanbench.results.verdicts import Study
 

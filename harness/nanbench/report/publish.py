@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from nanbench.analysis.conclusion import explain
 from nanbench.errors import InputError
 from nanbench.files import REPORT_FILE, RESULTS_FILE, claimed, write_atomically
 from nanbench.redaction.redactor import Redactor
@@ -39,7 +40,7 @@ def publish(sources: Sequence[Path], out: Path | None, csv: Path | None = None) 
 
 
 def publish_diagnosis(file: Path, out: Path | None) -> tuple[Diagnosis, Path]:
-    """Render a diagnosis again, beside it or with a copy of it in `out`. Returns it and its report's folder."""
+    """Render a diagnosis, or explain its evidence, beside the file or in `out`. Returns it and its report's folder."""
     diagnosis, folder = _redacted_diagnosis(file), out or file.parent
     with claimed(folder):
         own = store.find_diagnosis(folder)
@@ -53,7 +54,7 @@ def publish_diagnosis(file: Path, out: Path | None) -> tuple[Diagnosis, Path]:
 
 
 def _redacted_diagnosis(file: Path) -> Diagnosis:
-    diagnosis = store.load_diagnosis(file)
+    diagnosis = explain(store.load_recording(file)) if store.holds_evidence(file) else store.load_diagnosis(file)
     return Redactor([diagnosis.command]).record(diagnosis)
 
 

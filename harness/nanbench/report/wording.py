@@ -11,6 +11,8 @@ from pathlib import PurePath
 from nanbench.evidence.causes import RootCause
 from nanbench.evidence.origin import Operand, Origin, family_of
 from nanbench.evidence.text import figure
+from nanbench.evidence.text import plural as plural
+from nanbench.evidence.text import scaler_note as scaler_note
 from nanbench.plugin.terms import FEWEST_TRIALS
 from nanbench.results.records import TrialRecord, VariantRecord, Verdict
 from nanbench.results.verdicts import Arm, Study
@@ -30,10 +32,6 @@ LINE_TO_CHANGE, THE_EDIT = "The line to change", "The edit"
 def number(value: float | None) -> str:
     """Returns a count or a score, which is written out up to the millions."""
     return "-" if value is None else figure(value, written_out_below=1e7)
-
-
-def plural(count: float, noun: str) -> str:
-    return f"{number(count)} {noun}{'' if count == 1 else 's'}"
 
 
 def listing(names: Sequence[str]) -> str:
@@ -104,10 +102,6 @@ def place(file: str, line: int) -> str:
     path = PurePath(file)
     package = f"{path.parts[0]}/.../" if len(path.parts) > 2 and not path.is_absolute() else ""
     return f"{package}{path.name}:{line}"
-
-
-def scaler_note(skips: int) -> str:
-    return f"GradScaler skipped {plural(skips, 'step')} with non-finite gradients."
 
 
 def trial_outcome(trial: TrialRecord) -> str:

@@ -26,6 +26,7 @@ from nanbench.files import (
 )
 from nanbench.results.base import Record
 from nanbench.results.diagnosis import Diagnosis
+from nanbench.results.recording import Recording, unpack
 from nanbench.results.records import FORMAT, Environment, Results, TrialRecord
 
 LARGEST_FILE = 512 * 2**20
@@ -69,12 +70,22 @@ def holds_a_run(folder: Path) -> bool:
 def find_diagnosis(path: Path) -> Path | None:
     """Returns the diagnosis file that this path is or holds, if it is not a run's."""
     if path.is_file():
-        return path if path.name == DIAGNOSIS_FILE or _is_diagnosis(path) else None
+        return path if path.name == DIAGNOSIS_FILE or _is_diagnosis(path) or holds_evidence(path) else None
     return path / DIAGNOSIS_FILE if (path / DIAGNOSIS_FILE).is_file() and not (path / RESULTS_FILE).exists() else None
 
 
 def load_diagnosis(file: Path) -> Diagnosis:
     return _read(file, Diagnosis)
+
+
+def holds_evidence(file: Path) -> bool:
+    """Whether the file is a diagnosis's evidence, under its own name or another."""
+    return file.is_file() and file.name not in (RESULTS_FILE, DIAGNOSIS_FILE) and "first_run" in _read_json(file)
+
+
+def load_recording(file: Path) -> Recording:
+    with _as_input_error(file):
+        return unpack(_read_json(file))
 
 
 def save_diagnosis(folder: Path, diagnosis: Diagnosis) -> None:

@@ -14,6 +14,7 @@ from nanbench.bench.job import CommandReport
 from nanbench.bench.plan import Experiment, Request, chosen_variants, default_folder, experiment_of
 from nanbench.bench.reproduce import Batch, ProgressListener, Reproduction, run_batch
 from nanbench.errors import InputError
+from nanbench.evidence.text import plural
 from nanbench.files import REPORTS, escaped
 from nanbench.plugin.registry import Plugin, Source
 from nanbench.plugin.terms import BASELINE, FEWEST_TRIALS
@@ -22,7 +23,6 @@ from nanbench.process.containment.supervisor import containable_or_agreed
 from nanbench.process.folder import WorkingFolder
 from nanbench.process.patches import read_patch
 from nanbench.process.permissions import Permissions
-from nanbench.report.wording import plural
 from nanbench.results.records import Device, Results, changed_values
 from nanbench.results.verdicts import studies
 from nanbench.verify.request import TypedCommand

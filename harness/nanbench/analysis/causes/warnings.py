@@ -10,7 +10,7 @@ from nanbench.analysis.causes.drift import of_a_blame
 from nanbench.analysis.causes.walk import Walk
 from nanbench.evidence.causes import EarlyWarning, RootCause
 from nanbench.evidence.flow import Flow, Quantity, carriers
-from nanbench.evidence.observation import Incident
+from nanbench.evidence.observation import Alarm, Incident
 from nanbench.evidence.origin import Origin
 
 _OUTCOMES = {
@@ -26,8 +26,10 @@ _RECOVERIES = {
 }
 
 
-def of_drift(flow: Flow, quantity: Quantity, limit: str, update: int, forecast: int) -> EarlyWarning:
-    """Name the value where the drift begins, and the one that will give out."""
+def of_an_alarm(alarm: Alarm) -> EarlyWarning:
+    """Returns a warning that names the value where the drift begins, and the one that will give out."""
+    flow, limit, update, forecast = alarm.flow, alarm.limit, alarm.update, alarm.forecast
+    quantity = flow.quantities[alarm.quantity]
     walk, subject, is_falling, cause = Walk(flow), quantity, limit == "zero", None
     if starts := walk.drifted([quantity], 0.5, is_falling):
         found = blame(flow, walk.trails(starts)[0])
@@ -41,22 +43,6 @@ def of_drift(flow: Flow, quantity: Quantity, limit: str, update: int, forecast: 
     )
     excerpt, history = subject.line.excerpt, history_of(subject, is_falling)
     return EarlyWarning("headroom", update, link.file, link.line, link.name, message, forecast, excerpt, history, cause)
-
-
-def of_comparison(flow: Flow, update: int) -> EarlyWarning | None:
-    """Name a NaN that was computed and then compared. One that the code spells out is a deliberate placeholder."""
-    for compared in (each for each in flow.quantities if "compared" in each.uses and "nan" in each.held):
-        path = carriers([flow], compared, "nan")
-        first = path[0]
-        is_computed = first.role != "read" and first.kind != "table" and not any(q.line.has_constant for q in path)
-        if is_computed and not first.line.calls & {"empty", "empty_like", "new_empty"} and compared.line.is_users:
-            (file, line), (its_file, its_line) = first.line.place, compared.line.place
-            message = (
-                f"By update {update:,}, `{first.name}` was NaN at {file}:{line}, and `{compared.name}` then decided a "
-                f"comparison at {its_file}:{its_line}. Every comparison with NaN is false, and argmax() picks it."
-            )
-            return EarlyWarning("comparison", update, file, line, first.name, message, excerpt=first.line.excerpt)
-    return None
 
 
 def of_incidents(incidents: Sequence[Incident], origin: Origin | None, cause: RootCause | None) -> EarlyWarning:

@@ -15,7 +15,9 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
-from nanbench.evidence.observation import Replay
+from nanbench.evidence.plans import TracePlan
+from nanbench.evidence.runs import KEPT
+from nanbench.evidence.swallowed import Swallow
 from nanbench.probe.agent.checkpoints import Checkpoints
 from nanbench.probe.agent.command_trial import CommandTrial
 from nanbench.probe.agent.file_changes import Change, FileChanges
@@ -25,7 +27,7 @@ from nanbench.probe.agent.private_copy import CopyFinder, let_rmtree_through_lin
 from nanbench.probe.agent.process_names import ProcessNames
 from nanbench.probe.agent.reporter import Reporter
 from nanbench.probe.agent.seeding import Seeding
-from nanbench.probe.agent.shared_folder import KEPT, NEWS, TRACING, SharedFolder
+from nanbench.probe.agent.shared_folder import NEWS, TRACING, SharedFolder
 from nanbench.probe.hooks import torch_private
 from nanbench.probe.hooks.patching import intercept
 from nanbench.probe.source import index
@@ -105,7 +107,7 @@ class Agent:
         """Start this process's record: when it starts, and again in a forked child."""
         name, replay = self._names.name, self._plan.replay
         self._seeding.begin(name, self._plan.seeds.get(name, {}))
-        own_replay = (replay.replays if replay else {}).get(name, self._plan.otherwise)
+        own_replay = (replay.processes if replay else {}).get(name, self._plan.otherwise)
         may_recover = self._plan.is_the_users_own and not self._plan.stops
         self._ledger = (
             self._trial.begin(name) if self._trial else Ledger(name, own_replay, is_lean=True, may_recover=may_recover)
@@ -118,6 +120,7 @@ class Agent:
         self._ledger.on_recovery.append(self._handler.on_recovery)
         self._ledger.on_news.append(self._reporter.write)
         self._ledger.on_warning.append(lambda _: self._shared.raise_flag(NEWS))
+        self._ledger.on_alarm.append(lambda _: self._shared.raise_flag(NEWS))
         if self._probe:
             self._probe.restart(self._ledger)
             self._start_recording(self._probe)
@@ -206,9 +209,9 @@ class Agent:
 
     def _trace_with_the_learner(self) -> None:
         """Start tracing if a learner has. An environment's process has no updates of its own to count."""
-        replay = self._ledger.replay
+        replay = self._ledger.trace_plan
         if self._probe and replay and replay.follows_learner and self._shared.has_flag(TRACING):
-            self._ledger.replay = Replay()
+            self._ledger.trace_plan = TracePlan()
             self._probe.trace_if_due()
 
     # While the script runs.
@@ -228,7 +231,7 @@ class Agent:
         with self._forgiving():
             self._handler.before_a_file_changes()
         if self._plan.is_the_users_own and not self._handler.has_left_the_script:
-            with contextlib.suppress(Exception):  # as when another process removes the file meanwhile
+            with Swallow():  # as when another process removes the file meanwhile
                 self._checkpoints.before_change(change, paths)
 
     def _input(self, ask: Callable[..., str], *args: Any) -> str:

@@ -9,9 +9,11 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from nanbench.evidence.plans import RunPlan
+from nanbench.evidence.runs import KEPT, SavedCheckpoint
 from nanbench.probe.agent.file_changes import Change
 from nanbench.probe.agent.reporter import Reporter
-from nanbench.probe.agent.shared_folder import KEPT, NEWS, RunPlan, SavedCheckpoint, SharedFolder
+from nanbench.probe.agent.shared_folder import NEWS, SharedFolder
 from nanbench.probe.steps.ledger import Ledger
 
 MOST_BYTES_KEPT = 20 * 10**9
@@ -45,7 +47,7 @@ class Checkpoints:
         elif change == "move":
             self._move(source, target)
         elif change == "save" or self._is_a_checkpoint(source):
-            self._add(source, SavedCheckpoint(self._updates(), time.time()))
+            self._add(source, SavedCheckpoint(str(source), self._updates(), time.time()))
         # A process that takes no updates reports at no other time.
         if is_news or (str(target) in self._known and not self._ledger.observation.own_updates):
             self._reporter.write()
@@ -60,7 +62,7 @@ class Checkpoints:
 
     def _add(self, path: Path, checkpoint: SavedCheckpoint) -> None:
         self._known.pop(str(path), None)
-        self._known[str(path)] = checkpoint
+        self._known[str(path)] = replace(checkpoint, path=str(path))
         if len(self._known) > _MOST_FOLLOWED:
             del self._known[next((key for key, each in self._known.items() if not each.is_kept), str(path))]
 
@@ -91,7 +93,7 @@ class Checkpoints:
         if known := self._known.get(str(file)):
             return known
         written = file.stat().st_mtime
-        return SavedCheckpoint(0 if written < self._plan.began else self._updates(), written)
+        return SavedCheckpoint(str(file), 0 if written < self._plan.began else self._updates(), written)
 
     def _keep(self, file: Path, checkpoint: SavedCheckpoint, is_unlinked: bool) -> None:
         status, copy = file.stat(), self._place_for(file)

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from nanbench.evidence.observation import Harm
 from nanbench.evidence.outcome import POISON_DETECTORS
+from nanbench.evidence.plans import TrialPlan
 from nanbench.probe.agent import episodes
 from nanbench.probe.agent.imports import ImportWatch
-from nanbench.probe.agent.shared_folder import HAS_TRAINED, ON_CUDA, WITH_OPTIMIZER, SharedFolder, TrialPlan
+from nanbench.probe.agent.shared_folder import HAS_TRAINED, ON_CUDA, WITH_OPTIMIZER, SharedFolder
 from nanbench.probe.steps.ledger import Ledger
 from nanbench.probe.steps.progress import SharedProgress
 

@@ -12,17 +12,10 @@ import time
 from typing import TYPE_CHECKING
 
 from nanbench.evidence.observation import Harm, Incident
+from nanbench.evidence.plans import RunPlan
+from nanbench.evidence.runs import LAST_GOOD
 from nanbench.probe.agent.reporter import Reporter
-from nanbench.probe.agent.shared_folder import (
-    DIVERGED,
-    HARMED,
-    LAST_GOOD,
-    NEWS,
-    STOPPING,
-    WAITING,
-    RunPlan,
-    SharedFolder,
-)
+from nanbench.probe.agent.shared_folder import DIVERGED, HARMED, NEWS, STOPPING, WAITING, SharedFolder
 from nanbench.probe.introspect.load import without_waiting
 from nanbench.probe.steps.ledger import Ledger
 

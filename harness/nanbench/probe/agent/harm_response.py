@@ -6,32 +6,26 @@ import contextlib
 import gc
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import IO, Any
 
 import torch
 
 from nanbench.evidence.observation import Harm
-from nanbench.evidence.origin import Origin, possible_sources
+from nanbench.evidence.origin import Origin, Sighting, possible_sources
+from nanbench.evidence.plans import RunPlan
+from nanbench.evidence.runs import INPUTS, LAST_GOOD, SearchReport
+from nanbench.evidence.swallowed import SWALLOWED, noting
 from nanbench.probe.agent.forking import can_fork, finish_files, in_a_copy
 from nanbench.probe.agent.saved_state import last_good_state, save_inputs
-from nanbench.probe.agent.shared_folder import (
-    INPUTS,
-    LAST_GOOD,
-    WAITING,
-    RunPlan,
-    SearchReport,
-    SharedFolder,
-    append_report,
-    partial_file,
-)
+from nanbench.probe.agent.shared_folder import WAITING, SharedFolder, append_report, partial_file
 from nanbench.probe.hooks import torch_private
 from nanbench.probe.introspect.load import unloaded_time, without_waiting
 from nanbench.probe.introspect.parameters import is_sharded
 from nanbench.probe.redo.fence import Fence
 from nanbench.probe.redo.recorder import Recorder
-from nanbench.probe.redo.search import Answer, RedoStart, Search
+from nanbench.probe.redo.search import RedoStart, Search
 from nanbench.probe.steps.step_copy import StepCopy
 
 _SHORTEST_SEARCH, _LONGEST_SEARCH = 20.0, 600.0
@@ -73,13 +67,14 @@ class HarmResponse:
             is_rank=observation.rank is not None,
             seconds_to_harm=seconds,
             seconds_to_start=min(seconds, seconds_to_start or seconds),
+            swallowed=SWALLOWED,
         )
         self._redo_start: RedoStart | None = None
         self._is_prepared = False
         self._channel: IO[bytes] | None = None
         self._is_sharded = any(map(is_sharded, steps.optimizers if steps else ()))
         self._is_on_the_cpu = all(p.is_cpu for each in (steps.reached if steps else ()) for p in each.parameters())
-        with self._noting("The last good weights could not be saved"):
+        with noting(self._report.notes, "The last good weights could not be saved"):
             self._save_last_good(recorder.step_copy)
         self._tell()
 
@@ -88,7 +83,7 @@ class HarmResponse:
         is_known = self.harm.origin and self.harm.origin.is_birth
         # A rank runs alone while it searches, and so could not gather sharded weights.
         if not (self._is_prepared or self._plan.replay or self._is_sharded or is_known):
-            with self._noting("The failing code could not be run again"):
+            with noting(self._report.notes, "The failing code could not be run again"):
                 self._redo_start = self._recorder.start_for(self.harm, goes_on)
         self._is_prepared = True
 
@@ -114,14 +109,17 @@ class HarmResponse:
 
     def _search(self, pause: int | None) -> None:
         """Report the origin, or what is known of it. In a copy, closing `pause` lets the script itself go on."""
-        reports, answer, fence, inputs = self._shared.reports(), Answer(), None, None
+        reports, fence, inputs = self._shared.reports(), None, None
         exports = [export for report in reports for export in report.observation.exported]
         self._probe.ledger.observation.harm = self.harm  # what is traced is dated by it
         self._channel = self._shared.open_search(self._report.name)
-        with self._noting("The inputs could not be saved"):
+        with noting(self._report.notes, "The inputs could not be saved"):
             inputs = partial_file(self._plan.out, INPUTS, self._report.name).open("wb")
         if pause is not None or self._redo_start or self._report.is_held:
-            with self._noting("The failing code was not run again, since it could not be kept from writing to files"):
+            with noting(
+                self._report.notes,
+                "The failing code was not run again, since it could not be kept from writing to files",
+            ):
                 fence = self._fence([file.fileno() for file in (self._channel, inputs) if file], pause)
         if pause is not None:
             os.close(pause)
@@ -129,37 +127,36 @@ class HarmResponse:
             gc.enable()
             self.prepare(goes_on=False)
         writing: Callable[[], Any] = fence.writing_to_kept_files if fence else contextlib.nullcontext
-        if self.harm.origin:
-            answer = self._traced_answer(self.harm.origin, exports)
-        if fence and self._redo_start and not answer.origin:
+        sightings, values = self._sightings_with_the_harm(exports)
+        if fence and self._redo_start and not any(each.found_by for each in sightings):
             seconds = min(_SHORTEST_SEARCH + _SHARE_OF_THE_RUN * self._report.seconds_to_harm, _LONGEST_SEARCH)
             with writing():
                 self._tell(**_due_in(seconds + _SECONDS_PAST_THE_LIMIT))
             search = Search(self._probe, self._redo_start, exports, seconds)
-            with self._noting("The search inside the process ended early"):
+            with noting(self._report.notes, "The search inside the process ended early"):
                 search.run()
-            answer = search.answer
+            sightings, values = search.sightings, search.inputs
         with writing():
             self._tell(**_due_in(_SECONDS_TO_SAVE))
-            if answer.origin and inputs:
+            self._report.sightings = sightings
+            if inputs and (best := self._report.best_sighting):
                 sent = {clock: packed for report in reports for clock, packed in report.inputs.items()}
-                if values := answer.inputs or sent.get(answer.origin.clock):
-                    with self._noting("The inputs could not be saved"):
-                        save_inputs(values, inputs)
-                        self._report.inputs_of = answer.origin.clock
-            found = {name: getattr(answer, name) for name in ("origin", "found_by", "suspects", "arrival")}
-            self._tell(
-                **found, flow=self._probe.tracer.meter.flow, was_redone=bool(fence and self._redo_start), is_done=True
-            )
+                if saved := values or sent.get(best.origin.clock):
+                    with noting(self._report.notes, "The inputs could not be saved"):
+                        save_inputs(saved, inputs)
+                        self._report.inputs_of = best.origin.clock
+            self._tell(flow=self._probe.tracer.meter.flow, was_redone=bool(fence and self._redo_start), is_done=True)
 
-    def _traced_answer(self, origin: Origin, exports: list[Origin]) -> Answer:
-        """Returns the origin that the harm came with, or else what the trace shows it to have been sent as."""
+    def _sightings_with_the_harm(self, exports: list[Origin]) -> tuple[list[Sighting], dict[str, Any]]:
+        """Returns what the tracer already knew at the harm, and the inputs of the operation if it saw that."""
+        origin = self.harm.origin
+        if origin is None:
+            return [], {}
         if origin.is_birth:
-            return Answer(
-                origin, "trace" if self._probe.ledger.replay else "warning", self._probe.tracer.inputs_of(origin)
-            )
+            sighting = Sighting(origin, "trace" if self._probe.ledger.trace_plan else "warning")
+            return [sighting], self._probe.tracer.inputs_of(origin)
         sources = possible_sources(origin, exports, self.harm.moment.clock) if self._plan.replay else []
-        return Answer(sources[0], "trace") if sources else Answer(arrival=origin)
+        return [Sighting(sources[0], "trace") if sources else Sighting(origin)], {}
 
     def _save_last_good(self, step_copy: StepCopy | None) -> None:
         # Several processes may be harmed together, and a normaliser's harm is long past when it is known.
@@ -192,10 +189,3 @@ class HarmResponse:
             append_report(channel, self._report)
             return True
         return False
-
-    @contextlib.contextmanager
-    def _noting(self, what: str) -> Iterator[None]:
-        try:
-            yield
-        except Exception as fault:
-            self._report.notes.append(f"{what} ({type(fault).__name__}: {fault})."[:300])

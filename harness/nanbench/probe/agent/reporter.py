@@ -12,7 +12,9 @@ from typing import Any
 
 from nanbench.evidence.observation import Observation
 from nanbench.evidence.origin import Origin
-from nanbench.probe.agent.shared_folder import ProcessReport, SharedFolder
+from nanbench.evidence.runs import ProcessReport
+from nanbench.evidence.swallowed import note_swallowed
+from nanbench.probe.agent.shared_folder import SharedFolder
 from nanbench.probe.steps.progress import StatusWriter
 
 _SECONDS_BETWEEN_REPORTS = 5.0
@@ -20,7 +22,8 @@ _SECONDS_BETWEEN_REPORTS = 5.0
 
 class Reporter:
     def __init__(self, shared: SharedFolder, observation: Observation, seeds: dict[str, list[int]]) -> None:
-        self.report = ProcessReport(observation, seeds, versions={"python": platform.python_version()})
+        self.report = ProcessReport(observation, seeds)
+        observation.versions["python"] = platform.python_version()
         self.inputs_of: Callable[[Origin], dict[str, Any]] = lambda origin: {}
         self.is_final = False
         """Nothing more is written, because what happens from now on is no part of the run."""
@@ -52,8 +55,8 @@ class Reporter:
         if self.is_final or not (has_news or has_gap or any(report.seeds.values()) or "." not in observation.process):
             return
         for name in ("torch", "numpy"):
-            report.versions[name] = str(getattr(sys.modules.get(name), "__version__", "not loaded"))
-        report.clock = time.time()
+            observation.versions[name] = str(getattr(sys.modules.get(name), "__version__", "not loaded"))
+        observation.reported_at = time.time()
         report.inputs = {
             each.clock: report.inputs.get(each.clock) or self._packed(each) for each in observation.exported
         }
@@ -63,6 +66,7 @@ class Reporter:
         except OSError as error:  # the disk is full, or this process has outlived the diagnosis
             self.status.write_error = error.errno or errno.EIO
         except Exception:  # another thread has changed the report meanwhile, so the next update tries again
+            note_swallowed()
             self._next_report = 0.0
         if has_news or self.status.write_error:
             self.status.write(observation.own_updates)

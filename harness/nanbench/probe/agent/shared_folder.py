@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import math
 import os
 import pickle
 import struct
-import time
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
-from nanbench.evidence.flow import Flow
-from nanbench.evidence.observation import Observation, Replay, ReplayPlan
-from nanbench.evidence.origin import FoundBy, Origin
-from nanbench.probe.introspect.load import unloaded_time
+from nanbench.evidence.observation import Observation
+from nanbench.evidence.plans import RunPlan
+from nanbench.evidence.runs import ProcessReport, SearchReport
 from nanbench.probe.steps.progress import read_statuses
 
 HARMED, DIVERGED, TRACING = "harmed", "diverged", "tracing"
@@ -28,129 +25,14 @@ WAITING = "waiting"
 """A process that has no search to make, or cannot report on it, is waiting to be stopped."""
 ON_CUDA, WITH_OPTIMIZER, HAS_TRAINED = "cuda", "optimizer", "trained"
 """A trial's first update raises each that is true of it, the last of them always."""
-LAST_GOOD, INPUTS = "last_good.pt", "inputs.pt"
-"""The files that are saved beside a diagnosis."""
-KEPT = "kept"
-"""The folder beside it for good checkpoints that a poisoned run went on to replace."""
 
 _POISONED = "poisoned"
 _EPISODE = struct.Struct("qd")
 
 
-@dataclass(frozen=True)
-class TrialPlan:
-    """What a run is to do as a trial of a command."""
-
-    is_baseline: bool = False
-    """Any harm ends it, and its origin is sought."""
-    seed_shift: int = 0
-    grad_clip: float | None = None
-    lr_factor: float = 1.0
-    skip_bad_updates: bool = False
-
-
-@dataclass
-class RunPlan:
-    """What every process of one run is to do."""
-
-    seed: int
-    out: Path
-    """The diagnosis's folder."""
-    replay: ReplayPlan | None = None
-    otherwise: Replay | None = None
-    """For a process that `replay` does not name."""
-    seeds: dict[str, dict[str, list[int]]] = field(default_factory=dict)
-    """By process, the seeds that the first run chose."""
-    stops: bool = False
-    """Whether the user's own run is to end at its first harm."""
-    trial: TrialPlan | None = None
-    copied: tuple[Path, Path] | None = None
-    """The user's working folder, and the private copy of it in which the run is."""
-    working_folder: Path = field(default_factory=Path.cwd)
-    began: float = field(default_factory=time.time)
-
-    @property
-    def is_the_users_own(self) -> bool:
-        """Whether it is the run that the user asked for, and no trial or second run, which nanbench may end."""
-        return not (self.replay or self.trial or self.copied)
-
-
 def partial_file(out: Path, name: str, search: str) -> Path:
     """Returns where a search of this name writes one of the saved files. `diagnose` gives the right one its name."""
     return out / f".{name}.{search}.partial"
-
-
-@dataclass(frozen=True)
-class SavedCheckpoint:
-    """When the script wrote one of its own checkpoints."""
-
-    update: int
-    """The updates that were finished by then, which is 0 for a file from before the run."""
-    clock: float
-    is_kept: bool = False
-    """It is nanbench's copy of a file that the script has replaced or deleted since."""
-
-
-@dataclass
-class ProcessReport:
-    """All that one process has to say so far."""
-
-    observation: Observation
-    seeds: dict[str, list[int]] = field(default_factory=dict)
-    typed: list[str] = field(default_factory=list)
-    """Answers to input()."""
-    versions: dict[str, str] = field(default_factory=dict)
-    inputs: dict[float, bytes] = field(default_factory=dict)
-    """By the clock of each exported value, its operation's inputs as an .npz file."""
-    checkpoints: dict[str, SavedCheckpoint] = field(default_factory=dict)
-    """By their paths, the latest files that it has written which look like checkpoints."""
-    clock: float = 0.0
-    """When it was written."""
-
-
-@dataclass
-class SearchReport:
-    """How far a harmed process has come with saving its state and finding the origin."""
-
-    name: str
-    """That of its process, with a number, since one that recovers can be harmed again."""
-    process: str
-    harm_clock: float
-    pid: int
-    """Of the process that searches, which may be a forked copy of the harmed one."""
-    is_rank: bool
-    seconds_to_harm: float
-    """Without the time that it spent waiting for a core."""
-    seconds_to_start: float
-    """The part of that before its first update had finished."""
-    is_held: bool = False
-    """It will not go back to the script, and waits to be killed when it is done."""
-    is_in_a_copy: bool = False
-    thread: int | None = None
-    deadline: float = math.inf
-    """The `unloaded_time` of that thread after which it is taken to have hung."""
-    has_last_good: bool = False
-    was_redone: bool = False
-    is_done: bool = False
-    origin: Origin | None = None
-    found_by: FoundBy | None = None
-    inputs_of: float | None = None
-    """The clock of the origin whose inputs it has saved."""
-    suspects: list[Origin] = field(default_factory=list)
-    arrival: Origin | None = None
-    """Where the failing code first read the value, if it was older than that code."""
-    flow: Flow | None = None
-    """With what was measured in the code that was run again."""
-    notes: list[str] = field(default_factory=list)
-
-    @property
-    def is_under_way(self) -> bool:
-        """Whether it has begun, and not ended. Until then it has no deadline."""
-        return not self.is_done and self.deadline < math.inf
-
-    @property
-    def is_overdue(self) -> bool:
-        return unloaded_time(self.thread) > self.deadline
 
 
 def append_report(file: IO[bytes], report: SearchReport) -> None:

@@ -17,7 +17,7 @@ class AnomalyDetector(Detector):
 
     @property
     def is_needed(self) -> bool:
-        return bool(self.ledger.replay and self.ledger.replay.check_anomaly)
+        return bool(self.ledger.trace_plan and self.ledger.trace_plan.check_anomaly)
 
     def before_backward(self, losses: list[torch.Tensor], reached: Sequence[WatchedOptimizer]) -> None:
         if self.tracer.is_on and not self.ledger.has_fired(ANOMALY_DETECTOR):

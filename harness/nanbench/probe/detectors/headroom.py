@@ -7,12 +7,11 @@ import sys
 import time
 from dataclasses import dataclass
 from types import FrameType
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from nanbench.analysis.causes import warnings
 from nanbench.evidence.causes import EarlyWarning
-from nanbench.evidence.flow import DECADES_IN_A_UNIT, Magnitude, Quantity
-from nanbench.evidence.observation import Incident
+from nanbench.evidence.flow import DECADES_IN_A_UNIT, Flow, Limit, Magnitude, Quantity, carriers
+from nanbench.evidence.observation import Alarm, Incident
 from nanbench.probe.follow.meter import Depth
 from nanbench.probe.follow.schedule import Schedule
 from nanbench.probe.introspect.parameters import parameters_of
@@ -32,7 +31,6 @@ _ANOTHER_TRACER = (
     "A debugger or a coverage tool is tracing the training, so its values cannot be sampled. "
     "Harm is still detected, but there is no early warning, and there may be no root cause."
 )
-Limit = Literal["overflow", "exponent", "zero", "one"]
 # As shares of the headroom that a value began with.
 _STEP, _LOST_WHEN_DRIFTING, _LOST_WHEN_ALARMING = 0.03, 0.12, 0.5
 _STEPS_IN_A_TREND = 3
@@ -165,20 +163,18 @@ class HeadroomDetector(Detector):
             self._listened_at = updates
 
     def _warn(self, alarming: Forecast | None, has_new_nan: bool, update: int) -> None:
-        flow = self._meter.flow
+        flow, ledger = self._meter.flow, self.ledger
         if alarming and "headroom" not in self._warned:
-            warning = warnings.of_drift(flow, alarming.quantity, alarming.limit, update, alarming.update)
-            if "headroom" not in self.ledger.left_to_the_scenario:
-                self.ledger.fire("headroom", warning.message)
-                self.ledger.stamp(update)
-            self._give(warning)
-        if has_new_nan and "comparison" not in self._warned and (compared := warnings.of_comparison(flow, update)):
-            self._give(compared)
-
-    def _give(self, warning: EarlyWarning) -> None:
-        self._warned.add(warning.kind)
-        if warning.key not in (each.key for each in self.ledger.observation.warnings):
-            self.ledger.warn(warning)
+            self._warned.add("headroom")
+            if "headroom" not in ledger.left_to_the_scenario:
+                ledger.fire("headroom")
+                ledger.stamp(update)
+            position = flow.quantities.index(alarming.quantity)
+            ledger.raise_alarm(Alarm(update, alarming.update, alarming.limit, flow.copy(), position))
+        if has_new_nan and "comparison" not in self._warned and (warning := _nan_in_a_comparison(flow, update)):
+            self._warned.add("comparison")
+            if warning.key not in (each.key for each in ledger.observation.warnings):
+                ledger.warn(warning)
 
 
 def headroom(quantity: Quantity, now: Magnitude) -> dict[Limit, float]:
@@ -259,3 +255,19 @@ class Trends:
                     is_alarming = is_steady and lost >= _LOST_WHEN_ALARMING and ahead <= _AGES_AHEAD * update
                     forecasts.append(Forecast(quantity, limit, update + math.ceil(ahead), is_alarming))
         return sorted(forecasts, key=lambda forecast: (forecast.limit == "overflow", forecast.update))
+
+
+def _nan_in_a_comparison(flow: Flow, update: int) -> EarlyWarning | None:
+    """Returns a warning of a NaN that was computed and then compared. One that is spelled out is a placeholder."""
+    for compared in (each for each in flow.quantities if "compared" in each.uses and "nan" in each.held):
+        path = carriers([flow], compared, "nan")
+        first = path[0]
+        is_computed = first.role != "read" and first.kind != "table" and not any(q.line.has_constant for q in path)
+        if is_computed and not first.line.calls & {"empty", "empty_like", "new_empty"} and compared.line.is_users:
+            (file, line), (its_file, its_line) = first.line.place, compared.line.place
+            message = (
+                f"By update {update:,}, `{first.name}` was NaN at {file}:{line}, and `{compared.name}` then decided a "
+                f"comparison at {its_file}:{its_line}. Every comparison with NaN is false, and argmax() picks it."
+            )
+            return EarlyWarning("comparison", update, file, line, first.name, message, excerpt=first.line.excerpt)
+    return None

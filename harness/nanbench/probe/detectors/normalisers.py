@@ -61,7 +61,7 @@ class NormaliserDetector(Detector):
         if not (is_due or self._doubtful) or self.ledger.is_harmed:
             return
         self._warnings_followed = tracer.warnings_followed
-        first = self.ledger.replay.harm if self.ledger.replay and tracer.is_on else None
+        first = self.ledger.trace_plan.harm if self.ledger.trace_plan and tracer.is_on else None
         expected = set(first.tensors if first and first.kind == "normaliser" else ())
         with Sample(tracer.frames) as sample:
             if is_due and (self._searches.is_due(update) or expected - self._histories.keys()):

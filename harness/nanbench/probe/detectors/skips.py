@@ -173,5 +173,5 @@ class SkipDetector(Detector):
 
     def _was_in_first_run(self, harm: Harm) -> bool:
         """Whether this replay has reached the harm that its first run could know of only at the end."""
-        first = self.ledger.replay.harm if self.ledger.replay else None
+        first = self.ledger.trace_plan.harm if self.ledger.trace_plan else None
         return first is not None and (first.kind, first.own_update) == (harm.kind, harm.own_update)

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable
 from types import FrameType
 
 from nanbench.evidence.flow import Access, Flow, Line, Magnitude, Quantity
+from nanbench.evidence.text import clipped
 from nanbench.probe.follow.in_the_source import calls_of, entropy_bonuses, environment_classes
 from nanbench.probe.follow.magnitudes import Reading
 from nanbench.probe.introspect.frames import Frames, Site
@@ -69,7 +70,7 @@ class Graph:
             last = max([statement.line, *(part.end_lineno or 0 for part in statement.expressions)])
             is_users = self._frames.is_users(file)
             code = _code_of(statement, excerpt.lines[statement.line - excerpt.first_line])
-            line = Line(excerpt, code[:_LONGEST_CODE], last, is_users, statement.calls, statement.has_constant)
+            line = Line(excerpt, clipped(code, _LONGEST_CODE), last, is_users, statement.calls, statement.has_constant)
             self._lines[file, statement.line] = line
             if is_users and line.has_constant:
                 self.flow.infinities.append(line)

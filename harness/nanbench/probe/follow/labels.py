@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nanbench.evidence.origin import Cause, Operand, Origin, PathStep, Phase
+from nanbench.evidence.text import clipped
 from nanbench.probe.introspect.frames import Frames, Location
 from nanbench.probe.introspect.values import show, worst
 from nanbench.probe.source.index import line_of
@@ -124,7 +125,7 @@ def describe(label: Label, frames: Frames) -> Origin:
 
 def _step(operation: Operation, value: str, inferred: bool, frames: Frames) -> PathStep:
     site = frames.responsible(operation.location)
-    code = line_of(site.file, site.line)[:160]
+    code = clipped(line_of(site.file, site.line), 160)
     return PathStep(
         operation.op, frames.display(site.file), site.line, code, operation.phase, operation.update, value, inferred
     )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import sys
 import threading
 import time
@@ -14,6 +13,7 @@ from types import CodeType, FrameType
 from typing import Literal
 
 from nanbench.evidence.flow import Flow, Line
+from nanbench.evidence.swallowed import Swallow
 from nanbench.probe.follow import at_the_harm, follower
 from nanbench.probe.follow.at_the_harm import refusal_in
 from nanbench.probe.follow.follower import Interest
@@ -117,7 +117,7 @@ class Meter:
                 self._followed[frame] = followed = _Followed(statement)
                 events.attach(frame, Interest.LINES)
                 if statement and depth != "quick":  # it may be the one that numpy is warning of
-                    with contextlib.suppress(Exception):
+                    with Swallow():
                         self._read(frame, followed, statement)
         return True
 
@@ -161,7 +161,7 @@ class Meter:
         return line
 
     def note_set_up(self) -> None:
-        with contextlib.suppress(Exception):  # the root cause can do without it
+        with Swallow():  # the root cause can do without it
             self._graph.note_set_up()
 
     def note_float16_weights(self) -> None:
@@ -181,7 +181,7 @@ class Meter:
         """Keep the flow as it is when the gradients have jumped, since the step will hide what made them."""
         if not self.flow.at_a_jump and not self.is_elsewhere:
             self.read_stack()
-            self.flow.at_a_jump = copy.deepcopy(self.flow)
+            self.flow.at_a_jump = self.flow.copy()
 
     def read_stack(self, stack: Sequence[tuple[FrameType, int]] = ()) -> None:
         """Measure what these frames hold, or else the running ones. They are given innermost first, with lines."""
@@ -189,7 +189,7 @@ class Meter:
         self._start("thorough", is_new=True)
         self._graph.update = self._current_update()
         self._graph.is_at_the_harm = True
-        with self._paused(), contextlib.suppress(Exception):  # what has been measured so far is still of use
+        with self._paused(), Swallow():  # what has been measured so far is still of use
             shown = [each for each in stack if self._frames.owner(file_of(each[0])) in (Owner.USER, Owner.LIBRARY)]
             at_the_harm.measure(self._graph, self._reader, shown, self._follows)
             self.flow.refusal = refusal_in([frame for frame, _ in stack])
@@ -228,7 +228,7 @@ class Meter:
             return _NONE
         interest, caller = _NONE, self._followed.get(frame.f_back)  # type: ignore[arg-type]
         if caller and caller.run:
-            with contextlib.suppress(Exception):
+            with Swallow():
                 if call := caller.run.call_of(frame):
                     self._awaited[frame], interest = (caller.run, call), Interest.RETURN
         known = self._known.get(id(frame.f_code))
@@ -236,7 +236,7 @@ class Meter:
             return interest
         self._graph.forget_arguments(frame)
         if awaited := self._awaited.get(frame):
-            with contextlib.suppress(Exception):  # a fault here would be raised in the script's own call
+            with Swallow():  # a fault here would be raised in the script's own call
                 awaited[0].pass_arguments(awaited[1], frame)
         self._followed[frame] = _Followed()
         return Interest.LINES

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import Any
 from weakref import WeakKeyDictionary, ref
 
+from nanbench.evidence.swallowed import Swallow
 from nanbench.probe.hooks.patching import intercept
 
 
@@ -19,7 +20,7 @@ def listen_to_threads(undo: ExitStack, listener: Callable[[BaseException], None]
         try:
             original(arguments)
         finally:
-            with suppress(Exception):  # nobody could catch it here
+            with Swallow():  # nobody could catch it here
                 listener(arguments.exc_value)
 
     def wrap_excepthook() -> None:

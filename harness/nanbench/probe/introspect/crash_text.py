@@ -7,6 +7,7 @@ import traceback
 from typing import TYPE_CHECKING
 
 from nanbench.evidence.observation import Crash
+from nanbench.evidence.text import clipped
 from nanbench.probe.source.index import line_of
 
 if TYPE_CHECKING:  # it needs numpy, which the script may have died without
@@ -28,7 +29,7 @@ def describe_crash(error: BaseException, numerical: bool, reason: str, frames: F
     thread = threading.current_thread()
     return Crash(
         type(error).__name__,
-        str(error)[:_LONGEST_MESSAGE],
+        clipped(str(error), _LONGEST_MESSAGE),
         "\n".join(lines[-_DEEPEST_TRACEBACK:]),
         numerical,
         reason,

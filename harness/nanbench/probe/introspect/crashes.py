@@ -14,6 +14,7 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from nanbench.evidence.observation import Crash
+from nanbench.evidence.text import clipped
 from nanbench.probe.introspect import casts
 from nanbench.probe.introspect.crash_text import describe_crash
 from nanbench.probe.introspect.frames import Frames, Owner, stack_of
@@ -166,10 +167,10 @@ def _evidence(message: str, running: list[Running]) -> Iterator[str]:
     for frame, statement in running:
         check = _finiteness_guard(statement) if statement.stops or speaks_of_it else None
         if check and not _are_finite(_arguments(statement.guards, _FINITENESS_CHECK, frame)):
-            yield f"It came from a check for non-finite values: {check[:120]}."
+            yield f"It came from a check for non-finite values: {clipped(check, 120)}."
         guards = map(ast.unparse, statement.guards if statement.stops and speaks_of_it else ())
         if check := next(filter(_CHECK_FOR_MISSING.search, guards), None):
-            yield f"Its message is about NaN, and it came from a check for missing values: {check[:120]}."
+            yield f"Its message is about NaN, and it came from a check for missing values: {clipped(check, 120)}."
     # Such a function may be given only flags, with the values long gone.
     function = running[0][0].f_code.co_name if running and running[0][1].stops else ""
     if speaks_of_it and _CHECKING_FUNCTION.search(function):
@@ -282,4 +283,4 @@ def _are_finite(values: list[Any]) -> bool:
 
 
 def _holds(name: str, leaf: Any) -> str:
-    return f"{name[:80]} holds {worst(leaf).replace('nan', 'NaN')}"
+    return f"{clipped(name, 80)} holds {worst(leaf).replace('nan', 'NaN')}"

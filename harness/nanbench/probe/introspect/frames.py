@@ -18,6 +18,7 @@ from types import CodeType, FrameType
 from typing import NamedTuple
 
 from nanbench.evidence.origin import Excerpt, Phase
+from nanbench.evidence.text import clipped
 from nanbench.probe.hooks import torch_private
 from nanbench.probe.introspect.variables import receiver_of
 from nanbench.probe.source.index import lines_of
@@ -88,7 +89,7 @@ class Location:
             ):
                 starts = (node.lineno, node.col_offset) == span[::2]
                 if starts or (isinstance(node, ast.Call) and node.lineno < span[0]):
-                    return ast.unparse(node)[:_LONGEST_LINE]
+                    return clipped(ast.unparse(node), _LONGEST_LINE)
         return ""
 
 
@@ -235,7 +236,7 @@ class Frames:
             return None
         first = max(1, site.line - _CONTEXT_LINES)
         source = lines_of(site.file)[first - 1 : site.line + _CONTEXT_LINES]
-        lines = [line.rstrip()[:_LONGEST_LINE] for line in source]
+        lines = [clipped(line.rstrip(), _LONGEST_LINE) for line in source]
         return Excerpt(self.display(site.file), site.line, site.function, first, lines)
 
 

@@ -9,7 +9,7 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import dropwhile
 from typing import Any
 
@@ -34,30 +34,20 @@ class _Over(BaseException):
     """Ends an attempt. It is no Exception, so that the script's own handlers let it through."""
 
 
-@dataclass
-class Result:
-    """A failure that an attempt met."""
-
-    likeness: Likeness
-    origin: Origin | None
-    inputs: dict[str, Any]
-
-
 class Attempt:
-    """Hears torch's events while a stretch runs, and ends it at the first failure of the real one's kind.
+    """Hears torch's events while a stretch runs, and ends it at the first failure of the real one's kind."""
 
-    One that `runs_on` is ended only by a failure that is like the real one and whose birth it has seen.
-    """
-
-    def __init__(self, real: Failure, tracer: Tracer, parameters: list[torch.Tensor], runs_on: bool) -> None:
-        self._real, self._tracer, self._parameters, self._runs_on = real, tracer, parameters, runs_on
+    def __init__(self, real: Failure, tracer: Tracer, parameters: list[torch.Tensor]) -> None:
+        self._real, self._tracer, self._parameters = real, tracer, parameters
         self._thread, self._errors = threading.get_ident(), 0
         self._first_node = torch_private.next_sequence_number()
         self._given: dict[str, Any] = {}
-        self._result: Result | None = None
+        self.likeness = Likeness.DIFFERENT
+        """How like the real failure the one that the stretch met was."""
+        self.origin: Origin | None = None
         self._rewritten: Origin | None = None
 
-    def run(self, stretch: Stretch, seconds: float) -> Result | None:
+    def run(self, stretch: Stretch, seconds: float) -> None:
         self._given = dict(stretch.place.variables)
         callers = list(dropwhile(lambda place: place is not stretch.place, self._real.places))[1:]
         with as_if_called_from(sys._getframe(), [c.site for c in callers], any(c.is_in_env for c in callers)):
@@ -67,7 +57,6 @@ class Attempt:
                     self._run_traced(stretch, seconds)
             finally:
                 self._tracer.stop()
-        return self._result
 
     def _run_traced(self, stretch: Stretch, seconds: float) -> None:
         being_handled = sys.exc_info()[1]
@@ -88,7 +77,7 @@ class Attempt:
         self._rewritten = None
         with self._tracer.paused():
             self._tracer.before_backward(losses)
-            if self._real.kind == "backward" and not self._runs_on:
+            if self._real.kind == "backward":
                 self._prepare_for_a_freed_graph(losses)
 
     def on_gradient_hook(self, given: torch.Tensor) -> None:
@@ -124,15 +113,10 @@ class Attempt:
             if (spoiled or self._rewritten) and self._real.kind == kind:
                 origin = self._tracer.origin_of([_dense(p.grad) for p in spoiled]) or self._rewritten
                 self._fail(Failure.here(kind, self._tracer.frames, spoiled, losses), origin)
-                drop_gradients(parameters)
 
     def _fail(self, failure: Failure, origin: Origin | None) -> None:
-        result = Result(self._real.likeness(failure, self._given), origin, self._inputs_of(origin))
-        is_answer = bool(result.likeness and origin and origin.is_birth)
-        if is_answer or not (self._result and self._result.origin and self._result.origin.is_birth and self._runs_on):
-            self._result = result
-        if is_answer or not self._runs_on:
-            raise _Over
+        self.likeness, self.origin = self._real.likeness(failure, self._given), origin
+        raise _Over
 
     def _prepare_for_a_freed_graph(self, losses: list[torch.Tensor]) -> None:
         """Note the bad values that get as far as the loss, or as the part of the graph that the real run built.
@@ -143,9 +127,9 @@ class Attempt:
         likeness = self._real.likeness(failure, self._given)
 
         def note(values: Sequence[Any], *_: object) -> None:
-            origin = self._tracer.origin_of(values)
-            if origin and not self._result and likeness >= (Likeness.IDENTICAL if origin.is_birth else Likeness.ALIKE):
-                self._result = Result(Likeness.PARTIAL, origin, self._inputs_of(origin))
+            origin = None if self.origin else self._tracer.origin_of(values)
+            if origin and likeness >= (Likeness.IDENTICAL if origin.is_birth else Likeness.ALIKE):
+                self.likeness, self.origin = Likeness.PARTIAL, origin
 
         note(losses)
         for node in nodes_of(losses):
@@ -153,12 +137,9 @@ class Attempt:
             if any(torch_private.sequence_number_of(edge) < self._first_node for edge in earlier):
                 node.register_hook(note)
 
-    def _inputs_of(self, origin: Origin | None) -> dict[str, Any]:
-        return self._tracer.inputs_of(origin) if origin else {}
-
     def _on_error_elsewhere(self, error: Exception) -> None:
         self._errors += 1
-        if self._errors > _MOST_ERRORS and not self._runs_on:  # a loop may be waiting for what keeps failing
+        if self._errors > _MOST_ERRORS:  # a loop may be waiting for what keeps failing
             raise _Over
 
     def _hold_other_threads(self) -> None:

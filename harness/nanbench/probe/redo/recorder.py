@@ -106,14 +106,12 @@ class Recorder(StepGuard):
         roots = [*(place.variables for place in places), *(place.globals for place in places[-1:])]
         snapshot = Snapshot(roots, self.probe.frames, start.parameters if goes_on else ())
 
-        def rewind(state: RandomState | None, replaces_nonfinite: bool) -> None:
+        def rewind(state: RandomState | None) -> None:
             snapshot.restore()
             if step_copy:
                 step_copy.undo_step()
             if state:
                 self._random.restore(state)
-            if replaces_nonfinite:
-                snapshot.replace_nonfinite()
 
         start.rewind, start.parameters = rewind, start.parameters or by_hand
         return start

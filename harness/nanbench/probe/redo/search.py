@@ -11,12 +11,12 @@ from typing import Any
 
 import torch
 
-from nanbench.evidence.origin import HABITUAL, FoundBy, Origin, continued, possible_sources
+from nanbench.evidence.origin import HABITUAL, FoundBy, Origin, Sighting, continued, possible_sources
 from nanbench.probe.core import Probe
 from nanbench.probe.follow.labels import Birth, Label, Operation
 from nanbench.probe.hooks.patching import intercept
 from nanbench.probe.introspect.load import unloaded_time
-from nanbench.probe.redo.attempt import Attempt, Result, drop_gradients
+from nanbench.probe.redo.attempt import Attempt, drop_gradients
 from nanbench.probe.redo.failure import Failure, Likeness
 from nanbench.probe.redo.snapshot import RandomState
 from nanbench.probe.redo.stretches import Stretch, stretches
@@ -24,8 +24,6 @@ from nanbench.probe.redo.stretches import Stretch, stretches
 # Shares of the time limit.
 _ONE_ATTEMPT = 1 / 4
 _WHEN_A_SOURCE_IS_KNOWN = 1 / 8
-_ONE_RECURRENCE = 1 / 4
-_MOST_RECURRENCES = 3
 _COLLECTIVES = (
     "allreduce",
     "allgather",
@@ -46,23 +44,12 @@ class RedoStart:
 
     failure: Failure
     random_states: Sequence[RandomState]
-    """The oldest first."""
+    """The generators' states after the last few backward passes, the oldest first."""
     long_ago: float
     """The clock some dozens of updates before the failure."""
     parameters: list[torch.Tensor] = field(default_factory=list)
-    rewind: Callable[[RandomState | None, bool], None] = lambda state, replaces_nonfinite: None
-    """Puts memory back as it was at the failure, with those random states. If asked, it replaces what is not finite."""
-
-
-@dataclass
-class Answer:
-    origin: Origin | None = None
-    found_by: FoundBy | None = None
-    inputs: dict[str, Any] = field(default_factory=dict)
-    suspects: list[Origin] = field(default_factory=list)
-    """Births that were seen, but not shown to have caused the failure."""
-    arrival: Origin | None = None
-    """Where the failing code first read the value, if that was older than all the code that was run again."""
+    rewind: Callable[[RandomState | None], None] = lambda state: None
+    """Puts memory back as it was at the failure, with those random states."""
 
 
 class Search:
@@ -70,38 +57,43 @@ class Search:
 
     It starts with the failing statement and goes back one statement at a time, out through blocks and callers. So
     each attempt has the real values of all that it does not compute itself, and the first to see a birth has seen
-    the real one. If the value is older than the outermost loop's iteration, it may be one that numpy warned of, or
-    the loop may make another when it is run on.
+    the real one. If the value is older than the outermost loop's iteration, it may be one that numpy warned of.
     """
 
     def __init__(self, probe: Probe, start: RedoStart, exports: list[Origin], seconds: float) -> None:
         self._probe, self._redo_start, self._exports, self._seconds = probe, start, exports, seconds
         self._began, self._deadline = time.time(), unloaded_time() + seconds
         self._update = probe.ledger.traced_update()
-        self.answer = Answer()
+        self._arrival: Origin | None = None
+        """Where the failing code first read the value, if that was older than all the code that was run again."""
+        self.sightings: list[Sighting] = []
+        self.inputs: dict[str, Any] = {}
+        """Copies of what went into the operation of the best sighting."""
 
-    def run(self) -> Answer:
-        self._redo_start.rewind(None, False)
+    def run(self) -> None:
+        self._redo_start.rewind(None)
         self._redo_start.failure.note_variables()
         run_alone(ExitStack())
         every = [stretch for place in self._redo_start.failure.places for stretch in stretches(place)]
         loops = [index for index, stretch in enumerate(every) if stretch.is_whole_body]
         # What comes before the outermost loop is the script's setting up, which is not for us to do again.
         in_loops = every[: loops[-1] + 1] if loops else [s for s in every if s.place.code.co_name != "<module>"]
-        if not (self._go_back(in_loops) or self._take_a_source()):
-            bodies = [every[index] for index in reversed(loops)]
-            whole_loop = every[loops[-1] + 1 :][:1] if loops else []
-            self._run_on([*bodies[:1], *whole_loop, *bodies[1:]])
-        return self.answer
+        if not self._go_back(in_loops):
+            self._look_among_the_exports()
 
     def _go_back(self, in_loops: list[Stretch]) -> bool:
+        """Try ever longer stretches. Returns whether one of them made the value."""
         best, loops_left, deadline = Likeness.DIFFERENT, 0, self._deadline
         for stretch, state in self._with_random_states(in_loops):
-            result = self._attempt(stretch, state, min(self._seconds * _ONE_ATTEMPT, deadline - unloaded_time()))
-            if result and result.origin and result.origin.is_birth and result.likeness > best:
-                best = result.likeness
-                self._accept(result, "redo" if best is not Likeness.ALIKE else "recurrence")
-            loops_left += stretch.is_whole_body and (state is None or state is self._redo_start.random_states[0])
+            seconds = min(self._seconds * _ONE_ATTEMPT, deadline - unloaded_time())
+            if seconds <= 0:
+                break
+            likeness, origin = self._attempt(stretch, state, seconds)
+            if origin and origin.is_birth and likeness > best:
+                best = likeness
+                self._accept(origin, likeness)
+            if stretch.is_whole_body and (state is None or state is self._redo_start.random_states[0]):
+                loops_left += 1
             # Within the innermost loop, a longer stretch may still give the very same values.
             if best is Likeness.IDENTICAL or (best and loops_left):
                 break
@@ -121,50 +113,40 @@ class Search:
 
     def _sources(self) -> list[Origin]:
         """Returns the first export from each line that could have become the value."""
-        arrival, first = self.answer.arrival, dict[tuple[str, int], Origin]()
-        for export in possible_sources(arrival, self._exports, self._began) if arrival else ():
+        if self._arrival is None:
+            return []
+        first: dict[tuple[str, int], Origin] = {}
+        for export in possible_sources(self._arrival, self._exports, self._began):
             if export.is_birth:
                 first.setdefault((export.file, export.line), export)
         return list(first.values())
 
-    def _take_a_source(self) -> bool:
+    def _look_among_the_exports(self) -> None:
         """Name a value that left an environment or the like, if it is the only one and is not always doing so."""
         counts, sources = Counter((export.file, export.line) for export in self._exports), self._sources()
         fresh = [s for s in sources if counts[s.file, s.line] < HABITUAL or s.clock >= self._redo_start.long_ago]
-        if len(fresh) == 1 and self.answer.arrival:
-            origin = continued(fresh[0], self.answer.arrival, "through code that is not traced")
-            self.answer.origin, self.answer.found_by = origin, "warning"
-        else:
-            self.answer.suspects += sources
-        return self.answer.origin is not None
+        if len(fresh) == 1 and self._arrival:
+            origin = continued(fresh[0], self._arrival, "through code that is not traced")
+            self.sightings.append(Sighting(origin, "warning"))
+        elif self._arrival:
+            self.sightings += map(Sighting, [*sources, self._arrival])
 
-    def _run_on(self, loops: list[Stretch]) -> None:
-        for stretch in loops[:_MOST_RECURRENCES]:
-            seconds = min(self._seconds * _ONE_RECURRENCE, self._deadline - unloaded_time())
-            result = self._attempt(stretch.repeated(), None, seconds, runs_on=True)
-            if result and result.likeness and result.origin and result.origin.is_birth:
-                self._accept(result, "recurrence")
-                return
-
-    def _attempt(
-        self, stretch: Stretch, state: RandomState | None, seconds: float, runs_on: bool = False
-    ) -> Result | None:
-        if seconds <= 0:
-            return None
-        self._redo_start.rewind(state, runs_on)
-        if self._redo_start.failure.kind != "step":
-            drop_gradients(self._redo_start.parameters)
-        attempt = Attempt(self._redo_start.failure, self._probe.tracer, self._redo_start.parameters, runs_on)
+    def _attempt(self, stretch: Stretch, state: RandomState | None, seconds: float) -> tuple[Likeness, Origin | None]:
+        start = self._redo_start
+        start.rewind(state)
+        if start.failure.kind != "step":
+            drop_gradients(start.parameters)
+        attempt = Attempt(start.failure, self._probe.tracer, start.parameters)
         self._probe.hand_over(attempt)
-        result = attempt.run(stretch, seconds)
-        if result and result.origin:
-            if result.origin.is_birth and not result.likeness:
-                self.answer.suspects.append(result.origin)
-            elif result.likeness and not result.origin.is_birth and not runs_on:
-                self.answer.arrival = result.origin
-        elif result and result.likeness and self._redo_start.failure.kind == "error" and not runs_on:
-            self.answer.arrival = self.answer.arrival or self._at_the_error()
-        return result
+        attempt.run(stretch, seconds)
+        likeness, origin = attempt.likeness, attempt.origin
+        if origin and origin.is_birth and not likeness:
+            self.sightings.append(Sighting(origin))
+        elif origin and likeness and not origin.is_birth:
+            self._arrival = origin
+        elif likeness and not origin and start.failure.kind == "error":
+            self._arrival = self._arrival or self._at_the_error()
+        return likeness, origin
 
     def _at_the_error(self) -> Origin | None:
         """Returns an arrival for a value that raised an error from out of sight, as in a library's buffer."""
@@ -172,11 +154,10 @@ class Search:
         operation = Operation("input", frames.location([place.site for place in failure.places]), "data", self._update)
         return self._probe.tracer.described(Label.of(Birth(operation, "entered", "nan")))
 
-    def _accept(self, result: Result, found_by: FoundBy) -> None:
-        assert result.origin
-        is_from_a_warning = result.origin.clock < self._began
-        self.answer.origin, self.answer.inputs = result.origin, result.inputs
-        self.answer.found_by = "warning" if is_from_a_warning else found_by
+    def _accept(self, origin: Origin, likeness: Likeness) -> None:
+        found_by: FoundBy = "recurrence" if likeness is Likeness.ALIKE else "redo"
+        self.sightings.append(Sighting(origin, "warning" if origin.clock < self._began else found_by))
+        self.inputs = self._probe.tracer.inputs_of(origin)
 
 
 class _Finished:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import math
 import random
 import struct
 from collections import OrderedDict, defaultdict, deque
@@ -25,8 +24,6 @@ _LONGEST_COPIED, _LONGEST_ENTERED = 100_000, 512
 _LARGEST_ARRAY, _MOST_ELEMENTS = 2**18, 2**25
 _DICTS: tuple[type, ...] = (dict, OrderedDict, defaultdict)
 _INERT = (str, bytes, int, float, type(None), ModuleType, FunctionType, type)
-# Inside the domain of log, sqrt, acos and atanh, and safe to divide by.
-_STAND_IN = 0.5
 # A loop's iteration may have several backward passes, as SAC's has three.
 _KEPT = 4
 _TWISTER = struct.Struct("625I")
@@ -43,7 +40,6 @@ class Snapshot:
     def __init__(self, roots: Iterable[Any], frames: Frames, weights: Iterable[torch.Tensor] = ()) -> None:
         self._containers: list[tuple[Any, Any]] = []
         self._arrays: list[tuple[Any, Any]] = [(weight, weight.detach().to("cpu", copy=True)) for weight in weights]
-        self._too_large: list[Any] = []
         pending, room = deque(roots), _MOST_ELEMENTS
         visited: dict[int, object] = {id(weight): weight for weight, _ in self._arrays}
         while pending and len(visited) < _MOST_OBJECTS:
@@ -56,8 +52,6 @@ class Snapshot:
                 if size_of(item) <= min(_LARGEST_ARRAY, room):
                     room -= size_of(item)
                     self._arrays.append((item, item.copy() if kind is np.ndarray else item.detach().clone()))
-                else:
-                    self._too_large.append(item)
             elif kind in _DICTS or kind in (list, deque) or issubclass(kind, tuple):
                 if not issubclass(kind, tuple) and len(item) <= _LONGEST_COPIED:
                     self._containers.append((item, dict(item) if kind in _DICTS else list(item)))
@@ -78,19 +72,6 @@ class Snapshot:
         for array, copy in self._arrays:
             with contextlib.suppress(RuntimeError, ValueError):  # read-only, or an expanded view
                 (array if type(array) is np.ndarray else array.data)[...] = copy
-
-    def replace_nonfinite(self) -> None:
-        """Replace each NaN and +inf by an ordinary number, so that only a new one can fail. -inf may be a mask."""
-        for container, contents in self._containers:
-            for key, value in contents.items() if type(container) in _DICTS else enumerate(contents):
-                if isinstance(value, (float, np.floating)) and math.isnan(value):  # a lone inf is often a placeholder
-                    container[key] = type(value)(_STAND_IN)
-        for array in (*(array for array, _ in self._arrays), *self._too_large):
-            with contextlib.suppress(RuntimeError, ValueError):
-                if type(array) is np.ndarray and array.dtype.kind == "f":
-                    np.nan_to_num(array, copy=False, nan=_STAND_IN, posinf=_STAND_IN, neginf=-math.inf)
-                elif is_tensor(array) and array.is_floating_point():
-                    array.data.nan_to_num_(_STAND_IN, _STAND_IN, -math.inf)
 
 
 def _is_dense(tensor: Any) -> bool:

@@ -7,7 +7,7 @@ import copy
 import inspect
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -30,12 +30,7 @@ class Stretch:
     around: list[ast.stmt]
     """The statements that hold the block, the outermost first."""
     is_whole_body: bool = False
-    """It starts where a loop's body does."""
-    repeats: bool = False
-
-    def repeated(self) -> Stretch:
-        """Returns it, or else the whole body of the loop that it starts, to be run over and over."""
-        return replace(self, statements=self.around[-1].body if self.is_whole_body else self.statements, repeats=True)  # type: ignore[attr-defined]
+    """Whether the stretch starts where a loop's body does."""
 
     def run(self, on_error: Callable[[Exception], None]) -> None:
         """Run it on the place's variables. An error in a statement that is not the running one goes to `on_error`.
@@ -48,7 +43,7 @@ class Stretch:
         first = next((name for name in place.code.co_varnames[: place.code.co_argcount]), None)
         body = [_Detacher(place.line, first).visit(copy.deepcopy(statement)) for statement in self.statements]
         # A loop, so that `break` and `continue` have one to belong to.
-        body = [_template("while True: pass" if self.repeats else "for __once__ in (0,): pass", line, body)]
+        body = [_template("for __once__ in (0,): pass", line, body)]
         for outer in reversed(self.around[0 if scope is None else scope :]):
             items = [i for i in getattr(outer, "items", ()) if _ARITHMETIC_CONTEXT.search(ast.unparse(i.context_expr))]
             if items:

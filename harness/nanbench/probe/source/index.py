@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import linecache
 import sys
 import sysconfig
 from collections.abc import Callable
 from typing import Any
+
+from nanbench.evidence.swallowed import Swallow
 
 _lines: dict[str, list[str]] = {}
 on_change: list[Callable[[], None]] = []
@@ -43,7 +44,7 @@ def remember_what_runs() -> None:
         if event == "exec" and getattr(arguments[0], "co_name", "") == "<module>":
             filename = arguments[0].co_filename
             if not (filename.startswith(of_python) or "-packages" in filename):
-                with contextlib.suppress(Exception):  # it would be raised in the script's own import
+                with Swallow():  # it would be raised in the script's own import
                     remember(filename)
 
     sys.addaudithook(audit)

@@ -18,6 +18,7 @@ import numpy as np
 
 from nanbench.evidence.flow import Use
 from nanbench.evidence.operations import receiver_in
+from nanbench.evidence.text import clipped
 from nanbench.probe.hooks import torch_private
 from nanbench.probe.introspect.variables import variables_of
 from nanbench.probe.source.index import lines_of, on_change
@@ -412,7 +413,7 @@ def plan_of(statement: Statement) -> Plan:
 
 def text_of(node: ast.expr) -> str:
     text = node.id if isinstance(node, ast.Name) else ast.unparse(node)
-    return text if len(text) <= _LONGEST_NAME else f"{text[: _LONGEST_NAME - 3]}..."
+    return clipped(text, _LONGEST_NAME)
 
 
 def _add_changed_receiver(plan: Plan, method: ast.Attribute) -> None:

@@ -11,6 +11,7 @@ from nanbench.evidence.causes import EarlyWarning
 from nanbench.evidence.flow import Flow
 from nanbench.evidence.observation import (
     POISONING,
+    Alarm,
     Crash,
     Curve,
     Harm,
@@ -18,17 +19,18 @@ from nanbench.evidence.observation import (
     Incident,
     Moment,
     Observation,
-    Replay,
     UpdateRow,
 )
 from nanbench.evidence.origin import HABITUAL, Origin
+from nanbench.evidence.plans import TracePlan
+from nanbench.evidence.swallowed import SWALLOWED, note_swallowed
 from nanbench.probe.steps.progress import Progress
 
 _RECENT_UPDATES = 40
 _LANDMARK_SPACING = 1.2
 # Tracing can send torch down other kernels, and a GPU may add in another order.
 _TOLERANCE = 1e-3
-_MOST_EXPORTS = 16
+_MOST_EXPORTS, _MOST_ALARMS = 16, 8
 _ALWAYS_EXAMINED, _MOST_INCIDENTS = 8, 32
 _SECONDS_BETWEEN_EXAMINATIONS, _SHARE_OF_TIME_FOR_THEM = 60.0, 0.01
 
@@ -45,16 +47,16 @@ class Ledger:
     def __init__(
         self,
         process: str = "main",
-        replay: Replay | None = None,
+        trace_plan: TracePlan | None = None,
         progress: Progress | None = None,
         started: float | None = None,
         is_lean: bool = False,
         is_trial: bool = False,
         may_recover: bool = False,
     ) -> None:
-        self.observation = Observation(process)
-        self.replay = replay
-        """What is known from the first run, when this run repeats it."""
+        self.observation = Observation(process, swallowed=SWALLOWED)
+        self.trace_plan = trace_plan
+        """When to trace, with what is known from the first run if this run repeats it."""
         self.progress = progress or Progress()
         self.started = started or time.time()
         self.is_lean = is_lean
@@ -70,6 +72,7 @@ class Ledger:
         self.left_to_the_scenario: frozenset[str] = frozenset()
         """The names of its own detectors. `headroom` and `gradient_spike` give way to one that has their name."""
         self.on_warning: list[Callable[[EarlyWarning], None]] = []
+        self.on_alarm: list[Callable[[Alarm], None]] = []
         self.on_harm: list[Callable[[Harm], None]] = []
         self.on_recovery: list[Callable[[Incident], None]] = []
         self.on_news: list[Callable[[], None]] = []
@@ -144,7 +147,7 @@ class Ledger:
         self.tell_news()
 
     def _is_let_pass(self, own_update: int) -> bool:
-        return self.replay is not None and own_update < self.replay.recovers_before
+        return self.trace_plan is not None and own_update < self.trace_plan.recovers_before
 
     def harm_late(self, update: int, tensors: list[str], origin: Origin | None) -> None:
         """Record non-finite weights that were read only after their update."""
@@ -230,7 +233,7 @@ class Ledger:
         if update >= self._next_landmark:
             self.observation.landmarks[update] = weight_norm
             self._next_landmark = math.ceil(update * _LANDMARK_SPACING)
-        expected = self.replay.landmarks.get(update) if self.replay else None
+        expected = self.trace_plan.landmarks.get(update) if self.trace_plan else None
         if expected is not None and self.observation.diverged_at is None:
             alike = math.isclose(weight_norm, expected, rel_tol=_TOLERANCE) or str(weight_norm) == str(expected)
             if not alike:
@@ -279,6 +282,14 @@ class Ledger:
         self.tell_news()
         for listener in self.on_warning:
             listener(warning)
+
+    def raise_alarm(self, alarm: Alarm) -> None:
+        """Record a value that is heading for its limit. A run that keeps recovering could otherwise add any number."""
+        if len(self.observation.alarms) < _MOST_ALARMS:
+            self.observation.alarms.append(alarm)
+            self.tell_news()
+            for listener in self.on_alarm:
+                listener(alarm)
 
     def withdraw(self, warning: EarlyWarning) -> None:
         """Remove a warning of something that has ended."""
@@ -334,6 +345,7 @@ class Ledger:
 
     def go_blind(self, fault: Exception) -> None:
         """Record that a fault of nanbench's own ended the watching."""
+        note_swallowed()
         if not self.observation.is_blind:
             self.observation.went_blind(fault)
             self.tell_news()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
 from math import isfinite
 from threading import get_ident
 from time import monotonic
@@ -11,6 +10,7 @@ from typing import Any
 
 import torch
 
+from nanbench.evidence.swallowed import Swallow, note_swallowed
 from nanbench.probe.steps.detector import StepGuard
 from nanbench.probe.steps.optimizers import WatchedOptimizer
 from nanbench.probe.steps.tracker import FEW_OPTIMIZERS, RoutineUpdate, StepTracker
@@ -86,7 +86,7 @@ class Routine:
                 if is_routine:
                     return self._guard.after_backward(losses, None)
             except Exception:  # as when one of the optimizers has been deleted
-                pass
+                note_swallowed()
         if self._is_backward_unannounced:
             self.leave().before_backward(losses)
         self.leave().after_backward(losses)
@@ -107,7 +107,7 @@ class Routine:
                         self._stepping = watched, (self._loss, norm)
                         return
             except Exception:  # its settings are of a kind that the tracker has to judge
-                pass
+                note_swallowed()
         self.leave().before_step(optimizer)
 
     def after_step(self, optimizer: Any) -> None:
@@ -119,7 +119,7 @@ class Routine:
             self.on_count(self._count)
             return
         self.leave().after_step(optimizer)
-        with suppress(Exception):  # the tracker then keeps the next update
+        with Swallow():  # the tracker then keeps the next update
             self._take_over(optimizer)
 
     def _take_over(self, optimizer: Any) -> None:

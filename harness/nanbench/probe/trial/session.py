@@ -19,8 +19,8 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from nanbench.errors import Skip
-from nanbench.evidence.observation import Replay
 from nanbench.evidence.outcome import POISON_DETECTORS
+from nanbench.evidence.plans import TracePlan
 from nanbench.evidence.trial import Setup, TrialReport
 from nanbench.probe.core import Probe
 from nanbench.probe.hooks.patching import intercept
@@ -51,7 +51,7 @@ class Session:
     ) -> None:
         self._setup, self._progress = setup, progress or Progress(setup.budget)
         # A process that takes no updates has none to count, so it is traced from its start.
-        replay = setup.plan.replays.get(process, Replay()) if setup.plan else None
+        replay = setup.plan.processes.get(process, TracePlan()) if setup.plan else None
         self._probe = Probe(Ledger(process, replay, self._progress, started, is_trial=True), Frames([setup.user_root]))
         self._probe.ledger.left_to_the_scenario = setup.own_detectors
         self.report = TrialReport(observations=[self._probe.ledger.observation])

@@ -19,6 +19,7 @@ from pathlib import Path
 import psutil
 
 from nanbench.errors import InputError
+from nanbench.evidence.swallowed import note_swallowed
 from nanbench.probe.redo import seccomp
 from nanbench.process.containment import calls, files, landlock, sockets
 from nanbench.process.containment.calls import Call
@@ -104,6 +105,7 @@ class Supervisor:
         except OSError as error:
             call.fail(error.errno or errno.EACCES)
         except Exception:  # an address or a path that makes no sense must not end the answering
+            note_swallowed()
             call.fail(errno.EINVAL)
 
     def _on_kill(self, call: Call) -> None:
