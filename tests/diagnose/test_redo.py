@@ -111,7 +111,7 @@ for step in steps:
 def test_a_statement_that_never_ends_the_second_time_is_given_up(tmp_path, wait):
     source = f"""
 import itertools, queue
-import nanbench.probe.agent.harm_response as aftermath
+import nanbench.probe.agent.postmortem as aftermath
 aftermath._SHORTEST_SEARCH = 2.0
 weights, batches = torch.ones(2, requires_grad=True), queue.Queue()
 for value in (1.0, 2.0, torch.nan):

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 # Born in torch, once, and used 30 updates later. Nothing in the failing process can show where, so the search
 # there is cut short.
 OLD_VALUE = """
-import nanbench.probe.agent.harm_response as aftermath
+import nanbench.probe.agent.postmortem as aftermath
 aftermath._SHORTEST_SEARCH = 3.0
 weights, stored = torch.ones(2, requires_grad=True), torch.ones(2)
 steps = iter(range(300))

@@ -13,7 +13,7 @@ import nanbench
 from nanbench.probe.core import Probe
 from nanbench.probe.detectors.headroom import HeadroomDetector
 from nanbench.probe.detectors.normalisers import NormaliserDetector
-from nanbench.probe.steps.detector import StepGuard
+from nanbench.probe.steps.detector import StepListener
 from nanbench.probe.steps.ledger import Ledger
 
 pytestmark = pytest.mark.xdist_group("torch")
@@ -62,7 +62,7 @@ def front(name):
         probe.check_values("policy_output", [net[0].bias])
 
     with probe.undo:
-        probe.watch_torch(search_heap=False).guard = StepGuard() if name == "diagnose" else None
+        probe.watch_torch(search_heap=False).guard = StepListener() if name == "diagnose" else None
         yield measure if name == "trial" else lambda net: None
     assert probe.ledger.observation.own_updates == 5
 

@@ -17,7 +17,7 @@ from torch import nn
 import cuda_like
 from nanbench.probe.core import Probe
 from nanbench.probe.steps.checks import Check
-from nanbench.probe.steps.detector import StepGuard
+from nanbench.probe.steps.detector import StepListener
 from nanbench.probe.steps.ledger import Ledger
 from nanbench.probe.steps.tracker import FEW_OPTIMIZERS
 
@@ -32,11 +32,11 @@ def small_heap():
     gc.unfreeze()
 
 
-def watched(train, is_lean, has_guard=True):
+def watched(train, is_lean, has_listener=True):
     probe = Probe(Ledger(is_lean=is_lean))
     with probe.undo:
         probe.watch_numpy()
-        probe.watch_torch(search_heap=False).guard = StepGuard() if has_guard else None
+        probe.watch_torch(search_heap=False).listener = StepListener() if has_listener else None
         torch.manual_seed(0)
         train()
         probe.close()
@@ -147,8 +147,8 @@ def test_any_run_is_observed_alike_with_and_without_the_short_way_and_on_any_dev
     assert facts(watched(train, is_lean=True)) == expected
     with cuda_like.simulated():
         assert facts(watched(train, is_lean=True)) == expected
-        deferred = facts(watched(train, is_lean=False, has_guard=False))
-    assert deferred == facts(watched(train, is_lean=False, has_guard=False))
+        deferred = facts(watched(train, is_lean=False, has_listener=False))
+    assert deferred == facts(watched(train, is_lean=False, has_listener=False))
 
 
 def test_an_optimizer_that_is_deleted_among_routine_updates_is_forgotten():

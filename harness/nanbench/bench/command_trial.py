@@ -7,6 +7,7 @@ import os
 import shutil
 import statistics
 import subprocess
+import sys
 import time
 from collections.abc import Mapping
 from dataclasses import replace
@@ -22,7 +23,7 @@ from nanbench.evidence.outcome import judge
 from nanbench.evidence.plans import RunPlan, TrialPlan
 from nanbench.plugin.terms import BASELINE
 from nanbench.probe.agent.shared_folder import HAS_TRAINED, ON_CUDA, WITH_OPTIMIZER, SharedFolder
-from nanbench.probe.steps.progress import SharedProgress
+from nanbench.probe.steps.progress import Progress
 from nanbench.process.attaching import shared_folder
 from nanbench.process.folder import WorkingFolder
 from nanbench.process.output import Output
@@ -77,6 +78,7 @@ class _Trial(Listener):
             lr_factor=self._config.lr_factor,
             skip_bad_updates=self._config.skip_bad_updates,
         )
+        self._progress = Progress(self._config.budget or sys.maxsize)
         self._output = Output(self._config.score, lambda: self._progress.updates)
         self._began, self._trains_since, self._is_over_since = time.monotonic(), math.inf, math.inf
         self._is_overdue = False
@@ -86,8 +88,7 @@ class _Trial(Listener):
         copied = self._copy.original, self._copy.path
         plan = RunPlan(self._job.seed, out, trial=self._plan, copied=copied)
         with shared_folder(plan, scratch) as shared:
-            SharedProgress.create(shared.progress, self._config.budget)
-            self._progress: SharedProgress = SharedProgress(shared.progress)
+            self._progress.share(shared.progress)
             run = Runner(self._launch(), shared, self).run()
             if run.was_stopped:
                 run = replace(run, exit_code=None)

@@ -12,7 +12,7 @@ from nanbench.analysis.origin import choose_origin
 from nanbench.analysis.recoveries import with_recoveries_judged
 from nanbench.diagnose.options import Options
 from nanbench.diagnose.own_checkpoints import kept_files, newest_good, poisoned_after_recoveries
-from nanbench.evidence.causes import Fault
+from nanbench.evidence.operations import Fault
 from nanbench.evidence.origin import Origin
 from nanbench.evidence.outcome import first_harm
 from nanbench.evidence.runs import INPUTS, LAST_GOOD, Replay, Run

@@ -5,15 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
+from nanbench.evidence.operations import Fault
 from nanbench.evidence.origin import Excerpt
 
 MOST_CANDIDATES = 3
-Fault = Literal[
-    "exponential", "logarithm", "root", "division", "variance", "overflow", "low_precision", "mask", "domain", "data",
-    "feedback", "moving_target", "coefficient", "growing_input", "simulator", "sentinel", "step_size",
-    "unbounded_loss", "refused",
-]  # fmt: skip
-"""The kinds of fault. docs/root-causes.md describes each."""
 
 
 @dataclass

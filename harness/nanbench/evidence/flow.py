@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
+from nanbench.evidence.operations import Use
 from nanbench.evidence.origin import Excerpt
 
 DECADES_IN_A_UNIT = math.log10(math.e)
@@ -18,21 +19,6 @@ Kind = Literal["value", "number", "parameter", "network", "table", "container"]
 """number: a Python or numpy scalar. network: the output of a module with weights. table: one of pandas'."""
 Limit = Literal["overflow", "exponent", "zero", "one"]
 """How a value can give out: by its size, as the argument of exp(), by reaching 0, or by rounding to 1."""
-Use = Literal[
-    "exponent", "divisor", "logarithm", "edge", "saturates", "squared", "spread", "guarded", "compared", "detached",
-    "loss", "network_input", "sent", "handed_over",
-]  # fmt: skip
-"""What a statement does with a value, directly or after other arithmetic.
-
-exponent: takes exp() of it, or a softmax, softplus or sigmoid, which count as guarded.
-divisor, logarithm: divides by it or takes its logarithm, so it must stay away from 0.
-edge: does either with its distance from 1, as atanh does. saturates: the same with its tanh or sigmoid.
-squared: squares it. spread: takes its standard deviation, variance or norm.
-guarded: may bound it, or adds something to it, before any of the above.
-compared: orders it against another value. detached: cuts it from the graph.
-loss: calls backward() on it. network_input: gives it to a module that has weights.
-sent: gives it to a file or another process. handed_over: returns it to code that is not followed.
-"""
 _RECEIVES = frozenset({"load", "loads", "recv", "get", "get_nowait", "read_csv", "read_parquet", "read_pickle"})
 
 

@@ -35,14 +35,8 @@ PHASES = {
 
 
 NO_ORIGIN_OF_A_REFUSAL = "Nothing was non-finite, so there is no origin."
-DIVISIONS = frozenset({"div", "divide", "true_divide", "floor_divide", "reciprocal", "addcdiv", "remainder", "fmod"})
 HABITUAL = 3
 """A line that has exported this many values, with no harm for long after, is taken to do so as a habit."""
-
-
-def family_of(op: str) -> str:
-    """Returns an operation's name without its library, and without torch's in-place and foreach marks."""
-    return op.rpartition(".")[2].removeprefix("_foreach_").removesuffix("_")
 
 
 @dataclass

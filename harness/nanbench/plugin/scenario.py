@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, get_args
 
-from nanbench.evidence.causes import Fault
+from nanbench.evidence.operations import Fault
 from nanbench.names import canonical
 from nanbench.plugin.command import Command
 from nanbench.plugin.terms import BASELINE, WEB_SCHEMES, Finding, Remedy, Role

@@ -13,7 +13,7 @@ from nanbench.evidence.observation import Harm, Incident
 from nanbench.evidence.swallowed import note_swallowed
 from nanbench.probe.detectors.catalogue import CATALOGUE
 from nanbench.probe.detectors.crash import record_device_assert
-from nanbench.probe.hooks import devices, numpy_events, thread_events
+from nanbench.probe.hooks import devices, numpy_events, thread_events, versions
 from nanbench.probe.introspect import crashes
 from nanbench.probe.introspect.crash_text import describe_crash
 from nanbench.probe.introspect.frames import Frames
@@ -53,7 +53,9 @@ class Probe:
 
     def _begin(self, ledger: Ledger) -> None:
         self.ledger = ledger
-        self.tracer = Tracer(self.frames, ledger.traced_update, ledger.record_export, ledger.note)
+        self.tracer = Tracer(
+            self.frames, ledger.traced_update, ledger.record_export, ledger.note, ledger.schedule.numpy_warnings
+        )
         self.steps: StepTracker | None = None
         self.routine: Routine | None = None
         self._checks = CheckQueue()
@@ -76,8 +78,8 @@ class Probe:
         """Hook into torch, unless it is too old. `search_heap` finds the optimizers that exist, which takes a while."""
         import torch
 
-        if devices.torch_release() < devices.OLDEST_TORCH:
-            oldest = "{}.{}".format(*devices.OLDEST_TORCH)
+        if versions.torch_release() < versions.OLDEST_TORCH:
+            oldest = "{}.{}".format(*versions.OLDEST_TORCH)
             self._give_up(f"torch {torch.__version__} is not watched, because nanbench needs {oldest} or later.")
             return None
         from nanbench.probe.hooks.torch_events import TorchHooks
@@ -177,8 +179,8 @@ class Probe:
         if not self._detectors["on_error"]:  # watching has stopped
             self._record_unexamined(error)
         try:
-            if self.steps and self.steps.guard:
-                self.steps.guard.on_error(error)
+            if self.steps and self.steps.listener:
+                self.steps.listener.on_error(error)
             self.settle()
             with self.tracer.paused():
                 for detector in self._detectors["on_error"]:

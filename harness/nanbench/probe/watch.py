@@ -17,12 +17,12 @@ from nanbench.evidence.plans import TracePlan
 from nanbench.evidence.swallowed import DEBUG_LOG_VARIABLE, Swallow, noting
 from nanbench.probe.core import Probe
 from nanbench.probe.source.index import remember_again
-from nanbench.probe.steps.detector import StepGuard
+from nanbench.probe.steps.detector import StepListener
 from nanbench.probe.steps.ledger import Ledger
 from nanbench.probe.steps.step_copy import StepCopy
 
 if TYPE_CHECKING:
-    from nanbench.probe.steps.detector import WatchedOptimizer
+    from nanbench.probe.steps.optimizers import WatchedOptimizer
 
 
 @contextmanager
@@ -42,18 +42,18 @@ def watch(trace: bool = False) -> Iterator[Observation]:
             probe.undo.enter_context(debug_log.logging_to(Path(file)))
             probe.undo.callback(debug_log.log_observation, probe.ledger.observation)
         probe.undo.callback(probe.tracer.stop)
-        guard = _Guard(probe)
+        gate = _Gate(probe)
         try:
             yield probe.ledger.observation
         except (NonFiniteError, WatchWarning):
             raise
         except Exception as error:
-            guard.close(error)
+            gate.close(error)
             raise
-        guard.close(None)
+        gate.close(None)
 
 
-class _Guard(StepGuard):
+class _Gate(StepListener):
     """Refuses bad gradients, and undoes a step that makes poison out of good ones, as Adam can in float16."""
 
     def __init__(self, probe: Probe) -> None:
@@ -67,7 +67,7 @@ class _Guard(StepGuard):
         try:
             probe.watch_numpy()
             if steps := probe.watch_torch():
-                steps.guard = self
+                steps.listener = self
         except WatchWarning:
             raise
         except Exception as fault:  # as with a torch that has lost one of the names that are hooked

@@ -15,7 +15,6 @@ import psutil
 
 from nanbench.evidence.runs import Leftover
 from nanbench.probe.agent.shared_folder import SharedFolder
-from nanbench.probe.steps.progress import read_statuses
 
 SECONDS_FOR_LEFTOVERS = 10.0
 """How long processes that outlive the command are waited for. Some never end, so there has to be a limit."""
@@ -27,7 +26,7 @@ _CLEANERS = ("multiprocessing.resource_tracker", "torch_shm_manager")
 
 def leftovers(shared: SharedFolder) -> list[Leftover]:
     """Returns a run's live processes, once the command itself has ended."""
-    trainers = {status.pid for status in read_statuses(shared.memory).values() if status.updates}
+    trainers = {status.pid for status in shared.statuses().values() if status.updates}
     found = []
     for process in _started_with(shared.folder):
         with contextlib.suppress(psutil.Error, OSError):

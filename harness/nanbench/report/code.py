@@ -14,7 +14,8 @@ from markupsafe import Markup, escape
 from pygments import token
 from pygments.lexers.python import PythonLexer
 
-from nanbench.evidence.origin import DIVISIONS, Excerpt, Origin, family_of
+from nanbench.evidence.operations import DIVISIONS, family_of
+from nanbench.evidence.origin import Excerpt, Origin
 
 _COLOURS = {
     "comment": token.Comment,

@@ -9,7 +9,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 
 from nanbench.evidence.causes import RootCause
-from nanbench.evidence.origin import Operand, Origin, family_of
+from nanbench.evidence.operations import family_of
+from nanbench.evidence.origin import Operand, Origin
 from nanbench.evidence.text import figure
 from nanbench.evidence.text import plural as plural
 from nanbench.evidence.text import scaler_note as scaler_note

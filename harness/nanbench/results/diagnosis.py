@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Literal
 
-from nanbench.evidence.causes import EarlyWarning, Fault, RootCause
+from nanbench.evidence.causes import EarlyWarning, RootCause
 from nanbench.evidence.observation import HarmKind
+from nanbench.evidence.operations import Fault
 from nanbench.evidence.origin import FoundBy
 from nanbench.results.base import Record
 from nanbench.results.records import Count, ErrorRecord, StoredOrigin

@@ -12,9 +12,9 @@ from typing import Any, Literal
 from pydantic import ConfigDict
 from pydantic_core import to_json
 
-from nanbench.evidence.causes import Fault
 from nanbench.evidence.flow import Flow, Line
 from nanbench.evidence.observation import Observation
+from nanbench.evidence.operations import Fault
 from nanbench.evidence.runs import Replay, Run, SavedCheckpoint
 from nanbench.files import escaped
 from nanbench.redaction.redactor import Redactor

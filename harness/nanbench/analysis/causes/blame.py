@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import math
 import re
-from collections import deque
 from dataclasses import dataclass, field
 
-from nanbench.analysis.causes.walk import Drift, Trail, Walk, path_between
-from nanbench.evidence.causes import Fault
+from nanbench.analysis.causes.walk import Drift, Trail, Walk
 from nanbench.evidence.flow import Constant, Flow, Line, Quantity
+from nanbench.evidence.operations import Fault
 
 _PACKS = frozenset({"stack", "cat", "concatenate", "hstack", "column_stack", "array", "tensor", "as_tensor"})
 _RATE = re.compile(r"(?<![a-z])(lr|learning_rate)(?![a-z])")
@@ -38,7 +37,7 @@ class Blame:
 def blame(flow: Flow, trail: Trail) -> Blame:
     networks = [drift for drift in trail.loop if drift.quantity.kind == "network"]
     if networks and all(drift.quantity.is_of_several for drift in networks):  # a stack of layers, and no loop
-        trail = Trail(_from(networks[0], trail), [])
+        trail = Trail(_from(networks[0], trail), [], trail.sources)
     if simulated := _out_of_a_simulator(trail):
         found = simulated
     elif trail.loop:
@@ -84,7 +83,7 @@ def _named(path: list[Drift]) -> Quantity:
 def _of_a_loop(flow: Flow, trail: Trail) -> Blame:
     writes = [drift for drift in trail.loop if drift.quantity.role == "write"] or trail.loop
     networks = [d for d in trail.loop if d.quantity.kind == "network" and not d.quantity.is_of_several]
-    if ways := [path_between(drift, drift)[:-1] for drift in networks]:
+    if ways := [trail.sources.path_between(drift, drift)[:-1] for drift in networks]:
         # A library that serves several networks seems to join each one's output to every input. Those that only read
         # what has grown then seem to be in the loop too, but by a way that leads through more of them.
         around = min(ways, key=lambda way: (sum(drift.quantity.kind == "network" for drift in way), len(way)))
@@ -94,7 +93,8 @@ def _of_a_loop(flow: Flow, trail: Trail) -> Blame:
         handing_on = next((d for d in later if d.quantity.role == "write"), network).quantity
         return Blame(handing_on.line, "feedback", handing_on, list(dict.fromkeys([*around, *_from(network, trail)])))
     update = max(
-        writes, key=lambda d: (_updates_itself(d), bool(_ARITHMETIC.search(d.quantity.line.code)), d.quantity.sample)
+        writes,
+        key=lambda d: (_updates_itself(d, trail), bool(_ARITHMETIC.search(d.quantity.line.code)), d.quantity.sample),
     )
     path = _from(update, trail)
     state = update.quantity
@@ -113,25 +113,20 @@ def _of_a_loop(flow: Flow, trail: Trail) -> Blame:
 
 def _from(start: Drift, trail: Trail) -> list[Drift]:
     """Returns the way to the failure from another place in the trail's loop."""
-    return path_between(start, trail.path[-1]) if start is not trail.path[-1] else [start]
+    return trail.sources.path_between(start, trail.path[-1]) if start is not trail.path[-1] else [start]
 
 
-def _updates_itself(drift: Drift) -> bool:
-    return any(each.quantity.name == drift.quantity.name for each in drift.sources)
+def _updates_itself(drift: Drift, trail: Trail) -> bool:
+    return any(each.quantity.name == drift.quantity.name for each in trail.sources.of(drift))
 
 
 def _into_a_network(flow: Flow, source: Quantity) -> list[Quantity]:
     """Returns the shortest way by which a value that has grown reaches a network's input, still grown."""
+    from nanbench.analysis.causes.graph import shortest_path
+
     grown = [each for each in flow.quantities if each.rise() >= source.rise() / 3 or "inf" in each.held]
-    paths, reached = deque([[source]]), {source}
-    while paths:
-        path = paths.popleft()
-        if "network_input" in path[-1].uses:
-            return path
-        users = [each for each in grown if each not in reached and path[-1] in flow.sources_of(each)]
-        reached.update(users)
-        paths += ([*path, each] for each in users)
-    return []
+    edges = ((earlier, each) for each in grown for earlier in flow.sources_of(each))
+    return shortest_path(edges, source, lambda each: "network_input" in each.uses)
 
 
 def _of_an_exponent(flow: Flow, trail: Trail) -> Blame:
@@ -196,11 +191,13 @@ def _moving_target(flow: Flow, trails: list[Trail], decades: float) -> tuple[Qua
     for trail in trails:
         if _is_learned(flow, trail.root.quantity) and trail.root.own >= 0.4 * decades:
             loss = trail.path[-1]
-            for drift in sorted(loss.upstream(), key=lambda each: len(each.upstream())):
-                is_cut = not drift.quantity.has_gradient or any("detached" in d.quantity.uses for d in drift.sources)
+            for drift in sorted(trail.sources.upstream(loss), key=lambda each: len(trail.sources.upstream(each))):
+                is_cut = not drift.quantity.has_gradient or any(
+                    "detached" in d.quantity.uses for d in trail.sources.of(drift)
+                )
                 is_a_sum = drift.quantity.role == "write" and _SUM.search(drift.quantity.line.code)
-                if is_cut and is_a_sum and (path := path_between(trail.root, drift)):
-                    return drift.quantity, [*path[:-1], *path_between(drift, loss)]
+                if is_cut and is_a_sum and (path := trail.sources.path_between(trail.root, drift)):
+                    return drift.quantity, [*path[:-1], *trail.sources.path_between(drift, loss)]
     return None
 
 

@@ -7,8 +7,9 @@ from collections.abc import Iterable
 
 from nanbench.analysis.causes.local_advice import Advice
 from nanbench.analysis.causes.operations import operand_of
-from nanbench.evidence.causes import Fault, History, Link, RootCause
+from nanbench.evidence.causes import History, Link, RootCause
 from nanbench.evidence.flow import Line, Magnitude, Quantity
+from nanbench.evidence.operations import Fault
 from nanbench.evidence.origin import Origin
 from nanbench.evidence.text import figure
 

@@ -9,9 +9,10 @@ from nanbench.analysis.causes.blame import Blame, blame, constants_near, sentine
 from nanbench.analysis.causes.chains import cause_at, chain_of, history_of, link_of, movement
 from nanbench.analysis.causes.local_advice import Advice
 from nanbench.analysis.causes.walk import Trail, Walk
-from nanbench.evidence.causes import MOST_CANDIDATES, Candidate, Fault, RootCause
+from nanbench.evidence.causes import MOST_CANDIDATES, Candidate, RootCause
 from nanbench.evidence.flow import FORMATS, Flow, Line, Quantity
 from nanbench.evidence.observation import Harm
+from nanbench.evidence.operations import Fault
 from nanbench.evidence.origin import Origin
 from nanbench.evidence.text import figure
 

@@ -6,10 +6,10 @@ import ast
 import re
 from typing import NamedTuple
 
-from nanbench.analysis.causes.operations import DefeatedGuard, operand_of
-from nanbench.evidence.causes import Fault
+from nanbench.analysis.causes.operations import LostMargin, operand_of
 from nanbench.evidence.flow import FORMATS
-from nanbench.evidence.origin import Origin, family_of
+from nanbench.evidence.operations import Fault, family_of
+from nanbench.evidence.origin import Origin
 
 _BOUNDED = re.compile(r"\b(clamp|clip|clamp_min|maximum|max)_?\((?!\))")
 
@@ -19,11 +19,11 @@ class Advice(NamedTuple):
     edit: str
 
 
-def of_a_guard(guard: DefeatedGuard) -> Advice:
+def of_a_lost_margin(margin: LostMargin) -> Advice:
     return Advice(
-        f"`{guard.text}` is {guard.becomes} in {guard.dtype}, so it guards nothing.",
-        f"Do this step in {'float64' if guard.dtype == 'float32' else 'float32, by calling `.float()` on its input'}, "
-        f"or make the margin at least `{guard.safe}`.",
+        f"`{margin.text}` is {margin.becomes} in {margin.dtype}, so it guards nothing.",
+        f"Do this step in {'float64' if margin.dtype == 'float32' else 'float32, by calling `.float()` on its input'}, "
+        f"or make the margin at least `{margin.safe}`.",
     )
 
 

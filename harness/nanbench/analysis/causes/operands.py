@@ -8,8 +8,9 @@ from dataclasses import replace
 from nanbench.analysis.causes.chains import cause_at, cause_at_origin, change_of_the_exponent
 from nanbench.analysis.causes.local_advice import Advice
 from nanbench.analysis.causes.operations import operand_of
-from nanbench.evidence.causes import MOST_CANDIDATES, Candidate, Fault, RootCause
+from nanbench.evidence.causes import MOST_CANDIDATES, Candidate, RootCause
 from nanbench.evidence.flow import Flow, Line, Quantity
+from nanbench.evidence.operations import Fault
 from nanbench.evidence.origin import Origin
 
 _LOG_RATIO = re.compile(r"log_?p\w*.* - .*log_?p", re.I)

@@ -8,20 +8,10 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from nanbench.evidence.causes import Fault
 from nanbench.evidence.flow import FORMATS, Flow, Line
-from nanbench.evidence.operations import receiver_in
-from nanbench.evidence.origin import DIVISIONS, Origin, family_of
+from nanbench.evidence.operations import Fault, family_of, operation_named, receiver_in
+from nanbench.evidence.origin import Origin
 
-_OPERATIONS: dict[Fault, str] = {
-    "exponential": "exp expm1 exp2 cosh sinh",
-    "logarithm": "log log2 log10 log1p xlogy xlog1py logit kl_div binary_cross_entropy",
-    "root": "sqrt rsqrt cdist _cdist_forward",
-    "division": " ".join(DIVISIONS),
-    "variance": "std var std_mean var_mean mean corrcoef average",
-    "mask": "_softmax _log_softmax _safe_softmax logsumexp",
-    "domain": "acos asin atanh acosh arccos arcsin arctanh arccosh atan2 tan lgamma digamma erfinv linalg_cholesky_ex",
-}
 _SMALL = r"(\d+\.?\d*e-\d+|0\.00+\d+)"
 _BESIDE_ONE = re.compile(rf"(?<![\w.])-?1\.?0? ?([-+]) ?{_SMALL}|(?<![\w.])0\.99+\d*")
 _ALONE = re.compile(rf"(?<![\w.]){_SMALL}")
@@ -30,7 +20,7 @@ _LINES_UPSTREAM = 3
 
 def fault_of(origin: Origin) -> Fault | None:
     op = family_of(origin.op)
-    named = next((fault for fault, names in _OPERATIONS.items() if op in names.split()), None)
+    named = operation_named(op).fault
     in_file = origin.library.file if origin.library else ""
     if origin.cause in ("entered", "constant"):
         return "data"
@@ -58,7 +48,9 @@ def operand_of(origin: Origin) -> str:
     with contextlib.suppress(SyntaxError, IndexError):
         node: ast.AST = ast.parse(origin.expression).body[0]
         node = node.value if isinstance(node, ast.Expr) else node
-        is_division = family_of(origin.op) in DIVISIONS or origin.detail.startswith("divide by zero encountered in div")
+        is_division = operation_named(origin.op).fault == "division" or origin.detail.startswith(
+            "divide by zero encountered in div"
+        )
         if isinstance(node, ast.AugAssign):
             return ast.unparse(node.value if is_division else node.target)
         if isinstance(node, ast.BinOp):
@@ -76,7 +68,7 @@ def _has_zero_base(origin: Origin) -> bool:
     return bool(origin.inputs) and origin.inputs[0].value in ("0", "-0")
 
 
-class DefeatedGuard(NamedTuple):
+class LostMargin(NamedTuple):
     line: Line | None
     """None for the origin's own."""
     text: str
@@ -89,7 +81,7 @@ class DefeatedGuard(NamedTuple):
         return f"torch.finfo(torch.{self.dtype}).{'eps' if self.becomes else 'tiny'}"
 
 
-def defeated_guard(origin: Origin, flow: Flow) -> DefeatedGuard | None:
+def lost_margin(origin: Origin, flow: Flow) -> LostMargin | None:
     """Look on the origin's line, and on those that its inputs came from."""
     dtypes = [each for each in (origin.dtype, *(operand.dtype for operand in origin.inputs)) if each in FORMATS]
     if not dtypes:
@@ -101,10 +93,10 @@ def defeated_guard(origin: Origin, flow: Flow) -> DefeatedGuard | None:
             one = -1 if match[0].startswith("-") else 1
             is_outwards = match[1] == ("+" if one > 0 else "-")  # where the steps are twice as wide
             if distance <= FORMATS[dtype].step / (1 if is_outwards else 2):
-                return DefeatedGuard(line, match[0], one, dtype)
+                return LostMargin(line, match[0], one, dtype)
         for match in _ALONE.finditer(code):
             if 0 < float(match[0]) <= FORMATS[dtype].smallest / 2:
-                return DefeatedGuard(line, match[0], 0, dtype)
+                return LostMargin(line, match[0], 0, dtype)
     return None
 
 

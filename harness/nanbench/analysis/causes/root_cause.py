@@ -9,7 +9,7 @@ from nanbench.analysis.causes.chains import cause_at_origin
 from nanbench.analysis.causes.data import of_a_checked_bound, of_an_infinite_divisor, of_data
 from nanbench.analysis.causes.drift import AT_A_POLE, of_a_drift, of_a_jump, of_a_sudden_overflow
 from nanbench.analysis.causes.operands import of_a_ratio, of_an_optimizers_arithmetic, source_of_a_zero, with_set_up
-from nanbench.analysis.causes.operations import defeated_guard, fault_of
+from nanbench.analysis.causes.operations import fault_of, lost_margin
 from nanbench.analysis.causes.refusal import of_a_refusal
 from nanbench.evidence.causes import RootCause
 from nanbench.evidence.flow import Flow
@@ -37,8 +37,8 @@ def _by_the_first_rule_that_fits(
         return found or of_a_drift(flow, None, None)
     if fault == "data":
         return of_data(origin, flows)
-    if fault in AT_A_POLE and (guard := defeated_guard(origin, flow)):
-        return cause_at_origin(origin, "low_precision", local_advice.of_a_guard(guard), guard.line)
+    if fault in AT_A_POLE and (margin := lost_margin(origin, flow)):
+        return cause_at_origin(origin, "low_precision", local_advice.of_a_lost_margin(margin), margin.line)
     drift = None if fault in ("variance", "mask") else of_a_drift(flow, origin, fault)
     if found := (of_a_ratio(origin, flow, drift) if fault == "exponential" else None) or drift:
         return found

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from nanbench.evidence.flow import DECADES_IN_A_UNIT, Flow, Quantity
 
+if TYPE_CHECKING:
+    from nanbench.analysis.causes.graph import Sources
+
+_LEARNED = ("parameter", "network")
 _MOST_DECADES = 40.0
 _SHARE_OF_THE_DRIFT = 0.2
 _INTO_A_NETWORK = 1.5
@@ -25,22 +29,10 @@ class Drift:
     quantity: Quantity
     is_falling: bool
     own: float
-    """The decades by which it has."""
+    """The decades by which the quantity has grown or fallen."""
     effect: float
     """The decades that this accounts for in what uses it, which are many more for an exponent."""
     is_exponent: bool = False
-    sources: list[Drift] = field(default_factory=list)
-    """Those that account for it, the most first."""
-
-    def upstream(self) -> list[Drift]:
-        """Returns all that it comes from, depth first. It is among them only if it is in a loop."""
-        found: dict[Drift, None] = {}
-        pending = self.sources[::-1]
-        while pending:
-            if (drift := pending.pop()) not in found:
-                found[drift] = None
-                pending += drift.sources[::-1]
-        return list(found)
 
 
 @dataclass
@@ -48,9 +40,11 @@ class Trail:
     """The way from a place where drift begins to the failure."""
 
     path: list[Drift]
-    """The beginning first."""
+    """The drifts on the way, the beginning first."""
     loop: list[Drift]
     """All that feed the beginning and are fed by it, if it is in a loop."""
+    sources: Sources[Drift]
+    """Every drift that was explored, with an edge to each that accounts for it, the most first."""
 
     @property
     def root(self) -> Drift:
@@ -68,7 +62,7 @@ class Walk:
     def drifted(
         self, quantities: Iterable[Quantity], least: float, is_falling: bool = False, seen: float = 0.0
     ) -> list[Drift]:
-        """Returns those of a statement's inputs that have drifted by `least` decades, the most first.
+        """Returns those among a statement's inputs that have drifted by `least` decades, the most first.
 
         `seen` is the drift of the statement's result. An exponent that may be bounded accounts for no more.
         """
@@ -81,35 +75,39 @@ class Walk:
 
     def trails(self, starts: list[Drift]) -> list[Trail]:
         """Returns a trail for each place where drift begins, the one that accounts for most first."""
-        end = Drift(starts[0].quantity, False, 0, 0, sources=[self._explore(start) for start in starts])
-        _drop_dead_ends(end)
-        upstream = {drift: drift.upstream() for drift in end.upstream()}
-        trails: list[Trail] = []
-        for drift, feeders in upstream.items():
-            if all(drift in upstream[each] for each in feeders) and not any(drift in each.loop for each in trails):
-                trails.append(Trail(path_between(drift, end)[:-1], feeders))
-        return trails
+        from nanbench.analysis.causes.graph import Sources  # networkx takes a while to import, and few runs need it
 
-    def _explore(self, start: Drift) -> Drift:
+        graph, end = Sources[Drift](), Drift(starts[0].quantity, False, 0, 0)
+        for start in starts:
+            graph.add_edge(end, self._explore(graph, start))
+        # Most of a library's code is not followed, so a way that ends at an unexplained value there shows nothing.
+        known = [each for each in graph.upstream(end) if each.quantity.line.is_users or each.quantity.kind in _LEARNED]
+        if known:
+            graph.keep_what_leads_to(known)
+        return [
+            Trail(graph.path_between(drift, end)[:-1], graph.upstream(drift), graph) for drift in graph.beginnings(end)
+        ]
+
+    def _explore(self, graph: Sources[Drift], start: Drift) -> Drift:
         pending = [start] if start.quantity not in self._seen else []
         self._seen.setdefault(start.quantity, start)
         while pending:
             drift = pending.pop()
-            sources = self._flow.sources_of(drift.quantity)
-            least = max(_SHARE_OF_THE_DRIFT * drift.own, min(1.0, 0.7 * drift.own))
-            if drift.quantity.kind == "network":
-                least = max(least, _INTO_A_NETWORK)
-            groups = (sources or self._handed_over(drift.quantity), self._flow.other_sources_of(drift.quantity))
-            for source in next(
-                filter(None, (self.drifted(group, least, drift.is_falling, drift.own) for group in groups)), []
-            ):
-                if drift.quantity.kind == "network" and source.own > drift.own + _LOST_IN_A_NETWORK:
-                    continue
+            for source in self._sources_of(drift):
                 if source.quantity not in self._seen:
                     self._seen[source.quantity] = source
                     pending.append(source)
-                drift.sources.append(self._seen[source.quantity])
+                graph.add_edge(drift, self._seen[source.quantity])
         return self._seen[start.quantity]
+
+    def _sources_of(self, drift: Drift) -> list[Drift]:
+        """Returns the drifts that account for this one, the most first."""
+        flow, quantity, is_a_network = self._flow, drift.quantity, drift.quantity.kind == "network"
+        least = max(_SHARE_OF_THE_DRIFT * drift.own, min(1.0, 0.7 * drift.own), _INTO_A_NETWORK if is_a_network else 0)
+        for group in (flow.sources_of(quantity) or self._handed_over(quantity), flow.other_sources_of(quantity)):
+            if sources := self.drifted(group, least, drift.is_falling, drift.own):
+                return [each for each in sources if not (is_a_network and each.own > drift.own + _LOST_IN_A_NETWORK)]
+        return []
 
     def _drift(self, quantity: Quantity, is_falling: bool, seen: float) -> Drift:
         rise, now, uses = quantity.rise(self._from_one, self._masks), quantity.late, quantity.uses
@@ -117,7 +115,7 @@ class Walk:
             is_small = is_falling or "divisor" in uses
             reach = max(now.peak if is_small else now.high, 0.0) * DECADES_IN_A_UNIT
             return Drift(
-                quantity, False, rise, max(rise, min(reach, seen if "guarded" in uses else _MOST_DECADES)), True
+                quantity, False, rise, max(rise, min(reach, seen if "bounded" in uses else _MOST_DECADES)), True
             )
         is_a_pole = bool(uses & {"divisor", "logarithm"}) and "spread" not in uses
         fall = quantity.fall() if is_falling != ("divisor" in uses) or is_a_pole else 0.0
@@ -137,27 +135,3 @@ class Walk:
         ]
         distances = {each: abs(math.log10(each.late.peak) - math.log10(peak)) for each in given if each.late}
         return sorted((each for each in given if distances[each] < 2), key=distances.__getitem__)[:1]
-
-
-def _drop_dead_ends(end: Drift) -> None:
-    """Forget the ways that lead only to unexplained values in a library, since most of its code is not followed."""
-    every = end.upstream()
-    ends = [d for d in every if d.quantity.line.is_users or d.quantity.kind in ("parameter", "network")]
-    kept = {drift for drift in every if drift in ends or not set(ends).isdisjoint(drift.upstream())}
-    for drift in (end, *every) if kept else ():
-        drift.sources = [source for source in drift.sources if source in kept]
-
-
-def path_between(source: Drift, user: Drift) -> list[Drift]:
-    """Returns the shortest way from `source` down to `user`, with both. It is empty if there is none."""
-    used_by: dict[Drift, Drift] = {}
-    pending = deque([user])
-    while pending and source not in used_by:
-        drift = pending.popleft()
-        new = [each for each in drift.sources if each not in used_by]
-        used_by.update(dict.fromkeys(new, drift))
-        pending += new
-    path = [source, used_by[source]] if source in used_by else []
-    while path and path[-1] is not user:
-        path.append(used_by[path[-1]])
-    return path

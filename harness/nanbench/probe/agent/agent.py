@@ -30,7 +30,7 @@ from nanbench.probe.agent.seeding import Seeding
 from nanbench.probe.agent.shared_folder import NEWS, TRACING, SharedFolder
 from nanbench.probe.hooks import torch_private
 from nanbench.probe.hooks.patching import intercept
-from nanbench.probe.source import index
+from nanbench.probe.source.index import remember_what_runs
 from nanbench.probe.steps.ledger import Ledger
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ class Agent:
         intercept(self._patches, builtins, "input", self._input)
         atexit.register(lambda: self._end(_uncaught_exception()))
         self._changes.install()
-        index.remember_what_runs()
+        remember_what_runs()
 
     def _begin(self) -> None:
         """Start this process's record: when it starts, and again in a forked child."""
@@ -173,12 +173,12 @@ class Agent:
         if probe.steps:
             from nanbench.probe.redo.recorder import Recorder
 
-            self._handler.recorder = probe.steps.guard = recorder = Recorder(probe, self._generators)
+            self._handler.recorder = probe.steps.listener = recorder = Recorder(probe, self._generators)
             recorder.on_step = self._handler.stop_if_told
             if self._trial:
                 self._trial.follow(probe)
         if probe.routine:
-            probe.routine.on_count = self._reporter.status.write
+            probe.routine.on_count = self._reporter.write_status
 
     def _on_multiprocessing(self, module: Any) -> None:
         def bootstrap(original: Callable[..., int], process: Any, *args: Any, **kwargs: Any) -> int:

@@ -14,7 +14,7 @@ from nanbench.probe.agent import episodes
 from nanbench.probe.agent.imports import ImportWatch
 from nanbench.probe.agent.shared_folder import HAS_TRAINED, ON_CUDA, WITH_OPTIMIZER, SharedFolder
 from nanbench.probe.steps.ledger import Ledger
-from nanbench.probe.steps.progress import SharedProgress
+from nanbench.probe.steps.progress import Progress
 
 if TYPE_CHECKING:
     from nanbench.probe.agent.loss_guards import LossGuards
@@ -37,10 +37,11 @@ class CommandTrial:
 
     def begin(self, process: str) -> Ledger:
         """Returns the process's ledger: when it starts, and again in a forked child."""
-        self._progress = SharedProgress(self._shared.progress, lambda: bool(self._ledger.observation.rank))
+        self._progress = Progress.join(self._shared.progress)
         self._ledger = Ledger(process, progress=self._progress, is_trial=True)
         self._ledger.on_harm.append(self._on_harm)
         self._ledger.on_news.append(self._date_events)
+        self._ledger.on_rank = self._count_alone_if_a_later_rank
         episodes.listen(self)
         return self._ledger
 
@@ -88,6 +89,12 @@ class CommandTrial:
     def on_episode(self, total_reward: float) -> None:
         if self.is_running:
             self._shared.record_episode(self._progress.updates, total_reward)
+
+    def _count_alone_if_a_later_rank(self, rank: int) -> None:
+        """The ranks of a process group take each step together, so only the first adds to the trial's count."""
+        if rank and self._progress.is_shared:
+            self._progress.stop_sharing()
+            self._progress.set_updates(0)
 
     def _on_check(self, frame: FrameType, tensor: Any) -> None:
         if self.is_running and self._guards and self._guards.on_check(frame, tensor):

@@ -20,7 +20,7 @@ from nanbench.probe.introspect.load import without_waiting
 from nanbench.probe.steps.ledger import Ledger
 
 if TYPE_CHECKING:
-    from nanbench.probe.agent.harm_response import HarmResponse
+    from nanbench.probe.agent.postmortem import Postmortem
     from nanbench.probe.redo.recorder import Recorder
 
 _SECONDS_TO_BE_KILLED = 900.0
@@ -39,9 +39,9 @@ class HarmHandler:
     def __init__(self, shared: SharedFolder, plan: RunPlan, ledger: Ledger, reporter: Reporter) -> None:
         self._shared, self._plan, self._reporter = shared, plan, reporter
         self._ledger, self._stopper = ledger, Stopper(shared)
-        self._waiting: HarmResponse | None = None
-        """The response whose search is still to come."""
-        self._responses = 0
+        self._waiting: Postmortem | None = None
+        """The postmortem whose search is still to come."""
+        self._postmortems = 0
         self._marked: float | None = None
         self._pid = os.getpid()
         self.recorder: Recorder | None = None
@@ -102,10 +102,10 @@ class HarmHandler:
         self.hold()
 
     def at_exit(self, is_interrupted: bool = False) -> None:
-        response, self._waiting = self._waiting, None
-        if response and not self.has_left_the_script and not response.search_in_a_copy(self._leave_the_script):
+        postmortem, self._waiting = self._waiting, None
+        if postmortem and not self.has_left_the_script and not postmortem.search_in_a_copy(self._leave_the_script):
             self._leave_the_script()
-            response.search_here(is_held=False)
+            postmortem.search_here(is_held=False)
             if is_interrupted:  # Python dies of the signal, which ends a shell's loop, but forgets to after an exec()
                 signal.signal(signal.SIGINT, signal.SIG_DFL)
                 signal.raise_signal(signal.SIGINT)
@@ -128,14 +128,14 @@ class HarmHandler:
         _exit_at_once(1)
 
     def _respond(self, harm: Harm, recorder: Recorder) -> None:
-        from nanbench.probe.agent.harm_response import HarmResponse
+        from nanbench.probe.agent.postmortem import Postmortem
 
-        self._responses += 1
-        response = HarmResponse(recorder, self._shared, self._plan, harm, self._responses, self._seconds_to_start)
-        if response.search_in_a_copy(self._leave_the_script):
+        self._postmortems += 1
+        postmortem = Postmortem(recorder, self._shared, self._plan, harm, self._postmortems, self._seconds_to_start)
+        if postmortem.search_in_a_copy(self._leave_the_script):
             return
-        response.prepare(goes_on=not self._plan.replay and harm.kind != "crash")
-        self._waiting = response
+        postmortem.prepare(goes_on=not self._plan.replay and harm.kind != "crash")
+        self._waiting = postmortem
         if self._plan.is_the_users_own and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
             with contextlib.suppress(ValueError):  # only the main thread may
                 signal.signal(signal.SIGTERM, self._search_and_die)

@@ -17,12 +17,13 @@ from typing import Any
 from weakref import ref
 
 from nanbench.evidence.observation import FEWEST_SKIPS, Harm
+from nanbench.evidence.operations import called_name
 from nanbench.probe.core import Probe
 from nanbench.probe.hooks.patching import intercept
 from nanbench.probe.introspect.values import is_plain_float_tensor, is_tensor, leaf_is_finite
-from nanbench.probe.introspect.variables import release_locals
-from nanbench.probe.source.index import lines_of
-from nanbench.probe.source.statements import called_name, evaluate, file_of, references, statement_at
+from nanbench.probe.introspect.variables import evaluate, release_locals
+from nanbench.probe.source.index import file_of, source_of, statement_at
+from nanbench.probe.source.statements import references
 
 _CHECKS = frozenset({"isnan", "isinf", "isfinite"})
 _SELF_COMPARISON = re.compile(r"(?<![\w.])([\w.]+(?:\(\))?) ?[!=]= ?\1(?![\w.(\[])")
@@ -45,7 +46,7 @@ def listen(undo: ExitStack, torch: Any, on_check: Callable[[FrameType, Any], Non
 @functools.cache
 def _compares_with_itself(filename: str) -> bool:
     """Whether the file has the other test for NaN, `x != x`."""
-    return any(_SELF_COMPARISON.search(line) for line in lines_of(filename) if "==" in line or "!=" in line)
+    return any(_SELF_COMPARISON.search(line) for line in source_of(filename).lines if "==" in line or "!=" in line)
 
 
 class LossGuards:
@@ -94,7 +95,7 @@ def _checked(frame: FrameType, tensor: Any) -> list[Any]:
     """Returns the tensor that is being read, and those that the running statement tests for finiteness."""
     statement = statement_at(frame)
     # Of `if test: continue` on one line, the statement is the `continue`, and the test is its guard.
-    parts = (*statement.expressions, *statement.guards) if statement else ()
+    parts = (*statement.expressions, *statement.conditions) if statement else ()
     tests = (node for part in parts for node in ast.walk(part) if _is_a_test(node))
     checked = [node for test in tests for node in references(test)]
     values = [tensor, *(evaluate(node, frame) for node in checked)]

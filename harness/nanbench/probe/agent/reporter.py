@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import io
 import platform
@@ -15,7 +16,7 @@ from nanbench.evidence.origin import Origin
 from nanbench.evidence.runs import ProcessReport
 from nanbench.evidence.swallowed import note_swallowed
 from nanbench.probe.agent.shared_folder import SharedFolder
-from nanbench.probe.steps.progress import StatusWriter
+from nanbench.probe.steps.progress import Progress
 
 _SECONDS_BETWEEN_REPORTS = 5.0
 
@@ -27,13 +28,21 @@ class Reporter:
         self.inputs_of: Callable[[Origin], dict[str, Any]] = lambda origin: {}
         self.is_final = False
         """Nothing more is written, because what happens from now on is no part of the run."""
-        self._shared, self.status = shared, StatusWriter(shared.memory, observation.process)
+        self._shared, self._status, self._has_status = shared, Progress(), False
         self._next_report = 0.0
 
     def count_update(self) -> None:
-        self.status.write(self.report.observation.own_updates)
+        self.write_status(self.report.observation.own_updates)
         if time.monotonic() >= self._next_report:
             self.write()
+
+    def write_status(self, updates: int) -> None:
+        """Bring the process's count in shared memory up to date, since a report is written only now and then."""
+        self._status.set_updates(updates)
+        if not self._has_status:
+            self._has_status = True
+            with contextlib.suppress(OSError):  # without shared memory, the reports have to do
+                self._status.share(self._shared.status_of(self.report.observation.process))
 
     def write(self) -> None:
         report, observation = self.report, self.report.observation
@@ -62,14 +71,14 @@ class Reporter:
         }
         try:
             self._shared.write_report(report)
-            self.status.write_error = 0
+            self._status.set_write_error(0)
         except OSError as error:  # the disk is full, or this process has outlived the diagnosis
-            self.status.write_error = error.errno or errno.EIO
+            self._status.set_write_error(error.errno or errno.EIO)
         except Exception:  # another thread has changed the report meanwhile, so the next update tries again
             note_swallowed()
             self._next_report = 0.0
-        if has_news or self.status.write_error:
-            self.status.write(observation.own_updates)
+        if has_news or self._status.write_error:
+            self.write_status(observation.own_updates)
 
     def _packed(self, export: Origin) -> bytes:
         """Returns the arrays that went into an exported value as an .npz file, for the harmed process to save."""

@@ -14,7 +14,7 @@ from typing import IO
 from nanbench.evidence.observation import Observation
 from nanbench.evidence.plans import RunPlan
 from nanbench.evidence.runs import ProcessReport, SearchReport
-from nanbench.probe.steps.progress import read_statuses
+from nanbench.probe.steps.progress import Progress
 
 HARMED, DIVERGED, TRACING = "harmed", "diverged", "tracing"
 NEWS = "news"
@@ -47,7 +47,7 @@ class SharedFolder:
         self.memory = folder / "memory"
         """A link to a folder in memory. Statuses, searches and flags are there, to get past a full disk."""
         self.progress = self.memory / "progress"
-        """In a trial, the file behind its `SharedProgress`."""
+        """The file in which the processes of a trial share its `Progress`."""
         self._searches: dict[Path, tuple[int, SearchReport]] = {}
         """How far each has been read, since they are asked for many times a second, perhaps all night."""
 
@@ -77,7 +77,7 @@ class SharedFolder:
     def reports(self) -> list[ProcessReport]:
         """Returns each process's last report, brought up to date from its status."""
         reports = {file.stem: pickle.loads(file.read_bytes()) for file in self.folder.glob("*.report")}
-        for name, status in read_statuses(self.memory).items():
+        for name, status in self.statuses().items():
             report = reports.setdefault(name, ProcessReport(Observation(name)))
             if status.updates > report.observation.own_updates or status.write_error:
                 report.observation = replace(report.observation, own_updates=status.updates, is_closed=False)
@@ -86,9 +86,16 @@ class SharedFolder:
                 report.observation = replace(report.observation, is_blind=True, notes=[*report.observation.notes, note])
         return [reports[name] for name in sorted(reports, key=lambda name: (len(name), name))]
 
+    def status_of(self, process: str) -> Path:
+        """Returns the file in which a process shares its own count of updates."""
+        return self.memory / f"{process}.status"
+
+    def statuses(self) -> dict[str, Progress]:
+        return Progress.read_all(self.memory, ".status")
+
     def updates(self, process: str = "") -> int:
         """Returns the updates that this process has finished, or if it has none, the most that any one has."""
-        counts = {name: status.updates for name, status in read_statuses(self.memory).items()}
+        counts = {name: status.updates for name, status in self.statuses().items()}
         return counts.get(process) or max(counts.values(), default=0)
 
     def open_search(self, name: str) -> IO[bytes]:

@@ -13,7 +13,6 @@ from nanbench.evidence.causes import EarlyWarning
 from nanbench.evidence.flow import DECADES_IN_A_UNIT, Flow, Limit, Magnitude, Quantity, carriers
 from nanbench.evidence.observation import Alarm, Incident
 from nanbench.probe.follow.meter import Depth
-from nanbench.probe.follow.schedule import Schedule
 from nanbench.probe.introspect.parameters import parameters_of
 from nanbench.probe.steps.checks import Check, CheckQueue
 from nanbench.probe.steps.detector import Detector
@@ -41,13 +40,13 @@ _AGES_AHEAD, _AGES_AHEAD_OF_A_DRIFT = 3, 12
 class HeadroomDetector(Detector):
     """Has the meter take samples, and warns once of a drifting value and once of a NaN in a comparison.
 
-    The first sample runs from the making of an optimizer into the first updates, and the `Schedule` sets the rest.
+    The first sample runs from the making of an optimizer into the first updates, and the schedule sets the rest.
     A numpy warning, a gradient norm of 0, or one that has grown a hundredfold brings one forward.
     """
 
     def __init__(self, ledger: Ledger, tracer: Tracer, checks: CheckQueue) -> None:
         super().__init__(ledger, tracer, checks)
-        self._meter, self._trends, self._schedule = tracer.meter, Trends(), Schedule(not ledger.is_trial)
+        self._meter, self._trends, self._pace = tracer.meter, Trends(), ledger.schedule.samples
         self._reviewed = self._numpy_warnings = self._with_nan = self._listened_at = 0
         self._is_urgent = self._was_zero = False
         self._warned: set[str] = set()
@@ -89,8 +88,8 @@ class HeadroomDetector(Detector):
             self._review(updates)
         if self.tracer.is_on:
             self._begin("whole", sys.maxsize)
-        elif updates >= self._schedule.due or self._is_urgent:
-            self._begin("thorough" if self._schedule.is_drifting or self._is_urgent else "quick")
+        elif updates >= self._pace.next_update or self._is_urgent:
+            self._begin("thorough" if self._pace.is_drifting or self._is_urgent else "quick")
 
     def on_recovery(self, incident: Incident) -> None:
         if incident.had_spoiled_weights:
@@ -101,7 +100,7 @@ class HeadroomDetector(Detector):
 
     def next_update_to_see(self) -> int:
         is_busy = self._meter.is_on or self._meter.sample > self._reviewed or self._is_urgent
-        return 0 if is_busy else self._schedule.due
+        return 0 if is_busy else self._pace.next_update
 
     def _on_norm(self, watched: WatchedOptimizer, norm: float) -> None:
         if not math.isfinite(norm) or self.ledger.is_harmed:
@@ -125,7 +124,7 @@ class HeadroomDetector(Detector):
             self._is_urgent, self._stepped = False, [self._last_stepped]
             self._env_steps = self.ledger.observation.env_steps
             if not self._meter.begin(depth, most_events):  # as under a debugger, which may leave
-                self._schedule.put_off(self.ledger.observation.own_updates)
+                self._pace.put_off(self.ledger.observation.own_updates)
                 if sys.gettrace() and not (self._meter.is_elsewhere or self.tracer.window or self.tracer.is_on):
                     self.ledger.note(_ANOTHER_TRACER)
 
@@ -145,7 +144,7 @@ class HeadroomDetector(Detector):
         if not self.tracer.is_on:
             self._end_sample(updates, has_news=bool(forecasts or has_new_nan))
         left = min((forecast.update - update for forecast in forecasts), default=None)
-        self._schedule.after_a_sample(updates, seconds + time.perf_counter() - began, left)
+        self._pace.count_a_sample(updates, seconds + time.perf_counter() - began, left)
         self._is_urgent |= is_first and not any("loss" in each.uses for each in measured)  # it ended before training
         self._warn(next((forecast for forecast in forecasts if forecast.is_alarming), None), has_new_nan, update)
 
@@ -185,7 +184,7 @@ def headroom(quantity: Quantity, now: Magnitude) -> dict[Limit, float]:
     top = math.log10(limits.largest) / (1 if is_final and "squared" not in uses else 2)
     bottom = math.log10(limits.smallest) / (2 if "squared" in uses else 1)
     left: dict[Limit, float] = {"overflow": top - math.log10(max(now.peak, 1.0))}
-    if "guarded" in uses:
+    if "bounded" in uses:
         return left
     if "exponent" in uses:
         reach = math.log10(limits.largest) / (2 if uses & {"squared", "divisor"} else 1)

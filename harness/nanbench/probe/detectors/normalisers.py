@@ -18,14 +18,13 @@ import numpy as np
 import torch
 
 from nanbench.evidence.observation import Harm, Incident, Moment
-from nanbench.evidence.origin import DIVISIONS, family_of
-from nanbench.probe.detectors.samples import Pace, Sample
+from nanbench.evidence.operations import operation_named
 from nanbench.probe.follow.labels import Label
-from nanbench.probe.follow.schedule import Window
+from nanbench.probe.follow.python_tracer import window_of
 from nanbench.probe.introspect.frames import Owner
-from nanbench.probe.introspect.heap import Holders, Variable
+from nanbench.probe.introspect.heap import Holders, Scan, Variable
 from nanbench.probe.introspect.values import size_of
-from nanbench.probe.source.statements import is_set_to_a_constant
+from nanbench.probe.source.index import source_of
 from nanbench.probe.steps.checks import CheckQueue
 from nanbench.probe.steps.detector import Detector
 from nanbench.probe.steps.ledger import Ledger
@@ -50,8 +49,8 @@ class NormaliserDetector(Detector):
         self._histories: dict[str, VariableHistory] = {}
         self._doubtful: list[VariableHistory] = []
         """Those that have just turned bad. They are read at every update, since a sample could miss a recovery."""
-        self._searches = Pace(growth=32, share_of_time=1 / 3000)
-        self._readings = Pace(growth=2, share_of_time=1 / 1000)
+        self._searches = ledger.schedule.variable_searches
+        self._readings = ledger.schedule.variable_readings
         self._warnings_followed = 0
 
     def after_update(self) -> None:
@@ -63,15 +62,15 @@ class NormaliserDetector(Detector):
         self._warnings_followed = tracer.warnings_followed
         first = self.ledger.trace_plan.harm if self.ledger.trace_plan and tracer.is_on else None
         expected = set(first.tensors if first and first.kind == "normaliser" else ())
-        with Sample(tracer.frames) as sample:
+        with Scan(tracer.frames) as scan:
             if is_due and (self._searches.is_due(update) or expected - self._histories.keys()):
                 with self._searches.turn(update):
-                    self._search(sample)
+                    self._search(scan)
             if is_due:
                 with self._readings.turn(update):
-                    self._read(list(self._histories.values()), sample)
+                    self._read(list(self._histories.values()), scan)
             else:
-                self._read(self._doubtful, sample)
+                self._read(self._doubtful, scan)
         spoiled = [history for history in self._histories.values() if history.spoiled]
         if first and expected:  # a replay stops as soon as it has seen what the first run did
             again = [history for history in spoiled if history.variable.name in expected]
@@ -87,8 +86,8 @@ class NormaliserDetector(Detector):
     def on_harm(self, harm: Harm) -> None:
         """Record when the arrays that are bad now were last seen finite, since a replay must trace from before then."""
         histories = list(self._histories.values()) if harm.is_examined else []
-        with Sample(self.tracer.frames) as sample:
-            values = sample.read(history.variable for history in histories)
+        with Scan(self.tracer.frames) as scan:
+            values = scan.read(history.variable for history in histories)
         times = [
             history.last_clean or 0
             for history, (value, _) in zip(histories, values, strict=True)
@@ -104,8 +103,8 @@ class NormaliserDetector(Detector):
 
     def at_end(self, is_early: bool | None) -> None:
         if not self.ledger.is_harmed:
-            with Sample(self.tracer.frames) as sample:
-                self._read(list(self._histories.values()), sample, is_last=True)
+            with Scan(self.tracer.frames) as scan:
+                self._read(list(self._histories.values()), scan, is_last=True)
             self._declare([each for each in self._histories.values() if each.is_suspect and not each.is_cleared])
 
     def _declare(self, suspects: list[VariableHistory]) -> None:
@@ -122,9 +121,9 @@ class NormaliserDetector(Detector):
                 Harm("normaliser", history.spoiled, history.spoiled_at, start, names, origin, bool(confirmed))
             )
 
-    def _read(self, histories: list[VariableHistory], sample: Sample, is_last: bool = False) -> None:
+    def _read(self, histories: list[VariableHistory], scan: Scan, is_last: bool = False) -> None:
         update = self.ledger.observation.own_updates
-        for history, (value, holders) in zip(histories, sample.read(h.variable for h in histories), strict=True):
+        for history, (value, holders) in zip(histories, scan.read(h.variable for h in histories), strict=True):
             if value is None:
                 continue
             if is_clean := math.isfinite(_total(value)):
@@ -137,22 +136,22 @@ class NormaliserDetector(Detector):
                 continue
             history.readings += 1
             if history.spoiled is None:
-                self._note_spoiling(history, holders, sample)
+                self._note_spoiling(history, holders, scan)
             if history.may_be_a_normaliser and not is_last:
                 self._follow(history, value, holders)
         recent = update - _UPDATES_TO_SEE_A_RECOVERY
         candidates = (history for history in self._histories.values() if history.may_be_a_normaliser)
         self._doubtful = [each for each in candidates if max(each.spoiled_at, each.followed_from or 0) >= recent]
 
-    def _note_spoiling(self, history: VariableHistory, holders: Holders, sample: Sample) -> None:
+    def _note_spoiling(self, history: VariableHistory, holders: Holders, scan: Scan) -> None:
         history.spoiled = self.ledger.moment(self.ledger.progress.updates)
         history.spoiled_at = self.ledger.observation.own_updates
         owner = self.tracer.frames.owner_of_class(type(holders[-1])) if holders else None
         history.in_library = owner in (Owner.LIBRARY, Owner.TORCH)
         if not (history.recovers or history.in_library):
             modules = [sys.modules.get(type(holder).__module__) for holder in holders[-1:]]
-            files = sample.files | {getattr(module, "__file__", None) or "" for module in modules}
-            history.is_deliberate = any(is_set_to_a_constant(history.variable.path[-1], file) for file in files)
+            files = scan.files | {getattr(module, "__file__", None) or "" for module in modules}
+            history.is_deliberate = any(source_of(file).sets_to_a_constant(history.variable.path[-1]) for file in files)
 
     def _follow(self, history: VariableHistory, value: object, holders: Holders) -> None:
         """Have the tracer follow the value, now and then, until something has been divided by it."""
@@ -161,7 +160,7 @@ class NormaliserDetector(Detector):
         is_due = began is None or age > _GROWTH_BETWEEN_WINDOWS * (
             began - history.spoiled_at + _UPDATES_TO_SEE_A_DIVISION
         )
-        window = Window(_STATEMENTS_TO_SEE_A_DIVISION, _UPDATES_TO_SEE_A_DIVISION)
+        window = window_of(_STATEMENTS_TO_SEE_A_DIVISION, _UPDATES_TO_SEE_A_DIVISION)
         if is_due and not history.is_confirmed and self.tracer.follow(window):
             history.followed_from = update
         is_followed = self.tracer.is_on or self.tracer.window or history.in_library
@@ -171,9 +170,9 @@ class NormaliserDetector(Detector):
             else:
                 history.add_label(self.tracer.label_of_state(value, holders, sys._getframe()), update)
 
-    def _search(self, sample: Sample) -> None:
+    def _search(self, scan: Scan) -> None:
         found = {}
-        for variable in sample.search():
+        for variable in scan.search():
             history = found[variable.name] = self._histories.get(variable.name) or VariableHistory(variable)
             history.variable = variable
         self._histories = {name: history for name, history in self._histories.items() if history.spoiled} | found
@@ -267,6 +266,8 @@ class VariableHistory:
 
     def _is_made_afresh(self, label: Label) -> bool:
         """Whether the value is computed anew at each step, as a UCB score is from counts of 0."""
-        may_be_a_division = label.birth.cause == "found" or family_of(label.birth.operation.op) in DIVISIONS
+        may_be_a_division = (
+            label.birth.cause == "found" or operation_named(label.birth.operation.op).fault == "division"
+        )
         is_transient = label.value == "nan" or (may_be_a_division and not self.is_named_a_spread)
         return is_transient and not self.is_carried_over and not self.in_library

@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
-from nanbench.probe.detectors.samples import FEWEST_BETWEEN
 from nanbench.probe.introspect.parameters import names_of
 from nanbench.probe.steps import norms
 from nanbench.probe.steps.checks import Check, CheckQueue
@@ -27,9 +26,8 @@ class WeightDetector(Detector):
     def __init__(self, ledger: Ledger, tracer: Tracer, checks: CheckQueue) -> None:
         super().__init__(ledger, tracer, checks)
         self._unread: dict[WatchedOptimizer, int] = {}
-        """Those whose weights have not been read since their step in that update."""
-        self._next_reading = 1
-        """The weights are also read whenever the count has doubled, so that a replay soon shows if it has diverged."""
+        """The update of each optimizer's last step, if its weights have not been read since."""
+        self._pace = ledger.schedule.weight_readings
 
     def before_first_backward(self, reached: Sequence[WatchedOptimizer]) -> None:
         weights = [p.detach() for watched in reached for p in watched.parameters()]
@@ -37,13 +35,14 @@ class WeightDetector(Detector):
 
     def after_step(self, watched: WatchedOptimizer) -> None:
         update = self.ledger.observation.own_updates + 1
+        is_due = update >= self._pace.next_update
         if self._unread and self.ledger.is_loss_bad:
             self.catch_up()
-        if self.ledger.is_lean and watched.is_harmless and update < self._next_reading:
+        if self.ledger.is_lean and watched.is_harmless and not is_due:
             self._unread[watched] = update
             return
-        if update >= self._next_reading:
-            self._next_reading = update + max(update, FEWEST_BETWEEN)
+        if is_due:
+            self._pace.count_a_turn(update)
         self._unread.pop(watched, None)
         check = self._read(watched)
         if check.finite_norm is None:
@@ -52,7 +51,7 @@ class WeightDetector(Detector):
             self.ledger.measure("weights", check.finite_norm)
 
     def next_update_to_see(self) -> int:
-        return self._next_reading
+        return self._pace.next_update
 
     def after_routine_updates(self, last_steps: dict[WatchedOptimizer, int]) -> None:
         self._unread.update(last_steps)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 
 from nanbench.evidence.flow import FORMATS, Constant, Refusal
+from nanbench.evidence.operations import called_name
 from nanbench.evidence.text import figure
 from nanbench.probe.follow.graph import Graph, variable_of
 from nanbench.probe.follow.magnitudes import Reader
@@ -16,16 +17,8 @@ from nanbench.probe.follow.statement_runs import StatementRun
 from nanbench.probe.introspect.loops import statements_up_to
 from nanbench.probe.introspect.values import is_tensor
 from nanbench.probe.introspect.variables import variables_of
-from nanbench.probe.source.statements import (
-    Statement,
-    called_name,
-    file_of,
-    plan_of,
-    statement_at,
-    statement_in,
-    syntax_tree,
-    text_of,
-)
+from nanbench.probe.source.index import file_of, source_of, statement_at, statement_in
+from nanbench.probe.source.statements import Statement, text_of
 
 _BOUND = re.compile("cl[ai]m?p|limit|max_|_size|steps|Box")
 _HUGE = 1e4
@@ -47,10 +40,10 @@ def measure(
 def _measure_function(graph: Graph, reader: Reader, frame: FrameType, current: Statement) -> None:
     """Go through the statements as they last ran. A variable tells of a statement only if none has changed it since."""
     # A branch that no sample has seen was probably not taken.
-    statements = [s for s in statements_up_to(frame, current) if not s.guards or graph.knows(file_of(frame), s)]
+    statements = [s for s in statements_up_to(frame, current) if not s.conditions or graph.knows(file_of(frame), s)]
     last_assigned, last_changed = {}, {}
     for position, statement in enumerate(statements):
-        for target in plan_of(statement).targets if statement is not current else ():
+        for target in statement.plan.targets if statement is not current else ():
             last_changed[variable := variable_of(target.node, frame)] = position
             if not target.is_partial:
                 last_assigned[variable] = position
@@ -63,7 +56,7 @@ def _measure_function(graph: Graph, reader: Reader, frame: FrameType, current: S
 
 
 def _constants(graph: Graph, file: str) -> Iterator[Constant]:
-    nodes = list(ast.walk(syntax_tree(file)))
+    nodes = list(ast.walk(source_of(file).tree))
     bounds = {inner for node in nodes if _is_a_bound(node) for inner in ast.walk(node)}
     for node in nodes:
         value = _value_of(node) if isinstance(node, ast.expr) and node not in bounds else 0.0
@@ -100,7 +93,8 @@ def _value_of(node: ast.expr) -> float:
 
 def refusal_in(stack: Sequence[FrameType]) -> Refusal | None:
     """Returns the parameter that failed its check, if these frames begin in the constructor of one of torch's own."""
-    if len(stack) < 2 or not all("torch/distributions/" in file_of(frame).replace("\\", "/") for frame in stack[:2]):
+    modules = [str(frame.f_globals.get("__name__")) for frame in stack[:2]]
+    if len(modules) < 2 or not all(module.startswith("torch.distributions.") for module in modules):
         return None
     checking, given = variables_of(stack[0]), variables_of(stack[1])
     name, value = checking.get("param"), checking.get("value")

@@ -1,102 +1,159 @@
-"""Sharing a thread's one `sys.settrace` function among the parts of the probe that follow its statements."""
+"""The statement follower, which tells its consumers of each statement that runs on its thread, by `sys.settrace`."""
 
 from __future__ import annotations
 
 import sys
 import threading
 from collections.abc import Callable
-from enum import IntEnum
 from types import FrameType
-from typing import Any, Protocol
+from typing import Any
 
+from nanbench.evidence.swallowed import note_swallowed
+from nanbench.probe.follow.schedule import Window
+from nanbench.probe.introspect.frames import stack_of
 from nanbench.probe.introspect.variables import can_be_traced, make_the_write_back_harmless, release_locals
+from nanbench.probe.source.index import statement_at
+from nanbench.probe.source.statements import Statement
 
 
-class Interest(IntEnum):
-    NONE = 0
-    RETURN = 1
-    LINES = 2
-    """And the return."""
-
-
-class Follower(Protocol):
-    def on_call(self, frame: FrameType) -> Interest:
-        """Returns which of the new frame's events it wants."""
-
-    def on_event(self, frame: FrameType, event: str, arg: object) -> None:
-        """Hears the events of every frame that any follower wants."""
-
-
-class LineEvents:
-    """One thread's followers. Python's trace function is set while there is any."""
+class Consumer:
+    """Does something with the statements that the follower sees. An exception of its own never reaches the script."""
 
     def __init__(self) -> None:
-        self._followers: tuple[Follower, ...] = ()
+        self.window = Window()
+        self.followed: dict[FrameType, Any] = {}
+        """What the consumer keeps for each frame whose statements it wants."""
+        self.awaited: dict[FrameType, Any] = {}
+        """What the consumer keeps for each frame whose return it wants."""
+
+    def stop_following(self, innermost: FrameType | None = None) -> None:
+        """Leave this thread's follower. `innermost` must not be the frame whose event is being handled."""
+        this_threads_follower().remove(self, innermost)
+        self.followed.clear()
+        self.awaited.clear()
+
+    def join(self, frame: FrameType) -> None:
+        """Called for each frame that is running when following begins, which it may put in `followed`."""
+
+    def on_call(self, frame: FrameType) -> None:
+        """Called for every new frame, which it may put in `followed` or `awaited`. It has to be quick."""
+
+    def on_statement(self, frame: FrameType, statement: Statement | None) -> None:
+        """Called when a followed frame has finished one statement and is about to run this one."""
+
+    def on_exception(self, frame: FrameType) -> None:
+        """Called when the statement of a followed frame has raised."""
+
+    def on_return(self, frame: FrameType, value: object) -> None:
+        """Called when a followed or awaited frame returns or yields."""
+
+    def on_error(self, error: Exception) -> None:
+        """Called when one of these has raised."""
+
+
+class Follower:
+    """Follows one thread for its consumers. Python's trace function is set for as long as there is any."""
+
+    def __init__(self) -> None:
+        self._consumers: tuple[Consumer, ...] = ()
+        self._statements: dict[FrameType, Statement | None] = {}
+        """The statement that each followed frame is in."""
         self._displaced: Callable[..., Any] | None = None
 
-    def add(self, follower: Follower, displaces: bool = False) -> bool:
-        """Returns False if a debugger or the like is tracing this thread, unless the follower `displaces` it."""
+    def add(self, consumer: Consumer, displaces: bool = False) -> bool:
+        """Returns False if a debugger or the like is tracing this thread, unless the consumer `displaces` it."""
         current = sys.gettrace()
         if current != self._on_call:
             if current is not None and not displaces:
                 return False
             self._displaced = current
             sys.settrace(self._on_call)
-        if follower not in self._followers:
-            self._followers += (follower,)
+        if consumer not in self._consumers:
+            self._consumers += (consumer,)
         return True
 
-    def has(self, follower: Follower) -> bool:
-        return follower in self._followers and sys.gettrace() == self._on_call
+    def has(self, consumer: Consumer) -> bool:
+        return consumer in self._consumers and sys.gettrace() == self._on_call
 
-    def attach(self, frame: FrameType, interest: Interest) -> None:
-        """Send the events of a frame that is running already."""
-        has_lines = frame.f_trace == self._on_event and frame.f_trace_lines
-        frame.f_trace, frame.f_trace_lines = self._on_event, _lines_if(has_lines or interest is Interest.LINES, frame)
+    def join_running_frames(self, consumer: Consumer) -> None:
+        for frame in stack_of(sys._getframe()):
+            if frame not in consumer.followed:
+                consumer.join(frame)
+                if frame in consumer.followed:
+                    self._statements[frame] = statement_at(frame)
+                    self.attach(frame)
 
-    def remove(self, follower: Follower, innermost: FrameType | None) -> None:
-        """Stop sending events. `innermost` must not be the frame whose event is being handled."""
-        self._followers = tuple(each for each in self._followers if each is not follower)
-        if self._followers:
+    def attach(self, frame: FrameType) -> None:
+        """Send the events of a frame that is running already, and that a consumer has begun to want."""
+        frame.f_trace, frame.f_trace_lines = self._on_event, frame in self._statements and can_be_traced(frame)
+
+    def remove(self, consumer: Consumer, innermost: FrameType | None = None) -> None:
+        self._consumers = tuple(each for each in self._consumers if each is not consumer)
+        if self._consumers:
             return
         if sys.gettrace() == self._on_call:  # or the script has started a debugger since
             sys.settrace(self._displaced)
         self._displaced = None
-        while innermost is not None:
-            if innermost.f_trace == self._on_event:
-                innermost.f_trace, innermost.f_trace_lines = None, True
-                release_locals(innermost)
-            innermost = innermost.f_back
+        self._statements.clear()
+        frame: FrameType | None = innermost or sys._getframe()
+        while frame is not None:
+            if frame.f_trace == self._on_event:
+                frame.f_trace, frame.f_trace_lines = None, True
+                release_locals(frame)
+            frame = frame.f_back
 
     def _on_call(self, frame: FrameType, event: str, arg: object) -> Any:
-        on_event = None
-        try:
-            for follower in self._followers:
-                if interest := follower.on_call(frame):
-                    has_lines = on_event is not None and frame.f_trace_lines
-                    frame.f_trace_lines = _lines_if(has_lines or interest is Interest.LINES, frame)
-                    on_event = self._on_event
-        except Exception:  # it would be raised in the script's own call, so the frame goes unfollowed
-            pass
-        return on_event
+        is_followed = is_awaited = False
+        for consumer in self._consumers:
+            try:
+                consumer.on_call(frame)
+            except Exception:
+                note_swallowed()
+            is_followed = is_followed or frame in consumer.followed
+            is_awaited = is_awaited or frame in consumer.awaited
+        if not (is_followed or is_awaited):
+            return None
+        if is_followed:
+            self._statements[frame] = None
+        frame.f_trace_lines = is_followed and can_be_traced(frame)
+        return self._on_event
 
     def _on_event(self, frame: FrameType, event: str, arg: object) -> Any:
-        for follower in self._followers:
-            follower.on_event(frame, event, arg)
-        if event == "return":  # a generator may be resumed under a debugger
-            frame.f_trace_lines = True
+        statement = last = self._statements.get(frame)
+        for consumer in self._consumers:
+            try:
+                if frame not in consumer.followed:
+                    if event == "return" and frame in consumer.awaited:
+                        consumer.on_return(frame, arg)
+                elif event == "line":
+                    consumer.window.count_a_line()
+                    if (statement := statement_at(frame)) is not last:
+                        consumer.on_statement(frame, statement)
+                elif event == "return":
+                    consumer.on_return(frame, arg)
+                else:
+                    consumer.on_exception(frame)
+            except Exception as error:
+                note_swallowed()
+                consumer.on_error(error)
+            if event == "return":
+                consumer.followed.pop(frame, None)
+                consumer.awaited.pop(frame, None)
+        if event == "return":
+            self._statements.pop(frame, None)
+            frame.f_trace_lines = True  # a generator may be resumed under a debugger
+        elif statement is not last:
+            self._statements[frame] = statement
         again = self._on_event
         make_the_write_back_harmless(frame)
         return again
 
 
-def _lines_if(are_wanted: bool, frame: FrameType) -> bool:
-    return are_wanted and can_be_traced(frame)
-
-
 _threads = threading.local()
 
 
-def of_this_thread() -> LineEvents:
-    events: LineEvents = _threads.__dict__.setdefault("events", LineEvents())
-    return events
+def this_threads_follower() -> Follower:
+    if not hasattr(_threads, "follower"):
+        _threads.follower = Follower()
+    follower: Follower = _threads.follower
+    return follower

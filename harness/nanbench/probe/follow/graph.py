@@ -7,11 +7,14 @@ from collections.abc import Hashable, Iterable
 from types import FrameType
 
 from nanbench.evidence.flow import Access, Flow, Line, Magnitude, Quantity
+from nanbench.evidence.operations import Uses
 from nanbench.evidence.text import clipped
 from nanbench.probe.follow.in_the_source import calls_of, entropy_bonuses, environment_classes
 from nanbench.probe.follow.magnitudes import Reading
 from nanbench.probe.introspect.frames import Frames, Site
-from nanbench.probe.source.statements import Statement, Uses, evaluate, file_of
+from nanbench.probe.introspect.variables import evaluate
+from nanbench.probe.source.index import file_of
+from nanbench.probe.source.statements import Statement
 
 MOST_QUANTITIES = 4000
 _MOST_SOURCES = 24
@@ -67,10 +70,16 @@ class Graph:
         if (file, statement.line) not in self._lines:
             excerpt = self._frames.excerpt(Site(file, statement.line, function))
             assert excerpt
-            last = max([statement.line, *(part.end_lineno or 0 for part in statement.expressions)])
             is_users = self._frames.is_users(file)
             code = _code_of(statement, excerpt.lines[statement.line - excerpt.first_line])
-            line = Line(excerpt, clipped(code, _LONGEST_CODE), last, is_users, statement.calls, statement.has_constant)
+            line = Line(
+                excerpt,
+                clipped(code, _LONGEST_CODE),
+                statement.last_line,
+                is_users,
+                statement.calls,
+                statement.has_constant,
+            )
             self._lines[file, statement.line] = line
             if is_users and line.has_constant:
                 self.flow.infinities.append(line)

@@ -8,8 +8,11 @@ import sys
 from collections.abc import Collection, Iterator
 from types import ModuleType
 
+from nanbench.evidence.operations import called_name
 from nanbench.probe.introspect.frames import Frames, Site
-from nanbench.probe.source.statements import Statement, attributes, called_name, statement_in, syntax_tree
+from nanbench.probe.introspect.variables import attributes
+from nanbench.probe.source.index import source_of, statement_in
+from nanbench.probe.source.statements import Statement
 
 _FLOAT16 = ("float16", "half")
 _ENTROPY_BONUS = re.compile(r"ent(ropy)?_(coef+|weight|bonus|cost)")
@@ -18,7 +21,7 @@ _ENTROPY_BONUS = re.compile(r"ent(ropy)?_(coef+|weight|bonus|cost)")
 def statements_with_float16(frames: Frames) -> Iterator[tuple[str, Statement]]:
     """Yield each with its file."""
     for file in _users_files(frames):
-        lines = sorted(_lines_with_float16(syntax_tree(file)))
+        lines = sorted(_lines_with_float16(source_of(file).tree))
         for statement in dict.fromkeys(filter(None, (statement_in(file, line) for line in lines))):
             yield file, statement
 
@@ -26,7 +29,7 @@ def statements_with_float16(frames: Frames) -> Iterator[tuple[str, Statement]]:
 def entropy_bonuses(frames: Frames) -> Iterator[Site]:
     """Yield each argument or dict entry that gives a library an entropy bonus, other than a literal 0."""
     for file in _users_files(frames):
-        for node in ast.walk(syntax_tree(file)):
+        for node in ast.walk(source_of(file).tree):
             for name, value in _named_values(node):
                 if _ENTROPY_BONUS.fullmatch(name) and getattr(value, "value", None) != 0:
                     yield Site(file, value.lineno, "")
@@ -35,14 +38,14 @@ def entropy_bonuses(frames: Frames) -> Iterator[Site]:
 def calls_of(frames: Frames, names: Collection[str]) -> Iterator[tuple[str, str, Statement]]:
     """Yield the name, file and statement of each call of one of these names."""
     for file in _users_files(frames) if names else ():
-        for node in ast.walk(syntax_tree(file)):
+        for node in ast.walk(source_of(file).tree):
             if isinstance(node, ast.Call) and called_name(node) in names and (found := statement_in(file, node.lineno)):
                 yield called_name(node), file, found
 
 
 def environment_classes(file: str) -> list[ast.ClassDef]:
     """Returns the file's classes that are environments or wrappers, by their own name or a base's."""
-    classes = (node for node in syntax_tree(file).body if isinstance(node, ast.ClassDef))
+    classes = (node for node in source_of(file).tree.body if isinstance(node, ast.ClassDef))
     return [each for each in classes if re.search("Env|Wrapper", " ".join([each.name, *map(ast.unparse, each.bases)]))]
 
 

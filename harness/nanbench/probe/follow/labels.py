@@ -14,7 +14,7 @@ from nanbench.evidence.origin import Cause, Operand, Origin, PathStep, Phase
 from nanbench.evidence.text import clipped
 from nanbench.probe.introspect.frames import Frames, Location
 from nanbench.probe.introspect.values import show, worst
-from nanbench.probe.source.index import line_of
+from nanbench.probe.source.index import source_of
 from nanbench.probe.source.statements import Statement
 
 _LONGEST_PATH = 24
@@ -24,7 +24,7 @@ _SHOWN_WHOLE = 6
 _LARGEST_INPUT, _LARGEST_COPY = 2**22, 2**18
 
 
-class Operation(NamedTuple):
+class Occurrence(NamedTuple):
     """An operation that a value was made by or passed through."""
 
     op: str
@@ -35,7 +35,7 @@ class Operation(NamedTuple):
 
 @dataclass(eq=False)
 class Birth:
-    operation: Operation
+    operation: Occurrence
     cause: Cause
     value: str
     is_mask: bool = False
@@ -66,13 +66,13 @@ class Label:
     birth: Birth
     value: str
     """What the value is by now: an infinity often turns into NaN on its way."""
-    path: tuple[tuple[Operation, str, bool], ...] = ()
+    path: tuple[tuple[Occurrence, str, bool], ...] = ()
 
     @classmethod
     def of(cls, birth: Birth) -> Label:
         return cls(birth, birth.value)
 
-    def through(self, operation: Operation, value: str, inferred: bool = False) -> Label:
+    def through(self, operation: Occurrence, value: str, inferred: bool = False) -> Label:
         """Returns this label after an operation. The path grows only where the line, the phase or the value changes."""
         last = self.path[-1][0] if self.path else self.birth.operation
         same_line = _line(last.location) == _line(operation.location) and last.phase == operation.phase
@@ -123,9 +123,9 @@ def describe(label: Label, frames: Frames) -> Origin:
     )
 
 
-def _step(operation: Operation, value: str, inferred: bool, frames: Frames) -> PathStep:
+def _step(operation: Occurrence, value: str, inferred: bool, frames: Frames) -> PathStep:
     site = frames.responsible(operation.location)
-    code = clipped(line_of(site.file, site.line), 160)
+    code = clipped(source_of(site.file).line(site.line), 160)
     return PathStep(
         operation.op, frames.display(site.file), site.line, code, operation.phase, operation.update, value, inferred
     )
@@ -135,7 +135,7 @@ def _line(location: Location) -> object:
     return (location.user, location.library) if location.callee else location.user
 
 
-def from_warning(message: str, operation: Operation) -> Birth:
+def from_warning(message: str, operation: Occurrence) -> Birth:
     """Returns the birth that a numpy warning such as "invalid value encountered in scalar divide" tells of."""
     function = message.rpartition(" in ")[2].removeprefix("scalar ")
     is_log_of_zero = message.startswith("divide by zero") and function.startswith("log")

@@ -14,7 +14,7 @@ import numpy as np
 from nanbench.evidence.flow import Kind, Magnitude
 from nanbench.probe.hooks.torch_private import version_of
 from nanbench.probe.introspect.values import is_tensor, leaves, may_read
-from nanbench.probe.source.statements import attributes
+from nanbench.probe.introspect.variables import attributes
 
 _FINITE: frozenset[str] = frozenset()
 _CONTAINERS = (list, tuple, dict, deque)

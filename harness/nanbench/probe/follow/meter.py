@@ -7,41 +7,40 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from threading import get_ident
 from types import CodeType, FrameType
 from typing import Literal
 
 from nanbench.evidence.flow import Flow, Line
 from nanbench.evidence.swallowed import Swallow
-from nanbench.probe.follow import at_the_harm, follower
+from nanbench.probe.follow import at_the_harm
 from nanbench.probe.follow.at_the_harm import refusal_in
-from nanbench.probe.follow.follower import Interest
+from nanbench.probe.follow.follower import Consumer, this_threads_follower
 from nanbench.probe.follow.graph import Graph
 from nanbench.probe.follow.in_the_source import statements_with_float16
 from nanbench.probe.follow.magnitudes import Reader
+from nanbench.probe.follow.schedule import Window
 from nanbench.probe.follow.statement_runs import StatementRun
 from nanbench.probe.introspect.frames import Frames, Owner, stack_of
 from nanbench.probe.introspect.variables import release_locals
-from nanbench.probe.source.statements import NUMERIC_NAMES, Operand, Statement, file_of, statement_at
+from nanbench.probe.source.index import file_of, statement_at
+from nanbench.probe.source.statements import Statement, Term
 
 Depth = Literal["quick", "thorough", "whole"]
 """Which of a statement's runs are measured: the first, pairs at ever wider intervals, or all."""
 _MOST_ITEMS: dict[Depth, int] = {"quick": 2, "thorough": 32, "whole": 32}
 _SECONDS_FOR_AN_EVENT = 1.5e-6
 _COST_OF_A_FIND = 100_000
-"""The events of a listening that each sample which it begins uses up."""
-_MOST_FAULTS, _MOST_FUNCTIONS = 64, 20_000
-_NONE = Interest.NONE  # looking one up in the enum is slow
+"""The charge against the events left for listening, each time that new code starts a sample."""
+_MOST_ERRORS, _MOST_FUNCTIONS = 64, 20_000
+_NUMERIC_NAMES = frozenset(
+    """exp expm1 cosh sinh log2 log10 rsqrt reciprocal atanh arctanh square std var norm vector_norm layer_norm backward
+    softmax sqrt pow Normal Categorical log_prob mse_loss smooth_l1_loss""".split()  # noqa: SIM905
+)
+"""A library's function that has none of these names is not worth following."""
 
 
-@dataclass
-class _Followed:
-    statement: Statement | None = None
-    run: StatementRun | None = None
-
-
-class Meter:
+class Meter(Consumer):
     """Measures the values that statements read and write, on one thread, between `begin` and `end`.
 
     It follows the user's code, and those functions of libraries that do arithmetic. It only reads variables, and
@@ -49,23 +48,25 @@ class Meter:
     it can listen for code that the last one did not see, such as the next rollout, and begin another there.
     """
 
+    followed: dict[FrameType, StatementRun | None]
+    awaited: dict[FrameType, tuple[StatementRun, Term]]
+
     def __init__(
         self,
         frames: Frames,
         current_update: Callable[[], int],
         paused: Callable[[], contextlib.AbstractContextManager[None]],
     ) -> None:
+        super().__init__()
         self._frames, self._current_update, self._paused = frames, current_update, paused
         self._graph, self._reader = Graph(frames), Reader(0)
         self._thread: threading.Thread | None = None
         self._ident: int | None = None
         self._known: dict[int, tuple[bool, CodeType]] = {}
-        self._followed: dict[FrameType, _Followed] = {}
-        self._awaited: dict[FrameType, tuple[StatementRun, Operand]] = {}
         self._runs: dict[Statement, int] = {}
         self._depth: Depth = "quick"
         self._is_listening = False
-        self._events = self._most_events = self._listening_left = self._faults = 0
+        self._listening_left = self._errors = 0
         self._reading_seconds = 0.0
         self.counts_calls = True
         """Whether calls use up a sample's events. Their number can vary from run to run, unlike that of statements."""
@@ -97,28 +98,19 @@ class Meter:
     @property
     def seconds(self) -> float:
         """About what the latest sample has cost, without what is done only once, such as parsing."""
-        return self._reading_seconds + self._events * _SECONDS_FOR_AN_EVENT
+        return self._reading_seconds + self.window.spent * _SECONDS_FOR_AN_EVENT
 
     def begin(self, depth: Depth, most_events: int = sys.maxsize, is_new: bool = True) -> bool:
         """Begin a sample on this thread, or go on with the last. Returns False if it cannot be followed."""
-        events = follower.of_this_thread()
-        if self.is_elsewhere or self._faults >= _MOST_FAULTS:
+        if self.is_elsewhere or self._errors >= _MOST_ERRORS:
             return False
         self._stop_listening()
-        self._thread, self._events, self._most_events = threading.current_thread(), 0, most_events
-        self._ident = get_ident()
-        if not events.add(self):
+        self._thread, self._ident, self.window = threading.current_thread(), get_ident(), Window(most_events)
+        if not this_threads_follower().add(self):
             self._thread = self._ident = None
             return False
         self._start(depth, is_new)
-        for frame in filter(self._follows, stack_of(sys._getframe())):
-            if frame not in self._followed:
-                statement = statement_at(frame)
-                self._followed[frame] = followed = _Followed(statement)
-                events.attach(frame, Interest.LINES)
-                if statement and depth != "quick":  # it may be the one that numpy is warning of
-                    with Swallow():
-                        self._read(frame, followed, statement)
+        this_threads_follower().join_running_frames(self)
         return True
 
     def end_sample(self, events_to_listen: int) -> bool:
@@ -127,9 +119,10 @@ class Meter:
         A listening that is not used up goes on instead. Returns whether a new one has begun.
         """
         is_new = self._listening_left <= 0 < events_to_listen
-        self._listening_left = events_to_listen if is_new else self._listening_left
+        if is_new:
+            self._listening_left = events_to_listen
         if self.is_on and self._listening_left > 0:
-            self._is_listening, self._events, self._most_events = True, 0, self._listening_left
+            self._is_listening, self.window = True, Window(self._listening_left)
         else:
             self.end()
         return is_new
@@ -141,9 +134,7 @@ class Meter:
     def end(self, innermost: FrameType | None = None) -> None:
         self._stop_listening()
         if self._thread is threading.current_thread():
-            follower.of_this_thread().remove(self, innermost or sys._getframe())
-            self._followed.clear()
-            self._awaited.clear()
+            self.stop_following(innermost)
         self._thread = self._ident = None
 
     def forget(self) -> None:
@@ -198,13 +189,15 @@ class Meter:
             release_locals(frame)
 
     def _start(self, depth: Depth, is_new: bool) -> None:
-        self._graph.sample += is_new
+        if is_new:
+            self._graph.sample += 1
         self._depth, self._reader, self._runs = depth, Reader(_MOST_ITEMS[depth]), {}
         self._stop_listening()
-        self._events, self._reading_seconds = 0, 0.0
+        self.window.spent, self._reading_seconds = 0, 0.0
 
     def _stop_listening(self) -> None:
-        self._listening_left -= self._events * self._is_listening
+        if self._is_listening:
+            self._listening_left -= self.window.spent
         self._is_listening = False
 
     # Following.
@@ -213,52 +206,40 @@ class Meter:
         code = frame.f_code
         if id(code) not in self._known:  # by its id, since hashing code is slow
             owner, name = self._frames.owner(file_of(frame)), code.co_name
-            is_numeric = owner is Owner.LIBRARY and not NUMERIC_NAMES.isdisjoint(code.co_names)
+            is_numeric = owner is Owner.LIBRARY and not _NUMERIC_NAMES.isdisjoint(code.co_names)
             is_named = not name.startswith("<") or (name == "<module>" and owner is Owner.USER)
             if len(self._known) >= _MOST_FUNCTIONS:
                 self._known.clear()
             self._known[id(code)] = is_named and (owner is Owner.USER or is_numeric), code
         return self._known[id(code)][0]
 
-    def on_call(self, frame: FrameType) -> Interest:
-        """Runs at every Python call of a sample, so it does little."""
-        self._events += self.counts_calls
-        if self._events > self._most_events or self._ident != get_ident():
-            self._stop_following(frame)
-            return _NONE
-        interest, caller = _NONE, self._followed.get(frame.f_back)  # type: ignore[arg-type]
-        if caller and caller.run:
+    def join(self, frame: FrameType) -> None:
+        if self._follows(frame):
+            self.followed[frame] = None
+            if self._depth != "quick" and (statement := statement_at(frame)):  # it may be the one that numpy warns of
+                with Swallow():
+                    self._read(frame, statement)
+
+    def on_call(self, frame: FrameType) -> None:
+        window = self.window
+        if self.counts_calls:
+            window.spent += 1
+        if window.spent > window.events or self._ident != get_ident():
+            self._end_at(frame)
+            return
+        if caller := self.followed.get(frame.f_back):  # type: ignore[arg-type]
             with Swallow():
-                if call := caller.run.call_of(frame):
-                    self._awaited[frame], interest = (caller.run, call), Interest.RETURN
+                if call := caller.call_of(frame):
+                    self.awaited[frame] = caller, call
         known = self._known.get(id(frame.f_code))
-        if not (known[0] if known else self._follows(frame)):
-            return interest
-        self._graph.forget_arguments(frame)
-        if awaited := self._awaited.get(frame):
-            with Swallow():  # a fault here would be raised in the script's own call
+        if known[0] if known else self._follows(frame):
+            self._graph.forget_arguments(frame)
+            self.followed[frame] = None
+            if awaited := self.awaited.get(frame):
                 awaited[0].pass_arguments(awaited[1], frame)
-        self._followed[frame] = _Followed()
-        return Interest.LINES
 
-    def on_event(self, frame: FrameType, event: str, arg: object) -> None:
-        followed = self._followed.get(frame)
-        try:
-            if event == "return":
-                self._on_return(frame, followed, arg)
-            elif followed and event == "line":
-                self._events += 1
-                if (statement := statement_at(frame)) is not followed.statement:
-                    self._on_statement(frame, followed, statement)
-            elif followed:  # an exception, so the statement writes nothing
-                followed.run = None
-        except Exception:  # a value that cannot be read, as under vmap(), must not change the run
-            self._faults += 1
-            if self._faults >= _MOST_FAULTS:
-                self._most_events = 0
-
-    def _on_statement(self, frame: FrameType, followed: _Followed, statement: Statement | None) -> None:
-        finished, followed.run, followed.statement = followed.run, None, statement
+    def on_statement(self, frame: FrameType, statement: Statement | None) -> None:
+        finished, self.followed[frame] = self.followed[frame], None
         if finished:
             self._timed(self._finish, finished)
         if statement is None or not statement.expressions:
@@ -269,14 +250,30 @@ class Meter:
                 return
             self._start("thorough", is_new=True)
             self._listening_left -= _COST_OF_A_FIND
-            self._most_events = max(self._most_events, _COST_OF_A_FIND)
+            self.window.events = max(self.window.events, _COST_OF_A_FIND)
         self._runs[statement] = count + 1
         if not count or self._depth == "whole" or (self._depth == "thorough" and _is_near_a_power_of_two(count)):
-            self._read(frame, followed, statement)
+            self._read(frame, statement)
 
-    def _read(self, frame: FrameType, followed: _Followed, statement: Statement) -> None:
+    def on_exception(self, frame: FrameType) -> None:
+        self.followed[frame] = None  # the statement writes nothing
+
+    def on_return(self, frame: FrameType, value: object) -> None:
+        if run := self.followed.get(frame):
+            self._timed(self._finish, run)
+            self._timed(self._hand_back, run, frame, value)
+        if awaited := self.awaited.get(frame):
+            self._timed(awaited[0].receive, awaited[1], frame, value)
+
+    def on_error(self, error: Exception) -> None:
+        """Give up after many values that cannot be read, as under vmap()."""
+        self._errors += 1
+        if self._errors >= _MOST_ERRORS:
+            self.window.close()
+
+    def _read(self, frame: FrameType, statement: Statement) -> None:
         self._graph.update = self._current_update()
-        followed.run = run = StatementRun(self._graph, self._reader, frame, statement)
+        self.followed[frame] = run = StatementRun(self._graph, self._reader, frame, statement)
         self._timed(run.read, run.plan.reads)
 
     def _finish(self, run: StatementRun) -> None:
@@ -284,23 +281,12 @@ class Meter:
         if run.has_sent_a_bad_value:
             self.on_send()
 
-    def _on_return(self, frame: FrameType, followed: _Followed | None, value: object) -> None:
-        awaited = self._awaited.pop(frame, None)
-        if followed:
-            del self._followed[frame]
-            if run := followed.run:
-                self._timed(self._finish, run)
-                self._timed(self._hand_back, run, frame, value)
-        if awaited:
-            self._timed(awaited[0].receive, awaited[1], frame, value)
-
     def _hand_back(self, run: StatementRun, frame: FrameType, value: object) -> None:
         caller = next((f for f in stack_of(frame.f_back) if self._frames.owner(file_of(f)) is not Owner.PLUMBING), None)
         is_handed_over = caller is not None and self._frames.owner(file_of(caller)) is Owner.LIBRARY
         returned = run.give_back(value, is_handed_over)
-        outer = next((self._followed[f] for f in stack_of(frame.f_back) if f in self._followed), None)
-        if outer and outer.run:
-            outer.run.returned = list(dict.fromkeys([*outer.run.returned, *returned]))
+        if outer := next((self.followed[f] for f in stack_of(frame.f_back) if f in self.followed), None):
+            outer.returned = list(dict.fromkeys([*outer.returned, *returned]))
 
     def _timed(self, measure: Callable[..., None], *args: object) -> None:
         began = time.perf_counter()
@@ -308,11 +294,11 @@ class Meter:
             measure(*args)
         self._reading_seconds += time.perf_counter() - began
 
-    def _stop_following(self, frame: FrameType) -> None:
+    def _end_at(self, frame: FrameType) -> None:
         if self._ident == get_ident():
             self.end(frame.f_back)
         else:  # another thread has ended the sample
-            follower.of_this_thread().remove(self, frame.f_back)
+            this_threads_follower().remove(self, frame.f_back)
 
 
 def _is_near_a_power_of_two(count: int) -> bool:

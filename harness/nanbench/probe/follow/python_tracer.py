@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
@@ -14,39 +13,37 @@ from typing import Any
 
 import numpy as np
 
-from nanbench.probe.follow import follower
-from nanbench.probe.follow.follower import Interest
+from nanbench.probe.follow.follower import Consumer, this_threads_follower
 from nanbench.probe.follow.labels import (
     Birth,
     Label,
-    Operation,
+    Occurrence,
     describe_result,
     from_warning,
     most_to_blame,
     record_inputs,
 )
 from nanbench.probe.follow.schedule import Window
-from nanbench.probe.follow.tags import Candidate, Candidates, Tags, best_match
-from nanbench.probe.introspect import casts
+from nanbench.probe.follow.tags import PossibleSource, PossibleSources, Tags, best_match
 from nanbench.probe.introspect.frames import Frames, Location, Owner, is_environment, phase_of, stack_of
 from nanbench.probe.introspect.values import is_tensor, leaf_is_finite, leaves, may_read, worst
-from nanbench.probe.introspect.variables import receiver_of, variables_of
-from nanbench.probe.source.statements import (
-    GROWS,
+from nanbench.probe.introspect.variables import (
     MISSING,
-    SENDS,
-    Statement,
     attribute,
     attributes,
     evaluate,
-    file_of,
     peek,
-    statement_at,
+    receiver_of,
+    variables_of,
 )
+from nanbench.probe.source.index import file_of, statement_at
+from nanbench.probe.source.statements import GROWS, Statement
 
 # Results are looked at after every statement, so only this many items of a container are.
 _RESULT_ITEMS = 256
-_NO_INTEREST = Interest.NONE  # looking one up in the enum is slow
+_CALLS_IN_A_STATEMENT = 5
+"""How many calls into libraries cost as much to follow as one statement of the user's."""
+_SECONDS_FOR_A_STATEMENT = 1e-3
 _DATASET_METHODS = frozenset({"__getitem__", "__iter__", "__next__"})
 
 
@@ -56,71 +53,72 @@ class _Running:
 
     statement: Statement | None = None
     inputs: list[Any] = field(default_factory=list)
-    candidates: Candidates = field(default_factory=Candidates)
+    candidates: PossibleSources = field(default_factory=PossibleSources)
     warnings: list[Birth] = field(default_factory=list)
     was_handed_untraced: bool = False
-    """A function that it called returned a non-finite value with no label."""
+    """Whether a function that the statement called returned a non-finite value with no label."""
 
 
-class PythonTracer:
-    """The half of the tracer that follows numbers and arrays, by way of `sys.settrace` on one thread.
+def window_of(statements: int, updates: int) -> Window:
+    """Returns a window in which to follow a run that may be healthy. It is over sooner if the following is slow."""
+    return Window(
+        statements * _CALLS_IN_A_STATEMENT, updates, statements * _SECONDS_FOR_A_STATEMENT, _CALLS_IN_A_STATEMENT
+    )
+
+
+class PythonTracer(Consumer):
+    """The half of the tracer that follows numbers and arrays, with the statement follower of one thread.
 
     After each statement of the user's code it labels the non-finite values that the statement wrote, from the labels
     of those that it read or from a numpy warning. A whole array has one label. It runs none of the user's code.
 
-    It has two ways of running. Beside the torch tracer it is installed until it is released. Alone it follows a
+    It has two ways of running. Beside the torch tracer it is installed until it is removed. Alone it follows a
     `Window` of statements, and gives each tensor one label too. That leaves every bit of a healthy run as it was,
     whereas tracing torch can change which kernels run.
     """
+
+    followed: dict[FrameType, _Running]
+    awaited: dict[FrameType, Birth]
 
     def __init__(
         self,
         frames: Frames,
         current_update: Callable[[], int],
         on_export: Callable[[Label], None],
-        on_fault: Callable[[Exception], None],
+        on_error: Callable[[Exception], None],
         earlier: PythonTracer | None = None,
     ) -> None:
+        super().__init__()
         self._frames, self._current_update = frames, current_update
-        self._on_export, self._on_fault = on_export, on_fault
+        self._on_export, self._on_error = on_export, on_error
         self.tags: Tags = Tags(earlier.tags if earlier else None)
         self.holder_tags: Tags = Tags(earlier.holder_tags if earlier else None)
         """Labels the user's objects that were given a bad attribute, which untraced code may have replaced since."""
-        self._window: Window | None = None
-        self._running: dict[FrameType, _Running] = {}
-        self._awaited: dict[FrameType, Birth] = {}
-        self._outermost = Candidates()
+        self._is_alone = False
+        self._outermost = PossibleSources()
         self.tensor_label: Callable[[Any], Label | None] = self._tag_of
 
     def install(self, undo: ExitStack) -> None:
-        follower.of_this_thread().add(self, displaces=True)
-        undo.callback(self._release, None)
-        self._follow_running_frames()
+        follower = this_threads_follower()
+        follower.add(self, displaces=True)
+        undo.callback(self.stop_following)
+        follower.join_running_frames(self)
 
     def follow(self, window: Window) -> bool:
-        """Follow this thread until the window is spent. Returns False if a debugger or the like is tracing it."""
-        was_following = self.is_following
-        if not follower.of_this_thread().add(self):
+        """Follow this thread until the window is over. Returns False if a debugger or the like is tracing it."""
+        follower, was_following = this_threads_follower(), self.is_following
+        self.window, self._is_alone = window, True
+        if not follower.add(self):
             return False
-        self._window = window
         if not was_following:
-            self._outermost = Candidates()
-            self._follow_running_frames()
+            self._outermost = PossibleSources()
+            self.followed.clear()
+        follower.join_running_frames(self)
         return True
 
     @property
     def is_following(self) -> bool:
-        return follower.of_this_thread().has(self)
-
-    def _follow_running_frames(self) -> None:
-        for frame in filter(self._is_followed, stack_of(sys._getframe())):
-            self._begin(frame)
-            follower.of_this_thread().attach(frame, Interest.LINES)
-
-    def _release(self, innermost: FrameType | None) -> None:
-        follower.of_this_thread().remove(self, innermost or sys._getframe())
-        self._running.clear()
-        self._awaited.clear()
+        return this_threads_follower().has(self)
 
     # Questions from the tracer.
 
@@ -128,7 +126,7 @@ class PythonTracer:
         return most_to_blame(candidate.label for candidate in self._labelled([value]))
 
     def source_of(
-        self, frame: FrameType, value: str, shape: tuple[int, ...], operation: Operation, visible_only: bool = False
+        self, frame: FrameType, value: str, shape: tuple[int, ...], operation: Occurrence, visible_only: bool = False
     ) -> Label | None:
         """Returns the label for a value that appears under `frame`, judged by what the running statement holds."""
         called_library = operation.location.callee is not None
@@ -136,7 +134,7 @@ class PythonTracer:
             candidates = [*self._labelled(running.inputs, tensors=not visible_only), *running.candidates.all()]
             if visible_only:
                 candidates = [candidate for candidate in candidates if candidate.shape == ()]
-            candidates += [Candidate(Label.of(birth), shape) for birth in self._new_births(running, candidates)]
+            candidates += [PossibleSource(Label.of(birth), shape) for birth in self._new_births(running, candidates)]
             label = best_match(candidates, value, shape)
             if label:
                 return label.through(operation, value, inferred=depth > 0 or called_library)
@@ -149,14 +147,14 @@ class PythonTracer:
         self, frame: FrameType, value: str, shape: tuple[int, ...], holders: Sequence[object]
     ) -> Label | None:
         candidates = self._labelled(list(holders))
-        candidates += [Candidate(label, None) for label in map(self.holder_tags.get, holders[-1:]) if label]
+        candidates += [PossibleSource(label, None) for label in map(self.holder_tags.get, holders[-1:]) if label]
         if candidates or any(map(self._is_opaque, holders)):
             candidates += [candidate for _, running in self._enclosing(frame) for candidate in running.candidates.all()]
         return best_match(candidates, value, shape)
 
     def held_by_library(self, frame: FrameType, value: str) -> Label | None:
         """Returns the label of a number that a library passes to torch, if it still holds the user's own."""
-        inside = takewhile(lambda current: current not in self._running, stack_of(frame))
+        inside = takewhile(lambda current: current not in self.followed, stack_of(frame))
         variables = [v for f in inside if self._owner(f) is not Owner.PLUMBING for v in variables_of(f).values()]
         return best_match(self._labelled([v for v in variables if issubclass(type(v), float)]), value, ())
 
@@ -175,18 +173,18 @@ class PythonTracer:
         """Give a tensor's label to the array, list or number that it has been turned into."""
         for leaf in self._bad_leaves(result):
             self.tags.set(leaf, label)
-        self._candidates_for(frame).add(Candidate(label, np.shape(result)))
+        self._candidates_for(frame).add(PossibleSource(label, np.shape(result)))
 
     def on_warning(self, message: str, caller: FrameType) -> Birth:
         birth = from_warning(message, self._operation(caller, "numpy"))
-        running = self._running.get(caller)
+        running = self.followed.get(caller)
         if running and running.statement:
             record_inputs(birth, running.statement, running.inputs)
             running.warnings = [*running.warnings[:3], birth]
-        elif caller not in self._awaited:
+        elif caller not in self.awaited:
             # In code that is not followed, the warning counts only if a bad value outlives the call.
-            self._awaited[caller] = birth
-            follower.of_this_thread().attach(caller, Interest.RETURN)
+            self.awaited[caller] = birth
+            this_threads_follower().attach(caller)
         return birth
 
     # Following frames.
@@ -198,32 +196,38 @@ class PythonTracer:
         name = frame.f_code.co_name
         return self._owner(frame) is Owner.USER and (name == "<module>" or not name.startswith("<"))
 
-    def on_call(self, frame: FrameType) -> Interest:
-        if self._window and not self._window.allows_a_call(counts=self._owner(frame) is not Owner.PLUMBING):
-            self._release(frame.f_back)
-            return Interest.NONE
-        if not self._is_followed(frame):
-            return _NO_INTEREST
-        self._running[frame] = _Running()
-        return Interest.LINES
+    def join(self, frame: FrameType) -> None:
+        if self._is_followed(frame):
+            self._begin(frame, statement_at(frame))
 
-    def on_event(self, frame: FrameType, event: str, arg: object) -> None:
-        running = self._running.get(frame)
+    def on_call(self, frame: FrameType) -> None:
+        # Plumbing does not count, because nanbench's own work on a warning would use the window up.
+        if self._is_alone and self._owner(frame) is not Owner.PLUMBING:
+            self.window.spent += 1
+        if self.window.is_over:
+            self.stop_following(frame.f_back)
+        elif self._is_followed(frame):
+            self.followed[frame] = _Running()
+
+    def on_statement(self, frame: FrameType, statement: Statement | None) -> None:
+        if self.window.is_over:
+            del self.followed[frame]  # the rest is released at the next call, where this frame's variables can be
+            return
+        finished = self.followed[frame]
         try:
-            if running is None:
-                if event == "return" and frame in self._awaited:
-                    self._label_what_outlives(frame, self._awaited.pop(frame), arg)
-            elif self._window and not self._window.allows_a_statement():
-                del self._running[frame]  # the rest is released at the next call, where this frame's variables can be
-            elif event == "line" and statement_at(frame) is not running.statement:
-                self._finish(frame, running, MISSING)
-                self._begin(frame)
-            elif event == "return":
-                self._finish(frame, running, arg)
-                self._hand_back(frame, arg)
-                del self._running[frame]
-        except Exception as fault:  # a fault of ours must not change the run
-            self._on_fault(fault)
+            self._finish(frame, finished, MISSING)
+        finally:
+            self._begin(frame, statement)
+
+    def on_return(self, frame: FrameType, value: object) -> None:
+        if frame not in self.followed:
+            self._label_what_outlives(frame, self.awaited[frame], value)
+        elif not self.window.is_over:
+            self._finish(frame, self.followed[frame], value)
+            self._hand_back(frame, value)
+
+    def on_error(self, error: Exception) -> None:
+        self._on_error(error)
 
     def _label_what_outlives(self, frame: FrameType, birth: Birth, returned: object) -> None:
         kept = list(attributes(receiver_of(frame)).values())
@@ -235,7 +239,7 @@ class PythonTracer:
             if not (is_tensor(leaf) or self.tags.get(leaf)) and (birth.value != "nan" or worst(leaf) == "nan"):
                 label = earlier or describe_result(birth, leaf)
                 self.tags.set(leaf, label)
-                self._candidates_for(frame.f_back).add(Candidate(label, np.shape(leaf)))
+                self._candidates_for(frame.f_back).add(PossibleSource(label, np.shape(leaf)))
                 if any(leaf is each for each in leaves(returned)) and self._leaves_for_an_environment(frame):
                     self._on_export(label)
 
@@ -248,11 +252,10 @@ class PythonTracer:
         earlier = most_to_blame(infinite)
         return earlier.through(birth.operation, "nan", inferred=True) if earlier else None
 
-    def _begin(self, frame: FrameType) -> None:
-        statement = statement_at(frame)
+    def _begin(self, frame: FrameType, statement: Statement | None) -> None:
         inputs = [peek(node, frame) for node in statement.reads] if statement else []
-        self._running[frame] = _Running(statement, inputs)
-        if statement and casts.is_cast(statement):
+        self.followed[frame] = _Running(statement, inputs)
+        if statement and statement.is_cast:
             self._note_cast(frame, inputs)
         if statement and self.tags:
             for node in statement.divisors:
@@ -273,8 +276,9 @@ class PythonTracer:
         statement = running.statement
         if statement is None:
             return
-        for candidate in running.candidates.all() if statement.divisors else ():  # handed back by a call or a property
-            candidate.label.birth.used_as_divisor = True
+        if statement.divisors:
+            for candidate in running.candidates.all():  # handed back by a call or a property
+                candidate.label.birth.used_as_divisor = True
         written = [(node, peek(node, frame)) for node in statement.writes]
         receivers = [peek(node, frame) for node in statement.receivers]
         grown = [r[-1] for r in receivers if type(r) in (list, deque) and r and statement.calls & GROWS]
@@ -284,8 +288,8 @@ class PythonTracer:
                 label = self._explain(frame, running, statement, leaf)
                 if label:
                     self.tags.set(leaf, label)
-        for node, value in written if self.tags else ():
-            if isinstance(node, ast.Attribute) and (label := self._tag_of(value)):
+        for node, value in written:
+            if self.tags and isinstance(node, ast.Attribute) and (label := self._tag_of(value)):
                 self.holder_tags.set(peek(node.value, frame), label)
         if self.tags or running.candidates.all():
             self._pass_to_libraries(running, statement, [*receivers, *(value for _, value in written)])
@@ -314,7 +318,7 @@ class PythonTracer:
             return describe_result(birth, leaf)
         return None
 
-    def _new_births(self, running: _Running, candidates: list[Candidate]) -> list[Birth]:
+    def _new_births(self, running: _Running, candidates: list[PossibleSource]) -> list[Birth]:
         """Returns the statement's warnings, less any that only reacted to a value that was bad already."""
         infinite = any(o.label.value != "nan" and not o.label.birth.is_mask and o.shape is not None for o in candidates)
         births = []
@@ -328,7 +332,7 @@ class PythonTracer:
 
     def _pass_to_libraries(self, running: _Running, statement: Statement, holders: list[Any]) -> None:
         opaque = [holder for holder in holders if self._is_opaque(holder)]
-        sends = bool(statement.calls & SENDS)
+        sends = statement.sends
         if not opaque and not sends:
             return
         candidates = [*self._labelled(running.inputs, _RESULT_ITEMS, tensors=sends), *running.candidates.all()]
@@ -352,7 +356,7 @@ class PythonTracer:
                 label = describe_result(Birth(self._operation(frame, "input"), "entered", worst(leaf)), leaf)
                 self.tags.set(leaf, label)
             if label:
-                self._candidates_for(frame.f_back).add(Candidate(label, np.shape(leaf)))
+                self._candidates_for(frame.f_back).add(PossibleSource(label, np.shape(leaf)))
                 if from_env or self._leaves_for_an_environment(frame):
                     self._on_export(label)
             else:
@@ -362,9 +366,9 @@ class PythonTracer:
     # Looking around.
 
     def _enclosing(self, frame: FrameType | None) -> Iterator[tuple[FrameType, _Running]]:
-        return ((f, self._running[f]) for f in stack_of(frame) if f in self._running)
+        return ((f, self.followed[f]) for f in stack_of(frame) if f in self.followed)
 
-    def _candidates_for(self, frame: FrameType | None) -> Candidates:
+    def _candidates_for(self, frame: FrameType | None) -> PossibleSources:
         return next((running.candidates for _, running in self._enclosing(frame)), self._outermost)
 
     def _called_by_library(self, frame: FrameType) -> bool:
@@ -375,14 +379,14 @@ class PythonTracer:
         caller = next((outer for outer in stack_of(frame.f_back) if self._owner(outer) is not Owner.PLUMBING), None)
         return caller is not None and self._owner(caller) is Owner.LIBRARY and phase_of(frame, "data") == "env"
 
-    def _labelled(self, values: list[Any], limit: int = 100_000, tensors: bool = True) -> list[Candidate]:
+    def _labelled(self, values: list[Any], limit: int = 100_000, tensors: bool = True) -> list[PossibleSource]:
         candidates = []
         for leaf in leaves(values, limit, self._fields):
             label = (self.tensor_label(leaf) if tensors else None) if is_tensor(leaf) else self._tag_of(leaf)
             if label:
-                candidates.append(Candidate(label, tuple(getattr(leaf, "shape", ()))))
+                candidates.append(PossibleSource(label, tuple(getattr(leaf, "shape", ()))))
         holders = [self.tags.get(value) for value in values if self._is_opaque(value)]
-        return candidates + [Candidate(label, None) for label in holders if label]
+        return candidates + [PossibleSource(label, None) for label in holders if label]
 
     def _tag_of(self, value: Any) -> Label | None:
         """Returns the tag of a number, array or tensor, which counts only while that is not finite."""
@@ -402,15 +406,15 @@ class PythonTracer:
             return False
         return any(self._frames.owner_of_class(base) is Owner.LIBRARY for base in kind.__mro__)
 
-    def _operation(self, frame: FrameType, op: str, line: int | None = None) -> Operation:
+    def _operation(self, frame: FrameType, op: str, line: int | None = None) -> Occurrence:
         location = self._frames.locate(frame)
         if line and location.user:  # the frame has moved on from the statement that just ended
             user = location.user._replace(line=line)
             location = Location(user, None, None, (user, *location.stack[1:]))
-        return Operation(op, location, phase_of(frame, "data"), self._current_update())
+        return Occurrence(op, location, phase_of(frame, "data"), self._current_update())
 
     def _bad_leaves(self, value: object, limit: int = _RESULT_ITEMS) -> list[Any]:
-        is_read = may_read if self._window else lambda leaf: not is_tensor(leaf)
+        is_read = may_read if self._is_alone else lambda leaf: not is_tensor(leaf)
         return [leaf for leaf in leaves(value, limit, self._fields) if is_read(leaf) and not leaf_is_finite(leaf)]
 
     def _fields(self, item: object, depth: int) -> list[Any]:

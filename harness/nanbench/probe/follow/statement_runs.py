@@ -13,23 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nanbench.evidence.flow import Access, Line
+from nanbench.evidence.operations import Uses, called_name
 from nanbench.probe.follow.graph import Graph, variable_of
 from nanbench.probe.follow.magnitudes import Reader, Reading, is_table
 from nanbench.probe.hooks import torch_private
-from nanbench.probe.introspect.variables import receiver_of
-from nanbench.probe.source.statements import (
-    MISSING,
-    Operand,
-    Statement,
-    Target,
-    Uses,
-    attributes,
-    called_name,
-    evaluate,
-    file_of,
-    peek,
-    plan_of,
-)
+from nanbench.probe.introspect.variables import MISSING, attributes, evaluate, peek, receiver_of
+from nanbench.probe.source.index import file_of
+from nanbench.probe.source.statements import Statement, Target, Term
 
 _LONGEST_TUPLE = 8
 _NONE: Uses = frozenset()
@@ -39,7 +29,7 @@ _NO_SIMULATOR = frozenset({"builtins", "functools", "numpy", "torch", "unittest"
 
 
 class _Input(NamedTuple):
-    operand: Operand
+    operand: Term
     quantity: int
     element: int | None
 
@@ -48,10 +38,10 @@ class StatementRun:
     """Made before the statement runs, and finished after it. It runs none of the user's code."""
 
     def __init__(self, graph: Graph, reader: Reader, frame: FrameType, statement: Statement) -> None:
-        self._graph, self._reader, self._frame, self.plan = graph, reader, frame, plan_of(statement)
+        self._graph, self._reader, self._frame, self.plan = graph, reader, frame, statement.plan
         self.line = graph.line(file_of(frame), frame.f_code.co_name, statement)
         self._inputs: list[_Input] = []
-        self._answered: set[Operand] = set()
+        self._answered: set[Term] = set()
         self._simulated_by: Line | None = None
         self._changed_in_place: list[Target] = []
         if self.line.is_users and (package := package_stepped_by(statement, frame)):
@@ -67,7 +57,7 @@ class StatementRun:
             "sent" in each.operand.uses and self._graph.flow.quantities[each.quantity].held for each in self._inputs
         )
 
-    def read(self, operands: list[Operand]) -> None:
+    def read(self, operands: list[Term]) -> None:
         for operand in operands:
             for index, reading in self._record(operand.name, "read", operand.uses, self._value(operand.node)):
                 writers = self._graph.writers_of(variable_of(operand.node, self._frame), reading)
@@ -77,7 +67,7 @@ class StatementRun:
             packages = packages_of(peek(operand.node, self._frame) for operand in operands)
             self._simulated_by = next((line for name, line in self._graph.simulators.items() if name in packages), None)
 
-    def call_of(self, callee: FrameType) -> Operand | None:
+    def call_of(self, callee: FrameType) -> Term | None:
         """Returns which of the statement's calls has begun this frame."""
         name = callee.f_code.co_name
         is_object = name in torch_private.MODULE_ENTRIES or name == "__call__"
@@ -94,7 +84,7 @@ class StatementRun:
                 return call
         return None
 
-    def pass_arguments(self, call: Operand, callee: FrameType) -> None:
+    def pass_arguments(self, call: Term, callee: FrameType) -> None:
         """Tie each of the callee's arguments to what the call computes it from."""
         assert isinstance(call.node, ast.Call)
         code = callee.f_code
@@ -105,7 +95,7 @@ class StatementRun:
             sources = [each.quantity for each in self._inputs if each.operand.node in inside]
             self._graph.assign((file_of(callee), code.co_name, name), sources, is_partial=False)
 
-    def receive(self, call: Operand, callee: FrameType, value: object) -> None:
+    def receive(self, call: Term, callee: FrameType, value: object) -> None:
         """Measure what one of its calls has returned."""
         returned, self.returned = self.returned, []
         arguments = [each.quantity for each in self._inputs if call in each.operand.inside]

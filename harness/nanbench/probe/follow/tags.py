@@ -64,19 +64,19 @@ def _owner(value: Any) -> Any:
     return value
 
 
-class Candidate(NamedTuple):
+class PossibleSource(NamedTuple):
     label: Label
     shape: tuple[int, ...] | None
     """None for an object that was given the value and may have kept it."""
 
 
-class Candidates:
+class PossibleSources:
     """Labels that a value coming out of a library may have. It keeps one for each source, so that it stays small."""
 
     def __init__(self) -> None:
-        self._candidates: dict[object, Candidate] = {}
+        self._candidates: dict[object, PossibleSource] = {}
 
-    def add(self, candidate: Candidate) -> None:
+    def add(self, candidate: PossibleSource) -> None:
         operation = candidate.label.birth.operation
         key = (
             operation.op,
@@ -89,18 +89,18 @@ class Candidates:
             del self._candidates[next(iter(self._candidates))]
         self._candidates.setdefault(key, candidate)
 
-    def all(self) -> list[Candidate]:
+    def all(self) -> list[PossibleSource]:
         return list(self._candidates.values())
 
 
-def best_match(candidates: Iterable[Candidate], value: str, shape: tuple[int, ...]) -> Label | None:
+def best_match(candidates: Iterable[PossibleSource], value: str, shape: tuple[int, ...]) -> Label | None:
     """Returns the label that best fits a value of this kind and shape.
 
     An infinity can become NaN, but not the reverse.
     """
     possible = [candidate for candidate in candidates if value == "nan" or candidate.label.value != "nan"]
 
-    def distance(candidate: Candidate) -> tuple[object, ...]:
+    def distance(candidate: PossibleSource) -> tuple[object, ...]:
         unlike = candidate.shape is None or not _alike(candidate.shape, shape)
         return candidate.shape is None, unlike, *candidate.label.rank
 

@@ -7,15 +7,9 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-OLDEST_TORCH = (2, 3)
-
 
 class Unsupported(Exception):
     """The run cannot be watched. The message says why, as a sentence."""
-
-
-def torch_release() -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", sys.modules["torch"].__version__)[:2]))
 
 
 def is_capturing() -> bool:

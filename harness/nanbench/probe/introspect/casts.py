@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import functools
 import re
 import traceback
 from collections.abc import Iterator
@@ -15,11 +14,10 @@ import numpy as np
 from nanbench.probe.introspect.frames import Frames
 from nanbench.probe.introspect.loops import statements_up_to
 from nanbench.probe.introspect.values import is_tensor, nonfinite_leaves, size_of, worst
-from nanbench.probe.introspect.variables import variables_of
-from nanbench.probe.source.statements import Statement, file_of, peek, references, statement_at
+from nanbench.probe.introspect.variables import peek, variables_of
+from nanbench.probe.source.index import file_of, statement_at
+from nanbench.probe.source.statements import Statement, references
 
-_CASTS = frozenset({"long", "argmax", "argmin", "argsort", "topk", "digitize", "searchsorted", "bucketize"})
-_TO_AN_INTEGER = re.compile(r"(astype\(|\.to\(|dtype=)[\w.']*(int|long)|\.int\(\)")
 # What x86 makes of NaN and infinity, perhaps with a small offset added since.
 _LOWEST_INTEGER = re.compile(r"-(92233720368547\d{5}|21474836\d\d)\b")
 _OUT_OF_RANGE = re.compile("out of (range|bounds)|non-negative|negative element")
@@ -32,15 +30,6 @@ class CastEvidence(NamedTuple):
     """The non-finite ones, if any is still at hand."""
 
 
-@functools.lru_cache(maxsize=4096)
-def is_cast(statement: Statement) -> bool:
-    """Whether the statement turns floats into integers with no complaint about NaN."""
-    may_convert = not statement.calls.isdisjoint({"astype", "int", "to", "tensor", "as_tensor", "array", "asarray"})
-    return not _CASTS.isdisjoint(statement.calls) or (
-        may_convert and any(_TO_AN_INTEGER.search(ast.unparse(each)) for each in statement.expressions)
-    )
-
-
 def evidence(error: BaseException, frames: Frames) -> CastEvidence | None:
     """Returns why the exception is taken to come from a cast of NaN. The failing line must depend on that cast."""
     if not isinstance(error, _OF_A_BAD_INDEX):
@@ -49,7 +38,7 @@ def evidence(error: BaseException, frames: Frames) -> CastEvidence | None:
     for frame, statement in _leading_to(error, frames):
         if any("nan" in name for name in statement.calls):  # it has been dealt with
             break
-        has_passed_a_cast = has_passed_a_cast or is_cast(statement)
+        has_passed_a_cast = has_passed_a_cast or statement.is_cast
         values = frames.cast_under.get((file_of(frame), statement.line), [])
         if has_passed_a_cast and not values:
             at_hand = nonfinite_leaves([peek(node, frame) for node in statement.reads])
@@ -77,7 +66,7 @@ def _leading_to(error: BaseException, frames: Frames) -> Iterator[tuple[FrameTyp
     """Yield the user's statements that the failing one depends on, going back from it and out through its callers."""
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
         if frames.is_users(file_of(frame)) and (failing := statement_at(frame, line)):
-            guarding = [node for guard in failing.guards for node in references(guard)]
+            guarding = [node for guard in failing.conditions for node in references(guard)]
             wanted = set(map(_variable, (*failing.reads, *guarding)))
             for statement in reversed(statements_up_to(frame, failing)):
                 if statement is failing or wanted.intersection(map(_variable, statement.writes)):

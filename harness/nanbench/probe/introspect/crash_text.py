@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from nanbench.evidence.observation import Crash
 from nanbench.evidence.text import clipped
-from nanbench.probe.source.index import line_of
+from nanbench.probe.source.index import source_of
 
 if TYPE_CHECKING:  # it needs numpy, which the script may have died without
     from nanbench.probe.introspect.frames import Frames
@@ -22,7 +22,7 @@ def describe_crash(error: BaseException, numerical: bool, reason: str, frames: F
     display = frames.display if frames else str
     entries = traceback.extract_tb(error.__traceback__)
     lines = [
-        f"{display(each.filename)}:{each.lineno} in {each.name}\n    {line_of(each.filename, each.lineno or 0)}"
+        f"{display(each.filename)}:{each.lineno} in {each.name}\n    {source_of(each.filename).line(each.lineno or 0)}"
         for each in entries
     ]
     own = [each for each in entries if frames is None or frames.is_users(each.filename)]

@@ -14,23 +14,15 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from nanbench.evidence.observation import Crash
+from nanbench.evidence.operations import called_name
 from nanbench.evidence.text import clipped
 from nanbench.probe.introspect import casts
 from nanbench.probe.introspect.crash_text import describe_crash
 from nanbench.probe.introspect.frames import Frames, Owner, stack_of
 from nanbench.probe.introspect.values import is_tensor, leaves, nonfinite_leaves, worst
-from nanbench.probe.introspect.variables import variables_of
-from nanbench.probe.source.statements import (
-    Statement,
-    attributes,
-    called_name,
-    evaluate,
-    file_of,
-    peek,
-    references,
-    statement_at,
-    statement_in,
-)
+from nanbench.probe.introspect.variables import attributes, evaluate, peek, variables_of
+from nanbench.probe.source.index import file_of, statement_at, statement_in
+from nanbench.probe.source.statements import Statement, references
 
 _ABOUT_SOMETHING_ELSE = (LookupError, OSError, ImportError, NameError, AttributeError, TypeError, SyntaxError)
 _ONLY_FOR_NON_FINITE = {
@@ -166,9 +158,9 @@ def _evidence(message: str, running: list[Running]) -> Iterator[str]:
     speaks_of_it = _speaks_of_a_value(message)
     for frame, statement in running:
         check = _finiteness_guard(statement) if statement.stops or speaks_of_it else None
-        if check and not _are_finite(_arguments(statement.guards, _FINITENESS_CHECK, frame)):
+        if check and not _are_finite(_arguments(statement.conditions, _FINITENESS_CHECK, frame)):
             yield f"It came from a check for non-finite values: {clipped(check, 120)}."
-        guards = map(ast.unparse, statement.guards if statement.stops and speaks_of_it else ())
+        guards = map(ast.unparse, statement.conditions if statement.stops and speaks_of_it else ())
         if check := next(filter(_CHECK_FOR_MISSING.search, guards), None):
             yield f"Its message is about NaN, and it came from a check for missing values: {clipped(check, 120)}."
     # Such a function may be given only flags, with the values long gone.
@@ -216,7 +208,7 @@ def _values_at_hand(frame: FrameType, message: str) -> dict[str, Any]:
 
 def _values_checked(frame: FrameType, statement: Statement) -> Iterator[str]:
     """Look for NaN under a check of range, which it fails as it fails every comparison."""
-    for guard in statement.guards if statement.stops else ():
+    for guard in statement.conditions if statement.stops else ():
         for node in () if _ABOUT_SIZE_OR_TYPE.search(ast.unparse(guard)) else references(guard):
             value = evaluate(node, frame)
             if any(leaf is value and worst(leaf) == "nan" for leaf in nonfinite_leaves(value)):
@@ -242,12 +234,12 @@ def _running(error: BaseException, frames: Frames) -> list[Running]:
 
 
 def _references(statement: Statement) -> list[ast.expr]:
-    return [*statement.reads, *(node for guard in statement.guards for node in references(guard))]
+    return [*statement.reads, *(node for guard in statement.conditions for node in references(guard))]
 
 
 def _finiteness_guard(statement: Statement) -> str | None:
     """Returns the text of a check for non-finite values that leads to the statement when it finds one."""
-    texts = (ast.unparse(guard) for guard in statement.guards if _truth_when_bad(guard) is not False)
+    texts = (ast.unparse(guard) for guard in statement.conditions if _truth_when_bad(guard) is not False)
     return next(filter(_FINITENESS_CHECK.search, texts), None)
 
 

@@ -21,8 +21,7 @@ from nanbench.evidence.origin import Excerpt, Phase
 from nanbench.evidence.text import clipped
 from nanbench.probe.hooks import torch_private
 from nanbench.probe.introspect.variables import receiver_of
-from nanbench.probe.source.index import lines_of
-from nanbench.probe.source.statements import file_of, statement_at, statement_in
+from nanbench.probe.source.index import file_of, source_of, statement_at, statement_in
 
 _OWN_PACKAGE = Path(__file__).resolve().parents[2]
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
@@ -170,7 +169,7 @@ class Frames:
             if path.is_relative_to(_STANDARD_LIBRARY):
                 return Owner.PLUMBING
             # Compiled extensions report source paths that do not exist.
-            return Owner.USER if lines_of(filename) else Owner.PLUMBING
+            return Owner.USER if source_of(filename).lines else Owner.PLUMBING
         if installed.startswith(_PLUMBING):
             return Owner.PLUMBING
         return Owner.TORCH if installed.startswith("torch/") else Owner.LIBRARY
@@ -235,7 +234,7 @@ class Frames:
         if site is None:
             return None
         first = max(1, site.line - _CONTEXT_LINES)
-        source = lines_of(site.file)[first - 1 : site.line + _CONTEXT_LINES]
+        source = source_of(site.file).lines[first - 1 : site.line + _CONTEXT_LINES]
         lines = [clipped(line.rstrip(), _LONGEST_LINE) for line in source]
         return Excerpt(self.display(site.file), site.line, site.function, first, lines)
 
@@ -244,15 +243,14 @@ def phase_of(frame: FrameType | None, otherwise: Phase) -> Phase:
     """Returns the phase that the call stack shows, outside backward()."""
     phase, is_in_closure = otherwise, False
     for current in stack_of(frame):
-        code = current.f_code
-        file = code.co_filename.replace("\\", "/")
+        code, module = current.f_code, str(current.f_globals.get("__name__"))
         # An optimizer may call back for the whole forward pass, as it does under Lightning and L-BFGS.
         is_in_closure = is_in_closure or (current is not frame and _calls_closure(current))
-        if ("/torch/optim/" in file and not is_in_closure) or file.endswith("/torch/nn/utils/clip_grad.py"):
+        if (module.startswith("torch.optim.") and not is_in_closure) or module == "torch.nn.utils.clip_grad":
             return "optimizer"
         if code.co_name in ENV_METHODS and is_environment(receiver_of(current)):
             return "env"
-        if code.co_name == torch_private.MODULE_CALL and file.endswith("/torch/nn/modules/module.py"):
+        if code.co_name == torch_private.MODULE_CALL and module == "torch.nn.modules.module":
             phase = "forward"
     return "env" if _bottom.is_in_env else phase
 

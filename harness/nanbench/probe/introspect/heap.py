@@ -1,10 +1,11 @@
-"""The numbers that running code can reach from its variables, found without running any of it."""
+"""Finding objects in the heap, and the numbers that running code can reach, without running any of it."""
 
 from __future__ import annotations
 
 import gc
+import sys
 from collections import OrderedDict, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import compress
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -12,9 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nanbench.probe.hooks import torch_private
+from nanbench.probe.introspect.frames import Frames, stack_of
 from nanbench.probe.introspect.values import is_plain_float_tensor, is_tensor
-from nanbench.probe.introspect.variables import variables_of
-from nanbench.probe.source.statements import attributes
+from nanbench.probe.introspect.variables import attributes, release_locals, variables_of
+from nanbench.probe.source.index import file_of
 
 _MOST_OBJECTS = 2000
 _LONGEST_LIST = 32
@@ -61,7 +63,7 @@ def existing(*kinds: type) -> list[Any]:
     return list(compress(objects, map(wanted.__contains__, types)))
 
 
-def reachable_numbers(frames: Mapping[CodeType, FrameType]) -> Iterator[Variable]:
+def _reachable_numbers(frames: Mapping[CodeType, FrameType]) -> Iterator[Variable]:
     """Yield each variable that holds a float, or a small array or tensor of them, the nearest first."""
     pending: deque[tuple[str, Any, tuple[Any, ...], Any]] = deque()
     for code, frame in reversed(list(frames.items())):
@@ -108,3 +110,30 @@ def _is_number(value: Any) -> bool:
         return bool(value.dtype.kind == "f" and 0 < value.size <= _LARGEST_ARRAY)
     is_state = is_tensor(value) and not value.requires_grad and is_plain_float_tensor(value)
     return is_state and 0 < value.numel() <= _LARGEST_ARRAY
+
+
+class Scan:
+    """One look at the user's running code. Use it as a context, so that it leaves no reference to a value behind."""
+
+    def __init__(self, frames: Frames) -> None:
+        running = (f for f in stack_of(sys._getframe(1)) if frames.is_users(file_of(f)))
+        self._frames: dict[CodeType, FrameType] = {frame.f_code: frame for frame in running}
+
+    def __enter__(self) -> Scan:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for frame in self._frames.values():
+            release_locals(frame)
+        self._frames.clear()
+
+    @property
+    def files(self) -> set[str]:
+        return set(map(file_of, self._frames.values()))
+
+    def search(self) -> Iterator[Variable]:
+        return _reachable_numbers(self._frames)
+
+    def read(self, variables: Iterable[Variable]) -> list[tuple[Any, Holders]]:
+        running = {code: variables_of(frame) for code, frame in self._frames.items()}
+        return [variable.read(running) for variable in variables]

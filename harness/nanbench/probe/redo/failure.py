@@ -17,7 +17,7 @@ from nanbench.probe.introspect import crashes
 from nanbench.probe.introspect.frames import ENV_METHODS, Frames, Owner, Site, is_environment, stack_of
 from nanbench.probe.introspect.values import is_tensor, leaf_is_finite, leaves, size_of
 from nanbench.probe.introspect.variables import release_locals, variables_of
-from nanbench.probe.source.statements import file_of
+from nanbench.probe.source.index import file_of
 
 Kind = Literal["backward", "before_step", "step", "error"]
 """Where it showed: in the gradients as backward() left them or as a step got them, after a step, or as an exception."""

@@ -16,16 +16,16 @@ from nanbench.probe.introspect.parameters import HandWrittenOptimizer, parameter
 from nanbench.probe.redo.failure import Failure
 from nanbench.probe.redo.search import RedoStart
 from nanbench.probe.redo.snapshot import RandomState, RandomStates, Snapshot
-from nanbench.probe.steps.detector import StepGuard
+from nanbench.probe.steps.detector import StepListener
 from nanbench.probe.steps.step_copy import StepCopy
 
 if TYPE_CHECKING:
-    from nanbench.probe.steps.detector import WatchedOptimizer
+    from nanbench.probe.steps.optimizers import WatchedOptimizer
 
 _LONG_AGO = 64
 
 
-class Recorder(StepGuard):
+class Recorder(StepListener):
     """Saves the random states after each backward(), and the running code's variables when gradients turn bad.
 
     Before a step that could make poison out of finite gradients, it copies what the step will change. A healthy

@@ -13,8 +13,9 @@ import torch
 
 from nanbench.evidence.origin import HABITUAL, FoundBy, Origin, Sighting, continued, possible_sources
 from nanbench.probe.core import Probe
-from nanbench.probe.follow.labels import Birth, Label, Operation
+from nanbench.probe.follow.labels import Birth, Label, Occurrence
 from nanbench.probe.hooks.patching import intercept
+from nanbench.probe.hooks.versions import compiler_has_stances
 from nanbench.probe.introspect.load import unloaded_time
 from nanbench.probe.redo.attempt import Attempt, drop_gradients
 from nanbench.probe.redo.failure import Failure, Likeness
@@ -151,7 +152,7 @@ class Search:
     def _at_the_error(self) -> Origin | None:
         """Returns an arrival for a value that raised an error from out of sight, as in a library's buffer."""
         frames, failure = self._probe.frames, self._redo_start.failure
-        operation = Operation("input", frames.location([place.site for place in failure.places]), "data", self._update)
+        operation = Occurrence("input", frames.location([place.site for place in failure.places]), "data", self._update)
         return self._probe.tracer.described(Label.of(Birth(operation, "entered", "nan")))
 
     def _accept(self, origin: Origin, likeness: Likeness) -> None:
@@ -169,8 +170,9 @@ class _Finished:
 
 def run_alone(undo: ExitStack) -> None:
     """Switch off compilation and collectives. The other ranks will not join one, and NCCL goes round the fence."""
-    with suppress(AttributeError, RuntimeError):  # before torch 2.6, the tracer does this
-        torch.compiler.set_stance("force_eager")
+    if compiler_has_stances():  # or else the tracer does this
+        with suppress(RuntimeError):  # the failure is inside compiled code
+            torch.compiler.set_stance("force_eager")
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         group = torch.distributed.ProcessGroup
         for name in [

@@ -15,9 +15,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from nanbench.probe.hooks.versions import global_bit_generator
 from nanbench.probe.introspect.frames import Frames, Owner
 from nanbench.probe.introspect.values import has_memory, is_plain_float_tensor, is_tensor, size_of
-from nanbench.probe.source.statements import attributes
+from nanbench.probe.introspect.variables import attributes
 
 _MOST_OBJECTS = 20_000
 _LONGEST_COPIED, _LONGEST_ENTERED = 100_000, 512
@@ -90,8 +91,7 @@ class RandomStates:
     def __init__(self, generators: deque[Any]) -> None:
         self.recent: deque[RandomState] = deque(maxlen=_KEPT)
         self._generators, self._gpus = generators, set[torch.device]()
-        # np.random.get_bit_generator() does this from numpy 1.24 on.
-        self._numpy_twister = np.random.rand.__self__._bit_generator  # type: ignore[attr-defined]
+        self._numpy_twister = global_bit_generator(np)
         *key, position = random.getstate()[1]
         self._python = _memory(id(random._inst) + object.__basicsize__, [position, *key])
         self._numpy: Any = b""

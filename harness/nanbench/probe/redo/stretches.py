@@ -11,11 +11,10 @@ from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import Any
 
+from nanbench.probe.introspect.loops import own_nodes
 from nanbench.probe.redo.failure import Place
-from nanbench.probe.source.statements import syntax_tree
+from nanbench.probe.source.index import FUNCTIONS, LOOPS, holds, source_of
 
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-_LOOPS = (ast.For, ast.While)
 # Other contexts, such as an open file or a lock, cannot be entered again and do not change the arithmetic.
 _ARITHMETIC_CONTEXT = re.compile("autocast|no_grad|enable_grad|inference_mode|errstate|device")
 _ON_ERROR = "__nanbench_on_error__"
@@ -39,7 +38,7 @@ class Stretch:
         the values that they really had.
         """
         place, line = self.place, self.statements[0].lineno
-        scope = next((i for i in reversed(range(len(self.around))) if isinstance(self.around[i], _FUNCTIONS)), None)
+        scope = next((i for i in reversed(range(len(self.around))) if isinstance(self.around[i], FUNCTIONS)), None)
         first = next((name for name in place.code.co_varnames[: place.code.co_argcount]), None)
         body = [_Detacher(place.line, first).visit(copy.deepcopy(statement)) for statement in self.statements]
         # A loop, so that `break` and `continue` have one to belong to.
@@ -57,7 +56,9 @@ class Stretch:
 
     def _as_function(self, body: list[ast.stmt], scope: int, first: str | None) -> None:
         place, line, function = self.place, self.statements[0].lineno, self.around[scope]
-        shared = sorted({name for node in _own_nodes(function) if isinstance(node, ast.Global) for name in node.names})
+        shared = sorted(
+            {name for node in own_nodes(function, FUNCTIONS) if isinstance(node, ast.Global) for name in node.names}
+        )
         if shared:
             body = [_template(f"global {', '.join(shared)}", line), *body]
         names = sorted((n for n in place.variables if n.isidentifier() and n not in shared), key=lambda n: n != first)
@@ -79,36 +80,15 @@ def stretches(place: Place) -> Iterator[Stretch]:
     """Yield the stretches that end in the place's running statement, each starting earlier than the last."""
     if place.code.co_name.startswith("<") and place.code.co_name != "<module>":  # a lambda or a comprehension
         return
-    around: list[ast.stmt] = []
-    blocks: list[tuple[list[ast.stmt], list[ast.stmt]]] = []
-    block = syntax_tree(place.file).body
-    while running := next((each for each in reversed(block) if _holds(each, place.line)), None):  # the last on its line
-        blocks.append((block[: block.index(running) + 1], around))
-        around = [*around, running]
-        block = next((inner for inner in _blocks_of(running) if any(_holds(s, place.line) for s in inner)), [])
-    for statements, around in reversed(blocks):
+    blocks = source_of(place.file).blocks_to(place.line)
+    for depth, statements in reversed(list(enumerate(blocks))):
+        around = [block[-1] for block in blocks[:depth]]
         parent = around[-1] if around else None
         for start in reversed(range(len(statements))):
-            is_whole_body = start == 0 and isinstance(parent, _LOOPS) and statements[0] is parent.body[0]
+            is_whole_body = start == 0 and isinstance(parent, LOOPS) and statements[0] is parent.body[0]
             yield Stretch(place, statements[start:], around, is_whole_body)
-        if isinstance(parent, (*_FUNCTIONS, ast.ClassDef)):
+        if isinstance(parent, (*FUNCTIONS, ast.ClassDef)):
             return
-
-
-def _holds(statement: ast.stmt, line: int) -> bool:
-    return statement.lineno <= line <= (statement.end_lineno or 0)
-
-
-def _blocks_of(statement: ast.stmt) -> list[list[ast.stmt]]:
-    parts = [statement, *getattr(statement, "handlers", ()), *getattr(statement, "cases", ())]
-    return [getattr(part, name, []) for part in parts for name in ("body", "orelse", "finalbody")]
-
-
-def _own_nodes(parent: ast.AST) -> Iterator[ast.AST]:
-    for child in ast.iter_child_nodes(parent):
-        if not isinstance(child, _FUNCTIONS):
-            yield child
-            yield from _own_nodes(child)
 
 
 def _template(source: str, line: int, body: list[ast.stmt] | None = None) -> Any:
@@ -129,7 +109,7 @@ class _Detacher(ast.NodeTransformer):
         self._running_line, self._first_argument = running_line, first_argument
 
     def visit(self, node: Any) -> Any:
-        if isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
+        if isinstance(node, (*FUNCTIONS, ast.ClassDef)):
             return node
         if isinstance(node, (ast.Global, ast.Nonlocal)):
             return _template("pass", node.lineno)
@@ -137,6 +117,6 @@ class _Detacher(ast.NodeTransformer):
         if isinstance(node, ast.Call) and ast.unparse(node) == "super()":
             return _template(f"super(__class__, {self._first_argument})", node.lineno).value
         is_simple = isinstance(node, (ast.Expr, ast.Assign, ast.AugAssign, ast.AnnAssign, ast.With))
-        if is_simple and not _holds(node, self._running_line):
+        if is_simple and not holds(node, self._running_line):
             return _template(f"try: pass\nexcept Exception as __error__: {_ON_ERROR}(__error__)", node.lineno, [node])
         return node

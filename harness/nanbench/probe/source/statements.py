@@ -1,215 +1,136 @@
-"""What a statement of the user's code reads and writes, and looking at those without running anything."""
+"""What one statement reads, writes and calls, and what it does with each value, worked out from its source."""
 
 from __future__ import annotations
 
 import ast
-import functools
-import gc
-import operator
 import re
-import warnings
-from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from types import FrameType, MemberDescriptorType, ModuleType
-from typing import Any
+from functools import cached_property
 
-import numpy as np
-
-from nanbench.evidence.flow import Use
-from nanbench.evidence.operations import receiver_in
+from nanbench.evidence.operations import Uses, called_name, operation_named, receiver_in
 from nanbench.evidence.text import clipped
-from nanbench.probe.hooks import torch_private
-from nanbench.probe.introspect.variables import variables_of
-from nanbench.probe.source.index import lines_of, on_change
 
-_CONSTANT_NAMES = frozenset({"inf", "infinity", "nan", "ninf", "pinf"})
-_ARITHMETIC_CALLS = frozenset(
-    """exp expm1 log log2 log10 log1p sqrt power square divide true_divide reciprocal arccos arcsin arctanh
-    mean std var average corrcoef norm prod cumprod astype float32 float16""".split()  # noqa: SIM905
-)
-_INDEX_ARITHMETIC = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mod: operator.mod}
-_OPERATOR_NAMES = {ast.Div: "divide", ast.Mult: "multiply", ast.Pow: "power", ast.Sub: "subtract"}
-EXITS = frozenset({"exit", "_exit", "quit"})
 GROWS = frozenset({"append", "extend", "insert"})
-SENDS = frozenset(
-    """send put put_nowait dump dumps save savez savez_compressed savetxt tofile to_csv to_parquet to_pickle""".split()  # noqa: SIM905
-)
-"""Calls that hand data to another process or to a file."""
-MISSING: Any = object()
-Uses = frozenset[Use]
+EXITS = frozenset({"exit", "_exit", "quit"})
+_STORES = GROWS | {"add", "push", "store", "appendleft"}
+_CONSTANT_NAMES = frozenset({"inf", "infinity", "nan", "ninf", "pinf"})
+_NOT_VALUES = frozenset({"shape", "dtype", "device", "ndim"})
+_OPERATOR_NAMES = {ast.Div: "divide", ast.Mult: "multiply", ast.Pow: "power", ast.Sub: "subtract"}
+_REFERENCES = (ast.Name, ast.Attribute, ast.Subscript)
 _NONE: Uses = frozenset()
 _POLES: Uses = frozenset({"divisor", "logarithm"})
 _LIMITS: Uses = _POLES | {"exponent", "edge", "saturates"}
 _LONGEST_NAME = 60
+_TO_AN_INTEGER = re.compile(r"(astype\(|\.to\(|dtype=)[\w.']*(int|long)|\.int\(\)")
 
 
-@dataclass(frozen=True, eq=False)
 class Statement:
-    """One statement, without any block under it."""
+    """One statement, without any block under it. Each fact is worked out when it is first asked for."""
 
-    line: int
-    node: ast.stmt
-    expressions: tuple[ast.expr, ...]
-    reads: tuple[ast.expr, ...]
-    writes: tuple[ast.expr, ...]
-    receivers: tuple[ast.expr, ...]
-    """Objects that have a method called on them, and so may keep its arguments."""
-    divisors: tuple[ast.expr, ...]
-    updated: tuple[ast.expr, ...]
-    """What it computes a new value for from the old one."""
-    guards: tuple[ast.expr, ...]
-    """What was true if it ran, by the `if` that leads here. For an assertion, also what is true if it fails."""
-    calls: frozenset[str]
-    stops: bool
-    """Whether it raises, asserts or exits."""
-    has_constant: bool
-    """Whether it spells out an infinity or a NaN."""
-    arithmetic: str | None
-    """The name of an operation in it that could make one."""
+    def __init__(self, node: ast.stmt, conditions: tuple[ast.expr, ...]) -> None:
+        self.node, self.line = node, node.lineno
+        self.conditions = (*conditions, negated(node.test)) if isinstance(node, ast.Assert) else conditions
+        """What was true if it ran, by the `if` that leads here. For an assertion, also what is true if it fails."""
+        self.expressions = _expressions_of(node)
+        self.last_line = max([node.lineno, *(part.end_lineno or 0 for part in self.expressions)])
 
+    @cached_property
+    def _nodes(self) -> list[ast.AST]:
+        return [node for expression in self.expressions for node in ast.walk(expression)]
 
-def file_of(frame: FrameType) -> str:
-    """Returns a frame's source file. cloudpickle, which sends code to workers, keeps its name only in the globals."""
-    file = frame.f_code.co_filename
-    return str(frame.f_globals.get("__file__", file)) if file == "<dynamic-code>" else file
+    @cached_property
+    def _calls(self) -> list[ast.Call]:
+        return [node for node in self._nodes if isinstance(node, ast.Call)]
 
+    @cached_property
+    def calls(self) -> frozenset[str]:
+        return frozenset(map(called_name, self._calls))
 
-def statement_at(frame: FrameType, line: int | None = None) -> Statement | None:
-    return statement_in(file_of(frame), line or frame.f_lineno)
+    @cached_property
+    def reads(self) -> list[ast.expr]:
+        """Every reference that the statement loads, whether or not it uses the value as a number."""
+        reads = [reference for part in self.expressions for reference in references(part)]
+        return [*reads, self.node.target] if isinstance(self.node, ast.AugAssign) else reads
 
+    @cached_property
+    def writes(self) -> list[ast.expr]:
+        stored = [node for node in self._nodes if isinstance(node, _REFERENCES) and isinstance(node.ctx, ast.Store)]
+        return [*stored, *(keyword.value for call in self._calls for keyword in call.keywords if keyword.arg == "out")]
 
-def statement_in(filename: str, line: int) -> Statement | None:
-    found = _statements(filename).get(line)
-    return found.summary if found else None
+    @cached_property
+    def receivers(self) -> list[ast.expr]:
+        """The objects that have a method called on them, and so may keep its arguments."""
+        return [call.func.value for call in self._calls if isinstance(call.func, ast.Attribute)]
 
+    @cached_property
+    def updated(self) -> list[ast.expr]:
+        """The references that the statement computes a new value for from the old one."""
+        read = set(map(ast.unparse, self.reads))
+        methods = (call.func for call in self._calls if isinstance(call.func, ast.Attribute))
+        in_place = [method.value for method in methods if _is_in_place(method.attr)]
+        return [*(target for target in self.writes if ast.unparse(target) in read), *in_place]
 
-def is_set_to_a_constant(name: str, filename: str) -> bool:
-    """Whether the file has a statement that spells out an infinity or a NaN and assigns to this name or key."""
-    statements = (each.summary for each in set(_statements(filename).values()))
-    targets = (target for each in statements if each.has_constant for target in each.writes)
-    return any(re.search(rf"(^|\.|\['){re.escape(name)}('\])?(\[.*\])?$", ast.unparse(target)) for target in targets)
+    @cached_property
+    def plan(self) -> Plan:
+        return _plan_of(self)
 
+    @cached_property
+    def divisors(self) -> list[ast.expr]:
+        """The references and the calls whose values the statement divides by."""
+        return [each.node for each in (*self.plan.reads, *self.plan.calls) if "divisor" in each.uses]
 
-def syntax_tree(filename: str) -> ast.Module:
-    """Returns the file's parsed source, which is empty if it cannot be had."""
-    # Python 3.11.7 raises SystemError if another parse begins meanwhile, as in a finaliser (CPython's gh-106905).
-    was_collecting = gc.isenabled()
-    gc.disable()
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return ast.parse("".join(lines_of(filename)))
-    except (SyntaxError, ValueError, RecursionError):
-        return ast.Module([], [])
-    finally:
-        if was_collecting:
-            gc.enable()
+    @cached_property
+    def sends(self) -> bool:
+        """Whether the statement hands data to another process or to a file."""
+        return any("sent" in operation_named(name).first for name in self.calls)
 
+    @cached_property
+    def stops(self) -> bool:
+        """Whether the statement raises, asserts or exits."""
+        return isinstance(self.node, (ast.Raise, ast.Assert)) or bool(self.calls & EXITS)
 
-@dataclass(eq=False)
-class _Parsed:
-    """A statement that is summarised only if it is asked about, as few in a library's file are."""
+    @cached_property
+    def has_constant(self) -> bool:
+        """Whether the statement spells out an infinity or a NaN."""
+        return any(map(is_constant, self._nodes))
 
-    node: ast.stmt
-    header: list[ast.expr]
-    guards: tuple[ast.expr, ...]
+    @cached_property
+    def arithmetic(self) -> str | None:
+        """The name of an operation in the statement that could make an infinity or a NaN."""
+        called = [name for name in sorted(self.calls) if (each := operation_named(name)).fault or each.is_arithmetic]
+        operators = (
+            type(node.op) for node in (self.node, *self._nodes) if isinstance(node, (ast.BinOp, ast.AugAssign))
+        )
+        return next(iter([*called, *filter(None, map(_OPERATOR_NAMES.get, operators))]), None)
 
-    @functools.cached_property
-    def summary(self) -> Statement:
-        return _summarise(self.node, self.header, self.guards)
-
-
-@functools.lru_cache(maxsize=512)
-def _statements(filename: str) -> dict[int, _Parsed]:
-    by_line: dict[int, _Parsed] = {}
-    pending: deque[tuple[ast.AST, tuple[ast.expr, ...]]] = deque([(syntax_tree(filename), ())])
-    while pending:
-        node, guards = pending.popleft()
-        if isinstance(node, ast.stmt):
-            header = _header(node)
-            own_guard = (_negated(node.test),) if isinstance(node, ast.Assert) else ()
-            statement = _Parsed(node, header, guards + own_guard)
-            last = max([node.lineno, *(part.end_lineno or 0 for part in header)])
-            if not hasattr(node, "body"):
-                last = node.end_lineno or last
-            by_line.update(dict.fromkeys(range(node.lineno, last + 1), statement))
-        if isinstance(node, ast.If):
-            pending.extend((child, (node.test,)) for child in node.body)
-            pending.extend((child, (_negated(node.test),)) for child in node.orelse)
-        else:
-            pending.extend((child, ()) for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr))
-    return by_line
+    @cached_property
+    def is_cast(self) -> bool:
+        """Whether the statement turns floats into integers with no complaint about NaN."""
+        if any(operation_named(name).gives_integers for name in self.calls):
+            return True
+        may_convert = not self.calls.isdisjoint({"astype", "int", "to", "tensor", "as_tensor", "array", "asarray"})
+        return may_convert and any(_TO_AN_INTEGER.search(ast.unparse(each)) for each in self.expressions)
 
 
-on_change.append(_statements.cache_clear)
+def negated(test: ast.expr) -> ast.expr:
+    if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+        return test.operand
+    return ast.UnaryOp(ast.Not(), test)
 
 
-def _negated(test: ast.expr) -> ast.expr:
-    is_negation = isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not)
-    return test.operand if is_negation else ast.UnaryOp(ast.Not(), test)  # type: ignore[attr-defined]
-
-
-def _header(node: ast.stmt) -> list[ast.expr]:
+def _expressions_of(node: ast.stmt) -> list[ast.expr]:
     """Returns the expressions of a statement, without those of any block under it."""
     if isinstance(node, ast.With):
         return [item.context_expr for item in node.items]
     if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
         return []
     skipped = getattr(node, "annotation", None)
-    return [c for c in ast.iter_child_nodes(node) if isinstance(c, ast.expr) and c is not skipped]
+    return [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr) and child is not skipped]
 
 
-def _summarise(node: ast.stmt, header: list[ast.expr], guards: tuple[ast.expr, ...]) -> Statement:
-    nodes = [inner for part in header for inner in ast.walk(part)]
-    calls = [inner for inner in nodes if isinstance(inner, ast.Call)]
-    names = frozenset(called_name(call) for call in calls)
-    operations = [inner for inner in (node, *nodes) if isinstance(inner, (ast.BinOp, ast.AugAssign))]
-    writes = [n for n in nodes if isinstance(n, _REFERENCES) and isinstance(n.ctx, ast.Store)]
-    outs = [keyword.value for call in calls for keyword in call.keywords if keyword.arg == "out"]
-    reads = [reference for part in header for reference in references(part)]
-    if isinstance(node, ast.AugAssign):
-        reads.append(node.target)
-    divisors = [
-        reference for each in (*operations, *calls) for part in _divisors(each) for reference in references(part)
-    ]
-    receivers = [call.func for call in calls if isinstance(call.func, ast.Attribute)]
-    updated: list[ast.expr] = [target for target in writes if ast.unparse(target) in map(ast.unparse, reads)]
-    updated += [method.value for method in receivers if method.attr.endswith("_") and not method.attr.endswith("__")]
-    risky = [_OPERATOR_NAMES[type(o.op)] for o in operations if type(o.op) in _OPERATOR_NAMES]
-    return Statement(
-        line=node.lineno,
-        node=node,
-        expressions=tuple(header),
-        reads=tuple(reads),
-        writes=(*writes, *outs),
-        receivers=tuple(method.value for method in receivers),
-        divisors=tuple(divisors),
-        updated=tuple(updated),
-        guards=guards,
-        calls=names,
-        stops=isinstance(node, (ast.Raise, ast.Assert)) or bool(names & EXITS),
-        has_constant=any(map(is_constant, nodes)),
-        arithmetic=next(iter([*sorted(names & _ARITHMETIC_CALLS), *risky]), None),
-    )
-
-
-def _divisors(node: ast.BinOp | ast.AugAssign | ast.Call) -> list[ast.expr]:
-    """Returns the parts of an operation or a call that it divides by."""
-    if isinstance(node, ast.Call):
-        name = called_name(node).removesuffix("_")
-        if name in ("div", "divide", "true_divide"):
-            return node.args[-1:]
-        if name in ("rsqrt", "reciprocal"):
-            return node.args or [getattr(node.func, "value", node.func)]
-        return node.args[2:3] if name == "batch_norm" else []
-    left, right = (node.left, node.right) if isinstance(node, ast.BinOp) else (node.target, node.value)
-    if isinstance(node.op, ast.Pow) and isinstance(right, ast.UnaryOp) and isinstance(right.op, ast.USub):
-        return [left]
-    return [right] if isinstance(node.op, ast.Div) else []
-
-
-_REFERENCES = (ast.Name, ast.Attribute, ast.Subscript)
+def _is_in_place(method: str) -> bool:
+    return method.endswith("_") and not method.endswith("__")
 
 
 def references(node: ast.AST) -> Iterator[ast.expr]:
@@ -230,10 +151,6 @@ def references(node: ast.AST) -> Iterator[ast.expr]:
         yield from references(child.value if is_method else child)  # type: ignore[attr-defined]
 
 
-def called_name(call: ast.Call) -> str:
-    return str(getattr(call.func, "attr", None) or getattr(call.func, "id", ""))
-
-
 def is_constant(node: ast.AST) -> bool:
     if isinstance(node, ast.Attribute):
         return node.attr.lower() in _CONSTANT_NAMES and isinstance(node.value, ast.Name)
@@ -245,120 +162,17 @@ def is_constant(node: ast.AST) -> bool:
     return False
 
 
-def peek(node: ast.expr, frame: FrameType) -> Any:
-    """Returns the value of a reference, or of its nearest holder that can be reached without running code."""
-    value = evaluate(node, frame)
-    while value is MISSING and isinstance(node, (ast.Attribute, ast.Subscript)):
-        node = node.value
-        value = evaluate(node, frame)
-    return value
-
-
-def attributes(holder: object) -> dict[str, Any]:
-    """Returns an object's own attributes, without waking properties or __getattr__."""
-    try:
-        found = object.__getattribute__(holder, "__dict__")
-    except AttributeError:
-        return {}
-    return found if type(found) is dict else {}
-
-
-def evaluate(node: ast.expr | None, frame: FrameType) -> Any:
-    """Returns the value of an expression, or MISSING if that would take running any code."""
-    if node is None or isinstance(node, ast.Constant):
-        return getattr(node, "value", None)
-    if isinstance(node, ast.Name):
-        value = variables_of(frame).get(node.id, MISSING)
-        return frame.f_globals.get(node.id, MISSING) if value is MISSING else value
-    if isinstance(node, ast.Attribute):
-        return attribute(evaluate(node.value, frame), node.attr)
-    if isinstance(node, ast.Subscript):
-        return _item(evaluate(node.value, frame), evaluate(node.slice, frame))
-    if isinstance(node, ast.Tuple):
-        return tuple(evaluate(part, frame) for part in node.elts)
-    if isinstance(node, ast.Slice):
-        return slice(*(evaluate(part, frame) for part in (node.lower, node.upper, node.step)))
-    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
-        number = evaluate(node.operand, frame)
-        return -number if type(number) is int else MISSING
-    if isinstance(node, ast.BinOp) and type(node.op) in _INDEX_ARITHMETIC:
-        left, right = evaluate(node.left, frame), evaluate(node.right, frame)
-        if type(left) is int and type(right) is int and right != 0:
-            return _INDEX_ARITHMETIC[type(node.op)](left, right)
-    return MISSING
-
-
-def attribute(holder: object, name: str) -> Any:
-    own = attributes(holder)
-    if name in own:
-        return own[name]
-    if not issubclass(type(holder), ModuleType):
-        for registry in (torch_private.BUFFERS, torch_private.PARAMETERS, torch_private.SUBMODULES):
-            if name in own.get(registry, ()) and type(own[registry]) in torch_private.REGISTRY_TYPES:
-                return own[registry][name]
-    for base in type(holder).__mro__:
-        found = vars(base).get(name, MISSING)
-        if type(found) is MemberDescriptorType:
-            return getattr(holder, name, MISSING)
-        if found is not MISSING:
-            return MISSING if hasattr(type(found), "__get__") else found
-    return MISSING
-
-
-def _item(container: Any, index: Any) -> Any:
-    parts = index if type(index) is tuple else (index,)
-    simple = (int, str, slice, np.integer, type(None), type(...))
-    # Fancy indexing would copy, and the copy would not carry the array's label.
-    if not all(issubclass(type(part), simple) for part in parts):
-        return MISSING
-    if type(container) is np.ndarray and not any(type(part) is str for part in parts):
-        index = parts if ... in parts else (*parts, ...)
-    elif type(container) not in (list, tuple, dict, deque):
-        return MISSING
-    try:
-        return container[index]
-    except (LookupError, TypeError):
-        return MISSING
-
-
-def _calls(**names: str) -> dict[str, Use]:
-    return {name: use for use, text in names.items() for name in text.split()}  # type: ignore[misc]
-
-
-_OF_THE_FIRST = _calls(
-    exponent="exp expm1 cosh sinh",
-    logarithm="log log2 log10",
-    divisor="rsqrt reciprocal",
-    edge="atanh arctanh",
-    squared="square",
-    spread="std var norm vector_norm normalize layer_norm",
-    detached="detach item numpy tolist",
-    loss="backward",
-)
-_SQUASHES = frozenset({"tanh", "sigmoid"})
-_KEEPS_THE_SIZE = frozenset(
-    """abs as_tensor clone cpu expand expand_as flatten float mean reshape sqrt squeeze sum tensor to unsqueeze
-    view""".split()  # noqa: SIM905
-)
-_NOT_VALUES = frozenset({"shape", "dtype", "device", "ndim"})
-_STORES = GROWS | {"add", "push", "store", "appendleft"}
-NUMERIC_NAMES = frozenset(
-    {*_OF_THE_FIRST, "softmax", "sqrt", "pow", "Normal", "Categorical", "log_prob", "mse_loss", "smooth_l1_loss"}
-) - {"detach", "item", "numpy", "tolist", "log", "normalize"}
-"""A library's function that has none of these names is not worth following."""
-
-
 @dataclass(eq=False)
-class Operand:
+class Term:
     """A reference or a call whose value a statement may use."""
 
     node: ast.expr
     name: str
     uses: Uses
-    inside: tuple[Operand, ...]
-    """The calls that it is an argument of, the innermost last."""
+    inside: tuple[Term, ...]
+    """The calls that take it as an argument, the innermost last."""
     element: int | None
-    """Its place in the tuple that the statement assigns or returns."""
+    """The position in the tuple that the statement assigns or returns."""
 
 
 @dataclass(eq=False)
@@ -368,7 +182,7 @@ class Target:
     node: ast.expr
     name: str
     is_partial: bool
-    """The rest of what it holds stays."""
+    """Whether the rest of what the target holds stays as it is."""
     element: int | None = None
 
 
@@ -376,16 +190,15 @@ class Target:
 class Plan:
     """What to measure when a statement runs."""
 
-    reads: list[Operand] = field(default_factory=list)
-    calls: list[Operand] = field(default_factory=list)
-    """In the order that they return."""
+    reads: list[Term] = field(default_factory=list)
+    calls: list[Term] = field(default_factory=list)
+    """The calls, in the order that they return."""
     targets: list[Target] = field(default_factory=list)
     returned: list[str] = field(default_factory=list)
-    """The text of each value that it returns or yields."""
+    """The text of each value that the statement returns or yields."""
 
 
-@functools.lru_cache(maxsize=4096)
-def plan_of(statement: Statement) -> Plan:
+def _plan_of(statement: Statement) -> Plan:
     plan, node = Plan(), statement.node
     value = getattr(node, "value", None)
     if isinstance(value, ast.Yield):
@@ -403,7 +216,7 @@ def plan_of(statement: Statement) -> Plan:
             is_divisor = isinstance(node, ast.AugAssign) and isinstance(node.op, ast.Div)
             _visit(plan, expression, frozenset({"divisor"}) if is_divisor else _NONE, (), None)
     if isinstance(node, ast.AugAssign):
-        plan.reads.append(Operand(node.target, text_of(node.target), _NONE, (), None))
+        plan.reads.append(Term(node.target, text_of(node.target), _NONE, (), None))
     if isinstance(node, ast.Expr) and isinstance(value, ast.Call) and isinstance(value.func, ast.Attribute):
         _add_changed_receiver(plan, value.func)
     if value is not None and (isinstance(node, ast.Return) or value is not getattr(node, "value", None)):
@@ -418,7 +231,7 @@ def text_of(node: ast.expr) -> str:
 
 def _add_changed_receiver(plan: Plan, method: ast.Attribute) -> None:
     """Add `x` of `x.append(y)` or of `x.mul_(a).add_(b)`."""
-    if method.attr in _STORES or (method.attr.endswith("_") and not method.attr.endswith("__")):
+    if method.attr in _STORES or _is_in_place(method.attr):
         receiver = method.value
         while isinstance(receiver, ast.Call) and isinstance(receiver.func, ast.Attribute):
             receiver = receiver.func.value
@@ -428,15 +241,15 @@ def _add_changed_receiver(plan: Plan, method: ast.Attribute) -> None:
             plan.reads = [read for read in plan.reads if read.node is not receiver]
 
 
-def _visit(plan: Plan, node: ast.AST, uses: Uses, inside: tuple[Operand, ...], element: int | None) -> None:
+def _visit(plan: Plan, node: ast.AST, uses: Uses, inside: tuple[Term, ...], element: int | None) -> None:
     if is_constant(node) or isinstance(node, (ast.Constant, ast.Lambda)) or getattr(node, "attr", "") in _NOT_VALUES:
         return
     if isinstance(node, ast.Subscript) and getattr(node.value, "attr", "") in _NOT_VALUES:
         return
     if _is_reference(node):
-        plan.reads.append(Operand(node, text_of(node), uses, inside, element))  # type: ignore[arg-type]
+        plan.reads.append(Term(node, text_of(node), uses, inside, element))  # type: ignore[arg-type]
     elif isinstance(node, ast.Call):
-        call = Operand(node, text_of(node), uses, inside, element)
+        call = Term(node, text_of(node), uses, inside, element)
         for argument, its_uses in _arguments(node, uses):
             _visit(plan, argument, its_uses, (*inside, call), element)
         plan.calls.append(call)
@@ -451,38 +264,6 @@ def _is_reference(node: ast.AST) -> bool:
     return isinstance(node, ast.Name)
 
 
-def _arguments(call: ast.Call, uses: Uses) -> list[tuple[ast.AST, Uses]]:
-    """Returns what a call works on, beginning with a method's receiver, and how it uses each."""
-    name = called_name(call).removesuffix("_")
-    given = [*filter(None, [receiver_in(call)]), *call.args, *(keyword.value for keyword in call.keywords)]
-    first = rest = uses - {"loss"} if name not in ("sum", "mean", "scale") else uses
-    if name not in _KEEPS_THE_SIZE | {"max", "min", "item"}:
-        first = rest = first - {"compared"}
-    if name in ("softmax", "log_softmax", "softplus") or (name == "sigmoid" and "edge" not in uses):
-        first, rest = first | {"exponent", "guarded"}, _NONE
-    elif name.endswith("_as") or name == "to":
-        return [(given[0], uses)] if given else []
-    elif name in _OF_THE_FIRST:
-        first, rest = uses - {"compared"} | {_OF_THE_FIRST[name]}, _NONE
-    elif name in _SQUASHES and "edge" in uses:
-        first = uses - {"edge"} | {"saturates"}
-    elif name in ("pow", "power") or name.startswith("mse"):
-        first, rest = uses | {"squared"}, uses | {"squared"} if name.startswith("mse") else _NONE
-    elif name in ("div", "divide", "true_divide"):
-        rest = uses | {"divisor"}
-    elif name == "Normal":
-        rest = uses | {"divisor", "squared"}
-    elif name in SENDS:
-        first = rest = uses | {"sent"}
-    elif name in ("argmax", "argmin", "gt", "lt", "ge", "le"):
-        first = rest = frozenset({"compared"})
-    elif name.startswith("is") or name in ("len", "size") or name.endswith("_like"):
-        return []
-    elif name not in _KEEPS_THE_SIZE and uses & _LIMITS:  # a clamp, or anything else that may bound it
-        first = rest = first | {"guarded"}
-    return [(argument, rest if index else first) for index, argument in enumerate(given)]
-
-
 def _operands(node: ast.AST, uses: Uses) -> list[tuple[ast.AST, Uses]]:
     if isinstance(node, ast.Compare):
         is_order = isinstance(node.ops[0], (ast.Lt, ast.LtE, ast.Gt, ast.GtE))
@@ -492,14 +273,50 @@ def _operands(node: ast.AST, uses: Uses) -> list[tuple[ast.AST, Uses]]:
     if isinstance(node, ast.BinOp):
         left = right = uses
         if isinstance(node.op, ast.Div):
-            right = uses - _LIMITS - {"guarded"} | {"divisor"}
+            right = uses - _LIMITS - {"bounded"} | {"divisor"}
         elif isinstance(node.op, ast.Pow):
-            left, right = uses | {"squared"} if getattr(node.right, "value", 0) == 2 else uses, _NONE
+            right = _NONE
+            if getattr(node.right, "value", 0) == 2:
+                left = uses | {"squared"}
+            elif isinstance(node.right, ast.UnaryOp) and isinstance(node.right.op, ast.USub):
+                left = uses | {"divisor"}
         elif isinstance(node.op, ast.Sub) and uses & _POLES and getattr(node.left, "value", 0) == 1:
             right = uses - _POLES | {"edge"}
         elif isinstance(node.op, (ast.Add, ast.Sub)) and uses & _LIMITS:
-            left = right = uses | {"guarded"}
+            left = right = uses | {"bounded"}
         return [(node.left, left), (node.right, right)]
     return [
         (child, uses) for child in ast.iter_child_nodes(node) if not isinstance(child, (ast.expr_context, ast.unaryop))
     ]
+
+
+def _arguments(call: ast.Call, uses: Uses) -> list[tuple[ast.AST, Uses]]:
+    """Returns what a call works on, beginning with a method's receiver, and how it uses each."""
+    name, receiver = called_name(call).removesuffix("_"), receiver_in(call)
+    operation = operation_named(name)
+    operands = [
+        *([receiver] if receiver else []),
+        *call.args,
+        *(each.value for each in call.keywords if each.arg == "other"),
+    ]
+    given = [*operands, *(each.value for each in call.keywords if each.arg != "other")]
+    if name.startswith("is") or name in ("len", "size") or name.endswith("_like"):
+        return []
+    if name.endswith("_as") or name == "to":
+        return [(argument, uses) for argument in given[:1]]
+    if name not in ("sum", "mean", "scale") and not operation.first:
+        uses -= {"loss"}
+    if not (operation.keeps_the_size or name in ("max", "min")):
+        uses -= {"compared"}
+    first = others = uses
+    if name in ("tanh", "sigmoid") and "edge" in uses:
+        first = uses - {"edge"} | {"saturates"}
+    elif "compared" in operation.first:
+        first = others = operation.first
+    elif operation.first or operation.others:
+        first, others = uses | operation.first, uses | operation.others if operation.others else _NONE
+    elif operation.divisor is None and not operation.keeps_the_size and uses & _LIMITS:
+        first = others = uses | {"bounded"}  # a clamp, or anything else that may bound it
+    divisor = None if operation.divisor is None else next(iter((operands or given)[operation.divisor :]), None)
+    found = [(argument, others if position else first) for position, argument in enumerate(given)]
+    return [(argument, its_uses | {"divisor"} if argument is divisor else its_uses) for argument, its_uses in found]

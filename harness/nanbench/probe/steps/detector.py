@@ -111,7 +111,7 @@ class Detectors(dict[str, list[Detector]]):
                 listeners.append(detector)
 
 
-class StepGuard:
+class StepListener:
     """A front's way to act before bad gradients are used. With one, they are judged before each step, not after it."""
 
     def after_backward(self, losses: list[torch.Tensor], bad: list[torch.Tensor] | None) -> None:

@@ -24,6 +24,7 @@ from nanbench.evidence.observation import (
 from nanbench.evidence.origin import HABITUAL, Origin
 from nanbench.evidence.plans import TracePlan
 from nanbench.evidence.swallowed import SWALLOWED, note_swallowed
+from nanbench.probe.follow.schedule import Schedule
 from nanbench.probe.steps.progress import Progress
 
 _RECENT_UPDATES = 40
@@ -32,7 +33,6 @@ _LANDMARK_SPACING = 1.2
 _TOLERANCE = 1e-3
 _MOST_EXPORTS, _MOST_ALARMS = 16, 8
 _ALWAYS_EXAMINED, _MOST_INCIDENTS = 8, 32
-_SECONDS_BETWEEN_EXAMINATIONS, _SHARE_OF_TIME_FOR_THEM = 60.0, 0.01
 
 
 class Ledger:
@@ -73,6 +73,7 @@ class Ledger:
         """The names of its own detectors. `headroom` and `gradient_spike` give way to one that has their name."""
         self.on_warning: list[Callable[[EarlyWarning], None]] = []
         self.on_alarm: list[Callable[[Alarm], None]] = []
+        self.on_rank: Callable[[int], None] = lambda rank: None
         self.on_harm: list[Callable[[Harm], None]] = []
         self.on_recovery: list[Callable[[Incident], None]] = []
         self.on_news: list[Callable[[], None]] = []
@@ -83,8 +84,8 @@ class Ledger:
         self._uncounted_steps = 0
         self._next_landmark = 0
         self._examined: Counter[bool] = Counter()
-        """How many harms have been, by whether their gradients were rewritten."""
-        self._next_examination = 0.0
+        """The number of harms that have been examined, by whether their gradients were rewritten."""
+        self.schedule = Schedule(is_timed=not is_trial)
 
     def has_fired(self, detector: str) -> bool:
         return detector in self._fired or detector in self.observation.detections
@@ -114,14 +115,14 @@ class Ledger:
         """Record harm whose moment is known, and tell the listeners."""
         if not harm.is_rewritten:
             self.observation.harm = harm
-        began, has_had_many = time.monotonic(), self._examined[harm.is_rewritten] >= _ALWAYS_EXAMINED
-        harm.is_examined = not (has_had_many and harm.kind in POISONING and began < self._next_examination)
+        began, pace = time.perf_counter(), self.schedule.examinations
+        has_had_many = self._examined[harm.is_rewritten] >= _ALWAYS_EXAMINED
+        harm.is_examined = not (has_had_many and harm.kind in POISONING) or pace.is_due()
         for listener in self.on_harm:
             listener(harm)
         if harm.is_examined:
             self._examined[harm.is_rewritten] += 1
-            pause = max(_SECONDS_BETWEEN_EXAMINATIONS, (time.monotonic() - began) / _SHARE_OF_TIME_FOR_THEM)
-            self._next_examination = began + pause
+            pace.count_a_turn(began=began, seconds=time.perf_counter() - began)
 
     def recover(self, incident: Incident) -> Incident:
         """Record that the run has got over a harm, so that it can be harmed anew. Returns the record that counts it."""
@@ -333,6 +334,7 @@ class Ledger:
 
     def record_rank(self, rank: int) -> None:
         self.observation.rank = rank
+        self.on_rank(rank)
 
     def close(self, running_threads: list[str]) -> None:
         self.observation.is_closed, self.observation.running_threads = True, running_threads

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import torch
 
-from nanbench.probe.hooks import devices, torch_private
+from nanbench.probe.hooks import devices, torch_private, versions
 
 Norms = list[float] | torch.Tensor
 """Norms whose hypot is the total norm. There is one for each tensor whenever any is not finite."""
@@ -20,7 +20,7 @@ Norms = list[float] | torch.Tensor
 _SMALL = 16_384
 _WIDENED_AT_ONCE = 2**20
 """Elements of a 16-bit tensor. Widening a whole embedding table would raise the run's peak memory."""
-_IN_FLOAT64 = {"dtype": torch.float64} if devices.torch_release() >= (2, 4) else {}
+_IN_FLOAT64 = {"dtype": torch.float64} if versions.foreach_norm_takes_a_dtype() else {}
 _ORDINARY = frozenset({torch.Tensor, torch.nn.Parameter})
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from nanbench.evidence.swallowed import Swallow, note_swallowed
-from nanbench.probe.steps.detector import StepGuard
+from nanbench.probe.steps.detector import StepListener
 from nanbench.probe.steps.optimizers import WatchedOptimizer
 from nanbench.probe.steps.tracker import FEW_OPTIMIZERS, RoutineUpdate, StepTracker
 
@@ -47,7 +47,7 @@ class Routine:
         self._last: WatchedOptimizer | None = None
         """The one that stepped last. Among many optimizers, it tells which the next backward() is for."""
         self._is_alone = self._is_backward_unannounced = False
-        self._guard = StepGuard()
+        self._listener = StepListener()
 
     def leave(self) -> StepTracker:
         """Bring the tracker up to date, and let it take over. Returns it."""
@@ -84,7 +84,7 @@ class Routine:
                             watched.forget_gradients()
                             break
                 if is_routine:
-                    return self._guard.after_backward(losses, None)
+                    return self._listener.after_backward(losses, None)
             except Exception:  # as when one of the optimizers has been deleted
                 note_swallowed()
         if self._is_backward_unannounced:
@@ -129,7 +129,7 @@ class Routine:
         if allowance := self._allowance():
             every = self._steps.watched
             self._few = list(every.values()) if len(every) <= FEW_OPTIMIZERS else []
-            self._is_alone, self._guard = len(every) == 1, self._steps.guard or self._guard
+            self._is_alone, self._listener = len(every) == 1, self._steps.listener or self._listener
             self._count, self._deadline = self._steps.updates, monotonic() + _MOST_SECONDS
             self._until, self._thread = self._count + min(allowance, _MOST_UPDATES), get_ident()
 

@@ -16,7 +16,7 @@ from nanbench.probe.hooks.torch_events import distributed_rank
 from nanbench.probe.introspect.parameters import HandWrittenOptimizer, leaves_of, parameters_of
 from nanbench.probe.steps import norms
 from nanbench.probe.steps.checks import Check, CheckQueue
-from nanbench.probe.steps.detector import Detectors, StepGuard
+from nanbench.probe.steps.detector import Detectors, StepListener
 from nanbench.probe.steps.ledger import Ledger
 from nanbench.probe.steps.optimizers import StepState, WatchedOptimizer, traced_check
 from nanbench.probe.trace.tracer import Tracer
@@ -52,7 +52,7 @@ class StepTracker:
     ) -> None:
         self._detectors, self._on_done = detectors, on_done
         self._ledger, self._tracer, self._checks = ledger, tracer, checks
-        self.guard: StepGuard | None = None
+        self.listener: StepListener | None = None
         self.threads: dict[int, threading.Thread] = {}
         """Those that have called backward() or step(), by their identifiers."""
         self.trains_in_a_thread = False
@@ -148,7 +148,7 @@ class StepTracker:
                     continue
                 if len(self.watched) == 1 or watched.gradients_have_changed():
                     read.append((watched, optimizer, watched.read_gradients(self._tracer)))
-            if self.guard or self._hand_written or replaced:  # otherwise nothing is needed before the step
+            if self.listener or self._hand_written or replaced:  # otherwise nothing is needed before the step
                 self._checks.settle(*replaced, *(check for _, _, check in read if check.is_on_device))
             rewritten, bad = next(filter(Check.is_bad, replaced), None), []
             for watched, optimizer, check in read:
@@ -157,10 +157,10 @@ class StepTracker:
                     bad.append(check)
                     if self._hand_written:
                         optimizer.norm_at_bad_gradients = _norm(optimizer)
-            if self.guard:
+            if self.listener:
                 if bad:
                     self._checks.settle()
-                self.guard.after_backward(losses, [p for check in bad for p in _spoiled(check)] if bad else None)
+                self.listener.after_backward(losses, [p for check in bad for p in _spoiled(check)] if bad else None)
 
     def after_clip(self) -> None:
         for watched in self.reached:
@@ -173,13 +173,13 @@ class StepTracker:
                 watched.thread = self._note_thread()
             check, is_as_read = watched.gradients, not watched.gradients_have_changed(but_for_clipping=True)
             norm = check.finite_norm if check and is_as_read else None
-            if self.guard and norm is None:
-                check = self._judge_before_use(watched, is_as_read, self.guard)
+            if self.listener and norm is None:
+                check = self._judge_before_use(watched, is_as_read, self.listener)
                 norm = 0.0 if check is None else watched.gradient_norm() if check.is_rewritten else check.total()
             watched.assess_step(norm)
-            if self.guard:
+            if self.listener:
                 with self._tracer.paused():
-                    self.guard.before_step(watched)
+                    self.listener.before_step(watched)
 
     def after_step(self, optimizer: Any) -> None:
         with self._lock:
@@ -197,8 +197,8 @@ class StepTracker:
                 for detector in self._detectors["after_step"]:
                     detector.after_step(watched)
             self._on_done([optimizer])
-            if self.guard:
-                self.guard.after_step()
+            if self.listener:
+                self.listener.after_step()
 
     def on_scaler_skip(self, optimizer: Any) -> None:
         with self._lock:
@@ -293,7 +293,7 @@ class StepTracker:
         for detector in self._detectors["on_gradients"]:
             detector.on_gradients(watched, check)
 
-    def _judge_before_use(self, watched: WatchedOptimizer, is_as_read: bool, guard: StepGuard) -> Check | None:
+    def _judge_before_use(self, watched: WatchedOptimizer, is_as_read: bool, listener: StepListener) -> Check | None:
         """Declare the harm if this step is about to use bad gradients. Returns a check of those that it will use."""
         with self._tracer.paused():
             earlier = watched.gradients
@@ -304,7 +304,7 @@ class StepTracker:
                 check = watched.read_gradients(self._tracer)
             if check.is_bad():
                 if check is not earlier:
-                    guard.on_bad_gradients_at_step(_spoiled(check))
+                    listener.on_bad_gradients_at_step(_spoiled(check))
                 self._report_use(watched, check)
                 self._checks.settle()
                 self._ledger.stamp()
@@ -375,8 +375,8 @@ class StepTracker:
             for detector in self._detectors["on_skip"]:
                 detector.on_skip(watched)
         watched.gradients, watched.state = None, StepState.SKIPPED
-        if self.guard:
-            self.guard.on_skip()
+        if self.listener:
+            self.listener.on_skip()
 
 
 def _spoiled(check: Check) -> list[torch.Tensor]:

@@ -11,11 +11,12 @@ from typing import Any
 import torch
 
 from nanbench.evidence.origin import Cause, Phase
-from nanbench.probe.follow.labels import Birth, Label, Operation, most_to_blame
+from nanbench.probe.follow.labels import Birth, Label, Occurrence, most_to_blame
 from nanbench.probe.follow.python_tracer import PythonTracer
 from nanbench.probe.hooks import torch_private
-from nanbench.probe.hooks.devices import is_capturing, torch_release
+from nanbench.probe.hooks.devices import is_capturing
 from nanbench.probe.hooks.patching import intercept
+from nanbench.probe.hooks.versions import compiler_has_stances
 from nanbench.probe.introspect.frames import Location
 from nanbench.probe.introspect.heap import existing
 from nanbench.probe.introspect.values import is_plain_float_tensor, leaf_is_finite
@@ -64,7 +65,7 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
         undo.enter_context(self)
         # A GPU's backward pass would run on a thread that has neither the user's frames nor the Python tracer.
         undo.enter_context(torch.autograd.set_multithreading_enabled(False))
-        if torch_release() < (2, 6):  # later ones run compiled code as it is under any dispatch mode
+        if not compiler_has_stances():
             torch_private.stop_compiling(undo)
         for name in ("numpy", "tolist", "item", "__float__"):
             intercept(undo, torch.Tensor, name, self._export)
@@ -92,7 +93,7 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
             label_table = LabelTable()
             return [label_table[code] for code in codes_in(self._codes(tensor, tensor, label_table))]
 
-    def _forward_failure(self, operation: Operation) -> Label | None:
+    def _forward_failure(self, operation: Occurrence) -> Label | None:
         """Returns the label that this operation gave the loss, if its derivative is now failing too."""
         same = (label for label in self._in_loss if label.birth.operation[:2] == (operation.op, operation.location))
         return next(same, None) if operation.phase == "backward" else None
@@ -189,7 +190,7 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
         return isinstance(given, float)
 
     def _label_output(
-        self, call: Call, index: int, output: torch.Tensor, codes: torch.Tensor, operation: Operation, detail: str
+        self, call: Call, index: int, output: torch.Tensor, codes: torch.Tensor, operation: Occurrence, detail: str
     ) -> None:
         label_table, result = call.label_table, torch.zeros_like(codes)
         for code in [0, *codes_in(codes)]:
@@ -214,7 +215,7 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
         output: torch.Tensor,
         where: torch.Tensor,
         value: str,
-        operation: Operation,
+        operation: Occurrence,
         detail: str,
         mask: Label | None,
     ) -> Birth:
@@ -246,7 +247,7 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
             self._scalars[operation.location, value] = self._explain_scalar(op, value, operation)
         return self._scalars[operation.location, value]
 
-    def _explain_scalar(self, op: Operator, value: str, operation: Operation) -> Label:
+    def _explain_scalar(self, op: Operator, value: str, operation: Occurrence) -> Label:
         frame = sys._getframe()
         # An infinity may be a named mask, but nobody passes NaN as an argument without spelling it.
         unexplained_nan = value == "nan" and not self._python.writes_constant(frame)

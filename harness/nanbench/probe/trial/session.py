@@ -7,11 +7,13 @@ import pickle
 import random
 import signal
 import sys
+import tempfile
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Connection, wait
 from multiprocessing.context import ForkContext
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -123,7 +125,7 @@ class Session:
     def _run_workers(self, target: Callable[..., Any], count: int, args: tuple[Any, ...], fresh: bool) -> list[Any]:
         context = process_context(self._setup.device, fresh)
         inherited = self._probe if isinstance(context, ForkContext) else None
-        with self._progress.shared(context):
+        with self._sharing_progress():
             processes, ranks = [], {}
             for rank in range(count):
                 number, self._workers_started = self._workers_started, self._workers_started + 1
@@ -142,6 +144,14 @@ class Session:
         if failure:
             raise WorkerFailed(failure)
         return [results[rank] for rank in range(count)]
+
+    @contextmanager
+    def _sharing_progress(self) -> Iterator[None]:
+        with ExitStack() as undo:
+            if not self._progress.is_shared:  # as it is in a worker that starts others
+                self._progress.share(Path(undo.enter_context(tempfile.TemporaryDirectory())) / "progress")
+                undo.callback(self._progress.stop_sharing)
+            yield
 
     def _gather(self, ranks: dict[Any, int], processes: list[Any]) -> tuple[dict[int, Any], str | None]:
         """Returns each worker's result by its rank, and a sentence on the first that failed."""

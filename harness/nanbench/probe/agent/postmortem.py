@@ -40,7 +40,7 @@ def _due_in(seconds: float) -> dict[str, Any]:
     return {"thread": thread, "deadline": unloaded_time(thread) + seconds}
 
 
-class HarmResponse:
+class Postmortem:
     """Deals with one harm, in two stages that may be far apart.
 
     It is made at the harm, and saves the last good state then. The search fences its process, so it is made in a
