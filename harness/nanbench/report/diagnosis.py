@@ -12,8 +12,8 @@ from nanbench.report.charts import Chart, Line, Panel, Pen, suits_a_log_axis
 from nanbench.report.checks import trigger
 from nanbench.report.curves import history_chart
 from nanbench.report.html import render
+from nanbench.results.detections import firing_order
 from nanbench.results.diagnosis import Diagnosis
-from nanbench.results.order import firing_order
 
 NEXT_COMMAND = (
     "To find the origin, trace the run from before the value was born. This starts the script again, so first move "

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from nanbench.evidence.origin import PHASES, Origin, PathStep
 from nanbench.report.wording import first_lines, listing
+from nanbench.results.detections import firing_order
 from nanbench.results.diagnosis import Diagnosis
-from nanbench.results.order import firing_order
 from nanbench.results.records import ErrorRecord, TrialRecord
 
 _SPOILED = {"weights": "the weights", "optimizer_state": "the optimizer's state"}

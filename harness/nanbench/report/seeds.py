@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from nanbench.report import wording
 from nanbench.report.sections import Section
-from nanbench.results.order import firing_order
+from nanbench.results.detections import firing_order
 from nanbench.results.records import TrialRecord
 
 

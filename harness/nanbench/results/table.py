@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from nanbench.results.order import usual_order
+from nanbench.results.detections import usual_order
 from nanbench.results.store import load_results
 from nanbench.results.verdicts import with_verdicts
 

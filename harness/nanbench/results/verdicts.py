@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from nanbench.evidence.causes import RootCause
 from nanbench.evidence.origin import Origin
 from nanbench.plugin.terms import BASELINE, FEWEST_TRIALS
 from nanbench.results import stats
-from nanbench.results.climb import Climb, climb_of
 from nanbench.results.records import (
     Device,
+    HazardRecord,
     Results,
     ScenarioRecord,
     ScoreRecord,
@@ -25,6 +27,7 @@ from nanbench.results.records import (
 )
 
 SIGNIFICANCE = 0.05
+BUDGETS_AHEAD = 5
 
 
 @dataclass(eq=False)
@@ -262,3 +265,27 @@ def with_verdicts(results: Results) -> Results:
         if arm.verdict
     ]
     return results.model_copy(update={"verdicts": verdicts})
+
+
+class Climb(NamedTuple):
+    """The median peak of the hazard in the second quarter of the budget, and in the last."""
+
+    before: float
+    after: float
+
+
+def climb_of(curves: Sequence[Sequence[tuple[int, float]]], hazard: HazardRecord, budget: int) -> Climb | None:
+    """Returns the rise, if the last quarter is the highest and that pace reaches the alarm within `BUDGETS_AHEAD`."""
+    second, third, last = (_median_peak(curves, budget * part / 4, budget * (part + 1) / 4) for part in (1, 2, 3))
+    if second is None or third is None or last is None or last <= max(second, third):
+        return None
+    heights = [second, last, hazard.alarm]
+    start, end, alarm = map(math.log, heights) if hazard.log_scale and min(heights) > 0 else heights
+    rise_in_a_budget = 2 * (end - start)
+    return Climb(second, last) if end + BUDGETS_AHEAD * rise_in_a_budget >= alarm else None
+
+
+def _median_peak(curves: Sequence[Sequence[tuple[int, float]]], start: float, end: float) -> float | None:
+    stretches = ([value for update, value in curve if start < update <= end] for curve in curves)
+    peaks = [max(values) for values in stretches if values]
+    return statistics.median(peaks) if peaks else None
