@@ -16,20 +16,20 @@ if TYPE_CHECKING:
     from nanbench.errors import NotTestable as NotTestable
     from nanbench.errors import Skip as Skip
     from nanbench.errors import WatchWarning as WatchWarning
+    from nanbench.plugin.claims import Claim as Claim
+    from nanbench.plugin.claims import Evidence as Evidence
+    from nanbench.plugin.claims import Exhibit as Exhibit
+    from nanbench.plugin.claims import Finding as Finding
     from nanbench.plugin.command import Command as Command
-    from nanbench.plugin.scenario import Claim as Claim
-    from nanbench.plugin.scenario import Exhibit as Exhibit
     from nanbench.plugin.scenario import Hazard as Hazard
     from nanbench.plugin.scenario import Scenario as Scenario
     from nanbench.plugin.scenario import Upstream as Upstream
     from nanbench.plugin.scenario import Variant as Variant
     from nanbench.plugin.scenario import folk_remedies as folk_remedies
     from nanbench.plugin.scoring import mean_return as mean_return
-    from nanbench.plugin.terms import Finding as Finding
     from nanbench.probe.remedies import drop_nonfinite_gradients as drop_nonfinite_gradients
     from nanbench.probe.trial.interface import Trial as Trial
     from nanbench.probe.watch import watch as watch
-    from nanbench.results.evidence import Evidence as Evidence
     from nanbench.results.records import TrialRecord as TrialRecord
     from nanbench.results.store import load_results as load_results
     from nanbench.results.table import load_trials as load_trials
@@ -42,12 +42,11 @@ _EXPORTS = {
     "probe.remedies": ("drop_nonfinite_gradients",),
     "plugin.scoring": ("mean_return",),
     "probe.trial.interface": ("Trial",),
-    "results.evidence": ("Evidence",),
     "results.records": ("TrialRecord",),
     "results.store": ("load_results",),
     "results.table": ("load_trials",),
-    "plugin.scenario": ("Claim", "Exhibit", "Hazard", "Scenario", "Upstream", "Variant", "folk_remedies"),
-    "plugin.terms": ("Finding",),
+    "plugin.scenario": ("Hazard", "Scenario", "Upstream", "Variant", "folk_remedies"),
+    "plugin.claims": ("Claim", "Evidence", "Exhibit", "Finding"),
 }
 
 

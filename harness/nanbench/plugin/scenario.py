@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from nanbench.evidence.operations import Fault
 from nanbench.names import canonical
+from nanbench.plugin.claims import Claim, Exhibit
 from nanbench.plugin.command import Command
-from nanbench.plugin.terms import BASELINE, WEB_SCHEMES, Finding, Remedy, Role
+from nanbench.plugin.terms import BASELINE, WEB_SCHEMES, Remedy, Role
 
 if TYPE_CHECKING:
     from nanbench.probe.trial.interface import Trial
-    from nanbench.results.evidence import Evidence
 
 _VARIANT_NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
 
@@ -61,26 +61,6 @@ class Hazard:
     @property
     def alarm_level(self) -> float:
         return self.limit if self.alarm is None else self.alarm
-
-
-@dataclass(frozen=True)
-class Claim:
-    """A statement from the public report. Its test may raise `NotTestable`."""
-
-    statement: str
-    test: Callable[[Evidence], Finding]
-
-
-@dataclass(frozen=True)
-class Exhibit:
-    """A table of the scenario's own for the report. `rows` may raise `NotTestable` to leave it out."""
-
-    title: str
-    caption: str
-    columns: Sequence[str]
-    rows: Callable[[Evidence], Sequence[Sequence[object]]]
-    answer: Callable[[Evidence], str] | None = None
-    """Says what the table shows. A title that asks a question needs one. It too may raise `NotTestable`."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,6 @@
 """The terms that scenarios, records and reports share."""
 
-from typing import Literal, NamedTuple
+from typing import Literal
 
 Role = Literal["baseline", "fix", "workaround", "control"]
 Remedy = Literal["clip", "lower_lr", "skip"]
@@ -8,8 +8,3 @@ BASELINE = "baseline"
 FEWEST_TRIALS = 3
 """The usable trials that a verdict needs, of the variant and of the baseline."""
 WEB_SCHEMES = ("https://", "http://")
-
-
-class Finding(NamedTuple):
-    holds: bool
-    evidence: str

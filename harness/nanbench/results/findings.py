@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from nanbench.errors import NotTestable
-from nanbench.plugin.scenario import Claim, Exhibit, Scenario
+from nanbench.plugin.claims import Claim, Evidence, Exhibit
+from nanbench.plugin.scenario import Scenario
 from nanbench.plugin.tracebacks import place_of
-from nanbench.results.evidence import Evidence
 from nanbench.results.records import ClaimRecord, ExhibitRecord, Findings
 from nanbench.results.verdicts import Study
 

@@ -1,16 +1,42 @@
-"""`Evidence`: the trials as a scenario's claims and exhibits see them."""
+"""A scenario's claims and exhibits, and `Evidence`, which is the trials as they see them."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
 
 from nanbench.errors import NotTestable
-from nanbench.plugin.terms import BASELINE, FEWEST_TRIALS, Finding
+from nanbench.plugin.terms import BASELINE, FEWEST_TRIALS
 
 if TYPE_CHECKING:
     from nanbench.results.records import TrialRecord
     from nanbench.results.verdicts import Arm, Study
+
+
+class Finding(NamedTuple):
+    holds: bool
+    evidence: str
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A statement from the public report. Its test may raise `NotTestable`."""
+
+    statement: str
+    test: Callable[[Evidence], Finding]
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """A table of the scenario's own for the report. `rows` may raise `NotTestable` to leave it out."""
+
+    title: str
+    caption: str
+    columns: Sequence[str]
+    rows: Callable[[Evidence], Sequence[Sequence[object]]]
+    answer: Callable[[Evidence], str] | None = None
+    """Says what the table shows. A title that asks a question needs one. It too may raise `NotTestable`."""
 
 
 class Evidence:
