@@ -1,7 +1,12 @@
-"""Finding scenarios: the built-in folder, `--scenario-path` folders and entry points."""
+"""Finding and importing scenarios: the built-in folder, `--scenario-path` folders and entry points.
+
+A scenario can import the modules beside it by their plain names, as a script can.
+"""
 
 from __future__ import annotations
 
+import ast
+import contextlib
 import hashlib
 import importlib
 import importlib.metadata
@@ -16,13 +21,14 @@ from typing import Any, Literal
 
 from nanbench.errors import InputError
 from nanbench.names import canonical, resolve
-from nanbench.plugin import extras, neighbours
+from nanbench.plugin import extras
 from nanbench.plugin.scenario import Scenario
 from nanbench.plugin.tracebacks import place_of, save_traceback
 
 ENTRY_POINT_GROUP = "nanbench.scenarios"
 NAMESPACE = "nanbench_scenarios"
 FOLDERS_VARIABLE = "NANBENCH_SCENARIO_FOLDERS"
+_on_the_path: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -48,7 +54,7 @@ class Source:
 
     def neighbours(self) -> list[Path]:
         """Returns the files that it imports from the folder that holds it."""
-        return neighbours.imported_from(self.location.parent, self.files()) if self.kind == "path" else []
+        return _imported_from(self.location.parent, self.files()) if self.kind == "path" else []
 
     def digest(self) -> str:
         """Returns a digest of every file that can change a trial, which prose cannot."""
@@ -58,7 +64,7 @@ class Source:
         if self.module.startswith(f"{NAMESPACE}."):
             _expose(self)
         beside = {"path": [self.location, self.location.parent], "entry point": [self.location]}.get(self.kind, [])
-        neighbours.make_importable([folder for folder in beside if folder.is_dir()])
+        _make_importable([folder for folder in beside if folder.is_dir()])
         scenario = getattr(importlib.import_module(self.module), self.attribute, None)
         if not isinstance(scenario, Scenario):
             raise TypeError(f"it does not define {self.attribute} = nanbench.Scenario(...)")
@@ -218,3 +224,40 @@ def _reason(error: BaseException) -> str:
 
 def _is_clutter(relative: Path) -> bool:
     return any(part.startswith(".") or part == "__pycache__" or part.endswith("~") for part in relative.parts)
+
+
+def _make_importable(folders: Sequence[Path]) -> None:
+    """Put these folders on Python's path in place of the last scenario's, since both may have a `model.py`.
+
+    They go last, so that a scenario's `random.py` or `gymnasium.py` hides nothing that is installed.
+    """
+    if list(map(str, folders)) == _on_the_path:
+        return
+    for folder in filter(sys.path.__contains__, _on_the_path):
+        sys.path.remove(folder)
+        for name, module in list(sys.modules.items()):
+            top = f"{folder}/{name.partition('.')[0]}"
+            if str(getattr(module, "__dict__", {}).get("__file__")).startswith((f"{top}.", f"{top}/")):
+                del sys.modules[name]
+    _on_the_path[:] = [str(folder) for folder in folders if str(folder) not in sys.path]
+    sys.path += _on_the_path
+
+
+def _imported_from(folder: Path, files: Iterable[Path]) -> list[Path]:
+    """Returns the Python files in `folder` that these files import, directly or through one another."""
+    seen = list(files)
+    own = len(seen)
+    for file in seen:  # it grows meanwhile
+        for name in _imports(file) if file.suffix == ".py" else ():
+            found = [*folder.glob(f"{name}.py"), *folder.glob(f"{name}/**/*.py")]
+            seen += [each for each in found if each not in seen]
+    return sorted(seen[own:])
+
+
+def _imports(file: Path) -> Iterator[str]:
+    with contextlib.suppress(SyntaxError, ValueError):  # not Python that can run, so no trial depends on it
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name.partition(".")[0] for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                yield node.module.partition(".")[0]
