@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from nanbench.checkpoints import survey_paths
-from nanbench.checkpoints.judge.ordering import step_in
+from nanbench.checkpoints.survey import step_in
 
 GOOD, LARGE, BAD = ({"weight": torch.tensor([value])} for value in (1.0, 1e9, nan))
 

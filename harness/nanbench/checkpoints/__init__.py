@@ -4,8 +4,8 @@ In `read`, a file becomes a tree of inert nodes (`formats`, `pickles`, `rebuild`
 arrays (`walk`). In `judge`, each array becomes a summary (`scan`) and at most one finding (`purposes`, `rules`).
 """
 
-from nanbench.checkpoints.inspection import inspect_checkpoint
-from nanbench.checkpoints.judge.findings import Checkpoint, CheckpointFinding, Kind
+from nanbench.checkpoints.inspection import Checkpoint, inspect_checkpoint
+from nanbench.checkpoints.judge.rules import CheckpointFinding, Kind
 from nanbench.checkpoints.survey import Survey, survey_paths
 
 Finding = CheckpointFinding

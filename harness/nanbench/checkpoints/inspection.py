@@ -1,23 +1,55 @@
 """Inspecting one checkpoint."""
 
 import os
+from dataclasses import dataclass
 from pathlib import Path
 
-from nanbench.checkpoints.judge.findings import Checkpoint, CheckpointFinding, Kind
 from nanbench.checkpoints.judge.optimizers import name_optimizer_state
 from nanbench.checkpoints.judge.purposes import Purpose, purpose_of
-from nanbench.checkpoints.judge.rules import judge
+from nanbench.checkpoints.judge.rules import CheckpointFinding, Kind, judge
 from nanbench.checkpoints.judge.scan import summarise_all
 from nanbench.checkpoints.read.contents import Contents, spell
 from nanbench.checkpoints.read.formats import PICKLE, TORCH, Part, read_file
-from nanbench.checkpoints.read.limits import Foreign, Refused
 from nanbench.checkpoints.read.rebuild import Rebuilder
 from nanbench.checkpoints.read.rllib_files import is_rllib_checkpoint, read_rllib
 from nanbench.checkpoints.read.walk import walk
-from nanbench.checkpoints.read.workspace import Workspace
+from nanbench.checkpoints.read.workspace import Foreign, Refused, Workspace
 from nanbench.errors import InputError
 
 _CALLS_NAMED = 4
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    format: str
+    tensors: int
+    values: int
+    holds_model: bool
+    """False for a file of nothing but data, such as a replay buffer."""
+    findings: tuple[CheckpointFinding, ...]
+    names_weights: bool = True
+    """Whether any array is known to be a weight, optimizer state or a normaliser, and not merely taken for one."""
+    weights: int = 0
+    """How many of its values are known to be weights."""
+
+    @property
+    def size_as_a_model(self) -> tuple[int, int]:
+        """What picks the model from the files of one save, among which an optimizer's state is often the largest."""
+        return self.weights, self.values
+
+    @property
+    def poisoned(self) -> bool:
+        return any(finding.poisons for finding in self.findings)
+
+    @property
+    def verdict(self) -> str:
+        kinds = {finding.kind for finding in self.findings}
+        if self.poisoned:
+            return "poisoned"
+        if Kind.UNREAD in kinds:
+            return "partly read"
+        return "suspect" if kinds & {Kind.FROZEN, Kind.LARGE} else "clean"
 
 
 class NotACheckpoint(InputError):

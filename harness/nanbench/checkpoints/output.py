@@ -4,7 +4,8 @@ import json
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from nanbench.checkpoints.judge.findings import Checkpoint, Kind
+from nanbench.checkpoints.inspection import Checkpoint
+from nanbench.checkpoints.judge.rules import Kind
 from nanbench.checkpoints.survey import Run, Survey
 
 _MOST_LISTED = {Kind.POISONED: 40, Kind.FROZEN: 20, Kind.LARGE: 20, Kind.UNREAD: 10, Kind.NOTE: 8}

@@ -1,1 +1,1 @@
-"""Deciding what the arrays' values mean, and which of a run's checkpoints came first."""
+"""Deciding what the arrays' values mean."""

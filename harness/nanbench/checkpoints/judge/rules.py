@@ -1,8 +1,9 @@
 """Deciding what an array's values mean, given what the array is for."""
 
 import re
+from dataclasses import dataclass
+from enum import StrEnum
 
-from nanbench.checkpoints.judge.findings import CheckpointFinding, Kind
 from nanbench.checkpoints.judge.purposes import Purpose, purpose_of
 from nanbench.checkpoints.judge.scan import MASK_FILL, Summary
 from nanbench.checkpoints.read.contents import Entry, spell, words
@@ -27,6 +28,34 @@ _WHAT = {
     Purpose.NORMALISER: "normaliser statistics",
     Purpose.TENSOR: "tensor",
 }
+
+
+class Kind(StrEnum):
+    """The kinds of finding, in order of severity."""
+
+    POISONED = "poisoned"
+    FROZEN = "frozen"
+    LARGE = "large"
+    UNREAD = "unread"
+    NOTE = "note"
+
+
+@dataclass(frozen=True)
+class CheckpointFinding:
+    kind: Kind
+    name: str
+    detail: str
+    parameter: str | None = None
+    """For optimizer state, the weight that it belongs to, where that can be established."""
+    nan: int = 0
+    posinf: int = 0
+    neginf: int = 0
+    largest: float | None = None
+    """The largest finite magnitude."""
+
+    @property
+    def poisons(self) -> bool:
+        return self.kind is Kind.POISONED or (self.kind is Kind.FROZEN and self.posinf > 0)
 
 
 def judge(entry: Entry, summary: Summary) -> CheckpointFinding | None:

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from nanbench.checkpoints.read.limits import Allowance
 from nanbench.checkpoints.read.tree import Array, span
+from nanbench.checkpoints.read.workspace import Allowance
 
 _CHUNK = 2**19
 # Masks that avoid -inf use -1e4, -1e9 or the type's lowest value.

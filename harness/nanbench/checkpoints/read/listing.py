@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from nanbench.checkpoints.read.limits import DEEPEST_FOLDER, MOST_FOLDER_ENTRIES, Refused
+from nanbench.checkpoints.read.workspace import DEEPEST_FOLDER, MOST_FOLDER_ENTRIES, Refused
 
 
 def files_under(folder: Path, is_whole: Callable[[Path], bool] = lambda _: False) -> list[Path]:

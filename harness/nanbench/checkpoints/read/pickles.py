@@ -8,9 +8,8 @@ import pickletools
 from collections.abc import Callable
 from typing import IO, Any
 
-from nanbench.checkpoints.read.limits import DEEPEST_NESTING, Refused
 from nanbench.checkpoints.read.tree import Global, LongText, Node
-from nanbench.checkpoints.read.workspace import Region, Workspace
+from nanbench.checkpoints.read.workspace import DEEPEST_NESTING, Refused, Region, Workspace
 
 _LONGEST_IN_MEMORY = 1024
 _TALLEST_STACK = 500_000

@@ -8,10 +8,9 @@ import numpy as np
 
 from nanbench.checkpoints.read import dtypes
 from nanbench.checkpoints.read.formats import looks_readable, read_part
-from nanbench.checkpoints.read.limits import Refused
 from nanbench.checkpoints.read.rllib_files import PACKED_ARRAY_PREFIX, unpack_array
 from nanbench.checkpoints.read.tree import Array, Global, LongText, Node, Storage, Unread, dense, sizes, span
-from nanbench.checkpoints.read.workspace import Region, Workspace
+from nanbench.checkpoints.read.workspace import Refused, Region, Workspace
 
 # Shorter byte strings are identifiers, dates and the like.
 _SHORTEST_OPAQUE = 256

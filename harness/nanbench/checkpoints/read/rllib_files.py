@@ -7,12 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from nanbench.checkpoints.read.dtypes import BY_NUMPY_CODE
-from nanbench.checkpoints.read.formats import Part, read_part
-from nanbench.checkpoints.read.limits import Refused
+from nanbench.checkpoints.read.formats import NPY_MAGIC, Part, read_npy, read_part
 from nanbench.checkpoints.read.listing import files_under
-from nanbench.checkpoints.read.numpy_files import NPY_MAGIC, read_npy
 from nanbench.checkpoints.read.tree import Array, Node, Unread, dense
-from nanbench.checkpoints.read.workspace import Region, Workspace
+from nanbench.checkpoints.read.workspace import Refused, Region, Workspace
 
 _CONSTRUCTOR = "class_and_ctor_args.pkl"
 _MARKERS = ("rllib_checkpoint.json", _CONSTRUCTOR, "algorithm_state.pkl", "policy_state.pkl")

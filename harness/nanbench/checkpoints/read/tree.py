@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nanbench.checkpoints.read.dtypes import Dtype
-from nanbench.checkpoints.read.limits import MOST_DIMENSIONS, Refused
-from nanbench.checkpoints.read.workspace import Region
+from nanbench.checkpoints.read.workspace import MOST_DIMENSIONS, Refused, Region
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,10 +8,10 @@ from itertools import islice
 from typing import Any, Literal
 
 from nanbench.checkpoints.read.contents import Contents, Entry, Group, Keys, Optimizer, ParameterState
-from nanbench.checkpoints.read.limits import DEEPEST_NESTING, Allowance, Refused
 from nanbench.checkpoints.read.pickles import TOO_DEEP
 from nanbench.checkpoints.read.rebuild import Rebuilder
 from nanbench.checkpoints.read.tree import Array, Global, Node, Unread
+from nanbench.checkpoints.read.workspace import DEEPEST_NESTING, Allowance, Refused
 
 _LONGEST_KEY = 200
 _KEYS_KEPT_AT_EACH_END = 12
