@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nanbench.evidence.causes import Candidate, History
-from nanbench.report import checks, curves, devices, fix, overview, survival
+from nanbench.report import checks, curves, devices, fix, overview
 from nanbench.report.cautions import cautions, harmless_excess
 from nanbench.report.charts import Line, Panel, Pen
 from nanbench.report.page import render_report
@@ -242,7 +242,7 @@ def test_a_value_that_only_arrived_is_not_said_to_be_made_there():
 def test_the_survival_curve_is_the_kaplan_meier_estimate(outcomes):
     failures = [each for each in outcomes if each != "survived"]
     data = scipy.stats.CensoredData(uncensored=failures, right=[BUDGET] * outcomes.count("survived"))
-    estimate, steps = scipy.stats.ecdf(data).sf, survival.steps(study(trials("baseline", outcomes)).baseline)
+    estimate, steps = scipy.stats.ecdf(data).sf, curves.survival_steps(study(trials("baseline", outcomes)).baseline)
     assert (steps[0], steps[-1][0]) == ((0, 100), BUDGET)
     for update, percent in dict(steps).items():
         assert percent == pytest.approx(100 * estimate.evaluate(update), abs=1e-9)
@@ -250,7 +250,7 @@ def test_the_survival_curve_is_the_kaplan_meier_estimate(outcomes):
 
 def test_variants_with_the_same_survival_share_a_line_and_controls_have_none():
     groups = [trials(name, TIMES) for name in ("clip", "control")] + [trials("tanh", SURVIVORS)]
-    found = survival.survival(study(BASELINE, *groups))
+    found = curves.survival(study(BASELINE, *groups))
     assert [[arm.variant.name for arm in arms] for _, arms in found.groups] == [["baseline", "clip"], ["tanh"]]
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from nanbench import InputError
 from nanbench.report.cautions import cautions
-from nanbench.report.learning import how_it_was_judged
+from nanbench.report.headline import how_it_was_judged
 from nanbench.report.page import render_report
 from nanbench.results.comparison import Comparison
 from nanbench.results.merge import merge, with_scenario

@@ -1,13 +1,16 @@
-"""The hazard, gradient norm and score of each variant over time, and the history of a value that drifted."""
+"""The charts of a study: each variant's hazard, gradient norm, score and survival, and a value that drifted."""
 
 from __future__ import annotations
 
+import itertools
 import statistics
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from nanbench.evidence.causes import History
-from nanbench.report.charts import Chart, Dashes, Line, Panel, Pen, Points, suits_a_log_axis
+from nanbench.report.charts import Chart, Colour, Dashes, Line, Panel, Pen, Points, suits_a_log_axis
 from nanbench.report.wording import number
 from nanbench.results.records import Device, TrialRecord
 from nanbench.results.verdicts import Arm, Study
@@ -16,6 +19,8 @@ MOST_SEEDS = 10
 _FAILED, _SURVIVED = Pen("failed", "red", marker="x"), Pen("survived", "blue")
 _FINAL = Pen("final score", "ink", "none", "o")
 _EVENT_DASHES: tuple[Dashes, ...] = ("dashed", "dotted")
+_COLOURS: tuple[Colour, ...] = ("red", "blue", "purple", "amber", "sky")
+_DASHES: tuple[Dashes, ...] = ("dashed", "dotted", "solid")
 
 
 @dataclass(frozen=True)
@@ -121,3 +126,41 @@ def _caption(arm: Arm, metric: _Metric) -> str:
     if arm.median_score is None:
         return "No run has a final score."
     return f"The median final score, which the verdict uses, is {number(arm.median_score)}."
+
+
+class Survival(NamedTuple):
+    chart: Chart
+    groups: list[tuple[Pen, list[Arm]]]
+    """Variants with the very same curve share one line, since each would hide the last."""
+
+
+def survival(study: Study) -> Survival | None:
+    """Returns the curves of the baseline and of the fixes and workarounds, or None if none has a usable trial."""
+    by_curve: dict[tuple[tuple[int, float], ...], list[Arm]] = defaultdict(list)
+    for arm in study.arms.values():
+        if arm.trials and ((arm.verdict and not arm.ends_too_soon) or arm is study.baseline):
+            by_curve[tuple(survival_steps(arm))].append(arm)
+    if not by_curve:
+        return None
+    styles, lines = zip(itertools.cycle(_COLOURS), itertools.cycle(_DASHES)), []
+    for points, arms in by_curve.items():
+        label = ", ".join(arm.variant.name for arm in arms)
+        if study.baseline in arms or not arms[0].failed:
+            lines.append(Line(points, Pen(label, "ink" if study.baseline in arms else "green", width=1.6)))
+        else:
+            lines.append(Line(points, Pen(label, *next(styles), width=1.2)))
+    budget = study.scenario.budget
+    whole_range = Line([(0, 0), (budget, 100)], lines[0].pen)
+    panel = Panel("seeds that have not failed, in %", [whole_range], (0, budget), log=False, height=1.9)
+    chart = panel.draw(f"{study.scenario.name} {study.device} survival", lines)
+    return Survival(chart, list(zip(chart.legend, by_curve.values(), strict=True)))
+
+
+def survival_steps(arm: Arm) -> list[tuple[int, float]]:
+    """Returns the corners of the Kaplan-Meier curve, in percent. Survivors are all censored at the budget."""
+    budget, left = arm.study.scenario.budget, len(arm.trials)
+    points = [(0, 100.0)]
+    for update, count in sorted(Counter(min(trial.failed_at or 0, budget) for trial in arm.failed).items()):
+        left -= count
+        points += [(update, points[-1][1]), (update, 100 * left / len(arm.trials))]
+    return [*points, (budget, points[-1][1])]
