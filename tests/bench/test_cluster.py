@@ -10,8 +10,7 @@ import pytest
 
 from nanbench import InputError, load_results
 from nanbench.bench import packing
-from nanbench.bench.cluster import RayBackend
-from nanbench.bench.cluster_worker import run_task_on_worker
+from nanbench.bench.cluster import RayBackend, run_task_on_worker
 from nanbench.bench.launcher import Launcher
 from nanbench.bench.plan import Request, plan
 from nanbench.plugin.registry import Source

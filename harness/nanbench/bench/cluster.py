@@ -1,4 +1,7 @@
-"""Trials as Ray tasks. Code goes out and records come back as task values, so no file system is shared."""
+"""Trials as Ray tasks. Code goes out and records come back as task values, so no file system is shared.
+
+A worker runs a trial as this machine would, through a fork server of its own.
+"""
 
 from __future__ import annotations
 
@@ -6,18 +9,26 @@ import logging
 import os
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from http.client import HTTPConnection, HTTPException
 from textwrap import shorten
 from typing import Any
 from urllib.parse import urlsplit
 
-from nanbench.bench.cluster_worker import ServerDied, abandoned, run_task_on_worker
+from nanbench.bench.environment import describe_environment, library_versions
+from nanbench.bench.job import Aborted, Job, JobResult
+from nanbench.bench.launcher import Launcher
 from nanbench.bench.packing import PackedPlugin
-from nanbench.bench.trial import Finished, Task
+from nanbench.bench.trial import Finished, Task, run_task
+from nanbench.bench.trial_record import record_of
 from nanbench.errors import InputError
+from nanbench.plugin.registry import Registry, Source
+from nanbench.results.records import ScenarioRecord
 
 RETRIES = 3
 _CONNECT_SECONDS = 3.0
+# Ray reuses a worker for task after task, and the latest scenario's imports with it.
+_launchers: dict[tuple[str, str], Launcher] = {}
 
 
 @contextmanager
@@ -110,3 +121,54 @@ class RayBackend:
         finally:
             for unfinished in running:
                 ray.cancel(unfinished, force=True)
+
+
+class ServerDied(Exception):
+    """The node is probably going down, so the trial should run again elsewhere."""
+
+
+def run_task_on_worker(scenario: ScenarioRecord, job: Job, packed: PackedPlugin | None) -> Finished:
+    source = None if job.command else packed or Registry().get(scenario.name).source
+    here = library_versions(_libraries(scenario))
+    mismatches = [
+        f"{k} {here[k]}, not {v}" for k, v in scenario.libraries.items() if _release(k, here[k]) != _release(k, v)
+    ]
+    if isinstance(source, Source) and source.digest() != scenario.source_digest:
+        mismatches.append(f"another version of {scenario.name}")
+    if mismatches:
+        return abandoned(scenario, job, f"the worker has {'; '.join(mismatches)}")
+    key = scenario.name, scenario.source_digest
+    if key not in _launchers:
+        while _launchers:
+            _launchers.popitem()[1].close()
+        _launchers[key] = Launcher(source)
+    if job.device == "cuda":
+        job = replace(job, gpu=os.environ.get("CUDA_VISIBLE_DEVICES"))
+
+    def run(job: Job) -> JobResult:
+        result = _launchers[key].run(job)
+        if isinstance(result, Aborted) and result.server_died:
+            raise ServerDied(result.reason)
+        return result
+
+    return run_task(scenario, job, run, describe_environment(_libraries(scenario)))
+
+
+def abandoned(scenario: ScenarioRecord, job: Job, reason: str) -> Finished:
+    machine = describe_environment(_libraries(scenario))
+    if job.random_policy:
+        return Finished(scenario.name, machine)
+    trial = record_of(scenario, job, Aborted("error", reason))
+    return Finished(scenario.name, machine, trial.model_copy(update={"machine": machine.id}))
+
+
+def _libraries(scenario: ScenarioRecord) -> list[str]:
+    return [name for name in scenario.libraries if name != "python"]
+
+
+def _release(name: str, version: str) -> str:
+    """Returns the part of a version that must match.
+
+    A GPU node has another build of torch, and Ray allows another patch of Python.
+    """
+    return version.rpartition(".")[0] if name == "python" else version.partition("+")[0]

@@ -1,31 +1,66 @@
-"""From what was asked for to the list of trials."""
+"""From what was asked for to the list of trials, and to the record of each scenario that is stored with them."""
 
 from __future__ import annotations
 
 import dataclasses
 import hashlib
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from nanbench.bench.command_setup import CommandSetup
-from nanbench.bench.describing import describe
+from nanbench.bench.answer_key import read_answer_key
+from nanbench.bench.environment import library_versions, own_versions
 from nanbench.bench.job import CommandJob, Job
-from nanbench.errors import InputError
+from nanbench.errors import InputError, require_linux
 from nanbench.files import REPORTS, escaped
 from nanbench.names import canonical, resolve
 from nanbench.plugin.command import Command
 from nanbench.plugin.registry import Broken, Plugin, Registry, Source
+from nanbench.plugin.scenario import Hazard
 from nanbench.plugin.settings import parse_settings, spell
 from nanbench.plugin.terms import BASELINE
+from nanbench.probe.detectors.catalogue import DETECTORS
+from nanbench.process.containment.supervisor import containable_or_agreed
+from nanbench.process.folder import WorkingFolder
+from nanbench.process.patches import Patch, read_patch
 from nanbench.process.permissions import Permissions
 from nanbench.redaction.redactor import Redactor
-from nanbench.results.records import Device, ScenarioRecord
+from nanbench.results.records import (
+    AnswerKey,
+    CommandRecord,
+    Device,
+    HazardRecord,
+    ScenarioRecord,
+    UpstreamRecord,
+    VariantRecord,
+)
 
 Profile = Literal["quick", "full"]
 SEEDS: dict[Profile, int] = {"quick": 5, "full": 10}
+
+
+@dataclass(frozen=True)
+class CommandSetup:
+    folder: WorkingFolder
+    patches: dict[str, Patch]
+    """By the name of the variant."""
+    permissions: Permissions
+    is_verification: bool = False
+    """It was typed for `nanbench verify`, which leaves the choice of a device to the command."""
+
+    @classmethod
+    def read(cls, home: Path, configs: Mapping[str, Command], asked: Permissions) -> CommandSetup:
+        """Read it for a scenario whose own folder is `home`, given each variant's config."""
+        require_linux("a scenario that is a command")
+        first = next(iter(configs.values()))
+        folder = (home / first.folder).resolve()
+        if not folder.is_dir():
+            raise InputError(f"its command's folder {folder} does not exist")
+        patches = {name: read_patch(home / config.patch, folder) for name, config in configs.items() if config.patch}
+        permissions = containable_or_agreed(asked, None)
+        return cls(WorkingFolder.read(folder, first.leave_out, not permissions.uncontained), patches, permissions)
 
 
 @dataclass(frozen=True)
@@ -180,7 +215,7 @@ def experiment_of(
     if plugin.source.kind == "path":
         home = next(folder for folder in request.scenario_paths if folder.resolve() == plugin.source.location.parent)
         options += ["--scenario-path", str(home)]
-    record, redactor = describe(plugin, settings, [*options, *(setup.permissions.options if setup else [])], setup)
+    record, redactor = _describe(plugin, settings, [*options, *(setup.permissions.options if setup else [])], setup)
     return Experiment(plugin, record, settings, variants, request.timeout or scenario.timeout, redactor, setup)
 
 
@@ -195,3 +230,85 @@ def _setup(plugin: Plugin, settings: dict[str, Any], permissions: Permissions) -
         return None
     configs = {variant.name: scenario.config_for(variant.name, settings) for variant in scenario.all_variants}
     return CommandSetup.read(location if location.is_dir() else location.parent, configs, permissions)
+
+
+def _describe(
+    plugin: Plugin, settings: dict[str, Any], options: list[str], setup: CommandSetup | None
+) -> tuple[ScenarioRecord, Redactor]:
+    """Returns the record without its secrets, and a redactor that knows them."""
+    whole = _record(plugin, settings, options, setup)
+    redactor = Redactor.of_scenarios([whole])
+    record = redactor.record(whole)
+    # Trials that differ only in what is hidden must not stand in for one another.
+    hidden = [before for before, after in zip(_choices(whole), _choices(record), strict=True) if before != after]
+    digest = hashlib.sha256(repr((whole.source_digest, hidden)).encode()).hexdigest()[:16]
+    return (record.model_copy(update={"source_digest": digest}) if hidden else record), redactor
+
+
+def _choices(record: ScenarioRecord) -> list[object]:
+    return [record.config, *((variant.changes, variant.patch) for variant in record.variants)]
+
+
+def _record(plugin: Plugin, settings: dict[str, Any], options: list[str], setup: CommandSetup | None) -> ScenarioRecord:
+    scenario = plugin.scenario
+    config = scenario.config_for(BASELINE, settings)
+    unused = [*([] if scenario.hazard else ["hazard"]), *(["policy_output"] if setup else [])]
+    detectors = {name: text for name, text in DETECTORS.items() if name not in unused}
+    patches = {name: patch.text for name, patch in setup.patches.items()} if setup else {}
+    return ScenarioRecord(
+        name=plugin.name,
+        title=scenario.title,
+        symptom=scenario.symptom,
+        source_digest=_digest(plugin, setup),
+        config={key: escaped(spell(value)) for key, value in dataclasses.asdict(config).items()},
+        budget=config.budget or 1,
+        variants=[
+            VariantRecord(
+                name=variant.name,
+                role=variant.role,
+                summary=variant.summary,
+                changes={key: escaped(spell(value)) for key, value in variant.changes.items()},
+                remedy=variant.remedy,
+                hazard_is_harmless=variant.hazard_is_harmless,
+                patch=patches.get(variant.name, ""),
+            )
+            for variant in scenario.all_variants
+        ],
+        learned_score=scenario.learned_score,
+        score_name=scenario.score_name,
+        hazard=_describe_hazard(scenario.hazard) if scenario.hazard else None,
+        detectors=detectors | dict(scenario.detectors),
+        own_detectors=list(scenario.detectors),
+        source=scenario.source,
+        source_url=scenario.source_url,
+        answer_key=AnswerKey() if setup else read_answer_key(plugin.source),
+        options=list(map(escaped, options)),
+        reconstruction=scenario.reconstruction,
+        core=plugin.source.is_core,
+        upstream=UpstreamRecord(**dataclasses.asdict(scenario.upstream)) if scenario.upstream else None,
+        differences=list(scenario.differences),
+        speedups=list(scenario.speedups),
+        libraries=own_versions() if setup else library_versions(scenario.requires),
+        command=_describe_command(config, setup) if setup else None,
+    )
+
+
+def _digest(plugin: Plugin, setup: CommandSetup | None) -> str:
+    if setup is None:
+        return plugin.source.digest()
+    own = "" if setup.is_verification else plugin.source.digest()
+    return hashlib.sha256(f"{own} {setup.folder.digest()}".encode()).hexdigest()[:16]
+
+
+def _describe_command(config: Command, setup: CommandSetup) -> CommandRecord:
+    return CommandRecord(
+        line=escaped(config.command),
+        budget=config.budget,
+        score_pattern=escaped(config.score),
+        shifts_seeds=not config.takes_a_seed,
+        is_verification=setup.is_verification,
+    )
+
+
+def _describe_hazard(hazard: Hazard) -> HazardRecord:
+    return HazardRecord(name=hazard.name, limit=hazard.limit, alarm=hazard.alarm_level, log_scale=hazard.log_scale)

@@ -1,4 +1,7 @@
-"""`nanbench verify`: making a scenario of a typed command, and running it as any other."""
+"""`nanbench verify`: making a scenario of a typed command, and running it as any other.
+
+Each variant is first started briefly, so that a mistake in it shows before the long wait.
+"""
 
 from __future__ import annotations
 
@@ -9,24 +12,26 @@ from dataclasses import replace
 from pathlib import Path
 
 from nanbench.bench.backend import LocalBackend
-from nanbench.bench.command_setup import CommandSetup
-from nanbench.bench.job import CommandReport
-from nanbench.bench.plan import Experiment, Request, chosen_variants, default_folder, experiment_of
+from nanbench.bench.command_trial import SECONDS_FOR_A_SCORE
+from nanbench.bench.job import Aborted, CommandReport
+from nanbench.bench.launcher import Launcher
+from nanbench.bench.plan import CommandSetup, Experiment, Request, chosen_variants, default_folder, experiment_of
 from nanbench.bench.reproduce import Batch, ProgressListener, Reproduction, run_batch
 from nanbench.errors import InputError
 from nanbench.evidence.text import plural
 from nanbench.files import REPORTS, escaped
 from nanbench.plugin.registry import Plugin, Source
 from nanbench.plugin.terms import BASELINE, FEWEST_TRIALS
+from nanbench.plugin.tracebacks import save_traceback
 from nanbench.process.attaching import require_program
 from nanbench.process.containment.supervisor import containable_or_agreed
 from nanbench.process.folder import WorkingFolder
 from nanbench.process.patches import read_patch
-from nanbench.process.permissions import Permissions
+from nanbench.process.permissions import Permissions, describe_refusals
+from nanbench.redaction.redactor import Redactor
 from nanbench.results.records import Device, Results, changed_values
 from nanbench.results.verdicts import studies
 from nanbench.verify.request import TypedCommand
-from nanbench.verify.short_starts import start_briefly
 
 
 def verify(
@@ -56,7 +61,7 @@ def verify(
         own = [v.name for v in experiment.plugin.scenario.variants if v.name in to_run and not v.remedy]
         for sentence in _forecast(experiment, batch, len(to_run), 1 + len(own)):
             announce(sentence)
-        baseline = start_briefly(experiment, own, batch.seeds[0], announce)
+        baseline = _start_briefly(experiment, own, batch.seeds[0], announce)
         batch = replace(batch, devices=["cuda" if baseline.is_on_cuda else "cpu"])
         _refuse_other_libraries(folder, stored, baseline)
         jobs = jobs or (1 if baseline.is_on_cuda else None)  # how many copies fit on a GPU is not known
@@ -132,3 +137,44 @@ def _refuse_other_libraries(folder: Path, stored: Results, now: CommandReport) -
         before = {name: machine.versions.get(name, "") for name in now.versions}
         if changes := changed_values(before, now.versions):
             raise InputError(f"{folder} holds trials from other libraries ({'; '.join(changes)}). Choose another --out")
+
+
+def _start_briefly(
+    experiment: Experiment,
+    variants: Sequence[str],
+    seed: int,
+    announce: Callable[[str], None],
+) -> CommandReport:
+    """Run the baseline and then these variants to their first update, or first score. Returns the baseline's report.
+
+    Raises InputError for one that cannot train, and for a score pattern that none of them will match.
+    """
+    reports: list[CommandReport] = []
+    with Launcher(None) as launcher:
+        for variant in (BASELINE, *variants):  # one at a time, since it is not yet known that two can run at once
+            settings = {"score": ""} if any(report.has_scored for report in reports) else {}
+            result = launcher.run(experiment.job(variant, "cpu", seed, True, **settings))
+            if isinstance(result, Aborted):
+                raise InputError(_complaint(variant, result, experiment.redactor))
+            assert isinstance(result, CommandReport)
+            reports.append(result)
+    baseline = reports[0]
+    if baseline.refusals:
+        announce(f"Warning: the command went on after it was refused {describe_refusals(baseline.refusals)}")
+    if (pattern := experiment.plugin.scenario.config.score) and not any(report.has_scored for report in reports):
+        last = (
+            f"The baseline's last line was: {experiment.redactor.text(baseline.last_line)}"
+            if baseline.last_line
+            else "It printed nothing."
+        )
+        if not any(report.was_cut_short for report in reports):
+            raise InputError(f"--score '{pattern}' matched no number in all that the command printed. {last}")
+        announce(f"Warning: --score '{pattern}' matched no number in {SECONDS_FOR_A_SCORE:g} s of training. {last}")
+    return baseline
+
+
+def _complaint(variant: str, result: Aborted, redactor: Redactor) -> str:
+    who = "the command" if variant == BASELINE else f"the variant {variant}"
+    place = f" at {result.place}" if result.place else ""
+    output = f" (its output is in {save_traceback(redactor.text(result.log))})" if result.log else ""
+    return f"{who} could not be run{place}{output}: {redactor.text(result.reason)}"
