@@ -1,8 +1,9 @@
-"""A run's own copy of the working folder, and leading the command's paths into it."""
+"""A run's own copy of the working folder, and the neighbours, home, temporary folder and caches around it."""
 
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,10 +13,17 @@ from typing import TYPE_CHECKING
 
 from nanbench.errors import InputError
 from nanbench.process.git import clone_without_files, repository_of, unbound
-from nanbench.process.stand_ins import make_stand_in
+from nanbench.process.permissions import Permissions
+from nanbench.process.stand_ins import link_entries, make_stand_in
 
 if TYPE_CHECKING:  # it brings pydantic, which would delay the start of a diagnosed script
     from nanbench.process.folder import WorkingFolder
+
+_NAMES_A_CACHE = re.compile(
+    r"CACHE|^(HF_HOME|TORCH_HOME|TORCH_EXTENSIONS_DIR|TRITON_HOME|MPLCONFIGDIR|XDG_\w+_HOME|WANDB_(\w+_)?DIR)$"
+)
+# Without these, the libraries would try to connect for minutes, and then fail.
+_OFFLINE = {"HF_HUB_OFFLINE": "1", "WANDB_MODE": "offline"}
 
 
 @dataclass(frozen=True)
@@ -79,3 +87,64 @@ def _copying(folder: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(f"cannot copy {folder} to the temporary folder: {str(error)[:200]}") from None
+
+
+def surround(copy: PrivateCopy, variables: Mapping[str, str], permissions: Permissions, alias: Path) -> dict[str, str]:
+    """Fill the mirror around the copy with links, and return the environment variables that lead into it.
+
+    The user's own files get plain links, so that a write to one is refused in the open. What libraries keep for
+    themselves gets stand-ins. `alias` becomes a name for the temporary folder that is short enough for a socket.
+    """
+    if permissions.uncontained:
+        _link(copy, set(copy.original.parents), set(), set())
+        return {}
+    temporary, home = Path(variables.get("TMPDIR") or "/tmp").resolve(), _private_home(variables, permissions)
+    named = {name: Path(value).resolve() for name, value in variables.items() if _is_a_cache(name, value)}
+    caches = {name: path for name, path in named.items() if not permissions.allows_writing(path)}
+    places = caches | ({"HOME": home} if home else {})
+
+    folders = {folder for path in (copy.original, temporary, *places.values()) for folder in path.parents}
+    disposable = {*caches.values(), *((*home.glob(".*"), home / "ray_results") if home else ())}
+    _link(copy, folders | {temporary, *([home] if home else [])}, disposable, {temporary})
+    if (ray := copy.place_of(temporary / "ray")).is_symlink():  # it would lead Ray to the user's own cluster
+        ray.unlink()
+    alias.symlink_to(copy.place_of(temporary))
+
+    changes = {name: str(copy.place_of(path)) for name, path in places.items()}
+    offline = {name: value for name, value in _OFFLINE.items() if variables.get(name) != "disabled"}
+    return changes | dict.fromkeys(("TMPDIR", "RAY_TMPDIR"), str(alias)) | ({} if permissions.network else offline)
+
+
+def caches_in_place(variables: Mapping[str, str]) -> list[Path]:
+    """Returns the caches that a run writes to directly, so that a model is downloaded only once.
+
+    A compiler's cache is not among them, because it would keep the paths of the private copy.
+    """
+    cache = Path(variables.get("XDG_CACHE_HOME") or Path(variables.get("HOME", "/"), ".cache"))
+    hugging_face = Path(variables.get("HF_HOME") or cache / "huggingface")
+    folders = (Path(variables.get("HF_HUB_CACHE") or hugging_face / "hub"), hugging_face / "xet")
+    return [folder.resolve() for folder in folders if os.path.isdir(folder)]  # noqa: PTH112  (it never raises)
+
+
+def _private_home(variables: Mapping[str, str], permissions: Permissions) -> Path | None:
+    """Returns the home folder, unless the user has allowed new entries in the real one."""
+    home = Path(variables.get("HOME") or os.path.expanduser("~")).resolve()  # noqa: PTH111  (it never raises)
+    is_expected = any(path.parent == home and not path.exists() for path in permissions.writable)
+    return None if is_expected or permissions.allows_writing(home) else home
+
+
+def _is_a_cache(name: str, value: str) -> bool:
+    return bool(_NAMES_A_CACHE.search(name)) and value.startswith("/") and os.pathsep not in value
+
+
+def _link(copy: PrivateCopy, folders: set[Path], disposable: set[Path], all_disposable_in: set[Path]) -> None:
+    """Make each folder in the mirror. Its entries at or under a `disposable` path get stand-ins."""
+    outside = [folder for folder in folders if not folder.is_relative_to(copy.original)]
+    for folder in outside:
+        copy.place_of(folder).mkdir(parents=True, exist_ok=True)
+
+    def is_stand_in(entry: Path) -> bool:
+        return entry.parent in all_disposable_in or not disposable.isdisjoint((entry, *entry.parents))
+
+    for folder in outside:
+        link_entries(folder, copy.place_of(folder), is_stand_in)

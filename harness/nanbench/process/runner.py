@@ -21,11 +21,10 @@ from nanbench.process.attaching import attached, require_program
 from nanbench.process.containment.supervisor import Supervisor
 from nanbench.process.output import Output
 from nanbench.process.permissions import UNCONTAINED, Permissions, Refusal
-from nanbench.process.private_copy import PrivateCopy
+from nanbench.process.private_copy import PrivateCopy, caches_in_place, surround
 from nanbench.process.processes import SECONDS_FOR_LEFTOVERS, family, kill, leftovers
 from nanbench.process.script_run import ScriptRun
 from nanbench.process.stopping import Standstill, StopRule
-from nanbench.process.surroundings import caches_in_place, surround
 
 _POLL_SECONDS = 0.05
 
