@@ -93,7 +93,7 @@ def test_a_path_lists_only_real_operations():
         PathStep(op, "train.py", line, "", "forward", 3, "nan")
         for op, line in (("python", 2), ("input", 3), ("mul", 3))
     ]
-    stops = path.stops(Origin("log", "train.py", 1, "forward", path=steps))
+    stops = path.path_lines(Origin("log", "train.py", 1, "forward", path=steps))
     assert [stop.operations for stop in stops] == [["log"], [], ["mul"]]
 
 

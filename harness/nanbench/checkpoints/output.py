@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 from nanbench.checkpoints.inspection import Checkpoint
 from nanbench.checkpoints.judge.rules import Kind
-from nanbench.checkpoints.survey import Run, Survey
+from nanbench.checkpoints.survey import Survey, SurveyedRun
 
 _MOST_LISTED = {Kind.POISONED: 40, Kind.FROZEN: 20, Kind.LARGE: 20, Kind.UNREAD: 10, Kind.NOTE: 8}
 
@@ -52,7 +52,7 @@ def _checkpoint_lines(checkpoint: Checkpoint) -> Iterator[str]:
         yield "  What is marked unread was not inspected. --trust may reach it, by running the file's code."
 
 
-def _run_lines(run: Run) -> Iterator[str]:
+def _run_lines(run: SurveyedRun) -> Iterator[str]:
     yield f"In {run.folder}, ordered by {run.order}:"
     if run.first_poisoned:
         yield f"  first poisoned: {run.first_poisoned}"

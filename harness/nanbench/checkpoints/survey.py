@@ -31,7 +31,7 @@ StepNumber = tuple[float, ...]
 
 
 @dataclass(frozen=True)
-class Run:
+class SurveyedRun:
     """The checkpoints of one folder."""
 
     folder: Path
@@ -53,7 +53,7 @@ class Unreadable:
 class Survey:
     checkpoints: list[Checkpoint] = field(default_factory=list)
     unreadable: list[Unreadable] = field(default_factory=list)
-    runs: list[Run] = field(default_factory=list)
+    runs: list[SurveyedRun] = field(default_factory=list)
     passed_over: list[Path] = field(default_factory=list)
 
     @property
@@ -140,7 +140,7 @@ def _should_have_opened(path: Path, error: InputError) -> bool:
     return name.endswith(_MAY_BE_CUT_SHORT) and path.is_file() and path.stat().st_size == 0
 
 
-def _run(timeline: Timeline, found: dict[Path, Checkpoint | None]) -> Run:
+def _run(timeline: Timeline, found: dict[Path, Checkpoint | None]) -> SurveyedRun:
     last_good = last_clean = first_poisoned = unplaced = None
     for save_point in timeline.save_points:
         saved = [checkpoint for path in save_point.paths if (checkpoint := found[path])]
@@ -154,7 +154,7 @@ def _run(timeline: Timeline, found: dict[Path, Checkpoint | None]) -> Run:
             last_good = save_point.folder or max(models, key=lambda checkpoint: checkpoint.size_as_a_model).path
             if all(checkpoint.verdict == "clean" for checkpoint in saved):
                 last_clean = last_good
-    return Run(timeline.folder, timeline.order, last_good, last_clean, first_poisoned or unplaced)
+    return SurveyedRun(timeline.folder, timeline.order, last_good, last_clean, first_poisoned or unplaced)
 
 
 def step_in(name: str) -> StepNumber | None:

@@ -28,7 +28,7 @@ CODE = {
 }
 
 
-class Advice(NamedTuple):
+class CheckAdvice(NamedTuple):
     sentence: str
     code: str = ""
 
@@ -49,11 +49,11 @@ def best(studies: Sequence[Study]) -> DetectorResult | None:
     return next((result for result in _choices(studies) if result.merit(failures) > 0), None)
 
 
-def advice(studies: Sequence[Study]) -> list[Advice]:
+def advice(studies: Sequence[Study]) -> list[CheckAdvice]:
     """Returns the detector to add, then one for the failures that it misses, then one that warns sooner."""
     failures, first = baseline_failures(*studies), best(studies)
     if first is None:
-        return [Advice("No check caught these failures in time more often than it fired in cured runs.")]
+        return [CheckAdvice("No check caught these failures in time more often than it fired in cured runs.")]
     found = [_advice(f"Add the `{first.name}` check to a training loop. It {record(first, studies)}", first, studies)]
     others = [result for result in _choices(studies) if result.name != first.name]
     if missed := failures.keys() - first.caught:
@@ -66,7 +66,7 @@ def advice(studies: Sequence[Study]) -> list[Advice]:
             sentence += f" The `{second.name}` check caught {len(second.caught & missed)} of those, {_alarms(second)}."
             found.append(_advice(sentence, second, studies))
         else:
-            found.append(Advice(sentence))
+            found.append(CheckAdvice(sentence))
     sooner = (result for result in others if result.lead_over(first) >= 1 and result.merit(failures) > 0)
     if early := next(sooner, None):
         sentence = f"The `{early.name}` check warns sooner than `{first.name}`. It {record(early, studies)}"
@@ -93,11 +93,11 @@ def _choices(studies: Sequence[Study]) -> list[DetectorResult]:
     return [result for result in ranked(*studies) if result.caught and result.name not in _NOT_FOR_A_LOOP]
 
 
-def _advice(sentence: str, result: DetectorResult, studies: Sequence[Study]) -> Advice:
+def _advice(sentence: str, result: DetectorResult, studies: Sequence[Study]) -> CheckAdvice:
     if result.name in CODE and not _own_description(result.name, studies):
-        return Advice(sentence, CODE[result.name])
+        return CheckAdvice(sentence, CODE[result.name])
     what = trigger(result.name, studies)
-    return Advice(f"{sentence} Its trigger: {what[:1].lower()}{what[1:]}.")
+    return CheckAdvice(f"{sentence} Its trigger: {what[:1].lower()}{what[1:]}.")
 
 
 def _alarms(result: DetectorResult) -> str:

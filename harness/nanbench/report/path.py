@@ -18,7 +18,7 @@ _NOT_OPERATIONS = ("python", "input")
 _CHECKS_OF_VALUES = ("env_io", "policy_output", "loss")
 
 
-class Stop(NamedTuple):
+class PathLine(NamedTuple):
     """The operations that the value went through on one line."""
 
     first: PathStep
@@ -29,12 +29,12 @@ class Stop(NamedTuple):
     phase: str
 
 
-def stops(origin: Origin) -> list[Stop]:
+def path_lines(origin: Origin) -> list[PathLine]:
     """Returns the birth, and then each line that the value passed."""
     birth = PathStep(origin.op, origin.file, origin.line, origin.code, origin.phase, origin.update, origin.value)
     by_line = itertools.groupby(origin.path, key=lambda s: (s.file, s.line, s.phase, s.update, s.inferred))
     return [
-        Stop(
+        PathLine(
             steps[0],
             [step.op for step in steps if step.op not in _NOT_OPERATIONS],
             steps[-1].value.replace("nan", "NaN"),

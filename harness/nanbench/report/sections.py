@@ -44,21 +44,21 @@ class Section:
         return "--".join([f"{name}-scenario" if name in _TAKEN else name, *map(str, parts)])
 
 
-class Group(NamedTuple):
+class SectionGroup(NamedTuple):
     title: str
     description: str
     sections: list[Section]
 
 
-def groups_of(sections: Sequence[Section]) -> list[Group]:
+def groups_of(sections: Sequence[Section]) -> list[SectionGroup]:
     """Returns those of the core, those confirmed upstream and the rest, without any group that is empty."""
-    core = Group("The core scenarios", "These are nanbench's headline set.", [])
-    confirmed = Group(
+    core = SectionGroup("The core scenarios", "These are nanbench's headline set.", [])
+    confirmed = SectionGroup(
         "Causes confirmed upstream",
         "A maintainer or a merged fix confirmed at least part of each cause. Each page says which part.",
         [],
     )
-    others = Group("Other scenarios", "", [])
+    others = SectionGroup("Other scenarios", "", [])
     for section in sections:
         (core if section.scenario.core else confirmed if section.scenario.upstream else others).sections.append(section)
     return [group for group in (core, confirmed, others) if group.sections]

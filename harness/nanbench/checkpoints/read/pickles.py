@@ -34,14 +34,14 @@ def read_pickle(
     """Returns the pickle at the start of `region`, and the bytes after it."""
     stream = region.stream()
     try:
-        value = _Machine(region, stream, workspace, persistent).run()
+        value = _PickleReader(region, stream, workspace, persistent).run()
     except (ValueError, IndexError, KeyError, TypeError, AttributeError, DeprecationWarning):
         at_end = stream.tell() >= region.size
         raise Refused("truncated: its pickle ends early" if at_end else "damaged: not a valid pickle") from None
     return value, region.part(stream.tell(), region.size - stream.tell())
 
 
-class _Machine:
+class _PickleReader:
     def __init__(
         self,
         region: Region,

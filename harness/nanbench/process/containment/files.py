@@ -29,7 +29,7 @@ _STREAMS = {"/dev/stdin": "/dev/fd/0", "/dev/stdout": "/dev/fd/1", "/dev/stderr"
 _FROM_THE_WORKING_FOLDER, _NO_FOLLOWING = -100, 0x100
 
 
-class _Operand(NamedTuple):
+class _FileArgument(NamedTuple):
     """A file that a call changes, by the places of its arguments."""
 
     effect: Literal["open", "make", "replace", "remove", "alter", "alter_link"]
@@ -39,28 +39,28 @@ class _Operand(NamedTuple):
     flags: int | None = None
 
 
-_RENAMES_AT = (_Operand("remove", 1, 0), _Operand("replace", 3, 2))
-OPERANDS: dict[str, tuple[_Operand, ...]] = {
-    "open": (_Operand("open", 0, flags=1),),
-    "openat": (_Operand("open", 1, 0, flags=2),),
-    "creat": (_Operand("open", 0),),
-    **dict.fromkeys(("mkdir", "mknod"), (_Operand("make", 0),)),
-    **dict.fromkeys(("mkdirat", "mknodat"), (_Operand("make", 1, 0),)),
-    **dict.fromkeys(("link", "symlink"), (_Operand("make", 1),)),
-    "linkat": (_Operand("make", 3, 2),),
-    "symlinkat": (_Operand("make", 2, 1),),
-    **dict.fromkeys(("unlink", "rmdir"), (_Operand("remove", 0),)),
-    "unlinkat": (_Operand("remove", 1, 0),),
-    "rename": (_Operand("remove", 0), _Operand("replace", 1)),
+_RENAMES_AT = (_FileArgument("remove", 1, 0), _FileArgument("replace", 3, 2))
+OPERANDS: dict[str, tuple[_FileArgument, ...]] = {
+    "open": (_FileArgument("open", 0, flags=1),),
+    "openat": (_FileArgument("open", 1, 0, flags=2),),
+    "creat": (_FileArgument("open", 0),),
+    **dict.fromkeys(("mkdir", "mknod"), (_FileArgument("make", 0),)),
+    **dict.fromkeys(("mkdirat", "mknodat"), (_FileArgument("make", 1, 0),)),
+    **dict.fromkeys(("link", "symlink"), (_FileArgument("make", 1),)),
+    "linkat": (_FileArgument("make", 3, 2),),
+    "symlinkat": (_FileArgument("make", 2, 1),),
+    **dict.fromkeys(("unlink", "rmdir"), (_FileArgument("remove", 0),)),
+    "unlinkat": (_FileArgument("remove", 1, 0),),
+    "rename": (_FileArgument("remove", 0), _FileArgument("replace", 1)),
     **dict.fromkeys(("renameat", "renameat2"), _RENAMES_AT),
     **dict.fromkeys(
-        ("truncate", "chmod", "chown", "utime", "utimes", "setxattr", "removexattr"), (_Operand("alter", 0),)
+        ("truncate", "chmod", "chown", "utime", "utimes", "setxattr", "removexattr"), (_FileArgument("alter", 0),)
     ),
-    **dict.fromkeys(("lchown", "lsetxattr", "lremovexattr"), (_Operand("alter_link", 0),)),
-    **dict.fromkeys(("fchmod", "fchown", "fsetxattr", "fremovexattr"), (_Operand("alter", None, 0),)),
-    **dict.fromkeys(("fchmodat", "futimesat"), (_Operand("alter", 1, 0),)),
-    **dict.fromkeys(("fchmodat2", "utimensat"), (_Operand("alter", 1, 0, flags=3),)),
-    "fchownat": (_Operand("alter", 1, 0, flags=4),),
+    **dict.fromkeys(("lchown", "lsetxattr", "lremovexattr"), (_FileArgument("alter_link", 0),)),
+    **dict.fromkeys(("fchmod", "fchown", "fsetxattr", "fremovexattr"), (_FileArgument("alter", None, 0),)),
+    **dict.fromkeys(("fchmodat", "futimesat"), (_FileArgument("alter", 1, 0),)),
+    **dict.fromkeys(("fchmodat2", "utimensat"), (_FileArgument("alter", 1, 0, flags=3),)),
+    "fchownat": (_FileArgument("alter", 1, 0, flags=4),),
 }
 
 
@@ -122,7 +122,7 @@ class FileRules:
             with contextlib.suppress(OSError):
                 entry.unlink()
 
-    def _prepare(self, call: Call, operand: _Operand) -> Path:
+    def _prepare(self, call: Call, operand: _FileArgument) -> Path:
         """Returns the file that the call would change, once any stand-in on the way has become a copy."""
         path = path_of(call, "" if operand.path is None else call.text(operand.path), operand.folder)
         follows_link = operand.effect == "open" or (
@@ -135,7 +135,7 @@ class FileRules:
         copy_for_writing(path, follows_link, keeps_content)
         return _resolved(path, follows_link)
 
-    def _succeeds_without_the_kernel(self, call: Call, operand: _Operand, paths: list[Path]) -> bool:
+    def _succeeds_without_the_kernel(self, call: Call, operand: _FileArgument, paths: list[Path]) -> bool:
         """Whether the call is to succeed at once, where the kernel would find the file missing or in the way."""
         if call.name.startswith("mkdir"):
             target = Path(os.path.realpath(paths[0]))
@@ -150,7 +150,7 @@ class FileRules:
             self._shadow_of(paths[0]).unlink(missing_ok=True)
         return True
 
-    def _is_allowed(self, call: Call, operand: _Operand, path: Path) -> bool:
+    def _is_allowed(self, call: Call, operand: _FileArgument, path: Path) -> bool:
         if self.is_own(path) or path.name.endswith(" (deleted)"):
             return True
         if operand.effect == "open" and (path == _SHARED_MEMORY or any(map(path.is_relative_to, self._devices))):
@@ -162,7 +162,7 @@ class FileRules:
             return True
         return False
 
-    def _refuse(self, call: Call, operand: _Operand, path: Path) -> None:
+    def _refuse(self, call: Call, operand: _FileArgument, path: Path) -> None:
         if _NOT_WORTH_NAMING.search(str(path)):
             return call.fail()
         is_too_large = path.is_relative_to(self._original) and path.is_file() and path.stat().st_size > LARGEST_COPY
@@ -203,25 +203,25 @@ def _resolved(path: Path, follows_link: bool) -> Path:
     return Path(os.path.realpath(path.parent), path.name)
 
 
-def _flags(call: Call, operand: _Operand) -> int:
+def _flags(call: Call, operand: _FileArgument) -> int:
     if call.name == "creat":
         return os.O_WRONLY | os.O_CREAT | os.O_TRUNC
     return 0 if operand.flags is None else call.integer(operand.flags)
 
 
-def _is_going_to_make(call: Call, operand: _Operand, path: Path) -> bool:
+def _is_going_to_make(call: Call, operand: _FileArgument, path: Path) -> bool:
     may_make = _flags(call, operand) & os.O_CREAT if operand.effect == "open" else operand.effect in ("make", "replace")
     return bool(may_make) and not os.path.lexists(path)
 
 
-def _fails_anyway(call: Call, operand: _Operand, path: Path) -> bool:
+def _fails_anyway(call: Call, operand: _FileArgument, path: Path) -> bool:
     """Whether the file is missing or in the way. Callers expect to hear that, as `mkdir -p` does, and no refusal."""
     if os.path.lexists(path):
         return operand.effect == "make"
     return not (_is_going_to_make(call, operand, path) and os.path.lexists(path.parent))
 
 
-def _to_allow(call: Call, operand: _Operand, path: Path) -> list[Path]:
+def _to_allow(call: Call, operand: _FileArgument, path: Path) -> list[Path]:
     """Returns the least that is likely to let the next run through."""
     if path.name == "ptmx":
         return [path, Path("/dev/pts")]
