@@ -10,7 +10,7 @@ from markupsafe import Markup
 from nanbench import load_results
 from nanbench.bench.plan import Request, plan
 from nanbench.report.page import render_report
-from nanbench.results.older import options_from
+from nanbench.results.migration import migrate
 from support import PLUGINS, ROOT, nanbench
 
 
@@ -64,4 +64,6 @@ def test_the_options_of_an_older_run_come_from_its_commands(scenario, options):
         "nanbench reproduce all --profile full --seeds 10 --set lr=1",
         "nanbench reproduce 'other",
     ]
-    assert options_from(commands, scenario, ["lr", "budget"]) == options
+    stored = {"name": scenario, "config": {"lr": "0.1", "budget": "9"}, "detectors": {}}
+    migrate({"commands": commands, "scenarios": [stored]})
+    assert stored["options"] == options

@@ -9,8 +9,8 @@ import pytest
 from nanbench import load_results
 from nanbench.probe.detectors.catalogue import DETECTORS
 from nanbench.report.page import render_report
-from nanbench.results.diagnosis import Diagnosis
-from nanbench.results.records import FORMAT, ScenarioRecord
+from nanbench.results.records import FORMAT
+from nanbench.results.store import load_diagnosis
 from nanbench.results.verdicts import with_verdicts
 from support import ROOT
 
@@ -44,8 +44,19 @@ def test_results_open_with_nothing_lost_and_render(folder):
 
 @pytest.mark.parametrize("folder", stored_folders("diagnosis.json"))
 def test_a_diagnosis_opens_with_nothing_lost(folder):
-    text = (folder / "diagnosis.json").read_text()
-    assert holds(Diagnosis.model_validate_json(text).model_dump(mode="json"), json.loads(text))
+    file = folder / "diagnosis.json"
+    assert holds(load_diagnosis(file).model_dump(mode="json"), json.loads(file.read_text()))
+
+
+@pytest.mark.parametrize("folder", stored_folders("results.json"))
+def test_trials_open_from_the_journal_as_they_do_from_the_results(folder, tmp_path):
+    stored = json.loads((folder / "results.json").read_text())
+    (tmp_path / "results.json").write_text(json.dumps(stored | {"trials": []}))
+    (tmp_path / "trials").mkdir()
+    for number, trial in enumerate(stored["trials"]):
+        entry = {"format": stored["format"], "machine": stored["environment"], "trial": trial}
+        (tmp_path / "trials" / f"{number:016}.json").write_text(json.dumps(entry))
+    assert load_results(tmp_path).trials == sorted(load_results(folder).trials, key=lambda trial: trial.key)
 
 
 @pytest.mark.parametrize("file", ["results.json", "diagnosis.json"])
@@ -63,8 +74,10 @@ def test_the_reference_is_whole_and_its_verdicts_follow_from_its_trials():
     assert with_verdicts(results).verdicts == results.verdicts
 
 
-def test_a_detector_of_a_released_plugin_stays_its_own_though_nanbench_now_has_one_of_that_name():
-    stored = json.loads((STORED / "format-1" / "results.json").read_text())["scenarios"][0]
-    built_in = {name: text for name, text in stored["detectors"].items() if name in DETECTORS}
-    record = ScenarioRecord.model_validate(stored | {"detectors": built_in | {"headroom": "Spare memory"}})
-    assert record.own_detectors == ["headroom"]
+def test_a_detector_of_a_released_plugin_stays_its_own_though_nanbench_now_has_one_of_that_name(tmp_path):
+    stored = json.loads((STORED / "format-1" / "results.json").read_text())
+    scenario = stored["scenarios"][0]
+    built_in = {name: text for name, text in scenario["detectors"].items() if name in DETECTORS}
+    scenario["detectors"] = built_in | {"headroom": "Spare memory"}
+    (tmp_path / "results.json").write_text(json.dumps(stored))
+    assert load_results(tmp_path).scenarios[0].own_detectors == ["headroom"]

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from nanbench.results import older
 from nanbench.results.records import Results, ScenarioRecord, VariantRecord
 from nanbench.results.verdicts import Study, studies
 
@@ -19,8 +18,6 @@ class Section:
     scenario: ScenarioRecord
     studies: list[Study]
     """One for each device that has trials."""
-    options: list[str]
-    """What `reproduce` needs in order to find the scenario and set its config as it was."""
 
     @property
     def main(self) -> Study | None:
@@ -65,10 +62,5 @@ def groups_of(sections: Sequence[Section]) -> list[SectionGroup]:
 
 
 def sections_of(results: Results) -> list[Section]:
-    every, sections = list(studies(results)), []
-    for scenario in results.scenarios:
-        options = scenario.options
-        if options is None:
-            options = older.options_from(results.commands, scenario.name, scenario.config)
-        sections.append(Section(scenario, [study for study in every if study.scenario is scenario], options))
-    return sections
+    every = list(studies(results))
+    return [Section(each, [study for study in every if study.scenario is each]) for each in results.scenarios]

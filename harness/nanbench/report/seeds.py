@@ -11,13 +11,14 @@ from nanbench.results.records import TrialRecord
 
 def repeat_command(trial: TrialRecord, section: Section) -> str:
     """Returns the command that runs only this trial, or "" if its variant has been changed since."""
-    which, command = ["--trial", f"{trial.variant}:{trial.seed}"], section.scenario.command
+    which = ["--trial", f"{trial.variant}:{trial.seed}"]
+    command, options = section.scenario.command, section.scenario.options
     if not (command and command.is_verification):
-        return shlex.join(["nanbench", "reproduce", trial.scenario, *which, "--device", trial.device, *section.options])
+        return shlex.join(["nanbench", "reproduce", trial.scenario, *which, "--device", trial.device, *options])
     own = section.variants[trial.variant].options
-    return (
-        "" if own is None else f"{shlex.join(['nanbench', 'verify', *own, *which, *section.options])} -- {command.line}"
-    )
+    if own is None:
+        return ""
+    return f"{shlex.join(['nanbench', 'verify', *own, *which, *options])} -- {command.line}"
 
 
 def tracebacks_of(trials: Sequence[TrialRecord]) -> str:

@@ -7,9 +7,9 @@ from typing import Literal
 from nanbench.evidence.causes import EarlyWarning, RootCause
 from nanbench.evidence.observation import HarmKind
 from nanbench.evidence.operations import Fault
-from nanbench.evidence.origin import FoundBy
+from nanbench.evidence.origin import FoundBy, Origin
 from nanbench.results.base import Record
-from nanbench.results.records import Count, ErrorRecord, StoredOrigin
+from nanbench.results.records import Count, ErrorRecord
 
 Health = Literal["failed", "healthy", "inconclusive"]
 StoredNumber = float | Literal["nan", "inf", "-inf"] | None
@@ -43,10 +43,10 @@ class Diagnosis(Record):
     verdict: Health
     summary: str
     root_cause: RootCause | None = None
-    origin: StoredOrigin | None = None
+    origin: Origin | None = None
     found_by: FoundBy | None = None
     why_no_origin: str = ""
-    suspects: list[StoredOrigin] = []
+    suspects: list[Origin] = []
     """Where there is no origin, births that were seen but not shown to have done the harm."""
     next_command: str = ""
     """Where there is no origin, the command that would trace the run from before the value's birth."""

@@ -5,13 +5,12 @@ from __future__ import annotations
 import hashlib
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, JsonValue, model_validator
+from pydantic import Field, JsonValue, model_validator
 
 from nanbench.evidence.causes import RootCause
 from nanbench.evidence.observation import Crash
 from nanbench.evidence.origin import Excerpt, Origin
 from nanbench.plugin.terms import BASELINE, Remedy, Role
-from nanbench.results import older
 from nanbench.results.base import Record
 
 FORMAT = 1
@@ -19,7 +18,6 @@ Status = Literal["failed", "contained", "survived", "error", "timeout", "skipped
 Verdict = Literal["inconclusive", "delays", "no_effect", "masks", "cures", "stalls", "prevents"]
 Device = Literal["cpu", "cuda"]
 Count = Annotated[int, Field(ge=0, le=2**63 - 1)]
-StoredOrigin = Annotated[Origin, AfterValidator(older.with_derivative_op)]
 TrialKey = tuple[str, str, str, int]
 
 
@@ -100,7 +98,7 @@ class TrialRecord(Record):
     detection_order: list[str] = []
     """The same order, for JSON tools that do not keep that of an object's keys. Version 0.1.0 did not write it."""
     root_cause: RootCause | None = None
-    origin: StoredOrigin | None = None
+    origin: Origin | None = None
     replay: ReplayRecord | None = None
     reason: str | None = None
     """Why an unusable trial is one."""
@@ -119,8 +117,6 @@ class TrialRecord(Record):
     facts: dict[str, JsonValue] = {}
     weights_digest: str | None = None
     machine: str = ""
-
-    _fill_in = model_validator(mode="before")(older.with_numpy_warning)
 
     @model_validator(mode="after")
     def _failures_have_a_time(self) -> TrialRecord:
@@ -256,14 +252,12 @@ class ScenarioRecord(Record):
     findings: dict[Device, Findings] = {}
     source_url: str = ""
     answer_key: AnswerKey = Field(default_factory=AnswerKey)
-    options: list[str] | None = None
-    """The options of `reproduce` that find this scenario and set its config. Version 0.1.0 did not write them."""
+    options: list[str] = []
+    """The options of `reproduce` that find this scenario and set its config."""
     core: bool = False
     """Whether it is one of the core scenarios. Version 0.1.0, which had no others, did not write it."""
     upstream: UpstreamRecord | None = None
     command: CommandRecord | None = None
-
-    _fill_in = model_validator(mode="before")(older.with_own_detectors)
 
     @property
     def is_verification(self) -> bool:

@@ -26,6 +26,7 @@ from nanbench.files import (
 )
 from nanbench.results.base import Record
 from nanbench.results.diagnosis import Diagnosis
+from nanbench.results.migration import migrate
 from nanbench.results.recording import Recording, unpack
 from nanbench.results.records import FORMAT, Environment, Results, TrialRecord
 
@@ -122,7 +123,9 @@ def _is_diagnosis(file: Path) -> bool:
 
 def _read(file: Path, model: type[Model]) -> Model:
     with _as_input_error(file):
-        return model.model_validate(_read_json(file))
+        stored = _read_json(file)
+        migrate(stored)
+        return model.model_validate(stored)
 
 
 def _read_json(file: Path) -> Any:
