@@ -20,7 +20,7 @@ def read_answer_key(source: Source) -> AnswerKey:
     marked: dict[str, list[MarkedStatement]] = {"FAULT": [], "FIX": []}
     for file in (file for file in source.files() if file.suffix == ".py"):
         try:
-            found = list(_marked_in(file, file.relative_to(source.location.parent).as_posix()))
+            found = list(_marked_in(file, str(file.relative_to(source.location.parent))))
         except (SyntaxError, ValueError):  # not Python that can run, so no trial depends on it
             continue
         for kind, statement in found:

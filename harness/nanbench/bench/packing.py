@@ -27,7 +27,7 @@ class PackedPlugin:
         paths = replace(source, location=top).files() + source.neighbours()
         if sum(path.stat().st_size for path in paths) > LARGEST:
             raise InputError(f"{top} is larger than the {LARGEST // 2**20} MB that --ray ships to workers")
-        files = {path.relative_to(top.parent).as_posix(): path.read_bytes() for path in paths}
+        files = {str(path.relative_to(top.parent)): path.read_bytes() for path in paths}
         return cls(replace(source, location=source.location.relative_to(top.parent)), files)
 
     def unpack(self, folder: Path) -> Source:

@@ -8,7 +8,4 @@ from nanbench.checkpoints.inspection import Checkpoint, inspect_checkpoint
 from nanbench.checkpoints.judge.rules import CheckpointFinding, Kind
 from nanbench.checkpoints.survey import Survey, survey_paths
 
-Finding = CheckpointFinding
-"""Its released name, which `nanbench.Finding` also has."""
-
-__all__ = ["Checkpoint", "Finding", "Kind", "Survey", "inspect_checkpoint", "survey_paths"]
+__all__ = ["Checkpoint", "CheckpointFinding", "Kind", "Survey", "inspect_checkpoint", "survey_paths"]
