@@ -114,7 +114,8 @@ class _Checks:
         yield self._baseline_fails()
         advice = "Seed every generator from trial.seed"
         yield self._outcomes_differ() or _same_weights("equal seeds repeat", finite, again, advice)
-        yield self._watching_is_harmless(finite, bare)
+        advice = "Measurements must not draw random numbers or change tensors"
+        yield _same_weights("watching changes nothing", finite, bare, advice)
         yield self._device_is_honoured(audited)
 
     def _start(self, job: Job) -> _Run:
@@ -175,10 +176,6 @@ class _Checks:
             detail = f"seed 0 {trial_outcome(first)}, then {trial_outcome(second)}"
             return Result("equal seeds repeat", False, detail)
         return None
-
-    def _watching_is_harmless(self, finite: _Run, bare: _Run) -> Result:
-        advice = "Measurements must not draw random numbers or change tensors"
-        return _same_weights("watching changes nothing", finite, bare, advice)
 
     def _device_is_honoured(self, audited: _Run) -> Result:
         name, report = "the device is honoured", audited.report

@@ -177,12 +177,6 @@ def chosen_variants(request: Request, plugins: Sequence[Plugin]) -> set[str]:
     return {canonical(resolve(typed, variants, "variant")) for typed in typed_variants}
 
 
-def choose_devices(asked: str, gpus: int) -> list[Device]:
-    if asked == "all":
-        return ["cpu", "cuda"] if gpus else ["cpu"]
-    return ["cuda" if asked == "cuda" else "cpu"]
-
-
 def default_folder(request: Request, experiments: Sequence[Experiment]) -> Path:
     """Returns a folder that is named so that the same command resumes, and an edit or an upgrade starts afresh."""
     identity = sorted((r.name, r.source_digest, r.config, r.libraries) for r in (e.record for e in experiments))

@@ -10,7 +10,7 @@ from typing import Protocol
 
 from nanbench.bench.backend import Backend
 from nanbench.bench.environment import describe_environment
-from nanbench.bench.plan import Experiment, Request, choose_devices, default_folder, plan
+from nanbench.bench.plan import Experiment, Request, default_folder, plan
 from nanbench.bench.trial import Task
 from nanbench.errors import InputError
 from nanbench.files import RESULTS_FILE, TRACEBACKS_FILE, claimed, write_atomically
@@ -111,7 +111,10 @@ def reproduce(request: Request, backend: Backend, listener: ProgressListener, ou
     experiments, broken = plan(request)
     if request.device == "cuda" and not backend.gpu_count():
         raise InputError(f"--device cuda was asked for, but {backend.no_gpu_message()}")
-    devices, folder = choose_devices(request.device, backend.gpu_count()), out or default_folder(request, experiments)
+    devices: list[Device] = ["cuda"] if request.device == "cuda" else ["cpu"]
+    if request.device == "all" and backend.gpu_count():
+        devices.append("cuda")
+    folder = out or default_folder(request, experiments)
     batch = Batch(experiments, devices, request.seed_range, folder, request.command(), bool(request.trial), broken)
     return run_batch(batch, backend, listener)
 

@@ -172,13 +172,9 @@ def digest_of(root: Path, files: Iterable[Path]) -> str:
     digest = hashlib.sha256()
     for path in files:
         digest.update(os.fsencode(os.path.relpath(path, root)) + b"\0")
-        digest.update(_file_digest(path))
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()[:16]
-
-
-def _file_digest(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()
 
 
 def _scenario_folders(parent: Path) -> list[Path]:

@@ -47,8 +47,9 @@ def _cautions(arm: Arm) -> Iterator[str]:
             f"The runs that survive do worse than a random policy: a median {scenario.score_name} of {number(score)}, "
             f"against {number(scenario.random_score)}."
         )
-    rises = [each.scores.last - each.scores.first - each.scores.margin for each in arm.trials if each.scores]
-    if arm.holds and rises and statistics.median(rises) <= 0 and min(_readings(arm)) > 1:
+    scores = [trial.scores for trial in arm.trials if trial.scores]
+    rises = [each.last - each.first - each.margin for each in scores]
+    if arm.holds and rises and statistics.median(rises) <= 0 and all(each.readings > 1 for each in scores):
         yield f"Its {scenario.score_name} did not clearly rise during training, so the agent may not have learned."
     if settings := baseline_clipping(arm):
         yield f"The baseline already clips, with {settings}. This only changes the limit."
@@ -62,10 +63,6 @@ def _cautions(arm: Arm) -> Iterator[str]:
                 f"passed its alarm level of {number(hazard.alarm)} in {share(arm.alarmed, len(arm.trials), 'seed')}"
             )
         yield f"This may be only a long delay. The {hazard.name} {', and '.join(signs)}."
-
-
-def _readings(arm: Arm) -> list[int]:
-    return [trial.scores.readings for trial in arm.trials if trial.scores]
 
 
 def _of_a_command(arm: Arm) -> Iterator[str]:

@@ -29,22 +29,21 @@ def comparison(cpu: Study, cuda: Study) -> str:
 
 
 def differences(cpu: Study, cuda: Study) -> list[str]:
-    return list(_differences(cpu, cuda))
-
-
-def _differences(cpu: Study, cuda: Study) -> Iterator[str]:
+    found = []
     p = min(stats.p_greater(a.baseline.times, b.baseline.times) for a, b in ((cpu, cuda), (cuda, cpu)))
     if 2 * p <= SIGNIFICANCE or cpu.baseline.mostly_fails != cuda.baseline.mostly_fails:
-        yield f"On CUDA the baseline {_failures(cuda.baseline)}. On CPU it {_failures(cpu.baseline)}."
+        found.append(f"On CUDA the baseline {_failures(cuda.baseline)}. On CPU it {_failures(cpu.baseline)}.")
     for on_cpu, on_cuda in _judged_on_both(cpu, cuda):
         if on_cpu.verdict != on_cuda.verdict:
             verdicts = [str(arm.verdict).replace("_", " ") for arm in (on_cpu, on_cuda)]
-            yield '{} is judged "{}" on CPU and "{}" on CUDA.'.format(wording.variant(on_cpu.variant), *verdicts)
-    facts = {"The line to change": _root_cause, "The value's origin": _origin, "The first check to fire": _first}
-    for label, fact in facts.items():
-        if fact(cpu) and fact(cuda) and fact(cpu) != fact(cuda):
-            yield f"{label} is {fact(cpu)} on CPU and {fact(cuda)} on CUDA."
-    yield from _claims_that_differ(cpu)
+            found.append(
+                '{} is judged "{}" on CPU and "{}" on CUDA.'.format(wording.variant(on_cpu.variant), *verdicts)
+            )
+    cuda_facts = _facts(cuda)
+    for label, fact in _facts(cpu).items():
+        if fact and cuda_facts[label] and fact != cuda_facts[label]:
+            found.append(f"{label} is {fact} on CPU and {cuda_facts[label]} on CUDA.")
+    return [*found, *_claims_that_differ(cpu)]
 
 
 def _claims_that_differ(study: Study) -> Iterator[str]:
@@ -69,16 +68,10 @@ def _failures(arm: Arm) -> str:
     return f"failed on {wording.share(len(arm.failed), len(arm.trials), 'seed')}{when}"
 
 
-def _root_cause(study: Study) -> str:
-    cause = study.commonest_root_cause
-    return f"{cause.file}:{cause.line}" if cause else ""
-
-
-def _origin(study: Study) -> str:
-    origin = study.commonest_origin
-    return f"{origin.file}:{origin.line}" if origin else ""
-
-
-def _first(study: Study) -> str:
-    first = first_to_fire(study)
-    return first.name if first else ""
+def _facts(study: Study) -> dict[str, str]:
+    cause, origin, first = study.commonest_root_cause, study.commonest_origin, first_to_fire(study)
+    return {
+        "The line to change": f"{cause.file}:{cause.line}" if cause else "",
+        "The value's origin": f"{origin.file}:{origin.line}" if origin else "",
+        "The first check to fire": first.name if first else "",
+    }

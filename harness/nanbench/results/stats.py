@@ -2,6 +2,7 @@
 
 import functools
 import math
+import statistics
 from collections.abc import Sequence
 
 import numpy as np
@@ -21,8 +22,9 @@ def failure_interval(failures: int, trials: int) -> tuple[float, float]:
 
 def censored_median(times: Sequence[int | None]) -> float | None:
     """Returns the median time to failure, or None if it lies past the budget. A time of None is a survivor's."""
-    ordered = sorted(math.inf if time is None else time for time in times)
-    median = (ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2 if ordered else math.inf
+    if not times:
+        return None
+    median = float(statistics.median(math.inf if time is None else time for time in times))
     return median if math.isfinite(median) else None
 
 

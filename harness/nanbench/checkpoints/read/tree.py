@@ -32,9 +32,6 @@ class Node:
     # Not a dict: hashing a crafted key can take for ever or overflow the stack.
     pairs: list[tuple[Any, Any]] = field(default_factory=list)
 
-    def fields(self) -> dict[str, Any]:
-        return {key: value for key, value in self.pairs if isinstance(key, str)}
-
 
 @dataclass(frozen=True, slots=True)
 class LongText:
