@@ -134,9 +134,13 @@ class _Checks:
         """Returns the breaches of the contract that any scenario can have."""
         scenario, records = self._experiment.plugin.scenario, [run.record for run in self._baselines]
         faults = [f"{trial.variant}: {trial_outcome(trial)}" for trial in records if not trial.usable]
-        for run in [] if faults else [run for run in short_runs if not run.record.usable]:
-            shortened = "" if run.job.command else f", with its budget shortened to {run.job.settings['budget']}"
-            faults.append(f"{run.job.variant}{shortened}: {trial_outcome(run.record)}")
+        if not faults:
+            for run in short_runs:
+                if not run.record.usable:
+                    shortened = (
+                        "" if run.job.command else f", with its budget shortened to {run.job.settings['budget']}"
+                    )
+                    faults.append(f"{run.job.variant}{shortened}: {trial_outcome(run.record)}")
         if text := tracebacks_of([*records, *(run.record for run in short_runs)]):
             faults.append(f"the full traceback is in {save_traceback(text)}")
         if not any(variant.role in ("fix", "workaround") for variant in scenario.variants):
@@ -153,7 +157,8 @@ class _Checks:
         if scenario.random_score:
             result = self._submit(replace(self._experiment.job(), random_policy=True)).result()
             if not isinstance(result, TrialReport):
-                faults.append(f"random_score{result.place and f' at {result.place}'}: {result.reason}")
+                where = f" at {result.place}" if result.place else ""
+                faults.append(f"random_score{where}: {result.reason}")
             elif result.score is None or (learned is not None and not result.score < learned):
                 faults.append(f"a random policy scores {result.score}, which would count as having learned")
         if (

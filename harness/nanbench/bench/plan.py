@@ -88,15 +88,21 @@ class Request:
     @property
     def trial_options(self) -> list[str]:
         """The seeds or the one trial, and any timeout, as they are typed."""
-        seeds = ["--seeds", str(len(self.seed_range)), "--first-seed", str(self.first_seed)]
-        timeout = ["--timeout", spell(self.timeout).removesuffix(".0")] if self.timeout else []
-        return [*(["--trial", "{}:{}".format(*self.trial)] if self.trial else seeds), *timeout]
+        if self.trial:
+            words = ["--trial", "{}:{}".format(*self.trial)]
+        else:
+            words = ["--seeds", str(len(self.seed_range)), "--first-seed", str(self.first_seed)]
+        if self.timeout:
+            words += ["--timeout", spell(self.timeout).removesuffix(".0")]
+        return words
 
     def command(self) -> str:
         """Returns the command that repeats the run."""
         words = ["nanbench", "reproduce", *self.names]
         if not self.trial:
-            words += ["--profile", self.profile, *(["--variants", ",".join(self.variants)] if self.variants else [])]
+            words += ["--profile", self.profile]
+            if self.variants:
+                words += ["--variants", ",".join(self.variants)]
         words += [*self.trial_options, "--device", self.device, *self.permissions.options]
         for assignment in self.assignments:
             words += ["--set", assignment]
@@ -204,12 +210,15 @@ def experiment_of(
     else:
         chosen = list(scenario.variants)
     variants = [variant.name for variant in chosen]
-    variants = variants if request.trial and variants else [BASELINE, *variants]
+    if not (request.trial and variants):
+        variants.insert(0, BASELINE)
     options = [word for assignment in _own_assignments(plugin, request) for word in ("--set", assignment)]
     if plugin.source.kind == "path":
         home = next(folder for folder in request.scenario_paths if folder.resolve() == plugin.source.location.parent)
         options += ["--scenario-path", str(home)]
-    record, redactor = _describe(plugin, settings, [*options, *(setup.permissions.options if setup else [])], setup)
+    if setup:
+        options += setup.permissions.options
+    record, redactor = _describe(plugin, settings, options, setup)
     return Experiment(plugin, record, settings, variants, request.timeout or scenario.timeout, redactor, setup)
 
 
@@ -246,8 +255,11 @@ def _choices(record: ScenarioRecord) -> list[object]:
 def _record(plugin: Plugin, settings: dict[str, Any], options: list[str], setup: CommandSetup | None) -> ScenarioRecord:
     scenario = plugin.scenario
     config = scenario.config_for(BASELINE, settings)
-    unused = [*([] if scenario.hazard else ["hazard"]), *(["policy_output"] if setup else [])]
-    detectors = {name: text for name, text in DETECTORS.items() if name not in unused}
+    detectors = dict(DETECTORS)
+    if not scenario.hazard:
+        del detectors["hazard"]
+    if setup:
+        del detectors["policy_output"]
     patches = {name: patch.text for name, patch in setup.patches.items()} if setup else {}
     return ScenarioRecord(
         name=plugin.name,

@@ -144,9 +144,10 @@ def run_batch(batch: Batch, backend: Backend, listener: ProgressListener) -> Rep
                 trial = redactors[result.scenario].record(result.trial)
                 store.save_trial(folder, trial, result.machine)
                 listener.on_trial(trial)
-                baselines -= (is_baseline := trial.variant == BASELINE)
-                if is_baseline and not baselines and batch.is_futile(store.load_results(folder), 0):
-                    break
+                if trial.variant == BASELINE:
+                    baselines -= 1
+                    if not baselines and batch.is_futile(store.load_results(folder), 0):
+                        break
         results = _conclude(store.load_results(folder), batch.experiments, random_scores)
         store.save_results(folder, results)
         write_report(results, folder)

@@ -121,8 +121,10 @@ def _survey_folder(folder: Path, trust: bool, result: Survey) -> None:
                 continue
         result.passed_over.append(path)
     # Beside checkpoints, numpy files are mostly logs, such as Stable-Baselines3's evaluations.npz.
-    result.passed_over += unfamiliar if found else ()
-    found = found or unfamiliar
+    if found:
+        result.passed_over += unfamiliar
+    else:
+        found = unfamiliar
     if not found:
         raise Refused("no checkpoints in this folder")
     for timeline in timelines(folder, list(found)):

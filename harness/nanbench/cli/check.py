@@ -22,9 +22,10 @@ def command(name: str, scenario_paths: tuple[Path, ...], seeds: int, jobs: int |
     from nanbench.bench.conformance import check
     from nanbench.cli.terminal import say
 
-    failures = 0
+    exit_code = 0
     with closing(check(name, scenario_paths, seeds, jobs, permissions)) as results:
         for result in results:
-            failures += not result.passed
+            if not result.passed:
+                exit_code = 1
             say(f"{'ok  ' if result.passed else 'FAIL'}  {result.check}: {result.detail}")
-    return int(failures > 0)
+    return exit_code

@@ -23,8 +23,11 @@ def command(paths: tuple[Path, ...], trust: bool, wants_json: bool) -> int:
     from nanbench.checkpoints import output, survey_paths
 
     result = survey_paths(paths, trust)
-    for line in [output.as_json(result)] if wants_json else output.as_lines(result):
-        say(line)
+    if wants_json:
+        say(output.as_json(result))
+    else:
+        for line in output.as_lines(result):
+            say(line)
     for failure in result.unreadable:
         say(f"nanbench: error: {output.one_line(failure.error)}", err=True)
     return result.exit_code

@@ -87,7 +87,7 @@ def show_comparison(comparison: Comparison) -> None:
 
 
 def show_diagnosis(diagnosis: Diagnosis, folder: Path, err: bool = False) -> None:
-    say(f"\nnanbench: {diagnosis.verdict}{' so far' * diagnosis.running}", err)
+    say(f"\nnanbench: {diagnosis.verdict}{' so far' if diagnosis.running else ''}", err)
     _show_answers(answers(diagnosis), diagnosis.root_cause, err)
     show_location(folder, err)
     if diagnosis.next_command:

@@ -30,5 +30,7 @@ def install_command(distributions: Sequence[str]) -> str:
     """Returns a command that installs them: through nanbench's extras, which hold versions that work, if it can."""
     extras = {name: extra_with(name) for name in distributions}
     own = dict.fromkeys(filter(None, extras.values()))
-    targets = [f"nanbench[{','.join(own)}]"] * bool(own) + [name for name, extra in extras.items() if not extra]
+    targets = [name for name, extra in extras.items() if not extra]
+    if own:
+        targets.insert(0, f"nanbench[{','.join(own)}]")
     return shlex.join([sys.executable, "-m", "pip", "install", *targets])

@@ -244,7 +244,9 @@ def _imported_from(folder: Path, files: Iterable[Path]) -> list[Path]:
     seen = list(files)
     own = len(seen)
     for file in seen:  # it grows meanwhile
-        for name in _imports(file) if file.suffix == ".py" else ():
+        if file.suffix != ".py":
+            continue
+        for name in _imports(file):
             found = [*folder.glob(f"{name}.py"), *folder.glob(f"{name}/**/*.py")]
             seen += [each for each in found if each not in seen]
     return sorted(seen[own:])

@@ -141,9 +141,10 @@ class Scenario:
         `with_remedies` adds one variant for each folk remedy that the quick ones lack.
         """
         chosen = [variant for variant in self.variants if variant.quick] or list(self.variants)
-        for variant in self.variants if with_remedies else ():
-            if variant.remedy not in (None, *(other.remedy for other in chosen)):
-                chosen.append(variant)
+        if with_remedies:
+            for variant in self.variants:
+                if variant.remedy not in (None, *(other.remedy for other in chosen)):
+                    chosen.append(variant)
         return [variant for variant in self.variants if variant in chosen]
 
     def variant(self, name: str) -> Variant:

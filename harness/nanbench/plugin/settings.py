@@ -45,7 +45,9 @@ def spell(value: Any) -> str:
         return ",".join(map(spell, value))
     if isinstance(value, float):
         return repr(value)
-    return value if isinstance(value, str) else "none" if value is None else json.dumps(value)
+    if value is None:
+        return "none"
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 def _field_types(config: Any) -> dict[str, Any]:
@@ -82,8 +84,9 @@ def _readings(text: str, kind: Any) -> Iterator[Any]:
         yield list(map(_parse, parts, options[:1] * len(parts) if options[-1] is ... else [*options, str]))
     elif kind in (str, *_DESCRIPTIONS):
         yield None if kind is type(None) and text.lower() in ("none", "null") else text
-        with contextlib.suppress(ValueError):
-            yield from [float(text)] if kind is int else []  # 1e3
+        if kind is int:
+            with contextlib.suppress(ValueError):
+                yield float(text)  # 1e3
 
 
 def _describe(kind: Any) -> str:

@@ -56,12 +56,13 @@ class Output:
             self._tail.append(line := unstyle(line))
             with contextlib.suppress(OSError, ValueError):  # a log that is full or closed must not block the run
                 self._on_line(line)
-            for match in self._pattern.finditer(line) if self._pattern else ():
-                self._take((match[1] or "").strip())
+            if self._pattern:
+                for match in self._pattern.finditer(line):
+                    self._take((match[1] or "").strip())
 
     def _take(self, captured: str) -> None:
-        with contextlib.suppress(ValueError):
-            return self.readings.append((self._updates(), float(captured.rstrip(",;."))))
-        if _LIKE_A_NUMBER.match(captured):
-            self.misread = self.misread or captured
-        return None
+        try:
+            self.readings.append((self._updates(), float(captured.rstrip(",;."))))
+        except ValueError:
+            if not self.misread and _LIKE_A_NUMBER.match(captured):
+                self.misread = captured

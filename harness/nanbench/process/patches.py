@@ -39,8 +39,10 @@ class Patch:
     def complaint(self, folder: Path, *options: str) -> str:
         """Run `git apply`, and return what it has against the patch, or "" if that is nothing."""
         done = _git_apply(folder, self.content, f"-p{self.strip}", *options)
+        if not done.returncode:
+            return ""
         lines = [line.partition(": ")[2] or line for line in done.stderr.decode(errors="replace").splitlines()]
-        return (lines[0] if lines else "git gave no reason") if done.returncode else ""
+        return lines[0] if lines else "git gave no reason"
 
 
 def read_patch(file: Path, folder: Path) -> Patch:
@@ -81,8 +83,9 @@ def _possible_strips(file: Path, content: bytes, folder: Path) -> list[int]:
     for prefixes in (1, 0):
         listed = _git_apply(folder, content, f"-p{prefixes}", "--numstat", "-z")
         if paths := _paths_in(listed):
-            is_from_the_top = all(path.parts[: len(above)] == above for path in paths)
-            strips += [prefixes + len(above), prefixes] if is_from_the_top else [prefixes]
+            if all(path.parts[: len(above)] == above for path in paths):
+                strips.append(prefixes + len(above))
+            strips.append(prefixes)
     if not strips:
         said = listed.stderr.decode(errors="replace").partition("\n")[0].partition(": ")[2].partition(" (")[0]
         raise InputError(f"{file} is not a patch ({said}). Write it as UTF-8 with: git diff --output=FILE")

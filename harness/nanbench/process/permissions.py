@@ -30,7 +30,11 @@ class Permissions:
     def options(self) -> list[str]:
         """The options that ask for these permissions, as they are typed."""
         words = [word for path in self.writable for word in ("--allow-write", str(path))]
-        return [*words, *([ALLOW_NETWORK] if self.network else []), *([UNCONTAINED] if self.uncontained else [])]
+        if self.network:
+            words.append(ALLOW_NETWORK)
+        if self.uncontained:
+            words.append(UNCONTAINED)
+        return words
 
     def allows_writing(self, path: Path) -> bool:
         return any(map(path.is_relative_to, self.writable))

@@ -101,18 +101,23 @@ def surround(copy: PrivateCopy, variables: Mapping[str, str], permissions: Permi
     temporary, home = Path(variables.get("TMPDIR") or "/tmp").resolve(), _private_home(variables, permissions)
     named = {name: Path(value).resolve() for name, value in variables.items() if _is_a_cache(name, value)}
     caches = {name: path for name, path in named.items() if not permissions.allows_writing(path)}
-    places = caches | ({"HOME": home} if home else {})
-
-    folders = {folder for path in (copy.original, temporary, *places.values()) for folder in path.parents}
-    disposable = {*caches.values(), *((*home.glob(".*"), home / "ray_results") if home else ())}
-    _link(copy, folders | {temporary, *([home] if home else [])}, disposable, {temporary})
+    places, folders, disposable = dict(caches), {temporary}, set(caches.values())
+    if home:
+        places["HOME"] = home
+        folders.add(home)
+        disposable.update([*home.glob(".*"), home / "ray_results"])
+    for path in (copy.original, temporary, *places.values()):
+        folders.update(path.parents)
+    _link(copy, folders, disposable, {temporary})
     if (ray := copy.place_of(temporary / "ray")).is_symlink():  # it would lead Ray to the user's own cluster
         ray.unlink()
     alias.symlink_to(copy.place_of(temporary))
 
     changes = {name: str(copy.place_of(path)) for name, path in places.items()}
-    offline = {name: value for name, value in _OFFLINE.items() if variables.get(name) != "disabled"}
-    return changes | dict.fromkeys(("TMPDIR", "RAY_TMPDIR"), str(alias)) | ({} if permissions.network else offline)
+    changes |= dict.fromkeys(("TMPDIR", "RAY_TMPDIR"), str(alias))
+    if not permissions.network:
+        changes |= {name: value for name, value in _OFFLINE.items() if variables.get(name) != "disabled"}
+    return changes
 
 
 def caches_in_place(variables: Mapping[str, str]) -> list[Path]:

@@ -24,7 +24,10 @@ def link_entries(original: Path, place: Path, is_stand_in: Callable[[Path], bool
     with contextlib.suppress(OSError), os.scandir(original) as entries:  # it may be absent, or not ours to list
         for entry in map(Path, islice(entries, _MOST_ENTRIES)):
             with contextlib.suppress(FileExistsError):
-                (make_stand_in if is_stand_in(entry) else Path.symlink_to)(place / entry.name, entry)
+                if is_stand_in(entry):
+                    make_stand_in(place / entry.name, entry)
+                else:
+                    (place / entry.name).symlink_to(entry)
 
 
 def copy_for_writing(path: Path, follows_link: bool, keeps_content: bool) -> None:

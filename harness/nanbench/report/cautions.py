@@ -13,9 +13,16 @@ _SAFE_MULTIPLE = 3
 
 
 def cautions(arm: Arm) -> list[str]:
+    is_a_command = arm.study.scenario.command is not None
+    found: list[str] = []
     if arm is arm.study.baseline:
-        return list(_of_a_commands_baseline(arm)) if arm.study.scenario.command else []
-    return [*_cautions(arm), *(_of_a_command(arm) if arm.study.scenario.command else ())] if arm.verdict else []
+        if is_a_command:
+            found += _of_a_commands_baseline(arm)
+    elif arm.verdict:
+        found += _cautions(arm)
+        if is_a_command:
+            found += _of_a_command(arm)
+    return found
 
 
 def baseline_clipping(arm: Arm) -> str:

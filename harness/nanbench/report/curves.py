@@ -77,12 +77,13 @@ def history_chart(name: str, history: History | None, events: Iterable[tuple[str
 
 
 def _metrics(study: Study) -> list[_Metric]:
-    hazard = study.scenario.hazard
-    return [
-        *([_Metric("hazard", hazard.name, hazard.log_scale)] if hazard else []),
+    metrics = [
         _Metric("gradient_norm", "raw gradient norm", True),
         _Metric("score", f"{study.scenario.score_name} in training", False),
     ]
+    if hazard := study.scenario.hazard:
+        metrics.insert(0, _Metric("hazard", hazard.name, hazard.log_scale))
+    return metrics
 
 
 def _points(trial: TrialRecord, metric: _Metric) -> Points:
@@ -105,18 +106,21 @@ def _guides(arm: Arm, metric: _Metric) -> list[Line]:
     def level(label: str, value: float, dashes: Dashes) -> Line:
         return Line([(0, value), (scenario.budget, value)], Pen(f"{label} ({number(value)})", "soft", dashes))
 
+    guides = []
     if metric.curve == "hazard" and hazard:
         if arm.variant.hazard_is_harmless:
             return [level("the baseline's limit, harmless here", hazard.limit, "dashed")]
-        alarm = [level("alarm", hazard.alarm, "dotted")] if hazard.alarm != hazard.limit else []
-        return [level("limit", hazard.limit, "dashed"), *alarm]
+        guides.append(level("limit", hazard.limit, "dashed"))
+        if hazard.alarm != hazard.limit:
+            guides.append(level("alarm", hazard.alarm, "dotted"))
     if metric.curve == "score":
-        random = [] if scenario.random_score is None else [level("random policy", scenario.random_score, "dotted")]
         finals = [t.score for t in arm.trials[:MOST_SEEDS] if t.status != "failed" and t.score is not None]
-        marks = [Line([(scenario.budget, score)], _FINAL) for score in finals]
-        needed, label = arm.study.learned_score, "learned" if scenario.learned_score is not None else "a cure needs"
-        return [*marks, *([] if needed is None else [level(label, needed, "dashed")]), *random]
-    return []
+        guides += [Line([(scenario.budget, score)], _FINAL) for score in finals]
+        if (needed := arm.study.learned_score) is not None:
+            guides.append(level("a cure needs" if scenario.learned_score is None else "learned", needed, "dashed"))
+        if scenario.random_score is not None:
+            guides.append(level("random policy", scenario.random_score, "dotted"))
+    return guides
 
 
 def _caption(arm: Arm, metric: _Metric) -> str:

@@ -71,7 +71,8 @@ def answers(diagnosis: Diagnosis) -> list[tuple[str, str]]:
 def what_is_known(diagnosis: Diagnosis) -> list[tuple[str, str]]:
     """Returns the part of the short form that is worth saying while the script is still running."""
     found = wording.root_cause(diagnosis.root_cause) if diagnosis.root_cause else []
-    found += [("Where", f"{diagnosis.origin}.")] if diagnosis.origin else []
+    if diagnosis.origin:
+        found.append(("Where", f"{diagnosis.origin}."))
     return [(label, text) for label, text in (*found, *_files(diagnosis)) if text]
 
 
@@ -83,7 +84,8 @@ def _kept(diagnosis: Diagnosis) -> str:
     if not diagnosis.kept:
         return ""
     names = [path.partition(f"/{KEPT}/")[2] for path in diagnosis.kept]
-    names = names if len(names) <= _MOST_NAMED else [*names[-_MOST_NAMED:], f"{len(names) - _MOST_NAMED:,} more"]
+    if len(names) > _MOST_NAMED:
+        names = [*names[-_MOST_NAMED:], f"{len(names) - _MOST_NAMED:,} more"]
     return (
         f"The poisoned run replaced or deleted checkpoints from before the harm, so {KEPT}/ beside the diagnosis "
         f"has {wording.listing(names)}."
@@ -92,11 +94,9 @@ def _kept(diagnosis: Diagnosis) -> str:
 
 def verify_command(diagnosis: Diagnosis) -> str:
     """Returns the command that tries fixes on a failed run, or "" for any other."""
-    return (
-        shlex.join(["nanbench", "verify", "--remedies", "--", *diagnosis.command])
-        if diagnosis.verdict == "failed"
-        else ""
-    )
+    if diagnosis.verdict != "failed":
+        return ""
+    return shlex.join(["nanbench", "verify", "--remedies", "--", *diagnosis.command])
 
 
 def needing_attention(diagnosis: Diagnosis) -> list[str]:

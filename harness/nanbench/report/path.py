@@ -56,14 +56,16 @@ def note_on_earlier_value(trial: TrialRecord) -> str:
 
 
 def harm_in_diagnosis(diagnosis: Diagnosis) -> list[str]:
-    is_crash = diagnosis.harm is not None and diagnosis.harm.kind in ("crash", "refused", "stopped")
-    return [diagnosis.summary, *(_raised(diagnosis.exception) if is_crash else [])]
+    if diagnosis.harm and diagnosis.harm.kind in ("crash", "refused", "stopped"):
+        return [diagnosis.summary, *_raised(diagnosis.exception)]
+    return [diagnosis.summary]
 
 
 def harm_in_trial(trial: TrialRecord) -> list[str]:
     names = sorted(name for name, norm in trial.gradient_pattern.items() if isinstance(norm, str))
-    shown = [*names[:_MOST_NAMES], *([f"{len(names) - _MOST_NAMES} more"] if len(names) > _MOST_NAMES else [])]
-    events = _SPOILED | {"gradients": f"the gradients{f' (of {listing(shown)})' if names else ''}"}
+    if len(names) > _MOST_NAMES:
+        names = [*names[:_MOST_NAMES], f"{len(names) - _MOST_NAMES} more"]
+    events = _SPOILED | {"gradients": f"the gradients (of {listing(names)})" if names else "the gradients"}
     fired = [name for name in firing_order(trial.detections, trial.detection_order) if name in events]
     sentences = []
     for update, together in itertools.groupby(fired, key=trial.detections.get):

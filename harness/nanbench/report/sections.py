@@ -57,7 +57,12 @@ def groups_of(sections: Sequence[Section]) -> list[SectionGroup]:
     )
     others = SectionGroup("Other scenarios", "", [])
     for section in sections:
-        (core if section.scenario.core else confirmed if section.scenario.upstream else others).sections.append(section)
+        if section.scenario.core:
+            core.sections.append(section)
+        elif section.scenario.upstream:
+            confirmed.sections.append(section)
+        else:
+            others.sections.append(section)
     return [group for group in (core, confirmed, others) if group.sections]
 
 

@@ -35,12 +35,12 @@ def what_was_contained(trial: TrialRecord) -> str:
     """Returns the start of a phrase on when a contained trial's gradients went bad, or "" for any other trial."""
     if trial.status != "contained" or trial.time_to_nan is None:
         return ""
-    what = (
-        "first bad loss at"
-        if trial.detections.get("loss") == trial.time_to_nan.updates
-        else "gradients stuck at 0 from"
-    )
-    what = what if trial.detections.get("gradients") is None else "first bad gradient at"
+    if trial.detections.get("gradients") is not None:
+        what = "first bad gradient at"
+    elif trial.detections.get("loss") == trial.time_to_nan.updates:
+        what = "first bad loss at"
+    else:
+        what = "gradients stuck at 0 from"
     return f"{what} update {trial.time_to_nan.updates:,}, "
 
 

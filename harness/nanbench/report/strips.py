@@ -78,7 +78,9 @@ def detection(result: DetectorResult, axis: Axis) -> list[Mark]:
 
 
 def _timing(offset: float) -> str:
-    return "early" if offset < 0 else "late" if offset > 0 else "same"
+    if offset == 0:
+        return "same"
+    return "early" if offset < 0 else "late"
 
 
 def _lane(index: int, count: int) -> float:

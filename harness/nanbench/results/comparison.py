@@ -69,8 +69,10 @@ class Comparison:
 
     @property
     def exit_code(self) -> int:
+        if self.regressions:
+            return 1
         decidable = any(min(len(old.trials), len(new.trials)) >= FEWEST_TRIALS for old, new in self.pairs)
-        return 1 if self.regressions else 0 if decidable else 3
+        return 0 if decidable else 3
 
     def notes(self) -> Iterator[str]:
         for these, those, run in ((self._before, self._after, "old"), (self._after, self._before, "new")):
@@ -116,7 +118,9 @@ class Comparison:
         known = {(trial.scenario, trial.variant, trial.device, trial.status) for trial in self.old.trials}
         verbs = {"error": "end in an error", "timeout": "time out", "skipped": "are skipped"}
         for (name, device), study in self._after.items():
-            for arm in study.arms.values() if name in ran else ():
+            if name not in ran:
+                continue
+            for arm in study.arms.values():
                 for status, verb in verbs.items():
                     trials = [trial for trial in arm.all_trials if trial.status == status]
                     if trials and (name, arm.variant.name, device, status) not in known:

@@ -62,7 +62,9 @@ def _answer(exhibit: Exhibit, evidence: Evidence) -> str:
 
 
 def _cell(value: object) -> str:
-    return "-" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+    if value is None:
+        return "-"
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
 def _fault(error: Exception) -> str:
@@ -70,4 +72,5 @@ def _fault(error: Exception) -> str:
     # The first call that leaves nanbench enters the scenario's folder.
     folders = (Path(each.filename).parent for each in entries if not Path(each.filename).is_relative_to(_PACKAGE))
     place = next((place_of(error, folder) for folder in folders), "")
-    return f"The scenario's own code failed here: {type(error).__name__}: {error}{place and f', at {place}'}"
+    where = f", at {place}" if place else ""
+    return f"The scenario's own code failed here: {type(error).__name__}: {error}{where}"

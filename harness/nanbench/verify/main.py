@@ -110,17 +110,21 @@ def _forecast(experiment: Experiment, batch: Batch, runs: int, starts: int) -> S
     variants = plural(sum(name != BASELINE for name in experiment.variants), "variant")
     what = "" if batch.is_one_trial else f" (the baseline and {variants}, on {plural(len(batch.seeds), 'seed')})"
     reused = len(experiment.variants) * len(batch.seeds) - runs
-    what += f", beside {reused} that are done" if reused else ""
+    if reused:
+        what += f", beside {reused} that are done"
     size = f"{plural(len(folder.files), 'file')}, {folder.size / 2**20:.1f} MB"
-    size += f", and {len(folder.in_place):,} more that are read in place" if folder.in_place else ""
+    if folder.in_place:
+        size += f", and {len(folder.in_place):,} more that are read in place"
     sentences = [
         f"There will be {plural(runs, 'run')} of the command{what}. Each goes on {length}. "
         f"First, {plural(starts, 'short start')} will look for mistakes.",
         f"Each run is in a private copy of {folder.root} ({size}). {_reach(experiment.setup.permissions)}",
     ]
-    is_too_few = len(batch.seeds) < FEWEST_TRIALS and not batch.is_one_trial
-    warning = f"Warning: a verdict needs at least {FEWEST_TRIALS} seeds, so every variant will be inconclusive."
-    return [*sentences, warning] if is_too_few else sentences
+    if len(batch.seeds) < FEWEST_TRIALS and not batch.is_one_trial:
+        sentences.append(
+            f"Warning: a verdict needs at least {FEWEST_TRIALS} seeds, so every variant will be inconclusive."
+        )
+    return sentences
 
 
 def _reach(permissions: Permissions) -> str:

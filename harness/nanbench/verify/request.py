@@ -37,9 +37,14 @@ class TypedCommand:
     @property
     def options(self) -> list[str]:
         """Those that set up the baseline, as they are typed."""
-        budget, score = ["--budget", str(self.budget)], ["--score", self.score]
-        left_out = [word for pattern in self.leave_out for word in ("--leave-out", pattern)]
-        return [*(budget if self.budget else []), *(score if self.score else []), *left_out]
+        words = []
+        if self.budget:
+            words += ["--budget", str(self.budget)]
+        if self.score:
+            words += ["--score", self.score]
+        for pattern in self.leave_out:
+            words += ["--leave-out", pattern]
+        return words
 
     def variants(self) -> list[tuple[Variant, list[str]]]:
         """Returns each variant, with the options that ask for it."""
@@ -54,7 +59,9 @@ class TypedCommand:
             found.append(
                 (Variant(name, "fix", escaped(f"Add {arguments}"), {"arguments": arguments}), ["--try", typed])
             )
-        return found + [(variant, ["--remedies"]) for variant in (folk_remedies() if self.remedies else ())]
+        if self.remedies:
+            found += [(variant, ["--remedies"]) for variant in folk_remedies()]
+        return found
 
     def scenario(self) -> Scenario:
         try:

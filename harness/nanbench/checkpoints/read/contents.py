@@ -48,9 +48,10 @@ class Entry:
     def leaf(self) -> str:
         """Returns the last name in the path, so `weight` for both `0.weight` and `weight[2]`."""
         for key in reversed(self.path):
-            for name in reversed(re.split(r"[./]", key) if isinstance(key, str) and key[-1:] != ":" else ()):
-                if not name.isdigit():
-                    return name
+            if isinstance(key, str) and not key.endswith(":"):
+                for name in reversed(re.split(r"[./]", key)):
+                    if not name.isdigit():
+                        return name
         return ""
 
     @property

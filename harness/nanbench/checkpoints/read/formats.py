@@ -180,8 +180,10 @@ def _read_legacy(region: Region, workspace: Workspace) -> Any:
         _, rest = read_pickle(rest, workspace)
     root, rest = read_pickle(rest, workspace, storage)
     keys, rest = read_pickle(rest, workspace)
+    if not isinstance(keys, list):
+        keys = []
     offset = 0
-    for key in keys if isinstance(keys, list) else ():
+    for key in keys:
         if not isinstance(key, str) or key not in storages:
             raise Refused("damaged: it lists a storage that nothing uses")
         waiting, size = storages.pop(key)

@@ -85,8 +85,9 @@ class _Walk:
         position.group.entries.append(entry)
         if position.path and _LAYER_TENSOR.search(str(position.path[-1])):
             position.group.is_model = True
-        if position.slot and (position.slot.shape is None or array.count > math.prod(position.slot.shape)):
-            position.slot.shape = array.shape if entry.leaf != "step" else position.slot.shape
+        slot = position.slot
+        if slot and entry.leaf != "step" and (slot.shape is None or array.count > math.prod(slot.shape)):
+            slot.shape = array.shape
 
     def _children(self, value: Node | list[Any] | tuple[Any, ...], position: _Position) -> _Children:
         if not isinstance(value, Node):

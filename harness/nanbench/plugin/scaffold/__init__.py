@@ -77,13 +77,18 @@ def _source_for(typed: TypedCommand, home: Path, left_in_place: Sequence[Path]) 
     own = [variant for variant in scenario.variants if not variant.remedy]
     own = [replace(each, changes=elsewhere.get(each.changes.get("patch", ""), each.changes)) for each in own]
     variants = [_variant(redactor, variant) for variant in own]
-    names = ["Command", "Scenario", *(["Variant"] if own else []), *(["folk_remedies"] if typed.remedies else [])]
+    names = ["Command", "Scenario"]
+    if own:
+        names.append("Variant")
+    if typed.remedies:
+        names.append("folk_remedies")
+        variants.append("*folk_remedies()")
     return _TEMPLATE.format(
         own_imports=_IMPORTS if any("os.environ[" in text for text in [*settings, *variants]) else "",
         imports=", ".join(names),
         title=_literal(f"{typed.name} goes NaN"),
         settings=one_line if len(one_line) <= _ROOM else f"\n{_lines(settings)}\n    ",
-        variants=_lines([*variants, *(["*folk_remedies()"] if typed.remedies else [])]),
+        variants=_lines(variants),
         score_name=f"    score_name={_literal(scenario.score_name)},\n" if typed.score else "",
     )
 

@@ -76,7 +76,8 @@ class FileRules:
     ) -> None:
         self._original, self._permissions, self._refusals, self._pretend = original, permissions, refusals, pretend
         self._devices = [device for pattern in (*_DEVICES, *_GPUS) for device in Path("/dev").glob(pattern)]
-        self._devices += [Path("/dev/infiniband")] if permissions.network else []
+        if permissions.network:
+            self._devices.append(Path("/dev/infiniband"))
         self._own = [*own, *permissions.writable]
         self._in_shared_memory: set[Path] = set()
         self._pretended: set[Path] = set()
@@ -104,7 +105,8 @@ class FileRules:
                 continue
             if not (self._pretend and _is_going_to_make(call, operand, path)) and _fails_anyway(call, operand, path):
                 break
-            self._pretended.update(paths[-1:] if self._pretend else [])
+            if self._pretend:
+                self._pretended.add(paths[-1])
             return self._refuse(call, operand, path)
         else:
             if call.name.startswith("unlink") and not paths[0].is_dir():  # torch makes one for every batch

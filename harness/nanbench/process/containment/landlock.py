@@ -29,7 +29,10 @@ def restrict(writable: Iterable[Path]) -> None:
     """From now on, this thread can write only under these paths, and open no device but those among them."""
     known = version()
     rights = _WRITE_FILE | _READ_FILE | _REMOVE_OR_MAKE
-    rights |= (_REFER if known >= 2 else 0) | (_TRUNCATE if known >= 3 else 0)
+    if known >= 2:
+        rights |= _REFER
+    if known >= 3:
+        rights |= _TRUNCATE
     attributes = struct.pack("3Q", rights, 0, _SCOPE_SIGNAL if known >= 6 else 0)
     ruleset = _call(_CREATE_RULESET, attributes, len(attributes), 0)
     try:

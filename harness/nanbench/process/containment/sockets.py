@@ -217,7 +217,9 @@ def _destinations(call: Call) -> Iterator[bytes]:
 
 def _table(protocol: str) -> Iterator[_Row]:
     for file in (Path("/proc/net", protocol), Path("/proc/net", f"{protocol}6")):
-        for line in file.read_text().splitlines()[1:] if file.exists() else []:
+        if not file.exists():
+            continue
+        for line in file.read_text().splitlines()[1:]:
             columns = line.split()
             peer, peer_port = columns[2].split(":")
             words = (int(peer[start : start + 8], 16) for start in range(0, len(peer), 8))

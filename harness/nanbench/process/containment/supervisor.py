@@ -40,7 +40,9 @@ class Supervisor:
         self.refusals = Refusals()
         self._files = files.FileRules(own, original, permissions, self.refusals, pretend)
         self._sockets = sockets.SocketRules(self._files, self.refusals, pretend)
-        self._held = [*files.OPERANDS, "kill", *([] if permissions.network else sockets.CALLS)]
+        self._held = [*files.OPERANDS, "kill"]
+        if not permissions.network:
+            self._held += sockets.CALLS
         self._strangers = set(psutil.Process().children())
         self._is_over = threading.Event()
         self._command: int | None = None
