@@ -23,7 +23,7 @@ class NotTestable(Exception):
 
 
 class WatchWarning(RuntimeWarning):
-    """Issued under `nanbench.watch()`. As it is, it says that some of the watching cannot be done."""
+    """Issued under `nanbench.watch()`. This base class says that some of the watching cannot be done."""
 
 
 class DivergenceWarning(WatchWarning):

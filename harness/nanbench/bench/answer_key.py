@@ -29,7 +29,7 @@ def read_answer_key(source: Source) -> AnswerKey:
 
 
 def _marked_in(file: Path, name: str) -> Iterator[tuple[str, MarkedStatement]]:
-    """A comment marks the statement that it stands beside or within, or else the next one."""
+    """Yield a file's marked statements. A comment marks the statement that it is beside or within, or else the next."""
     with tokenize.open(file) as opened:
         text = opened.read()
     if not _MARK.search(text):

@@ -16,7 +16,7 @@ LARGEST = 100 * 2**20
 @dataclass(frozen=True)
 class PackedPlugin:
     source: Source
-    """With its location relative to the packed files."""
+    """The plugin's source, with its location relative to the packed files."""
     files: dict[str, bytes]
 
     @classmethod

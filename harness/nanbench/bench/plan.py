@@ -43,16 +43,18 @@ SEEDS: dict[Profile, int] = {"quick": 5, "full": 10}
 
 @dataclass(frozen=True)
 class CommandSetup:
+    """What is read from disk for a scenario that is a command: its folder and its patches."""
+
     folder: WorkingFolder
     patches: dict[str, Patch]
-    """By the name of the variant."""
+    """Each variant's patch, by the name of the variant."""
     permissions: Permissions
     is_verification: bool = False
-    """It was typed for `nanbench verify`, which leaves the choice of a device to the command."""
+    """Whether the command was typed for `nanbench verify`, which leaves the choice of a device to it."""
 
     @classmethod
     def read(cls, home: Path, configs: Mapping[str, Command], asked: Permissions) -> CommandSetup:
-        """Read it for a scenario whose own folder is `home`, given each variant's config."""
+        """Read the folder and patches of a scenario whose own folder is `home`, given each variant's config."""
         require_linux("a scenario that is a command")
         first = next(iter(configs.values()))
         folder = (home / first.folder).resolve()
@@ -77,7 +79,7 @@ class Request:
     trial: tuple[str, int] | None = None
     """A variant and a seed to run alone, in place of the profile, variants and seeds."""
     permissions: Permissions = field(default_factory=Permissions)
-    """For the scenarios that are commands."""
+    """What the scenarios that are commands may do outside their private copies."""
 
     @property
     def seed_range(self) -> range:
@@ -121,12 +123,12 @@ class Experiment:
     variants: list[str]
     timeout: float
     redactor: Redactor
-    """Knows the secrets in its commands and settings."""
+    """A redactor that knows the secrets in the scenario's commands and settings."""
     setup: CommandSetup | None = None
 
     @property
     def code(self) -> Source | None:
-        """What its trials' processes import. A command's import nothing."""
+        """The source that a trial's process imports, or None for a command, whose trials import nothing."""
         return None if self.setup else self.plugin.source
 
     def job(

@@ -35,12 +35,12 @@ class Reproduction:
     folder: Path
     results: Results
     requested: frozenset[TrialKey]
-    """The folder may also hold trials from earlier commands."""
+    """The trials that this command asked for. The folder may also hold trials from earlier commands."""
     is_one_trial: bool = False
 
     @property
     def trials(self) -> list[TrialRecord]:
-        """Those that were asked for."""
+        """The trials that were asked for."""
         return [trial for trial in self.results.trials if trial.key in self.requested]
 
     @property
@@ -63,7 +63,7 @@ class Batch:
     seeds: range
     folder: Path
     command: str
-    """The one that repeats it."""
+    """The command that repeats the batch."""
     is_one_trial: bool = False
     broken: Sequence[Broken] = ()
     needs_a_failing_baseline: bool = False

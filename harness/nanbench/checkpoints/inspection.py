@@ -26,16 +26,16 @@ class Checkpoint:
     tensors: int
     values: int
     holds_model: bool
-    """False for a file of nothing but data, such as a replay buffer."""
+    """Whether the file holds part of a model, and not only data such as a replay buffer."""
     findings: tuple[CheckpointFinding, ...]
     names_weights: bool = True
     """Whether any array is known to be a weight, optimizer state or a normaliser, and not merely taken for one."""
     weights: int = 0
-    """How many of its values are known to be weights."""
+    """How many of the checkpoint's values are known to be weights."""
 
     @property
     def size_as_a_model(self) -> tuple[int, int]:
-        """What picks the model from the files of one save, among which an optimizer's state is often the largest."""
+        """A sort key that picks the model from the files of one save, where an optimizer's state is often larger."""
         return self.weights, self.values
 
     @property

@@ -38,7 +38,7 @@ class SurveyedRun:
     order: str
     last_good: Path | None
     last_clean: Path | None
-    """Differs from `last_good` when that one has warnings."""
+    """The last checkpoint with no warnings, which may be older than `last_good`."""
     first_poisoned: Path | None
 
 
@@ -74,7 +74,7 @@ class SavePoint:
     folder: Path | None
     """The folder named for the step, if that is what holds the files."""
     is_placed: bool
-    """False for an unnumbered checkpoint among numbered ones, which could be from any time."""
+    """Whether its place in the order is known. An unnumbered checkpoint among numbered ones could be from any time."""
 
 
 @dataclass(frozen=True)

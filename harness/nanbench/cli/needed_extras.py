@@ -9,7 +9,7 @@ from nanbench.plugin.registry import Registry
 
 
 def needed_extras(names: Sequence[str]) -> list[str]:
-    """An unknown name needs none. The command that is given it says what is wrong."""
+    """Returns the extras that these scenarios lack. An unknown name is left for the next command to refuse."""
     registry, wanted = Registry(), set(map(canonical, names))
     found = (registry.find(name) for name in registry.names if wanted & {"all", canonical(name)})
     absent = (name for each in found if each.scenario for name in extras.missing(each.scenario.requires))

@@ -19,7 +19,7 @@ class Command:
     """
 
     command: str
-    """Quoted as for a shell, though none is started. `{seed}` and `{device}` stand for the trial's."""
+    """The command line, quoted as for a shell, though none is started. `{seed}` and `{device}` are the trial's."""
     folder: str = "."
     """The working folder, relative to the scenario's own."""
     budget: int | None = None
@@ -29,7 +29,7 @@ class Command:
     leave_out: tuple[str, ...] = ()
     """Paths in the folder, or names with wildcards, that are not copied."""
     arguments: str = ""
-    """Added at the end of the command."""
+    """Arguments that are added at the end of the command."""
     patch: str = ""
     """A file as `git diff` writes it, relative to the scenario's folder."""
     grad_clip: float | None = None

@@ -53,7 +53,7 @@ class Source:
         return sorted(path for path in found if not _is_clutter(path.relative_to(self.location)))
 
     def neighbours(self) -> list[Path]:
-        """Returns the files that it imports from the folder that holds it."""
+        """Returns the files that the scenario imports from the folder that holds it."""
         return _imported_from(self.location.parent, self.files()) if self.kind == "path" else []
 
     def digest(self) -> str:
@@ -95,7 +95,7 @@ class Broken:
     kind: str
     reason: str
     scenario: Scenario | None = None
-    """If all that it lacks is something that it requires."""
+    """The scenario, if it was imported and lacks only a distribution that it requires."""
     traceback: str = ""
 
     def explain(self) -> str:

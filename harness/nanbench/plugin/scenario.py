@@ -33,7 +33,7 @@ class Variant:
     remedy: Remedy | None = None
     """Which folk remedy this is, if any. The overview compares them across scenarios."""
     quick: bool = False
-    """Run it in the quick profile. If no variant says so, all are run."""
+    """Whether the quick profile runs this variant. If no variant says so, all are run."""
     hazard_is_harmless: bool = False
     """The change makes the hazard's quantity harmless, so passing its limit does not count as masking."""
 
@@ -53,9 +53,9 @@ class Hazard:
 
     name: str
     limit: float
-    """Past this, float32 arithmetic on the quantity gives out. A fix that passes it only masks the fault."""
+    """The value past which float32 arithmetic on the quantity gives out. A fix that passes it only masks the fault."""
     alarm: float | None = None
-    """Where the hazard detector fires. The limit, unless given."""
+    """The value at which the hazard detector fires. By default it is the limit."""
     log_scale: bool = False
 
     @property
@@ -89,9 +89,9 @@ class Scenario:
     config: Any
     """A frozen dataclass with an integer field `budget`, in updates, or a `Command`. It is the baseline."""
     train: Callable[[Any, Trial], None] | str = ""
-    """A `Command` needs none."""
+    """The training function. A `Command` needs none."""
     variants: Sequence[Variant]
-    """List the real fix first. It is the one that `THE FIX` marks, and the report recommends it if it cures."""
+    """The changes to try. List the real fix first: `THE FIX` marks it, and the report recommends it if it cures."""
     learned_score: float | None = None
     """The median score that a cure must reach. Without one, it must match the baseline's before that failed."""
     random_score: Callable[[Any], float] | str | None = None
@@ -109,14 +109,14 @@ class Scenario:
     reconstruction: bool = False
     """The public report does not show the cause, and this is one that matches its symptoms."""
     upstream: Upstream | None = None
-    """For a cause that was confirmed in public."""
+    """What was confirmed of the cause in public, if anything."""
     differences: Sequence[str] = ()
     speedups: Sequence[str] = ()
     """The knobs that were turned to make it fail sooner."""
     illustrates: Fault | None = None
     """`nanbench diagnose` points people whose own root cause is of this kind to this scenario."""
     requires: Sequence[str] = ()
-    """Distributions that it needs. Their versions are recorded, and a change stops trials being reused.
+    """Distributions that the scenario needs. Their versions are recorded, and a change stops trials being reused.
 
     Without one, the scenario is listed with the command that installs it.
     """

@@ -17,7 +17,7 @@ def place_of(error: BaseException, location: Path) -> str:
 
 
 def save_traceback(text: str) -> str:
-    """Write it to a temporary file that is kept, for a command that has no output folder. Returns where it is."""
+    """Write a traceback to a temporary file that is kept, for a command with no output folder. Returns its path."""
     options = {"prefix": "nanbench-traceback-", "suffix": ".txt", "encoding": "utf-8", "errors": "backslashreplace"}
     try:
         with tempfile.NamedTemporaryFile("w", delete=False, **options) as file:  # type: ignore[call-overload]

@@ -21,7 +21,7 @@ from nanbench.results import store
 
 MOST_FILES = 20_000
 MOST_BYTES = 500 * 2**20
-"""A folder of up to this size is copied whole, since a link is not in every way like its file."""
+"""The size up to which a folder is copied whole, since a link is not in every way like its file."""
 _LARGEST_SMALL_FILE, _MOST_BYTES_OF_SMALL_FILES = 16 * 2**20, 100 * 2**20
 # Linking a smaller folder would hardly bring the count down.
 _SMALLEST_FOLDER_IN_PLACE = MOST_FILES // 40
@@ -37,7 +37,7 @@ class WorkingFolder:
 
     root: Path
     files: dict[Path, int] = field(default_factory=dict)
-    """Those that are copied, with their sizes."""
+    """The files that are copied, with their sizes."""
     folders: list[Path] = field(default_factory=list)
     in_place: list[Path] = field(default_factory=list)
     """Files and folders that are too large to copy, and get stand-ins."""

@@ -30,7 +30,7 @@ class Patch:
         return self.content.decode(errors="replace")
 
     def apply(self, folder: Path) -> None:
-        """Apply it in a private copy."""
+        """Apply the patch in a private copy."""
         for path in _paths_in(_git_apply(folder, self.content, f"-p{self.strip}", "--numstat", "-z")):
             copy_for_writing(folder / path, follows_link=True, keeps_content=True)
         if complaint := self.complaint(folder):

@@ -22,7 +22,7 @@ class Permissions:
     """What a command may do beyond changing its private copy, when nanbench runs it again."""
 
     writable: tuple[Path, ...] = ()
-    """Absolute paths, with their links resolved."""
+    """The absolute paths that the command may write to, with their links resolved."""
     network: bool = False
     uncontained: bool = False
 
@@ -45,11 +45,11 @@ class Refusal:
     """One thing that a contained run tried to do, and was kept from."""
 
     action: str
-    """As in "a write to /data/log.csv"."""
+    """What the run tried, as in "a write to /data/log.csv"."""
     option: str
-    """The option that allows it."""
+    """The option that allows the action."""
     name: str = ""
-    """The word by which an error message would speak of it."""
+    """The word by which an error message would speak of the action."""
     first: float = field(default_factory=time.monotonic)
     last: float = field(default_factory=time.monotonic)
 
@@ -80,7 +80,7 @@ class Refusals:
             self.add("a download", ALLOW_NETWORK, offline[0])
 
     def in_order(self) -> list[Refusal]:
-        """Returns them with the most recent last."""
+        """Returns the refusals, with the most recent last."""
         return sorted(self._by_action.copy().values(), key=lambda refusal: refusal.last)
 
 

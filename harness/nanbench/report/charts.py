@@ -49,7 +49,7 @@ class Pen(NamedTuple):
     colour: Colour
     dashes: Dashes = "solid"
     marker: Literal["", "x", "o"] = ""
-    """A cross goes on the last point, and a dot on every one."""
+    """The marker: a cross on the last point, or a dot on every point."""
     width: float = 0.8
 
 

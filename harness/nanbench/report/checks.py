@@ -12,7 +12,7 @@ from nanbench.results.detections import DetectorResult, baseline_failures, ranke
 from nanbench.results.verdicts import Study
 
 _NOT_FOR_A_LOOP = (ANOMALY_DETECTOR, "crash")
-"""One is too slow to leave on, and the other is there already."""
+"""Detectors that are never recommended: anomaly detection is too slow, and every loop can crash already."""
 _TRIGGERS = DETECTORS | {
     ANOMALY_DETECTOR: "NaN from a backward function, under torch.autograd.detect_anomaly. It is slow, so it runs only "
     "in the replay of a failure",

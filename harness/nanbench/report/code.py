@@ -77,7 +77,7 @@ def source_lines(excerpt: Excerpt, operand: str = "", origin: Origin | None = No
 
 
 def _tokens(line: str, row: int) -> list[_Token]:
-    """Each line is read alone, because an excerpt may begin inside a string."""
+    """Returns the tokens of one line, which is read alone because an excerpt may begin inside a string."""
     return [
         _Token(
             row,
@@ -118,7 +118,7 @@ def _find(tokens: list[_Token], expression: str, last: bool = False) -> list[_To
 
 
 def _spelling(each: _Token) -> tuple[str, object]:
-    """Stored expressions have been through `ast.unparse`, which respells numbers and quotes."""
+    """Returns a token in a form that survives `ast.unparse`, which respells stored numbers and quotes."""
     if each.colour == "number":
         with contextlib.suppress(ValueError):
             return "number", float(each.text)

@@ -135,7 +135,7 @@ def _caption(arm: Arm, metric: _Metric) -> str:
 class Survival(NamedTuple):
     chart: Chart
     groups: list[tuple[Pen, list[Arm]]]
-    """Variants with the very same curve share one line, since each would hide the last."""
+    """Each line's pen and variants. Variants with the same curve share a line, since each would hide the last."""
 
 
 def survival(study: Study) -> Survival | None:

@@ -15,7 +15,7 @@ _MOST_PATCH_LINES = 200
 
 
 class Change(NamedTuple):
-    """Statements, if `is_code`, or else settings."""
+    """The lines before and after a fix. They are statements if `is_code`, and otherwise settings."""
 
     is_code: bool
     where: str

@@ -25,7 +25,7 @@ class Conclusion(NamedTuple):
     claim: str
     detail: str
     anchor: str
-    """Of the part that holds the evidence."""
+    """The id of the part of the report that holds the evidence."""
 
 
 def conclusions(sections: Sequence[Section]) -> list[Conclusion]:

@@ -23,9 +23,9 @@ class PathLine(NamedTuple):
 
     first: PathStep
     operations: list[str]
-    """Empty where it only arrived, or was handed on."""
+    """The operations' names. The list is empty where the value only arrived, or was handed on."""
     value: str
-    """What it was after the last of them."""
+    """The value after the last operation."""
     phase: str
 
 

@@ -17,7 +17,7 @@ _TAKEN = ("overview", "findings", "symptoms", "scenarios", "remedies", "detector
 class Section:
     scenario: ScenarioRecord
     studies: list[Study]
-    """One for each device that has trials."""
+    """A study for each device that has trials."""
 
     @property
     def main(self) -> Study | None:
@@ -26,7 +26,7 @@ class Section:
 
     @property
     def variants(self) -> dict[str, VariantRecord]:
-        """The baseline, and those that were run on any device."""
+        """The baseline, and the variants that were run on any device."""
         names = {name for study in self.studies for name in study.arms}
         return {variant.name: variant for variant in self.scenario.variants if variant.name in names}
 
@@ -48,7 +48,7 @@ class SectionGroup(NamedTuple):
 
 
 def groups_of(sections: Sequence[Section]) -> list[SectionGroup]:
-    """Returns those of the core, those confirmed upstream and the rest, without any group that is empty."""
+    """Returns the sections in groups: the core, the scenarios confirmed upstream and the rest. No group is empty."""
     core = SectionGroup("The core scenarios", "These are nanbench's headline set.", [])
     confirmed = SectionGroup(
         "Causes confirmed upstream",

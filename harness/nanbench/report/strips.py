@@ -14,7 +14,7 @@ from nanbench.results.verdicts import Arm
 @dataclass(frozen=True)
 class Axis:
     position: Callable[[float], float]
-    """From a value to a percentage of the width."""
+    """Maps a value to a percentage of the width."""
     ticks: Sequence[tuple[float, str]]
 
 

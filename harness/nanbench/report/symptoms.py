@@ -12,7 +12,7 @@ from nanbench.results.records import TrialRecord
 from nanbench.results.verdicts import Study
 
 _UNSEEN_BY_USERS = {ANOMALY_DETECTOR, *DETECTORS} - {"crash", "numpy_warning"}
-"""Their messages are no symptoms, since a plain run does not print them."""
+"""The detectors whose messages are no symptoms, since a plain run does not print them."""
 _NUMBER = re.compile(r"(?<!\w)(-?\d+(?:\.\d+)?(?:e[-+]?\d+)?)(?!\w)")
 NO_ERROR = "No error and no warning: the run goes on, or ends normally"
 

@@ -89,7 +89,7 @@ def variant(record: VariantRecord) -> str:
 
 
 def variants_named(text: str, variants: Sequence[VariantRecord]) -> list[VariantRecord]:
-    """Returns those, other than the baseline, that the text names.
+    """Returns the variants, other than the baseline, that the text names.
 
     A name such as "unfused" is an ordinary word too, so it counts only after "of" or "with", or before a colon.
     """

@@ -17,9 +17,9 @@ from nanbench.results.verdicts import Arm, Study, studies
 
 RATE_ALPHA = 0.025
 ALPHA = 0.002
-"""For scores, origins and baselines' times."""
+"""The significance level for scores, origins and baselines' times."""
 OTHER_TIMES_ALPHA = 0.01
-"""Shared among the times of all other variants."""
+"""The significance level that is shared among the times of all other variants."""
 TIME_RATIO = 2.0
 FEWEST_FOR_TIMES = 5
 
@@ -147,7 +147,7 @@ class Comparison:
 
 
 def _libraries_of_a_command(run: Results, scenario: str) -> dict[str, str]:
-    """A command has an environment of its own, which only its trials saw."""
+    """Returns the library versions in a command's own environment, which only its trials saw."""
     used = (run.machines.get(trial.machine) for trial in run.trials if trial.scenario == scenario and trial.usable)
     machine = next(filter(None, used), None)
     return machine.versions if machine else {}

@@ -35,18 +35,18 @@ class DetectorResult:
     offsets: dict[TrialKey, int]
     """Updates after the NaN, so negative when early, for each baseline failure in which it fired."""
     failures: int
-    """The baseline failures in which it was run."""
+    """The number of baseline failures in which the detector was run."""
     caught: frozenset[TrialKey]
-    """Those in which it fired by the update of the NaN, and before weights or optimizer state were spoiled."""
+    """The failures in which it fired by the update of the NaN, and before weights or optimizer state were spoiled."""
     false_alarms: int
     doubtful_alarms: int
     """The false alarms in cures that may be only long delays."""
     cured_runs: int
-    """The trials of cures in which it was run."""
+    """The number of cures' trials in which the detector was run."""
     message: str
-    """The first line of what it said, if anything."""
+    """The first line of the detector's message, if it has one."""
     place: float
-    """Its mean place in the order of firing, which separates detectors within an update."""
+    """The detector's mean place in the order of firing, which separates detectors within an update."""
 
     @property
     def median_offset(self) -> float | None:
@@ -100,7 +100,7 @@ def detector_results(*studies: Study) -> list[DetectorResult]:
 def ranked(*studies: Study) -> list[DetectorResult]:
     """Returns the detectors by merit, with the silent ones last.
 
-    Of equals, one whose false alarms were measured comes first, and then the one that fires sooner.
+    Among equal detectors, one whose false alarms were measured comes first, and then the one that fires sooner.
     """
     failures = baseline_failures(*studies)
     results = detector_results(*studies)
@@ -108,7 +108,7 @@ def ranked(*studies: Study) -> list[DetectorResult]:
 
 
 def first_to_fire(study: Study) -> DetectorResult | None:
-    """Of the detectors that fire in most failures and no later than the NaN, returns the one most often first."""
+    """Returns the detector that is most often first, among those that fire in most failures and not after the NaN."""
     timely = {r.name: r for r in detector_results(study) if r.mostly_fires and (r.median_offset or 0) <= 0}
     orders = (firing_order(trial.detections, trial.detection_order) for trial in study.baseline.failed)
     firsts = Counter(next((name for name in order if name in timely), None) for order in orders)

@@ -51,9 +51,9 @@ class Diagnosis(Record):
     next_command: str = ""
     """Where there is no origin, the command that would trace the run from before the value's birth."""
     saved: list[str] = []
-    """The names of the files beside it that hold the last good state and the operation's inputs."""
+    """The names of the files beside the diagnosis that hold the last good state and the operation's inputs."""
     kept: list[str] = []
-    """The paths of its copies of good checkpoints that the poisoned run went on to replace or delete."""
+    """The paths of the copies of good checkpoints that the poisoned run went on to replace or delete."""
     resume_from: str | None = None
     """The path of the newest of the script's own checkpoints from before things began to go wrong."""
     resume_update: Count | None = None
@@ -65,7 +65,7 @@ class Diagnosis(Record):
     warnings: list[EarlyWarning] = []
     notes: list[str] = []
     detections: dict[str, Count] = {}
-    """Of the process that was harmed."""
+    """The update at which each detector first fired in the process that was harmed."""
     detection_order: list[str] = []
     recent_updates: list[UpdateRecord] = []
     gradient_norms: list[tuple[Count, float]] = []
@@ -74,11 +74,11 @@ class Diagnosis(Record):
     scaler_skips: Count = 0
     command: list[str]
     options: list[str] = []
-    """Those given to `diagnose` that change how the command is run, other than the seed."""
+    """The options given to `diagnose` that change how the command is run, other than the seed."""
     seed: Count
     runs: Count = 1
     replay: Literal["matched", "diverged", "untraceable"] | None = None
     exit_code: int | None = None
-    """The script's own. None when nanbench stopped it, or it has not ended."""
+    """The script's exit code. None when nanbench stopped the script, or it has not ended."""
     interrupted: bool = False
     libraries: dict[str, str] = {}

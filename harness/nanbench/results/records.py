@@ -31,7 +31,7 @@ class Environment(Record):
 
     @property
     def versions(self) -> dict[str, str]:
-        """Those of Python and of the libraries."""
+        """The versions of Python and of the libraries."""
         return {"python": self.python, **self.libraries}
 
     @property
@@ -63,7 +63,7 @@ class ErrorRecord(Record):
 
     @classmethod
     def of(cls, crash: Crash, is_whole: bool = False) -> ErrorRecord:
-        """With `is_whole` it has all of Python's traceback, for an error that somebody has to mend."""
+        """Returns a crash's record. `is_whole` keeps all of the traceback, for an error that somebody has to mend."""
         traceback = crash.whole_traceback if is_whole else crash.traceback
         return cls(type=crash.type, message=crash.message, traceback=traceback, reason=crash.reason, place=crash.place)
 
@@ -89,19 +89,19 @@ class TrialRecord(Record):
     status: Status
     score: float | None = None
     scores: ScoreRecord | None = None
-    """Only in a scenario with no `learned_score`."""
+    """A summary of the trial's scores, kept only in a scenario with no `learned_score`."""
     time_to_nan: TimeToNan | None = None
     refused: bool = False
-    """Whether it failed on a finite value that a distribution or sampler rejected, so that there is no origin."""
+    """Whether the trial failed on a finite value that a distribution or sampler rejected, and so has no origin."""
     detections: dict[str, Count | None] = {}
-    """Detectors that fired come first, in the order that they did. One that was not run is absent."""
+    """The update at which each detector fired, in order, then None for each that was run and did not fire."""
     detection_order: list[str] = []
-    """The same order, for JSON tools that do not keep that of an object's keys. Version 0.1.0 did not write it."""
+    """The order of firing, for JSON tools that reorder an object's keys. Version 0.1.0 did not write it."""
     root_cause: RootCause | None = None
     origin: Origin | None = None
     replay: ReplayRecord | None = None
     reason: str | None = None
-    """Why an unusable trial is one."""
+    """Why the trial is unusable, if it is."""
     exception: ErrorRecord | None = None
     messages: dict[str, str] = {}
     numpy_warning: str = ""
@@ -150,9 +150,9 @@ class VariantRecord(Record):
     remedy: Remedy | None = None
     hazard_is_harmless: bool = False
     patch: str = ""
-    """The text of the patch that it applies to a command's files."""
+    """The text of the patch that the variant applies to a command's files."""
     options: list[str] | None = None
-    """The options of `verify` that ask for it."""
+    """The options of `verify` that ask for the variant."""
 
     def acts_like(self, other: VariantRecord) -> bool:
         return (self.changes, self.patch) == (other.changes, other.patch)
@@ -163,11 +163,11 @@ class CommandRecord(Record):
 
     line: str
     budget: Count | None
-    """As it was asked for. With None, they ran to the script's own end."""
+    """The budget that was asked for. With None, the trials ran to the script's own end."""
     score_pattern: str
     shifts_seeds: bool
     is_verification: bool
-    """It was typed for `verify`, and is no plugin."""
+    """Whether the command was typed for `verify`, and so is no plugin."""
 
 
 class HazardRecord(Record):
@@ -188,7 +188,7 @@ class ClaimRecord(Record):
     result: Literal["confirmed", "refuted", "not_testable"]
     evidence: str
     is_broken: bool = False
-    """Its test raised an error, which `evidence` gives."""
+    """Whether the claim's test raised an error, which `evidence` gives."""
 
 
 class ExhibitRecord(Record):
@@ -197,7 +197,7 @@ class ExhibitRecord(Record):
     columns: list[str]
     rows: list[list[str]]
     is_broken: bool = False
-    """Making its rows or its answer raised an error, which `caption` gives."""
+    """Whether making the rows or the answer raised an error, which `caption` gives."""
     answer: str = ""
 
 
@@ -235,7 +235,7 @@ class ScenarioRecord(Record):
     source_digest: str
     config: dict[str, str]
     budget: Annotated[Count, Field(ge=1)]
-    """For a command, which may end by itself, it is the length of the longest trial."""
+    """The updates in a trial. For a command, which may end by itself, this is the length of the longest trial."""
     variants: list[VariantRecord]
     learned_score: float | None
     random_score: float | None = None
@@ -243,7 +243,7 @@ class ScenarioRecord(Record):
     hazard: HazardRecord | None
     detectors: dict[str, str]
     own_detectors: list[str] = []
-    """Those that the scenario fires itself, which may take the name of one of nanbench's."""
+    """The detectors that the scenario fires itself, which may take the name of one of nanbench's."""
     source: str
     reconstruction: bool
     differences: list[str]
@@ -265,7 +265,7 @@ class ScenarioRecord(Record):
 
     @property
     def own_fix(self) -> VariantRecord | None:
-        """The first fix that it lists. The order of those given to `verify` means nothing."""
+        """The first fix that the scenario lists. `verify` has none, since the order of its fixes means nothing."""
         return next((each for each in self.variants if each.role == "fix" and not self.is_verification), None)
 
     def differences_from(self, other: ScenarioRecord) -> list[str]:
@@ -316,7 +316,7 @@ class Results(Record):
 
     @property
     def is_verification(self) -> bool:
-        """Whether it holds only what `verify` ran, where no device was chosen and so none was left out."""
+        """Whether the results hold only what `verify` ran, where no device was chosen and so none was left out."""
         return bool(self.scenarios) and all(scenario.is_verification for scenario in self.scenarios)
 
     def with_measured_budgets(self) -> Results:

@@ -49,7 +49,7 @@ def p_greater(sample: Sequence[int], reference: Sequence[int]) -> float:
 
 
 def p_greater_by_rank(sample: Sequence[float], reference: Sequence[float]) -> float:
-    """The same test on ranks, ties included: an exact Mann-Whitney test."""
+    """One-sided exact Mann-Whitney test, which is `p_greater` on ranks, ties included."""
     doubled = [round(2 * rank) for rank in scipy.stats.rankdata([*sample, *reference])]
     return p_greater(doubled[: len(sample)], doubled[len(sample) :])
 

@@ -53,7 +53,7 @@ class Arm:
 
     @property
     def fails_by_refusal(self) -> bool:
-        """Whether it has failures, and each was on a refused value, with nothing non-finite."""
+        """Whether the variant has failures, and each was on a refused value, with nothing non-finite."""
         return bool(self.failed) and all(trial.refused for trial in self.failed)
 
     @property
@@ -128,7 +128,7 @@ class Arm:
 
     @property
     def alarmed(self) -> int:
-        """For a cure, the trials in which the hazard passed its alarm level: a sign of a long delay.
+        """The number of a cure's trials in which the hazard passed its alarm level, a sign of a long delay.
 
         A command declares no hazard, so `headroom` stands in for it.
         """
@@ -139,7 +139,7 @@ class Arm:
 
     @cached_property
     def climb(self) -> Climb | None:
-        """For a cure, how its hazard is still rising at the end of the budget, if it is."""
+        """How a cure's hazard is still rising at the end of the budget, or None if it is not."""
         scenario = self.study.scenario
         if not self.holds or self.variant.hazard_is_harmless or scenario.hazard is None:
             return None
@@ -192,7 +192,7 @@ class Study:
 
     @property
     def root_causes(self) -> list[list[TrialRecord]]:
-        """The baseline's failures that have one, grouped by the line to change. The commonest is first."""
+        """The baseline's failures that have a root cause, grouped by the line to change. The commonest is first."""
         groups = defaultdict(list)
         for trial in self.baseline.failed:
             if trial.root_cause:
@@ -226,7 +226,7 @@ class Study:
 
     @property
     def cures(self) -> list[Arm]:
-        """Those that cure it, or that prevent it where there is no score to say more."""
+        """The variants that cure the failure, or that prevent it where there is no score to say more."""
         return [arm for arm in self.arms.values() if arm.holds]
 
     @property
@@ -275,7 +275,7 @@ class Climb(NamedTuple):
 
 
 def climb_of(curves: Sequence[Sequence[tuple[int, float]]], hazard: HazardRecord, budget: int) -> Climb | None:
-    """Returns the rise, if the last quarter is the highest and that pace reaches the alarm within `BUDGETS_AHEAD`."""
+    """Returns the hazard's rise, if its last quarter is the highest and it is on pace to alarm in `BUDGETS_AHEAD`."""
     second, third, last = (_median_peak(curves, budget * part / 4, budget * (part + 1) / 4) for part in (1, 2, 3))
     if second is None or third is None or last is None or last <= max(second, third):
         return None

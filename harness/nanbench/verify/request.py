@@ -20,7 +20,7 @@ class TypedCommand:
     words: Sequence[str]
     patches: Sequence[Path] = ()
     tries: Sequence[str] = ()
-    """Each is NAME=ARGUMENTS."""
+    """The values of `--try`, each as NAME=ARGUMENTS."""
     remedies: bool = False
     score: str = ""
     budget: int | None = None
@@ -28,7 +28,7 @@ class TypedCommand:
 
     @property
     def name(self) -> str:
-        """That of the script or module."""
+        """The name of the script or module that the command runs."""
         words = " ".join(self.words).split()  # a shell's line is one word
         scripts = (PurePath(word).stem for word in words if word.endswith((".py", ".sh")))
         modules = (word for flag, word in pairwise(words) if flag == "-m")
@@ -36,7 +36,7 @@ class TypedCommand:
 
     @property
     def options(self) -> list[str]:
-        """Those that set up the baseline, as they are typed."""
+        """The options that set up the baseline, as they are typed."""
         words = []
         if self.budget:
             words += ["--budget", str(self.budget)]

@@ -30,7 +30,7 @@ class Summary:
     lowest: float = math.inf
     highest: float = -math.inf
     only_mask_values: bool = True
-    """Every value is 0, 1 or at most MASK_FILL."""
+    """Whether every value is 0, 1 or at most MASK_FILL."""
 
     @property
     def non_finite(self) -> int:

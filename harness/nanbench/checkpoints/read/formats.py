@@ -151,7 +151,7 @@ def _read_torch_zip(name: str, region: Region, archive: _Archive, workspace: Wor
 
 
 def _read_record(archive: _Archive, folder: str, record: str, workspace: Workspace) -> Any:
-    """Read `RECORD.pkl`, whose storages are the members `RECORD/KEY`."""
+    """Read `RECORD.pkl` of torch's zip layout, whose storages are the members `RECORD/KEY`."""
     order = f"{folder}/byteorder"
     big_endian = order in archive.names and archive.member(order).head(8) == b"big"
 
@@ -163,7 +163,7 @@ def _read_record(archive: _Archive, folder: str, record: str, workspace: Workspa
 
 
 def _read_legacy(region: Region, workspace: Workspace) -> Any:
-    """Read five pickles (magic number, version, system, the object, storage keys), then each storage's bytes."""
+    """Read torch's older layout: five pickles (magic, version, system, object, storage keys), then the storages."""
     storages: dict[str, tuple[Storage, int]] = {}
 
     def storage(identity: object) -> object:

@@ -56,12 +56,12 @@ class Array:
     dtype: Dtype
     shape: tuple[int, ...]
     strides: tuple[int, ...]
-    """In elements."""
+    """The step along each axis, in elements."""
     big_endian: bool = False
     requires_grad: bool = False
     is_parameter: bool = False
     is_plain: bool = False
-    """Made of Python or numpy scalars, and so not counted as a tensor."""
+    """Whether the array is made of Python or numpy scalars, and so is not counted as a tensor."""
 
     @property
     def count(self) -> int:

@@ -65,7 +65,7 @@ def write_scenario(typed: str, parent: Path, command: TypedCommand | None = None
 def _source_for(typed: TypedCommand, home: Path, left_in_place: Sequence[Path]) -> str:
     """Returns the scenario that is to live in `home`, and run the command from this folder.
 
-    Its patches are to be beside it, but for those that are `left_in_place`.
+    The scenario expects its patches beside it, except for the ones that are `left_in_place`.
     """
     scenario = typed.scenario()
     config = replace(scenario.config, folder=os.path.relpath(Path.cwd(), home.resolve()))

@@ -82,11 +82,14 @@ class FileRules:
         self._in_shared_memory: set[Path] = set()
         self._pretended: set[Path] = set()
         self.renames_for_the_caller = False
-        """The first version of Landlock refuses every move to another folder."""
+        """Whether nanbench carries out renames itself, since Landlock's first version refuses moves between folders."""
 
     @property
     def for_landlock(self) -> list[Path]:
-        """Landlock can name only what exists, and making or removing anything takes the right to its folder."""
+        """The paths that Landlock is to let the run write under.
+
+        Landlock can name only what exists, and making or removing anything takes the right to its folder.
+        """
         allowed = self._permissions.writable
         around = [_folder_of(path) for path in allowed if path.parents[1:] and path.parts[1] != "dev"]
         made = [_folder_of(path) for path in allowed if not path.exists()]
