@@ -26,7 +26,7 @@ def migrate(stored: dict[str, Any]) -> None:
             case {"messages": {"numpy_warning": str(located)}}:
                 trial.setdefault("numpy_warning", located.rpartition(" (")[0] or located)
 
-    for origin in origins:
+    for origin in _items(origins, dict):
         match origin:
             case {"phase": "backward", "detail": str(detail)} if origin.get("derivative_op", "") == "":
                 origin["derivative_op"] = detail.partition(" ")[0]
