@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from subprocess import DEVNULL
 
-from nanbench.evidence.plans import ReplayPlan
-from nanbench.evidence.plans import RunPlan
+from nanbench.evidence.plans import ReplayPlan, RunPlan
 from nanbench.process.attaching import shared_folder
 from nanbench.process.folder import WorkingFolder
 from nanbench.process.output import Output

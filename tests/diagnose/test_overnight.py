@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from nanbench.diagnose.notifier import Notifier
 from nanbench.diagnose.own_checkpoints import last_update_before_the_drift
 from nanbench.evidence.causes import History
+from nanbench.evidence.plans import RunPlan
 from nanbench.probe.agent.checkpoints import Checkpoints
 from nanbench.probe.agent.reporter import Reporter
-from nanbench.evidence.plans import RunPlan
 from nanbench.probe.steps.ledger import Ledger
 from nanbench.process.attaching import shared_folder
 from process_support import contained

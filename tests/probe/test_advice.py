@@ -9,8 +9,8 @@ import torch
 
 from nanbench.analysis.causes.operations import fault_of
 from nanbench.analysis.causes.root_cause import root_cause
-from nanbench.evidence.origin import Excerpt, Operand, Origin
 from nanbench.evidence.operations import family_of
+from nanbench.evidence.origin import Excerpt, Operand, Origin
 from support import harm_at
 
 NORMAL = Excerpt("torch/distributions/normal.py", 1, "log_prob", 1, [])

@@ -9,8 +9,8 @@ import pytest
 
 from nanbench.probe.introspect.frames import Site
 from nanbench.probe.introspect.loops import runs_to_its_end
-from nanbench.probe.source.index import statement_in
 from nanbench.probe.introspect.variables import MISSING, evaluate, peek
+from nanbench.probe.source.index import statement_in
 
 
 @pytest.fixture

@@ -2,9 +2,9 @@
 
 import pytest
 
+from nanbench.evidence.text import scaler_note
 from nanbench.report.diagnosis import needing_attention
 from nanbench.report.publish import publish_diagnosis
-from nanbench.evidence.text import scaler_note
 from nanbench.results.diagnosis import Diagnosis
 from support import ROOT, diagnose
 

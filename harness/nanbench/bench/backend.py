@@ -11,7 +11,7 @@ from typing import Protocol
 
 from nanbench.bench.environment import available_cores, describe_environment, gpu_ids, why_no_gpu
 from nanbench.bench.launcher import Launcher
-from nanbench.bench.trial import Finished, Task, run_task
+from nanbench.bench.trial import Finished, PlannedJob, run_task
 
 
 class Backend(Protocol):
@@ -20,7 +20,7 @@ class Backend(Protocol):
     def no_gpu_message(self) -> str:
         """Returns a clause that says that there is no GPU, and why."""
 
-    def run(self, tasks: Sequence[Task]) -> Generator[Finished]:
+    def run(self, tasks: Sequence[PlannedJob]) -> Generator[Finished]:
         """Yields each task's result as it ends. Closing the iterator stops whatever is running."""
 
 
@@ -46,7 +46,7 @@ class LocalBackend:
     def no_gpu_message(self) -> str:
         return f"no CUDA device is visible on this machine ({why_no_gpu()})"
 
-    def run(self, tasks: Sequence[Task]) -> Generator[Finished]:
+    def run(self, tasks: Sequence[PlannedJob]) -> Generator[Finished]:
         experiments = {experiment.plugin.name: experiment for experiment, _ in tasks}
         machine = describe_environment(r for e in experiments.values() for r in e.plugin.scenario.requires)
         launchers = {name: Launcher(experiment.code) for name, experiment in experiments.items()}
@@ -77,7 +77,7 @@ class LocalBackend:
                     launcher.close()
 
 
-def _take_next(waiting: list[Task], gpu_is_free: bool) -> Task | None:
+def _take_next(waiting: list[PlannedJob], gpu_is_free: bool) -> PlannedJob | None:
     """Take the first task that can start, so that one waiting for a GPU does not hold up the CPU trials behind it."""
     for index, (_, job) in enumerate(waiting):
         if gpu_is_free or not job.needs_a_gpu:

@@ -19,7 +19,7 @@ from nanbench.bench.environment import describe_environment, library_versions
 from nanbench.bench.job import Aborted, Job, JobResult
 from nanbench.bench.launcher import Launcher
 from nanbench.bench.packing import PackedPlugin
-from nanbench.bench.trial import Finished, Task, run_task
+from nanbench.bench.trial import Finished, PlannedJob, run_task
 from nanbench.bench.trial_record import record_of
 from nanbench.errors import InputError
 from nanbench.plugin.registry import Registry, Source
@@ -84,7 +84,7 @@ class RayBackend:
     def no_gpu_message(self) -> str:
         return f"no CUDA device is visible in the Ray cluster at {self._address} (only nodes that are up count)"
 
-    def run(self, tasks: Sequence[Task]) -> Generator[Finished]:
+    def run(self, tasks: Sequence[PlannedJob]) -> Generator[Finished]:
         ray = self._ray
         # max_calls=0 keeps a worker, and so its preloaded server, after a GPU task. The worker never uses CUDA.
         # Given any retries at all, Ray would repeat for ever a task that it kills for lack of memory.
@@ -95,7 +95,7 @@ class RayBackend:
         }
         largest_node = max([1, *(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"])])
         waiting = [(task, RETRIES) for task in reversed(tasks)]
-        running: dict[Any, tuple[Task, int]] = {}
+        running: dict[Any, tuple[PlannedJob, int]] = {}
         try:
             while waiting or running:
                 while waiting and len(running) < (self._jobs or len(tasks)):

@@ -48,7 +48,7 @@ def run_command(job: Job, command: CommandJob, scratch: Path, variables: Mapping
         copy = snapshot(command, scratch.parent).duplicate(scratch / "copy")
         if command.patch:
             command.patch.apply(copy.path)
-        return _Trial(job, command, copy).run(scratch)
+        return _TrialListener(job, command, copy).run(scratch)
     except InputError as error:
         return Aborted("error", str(error))
 
@@ -68,7 +68,7 @@ def snapshot(command: CommandJob, snapshots: Path) -> PrivateCopy:
     return PrivateCopy(command.folder, mirror)
 
 
-class _Trial(Listener):
+class _TrialListener(Listener):
     def __init__(self, job: Job, command: CommandJob, copy: PrivateCopy) -> None:
         self._job, self._command, self._config, self._copy = job, command, command.config, copy
         self._plan = TrialPlan(

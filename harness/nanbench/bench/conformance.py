@@ -60,7 +60,7 @@ def check(
 
 
 @dataclass(frozen=True)
-class _Run:
+class _StartedJob:
     experiment: Experiment
     job: Job
     future: Future[JobResult]
@@ -118,10 +118,10 @@ class _Checks:
         yield _same_weights("watching changes nothing", finite, bare, advice)
         yield self._device_is_honoured(audited)
 
-    def _start(self, job: Job) -> _Run:
-        return _Run(self._experiment, job, self._submit(job), self._submit)
+    def _start(self, job: Job) -> _StartedJob:
+        return _StartedJob(self._experiment, job, self._submit(job), self._submit)
 
-    def _short_finite_run(self) -> _Run:
+    def _short_finite_run(self) -> _StartedJob:
         """Returns a short run that stays finite, to compare weights on. All-NaN weights look alike."""
         budget = min(SHORT_BUDGET, self._experiment.record.budget)
         for variant in self._experiment.plugin.scenario.all_variants:
@@ -130,7 +130,7 @@ class _Checks:
                 break
         return run
 
-    def _faults(self, short_runs: list[_Run]) -> list[str]:
+    def _faults(self, short_runs: list[_StartedJob]) -> list[str]:
         """Returns the breaches of the contract that any scenario can have."""
         scenario, records = self._experiment.plugin.scenario, [run.record for run in self._baselines]
         faults = [f"{trial.variant}: {trial_outcome(trial)}" for trial in records if not trial.usable]
@@ -149,7 +149,7 @@ class _Checks:
         faults += [claim.evidence for claim in findings.claims if claim.is_broken]
         return faults + [exhibit.caption for exhibit in findings.exhibits if exhibit.is_broken]
 
-    def _faults_of_a_function(self, finite: _Run) -> list[str]:
+    def _faults_of_a_function(self, finite: _StartedJob) -> list[str]:
         scenario, records = self._experiment.plugin.scenario, [run.record for run in self._baselines]
         learned, faults = scenario.learned_score, []
         if scenario.hazard and all(trial.hazard_peak is None for trial in records):
@@ -182,7 +182,7 @@ class _Checks:
             return Result("equal seeds repeat", False, detail)
         return None
 
-    def _device_is_honoured(self, audited: _Run) -> Result:
+    def _device_is_honoured(self, audited: _StartedJob) -> Result:
         name, report = "the device is honoured", audited.report
         if not audited.record.usable:
             return Result(name, False, trial_outcome(audited.record))
@@ -201,7 +201,7 @@ def _contract(faults: list[str], if_met: str) -> Result:
     return Result("the contract is met", not faults, "; ".join(dict.fromkeys(faults)) or if_met)
 
 
-def _same_weights(name: str, first: _Run, second: _Run, advice: str) -> Result:
+def _same_weights(name: str, first: _StartedJob, second: _StartedJob, advice: str) -> Result:
     digests = first.report.weights_digest, second.report.weights_digest
     if digests[0] is None:
         return Result(name, False, "no variant ends with finite weights in a torch optimizer, so none can be compared")

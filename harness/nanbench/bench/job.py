@@ -21,7 +21,7 @@ class CommandJob:
     config: Command
     folder: Path
     code_digests: Mapping[Path, str]
-    """Those of the folder when the run was planned."""
+    """The digests of the folder's code when the run was planned."""
     patch: Patch | None
     chooses_its_device: bool
     """The job's `device` is then only what the command was seen to choose, and every GPU is left visible."""
@@ -58,7 +58,7 @@ class CommandReport(TrialReport):
     """What one run of a command produced."""
 
     steps: int = 0
-    """Those of its Gymnasium environments."""
+    """The steps of the command's Gymnasium environments."""
     spent_budget: int | None = None
     """The budget, if it got that far. A script may end sooner, and that is no fault."""
     searches: list[SearchReport] = field(default_factory=list)
@@ -67,10 +67,10 @@ class CommandReport(TrialReport):
     is_on_cuda: bool = False
     has_scored: bool = False
     was_cut_short: bool = False
-    """It is a short start that was stopped while it was still training."""
+    """Whether the run is a short start that was stopped while it was still training."""
     last_line: str = ""
     refusals: list[Refusal] = field(default_factory=list)
-    """What it was kept from doing, and went on without."""
+    """What the command was kept from doing, and went on without."""
 
     @property
     def env_steps(self) -> int:

@@ -11,7 +11,7 @@ from typing import Protocol
 from nanbench.bench.backend import Backend
 from nanbench.bench.environment import describe_environment
 from nanbench.bench.plan import Experiment, Request, default_folder, plan
-from nanbench.bench.trial import Task
+from nanbench.bench.trial import PlannedJob
 from nanbench.errors import InputError
 from nanbench.files import RESULTS_FILE, TRACEBACKS_FILE, claimed, write_atomically
 from nanbench.plugin.registry import Broken
@@ -70,7 +70,7 @@ class Batch:
     """Leave the other variants once the baseline is known not to fail, since none could get a verdict."""
 
     @property
-    def tasks(self) -> dict[TrialKey, Task]:
+    def tasks(self) -> dict[TrialKey, PlannedJob]:
         return {
             (experiment.plugin.name, job.variant, job.device, job.seed): (experiment, job)
             for experiment in self.experiments
@@ -96,7 +96,7 @@ class Batch:
         unavailable = {plugin.name: plugin.reason for plugin in self.broken if plugin.name not in loaded}
         return results.model_copy(update={"commands": commands, "unavailable": unavailable})
 
-    def unfinished(self, results: Results) -> list[Task]:
+    def unfinished(self, results: Results) -> list[PlannedJob]:
         finished = {trial.key for trial in results.trials if trial.usable}
         tasks = [task for key, task in self.tasks.items() if key not in finished]
         return [] if self.is_futile(results, sum(job.variant == BASELINE for _, job in tasks)) else tasks
@@ -125,7 +125,7 @@ def run_batch(batch: Batch, backend: Backend, listener: ProgressListener) -> Rep
     with claimed(folder):
         stored = batch.stored_results()
         store.save_results(folder, stored)
-        trials, tasks = batch.unfinished(stored), list[Task]()
+        trials, tasks = batch.unfinished(stored), list[PlannedJob]()
         measured = {scenario.name for scenario in stored.scenarios if scenario.random_score is not None}
         for experiment in batch.experiments:
             plugin = experiment.plugin

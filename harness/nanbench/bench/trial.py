@@ -21,7 +21,7 @@ _MARGIN = 2
 _TRACING_SLOWDOWN = 4
 
 
-Task = tuple[Experiment, Job]
+PlannedJob = tuple[Experiment, Job]
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ class _Seconds(click.ParamType):  # type: ignore[type-arg]
         return float(number)
 
 
-class _Trial(click.ParamType):  # type: ignore[type-arg]
+class _VariantAndSeed(click.ParamType):  # type: ignore[type-arg]
     name = "variant:seed"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> tuple[str, int]:
@@ -38,7 +38,7 @@ class _Trial(click.ParamType):  # type: ignore[type-arg]
         return variant.strip(), click.IntRange(0, LARGEST_SEED + MOST_SEEDS).convert(seed, param, ctx)
 
 
-SECONDS, TRIAL, JOBS = _Seconds(), _Trial(), click.IntRange(1, 4096)
+SECONDS, TRIAL, JOBS = _Seconds(), _VariantAndSeed(), click.IntRange(1, 4096)
 
 scenario_paths = click.option(
     "--scenario-path",

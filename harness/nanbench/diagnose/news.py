@@ -40,7 +40,7 @@ class News:
         self._notifier = Notifier(options.notify, announce)
         self._told: set[object] = set()
         self._harms_seen: dict[int, float] = {}
-        """By its update, when each harm was first seen to stand."""
+        """The time at which each harm was first seen to stand, by the harm's update."""
         self._has_news, self._has_ended = threading.Event(), False
         self._next_refresh = math.inf
 
@@ -131,12 +131,14 @@ class News:
         is_going_on = run.is_running and not self._has_ended
         known = what_is_known(diagnosis)
         lines = [f"{label}: {text}" for label, text in known if self._is_new((update, _subject(label, text)))]
-        if is_first := self._is_new(("harm", update)):
-            advice = "The run is being stopped." if self._options.stop else _GOES_ON
-            lines = [diagnosis.summary, *lines, *[advice] * is_going_on]
+        if self._is_new(("harm", update)):
+            lines.insert(0, diagnosis.summary)
+            if is_going_on:
+                lines.append("The run is being stopped." if self._options.stop else _GOES_ON)
             yield "\n".join(lines)
+            lines.append(f"Report: {self._path / REPORT_FILE}")
         if lines and is_going_on:
-            self._announce("\n".join([*lines, *[f"Report: {self._path / REPORT_FILE}"] * is_first]))
+            self._announce("\n".join(lines))
 
     def _has_lasted(self, update: int, run: ScriptRun) -> bool:
         seen_at = self._harms_seen.setdefault(update, time.monotonic())

@@ -19,7 +19,7 @@ class Options:
     replay: bool | None = None
     """Whether a second run is allowed. With None, it is if it can be contained and should be short."""
     permissions: Permissions = field(default_factory=Permissions)
-    """Those of the second run."""
+    """What the second run may do beyond its private copy."""
     notify: str | None = None
     """A shell command that is given each message. It is never stored, since it may hold a webhook's address."""
 

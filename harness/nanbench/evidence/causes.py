@@ -20,13 +20,13 @@ class Link:
     name: str
     code: str
     early: float | None = None
-    """Its most extreme finite element, on the side that went wrong, when it was first measured."""
+    """The value's most extreme finite element, on the side that went wrong, when it was first measured."""
     early_update: int | None = None
     end: float | None = None
-    """The same when it was last measured."""
+    """The most extreme element on that side when the value was last measured."""
     end_update: int | None = None
     held: Literal["nan", "inf"] | None = None
-    """What it held at the end, if not all of it was finite."""
+    """What the value held at the end, if not all of it was finite."""
 
 
 @dataclass
@@ -63,10 +63,10 @@ class RootCause:
     """What to change on that line."""
     chain: list[Link] = field(default_factory=list)
     candidates: list[Candidate] = field(default_factory=list)
-    """With any, the evidence does not single out the line."""
+    """Other lines that the evidence fits, when it does not single out this one."""
     excerpt: Excerpt | None = None
     history: History | None = None
-    """Of the value that drifted, if one did."""
+    """The samples of the value that drifted, if one did."""
 
 
 @dataclass
@@ -90,5 +90,5 @@ class EarlyWarning:
 
     @property
     def key(self) -> tuple[str, str, int]:
-        """What it has in common with a repetition of it, by another process or later in the run."""
+        """What the warning has in common with a repetition of it, by another process or later in the run."""
         return self.kind, self.file, self.line

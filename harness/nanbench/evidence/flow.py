@@ -15,7 +15,7 @@ DECADES_IN_A_UNIT = math.log10(math.e)
 _HIGHEST_MASK = -1e4
 _MOST_PAST, _STRETCHES, _RECENT = 48, 32, 12
 Access = Literal["read", "call", "write"]
-Kind = Literal["value", "number", "parameter", "network", "table", "container"]
+ValueKind = Literal["value", "number", "parameter", "network", "table", "container"]
 """number: a Python or numpy scalar. network: the output of a module with weights. table: one of pandas'."""
 Limit = Literal["overflow", "exponent", "zero", "one"]
 """How a value can give out: by its size, as the argument of exp(), by reaching 0, or by rounding to 1."""
@@ -27,9 +27,9 @@ class Format(NamedTuple):
 
     largest: float
     smallest: float
-    """Above 0."""
+    """The smallest number above 0."""
     step: float
-    """From 1 to the next number below it."""
+    """The distance from 1 to the next number below it."""
 
 
 FORMATS = {
@@ -72,14 +72,14 @@ class Line:
 
     excerpt: Excerpt
     code: str
-    """All of it, on one line, without comments."""
+    """The whole statement, on one line, without comments."""
     last_line: int
     is_users: bool
     calls: frozenset[str]
     has_constant: bool
-    """Whether it spells out an infinity or a NaN."""
+    """Whether the statement spells out an infinity or a NaN."""
     made_by: Line | None = None
-    """For a line of a library's environment or wrapper, the user's statement that makes one."""
+    """The user's statement that makes the library's environment or wrapper to which this line belongs, if any."""
 
     @property
     def place(self) -> tuple[str, int]:
@@ -95,29 +95,29 @@ class Quantity:
 
     line: Line
     name: str
-    """The source text that gives it."""
+    """The source text that gives the value."""
     role: Access
     uses: frozenset[Use]
-    kind: Kind = "value"
+    kind: ValueKind = "value"
     is_of_several: bool = False
-    """Whether it is the output of different modules at different times, as in a loop over layers."""
+    """Whether the value is the output of different modules at different times, as in a loop over layers."""
     has_gradient: bool = False
     early: Magnitude | None = None
     early_update: int = 0
     late: Magnitude | None = None
     late_update: int = 0
     held: set[str] = field(default_factory=set)
-    """Which of "nan" and "inf" it has been seen to hold."""
+    """Which of "nan" and "inf" the value has been seen to hold."""
     has_none: bool = False
-    """Whether it has been a list with None among its numbers."""
+    """Whether the value has been a list with None among its numbers."""
     sources: list[int] = field(default_factory=list)
-    """The positions in `Flow.quantities` of those that it came from."""
+    """The positions in `Flow.quantities` of the values that this one was computed from."""
     other_sources: list[int] = field(default_factory=list)
-    """Those that the variables at the harm suggest. They skip over calls, so they count only if no source fits."""
+    """Fallback sources, inferred from the variables at the harm. They skip over calls, so `sources` come first."""
     simulated_by: Line | None = None
-    """The statement that stepped the compiled simulator that it was taken from, if it was."""
+    """The statement that stepped the compiled simulator, if the value was taken from one."""
     sample: int = 0
-    """The latest that measured it."""
+    """The number of the latest sample that measured the value."""
     past: list[tuple[int, float, float]] = field(default_factory=list)
     """The update, lowest and highest element of the samples before `late`, thinned to a bounded number."""
 
@@ -161,7 +161,7 @@ class Constant(NamedTuple):
     line: Line
 
 
-class Refusal(NamedTuple):
+class RejectedParameter(NamedTuple):
     """A parameter that one of torch's distributions has rejected."""
 
     name: str
@@ -183,18 +183,18 @@ class Flow:
     """The statements that were running at the harm, the innermost first."""
     constants: list[Constant] = field(default_factory=list)
     optimizers: list[Line] = field(default_factory=list)
-    """The user's statements that made one. The one whose gradients have lately grown comes last."""
+    """The user's statements that made an optimizer, ending with the one whose gradients have lately grown."""
     infinities: list[Line] = field(default_factory=list)
     """The user's statements that spell out an infinity or a NaN, and were seen to run."""
     returns_of_none: list[Line] = field(default_factory=list)
     """The user's `return None` statements that were seen to run."""
     entropy_bonuses: list[Excerpt] = field(default_factory=list)
-    """The user's lines that give a library one."""
+    """The user's lines that give a library an entropy bonus."""
     with_float16: list[Line] = field(default_factory=list)
     """The user's statements that ask for float16, if an optimizer was given such weights."""
-    refusal: Refusal | None = None
+    refusal: RejectedParameter | None = None
     at_a_jump: Flow | None = None
-    """As it was when the gradients first grew a millionfold in one update."""
+    """A copy of the flow from when the gradients first grew a millionfold in one update."""
 
     def copy(self) -> Flow:
         """Returns a copy that later samples do not change."""

@@ -76,11 +76,11 @@ class Harm:
     tensors: list[str] = field(default_factory=list)
     origin: Origin | None = None
     is_confirmed: bool = True
-    """False for a non-finite number that has not been seen to divide anything, and for a failed assertion on a GPU."""
+    """Whether the harm is certain. A failed GPU assertion is not, nor an infinity that was not seen to divide."""
     is_rewritten: bool = False
-    """The script made the gradients finite before their step, in a run that may recover. Such harm does not stand."""
+    """Whether the script made the gradients finite before their step. Such harm does not stand."""
     is_examined: bool = True
-    """False for one of many in quick succession, for which no state is saved and no origin is sought."""
+    """Whether the state is saved and the origin sought, which is not done for many harms in quick succession."""
 
     def __str__(self) -> str:
         names = ", ".join(self.tensors[:3]) + (f" and {len(self.tensors) - 3} more" if len(self.tensors) > 3 else "")
@@ -129,18 +129,18 @@ class Crash:
     reason: str = ""
     """Why a non-finite value is, or is not, taken to have caused it."""
     thread: str | None = None
-    """The thread that it ended, unless that is the main one."""
+    """The thread that the exception ended, unless that is the main one."""
     is_task: bool = False
-    """It ended a task in a pool, whose outcome the script never fetched."""
+    """Whether the exception ended a task in a pool, whose outcome the script never fetched."""
     clock: float = field(default_factory=time.time)
     is_refusal: bool = False
-    """A distribution, a sampler or a conversion refused a finite value, such as a negative standard deviation."""
+    """Whether a distribution, a sampler or a conversion refused a finite value, such as a negative std."""
     place: str = ""
     """The innermost line of the user's own code that was running, as FILE:LINE."""
     whole_traceback: str = ""
-    """As Python prints it, with the exceptions that led to it."""
+    """The traceback as Python prints it, with the exceptions that led to this one."""
     speaks_of_a_value: bool = False
-    """Its message speaks of NaN or infinity, though none was found to have caused it."""
+    """Whether the message speaks of NaN or infinity, though none was found to have caused it."""
 
     @property
     def is_harm(self) -> bool:
@@ -227,22 +227,22 @@ class Observation:
     numpy_warning: str = ""
     """numpy's first warning, in its own words."""
     rank: int | None = None
-    """In torch.distributed, if it trained as part of a process group."""
+    """The process's rank in torch.distributed, if it trained as part of a process group."""
     is_closed: bool = False
-    """Whether it was watched to its end. A process that is killed leaves its observation open."""
+    """Whether the process was watched to its end. One that is killed leaves its observation open."""
     running_threads: list[str] = field(default_factory=list)
     """Threads that had trained and were still running at that end."""
     warned: list[Origin] = field(default_factory=list)
     """numpy's first warning from each of the latest lines to give one."""
     clean_until: int | None = None
-    """Its finished updates when all the arrays that were non-finite at the harm had last been seen finite."""
+    """The finished updates when all the arrays that were non-finite at the harm had last been seen finite."""
     warnings: list[EarlyWarning] = field(default_factory=list)
     flow: Flow | None = field(default=None, repr=False, compare=False)
-    """What was measured. It is kept once there is harm, or a non-finite value has left the process."""
+    """The measured values, which are kept once there is harm or a non-finite value has left the process."""
     unwatched: str = ""
     """A sentence on training that nanbench does not support, and so left alone."""
     incidents: list[Incident] = field(default_factory=list)
-    """The harms from which it has recovered, which `harm` no longer shows."""
+    """The harms from which the run has recovered, which `harm` no longer shows."""
     relapse: str = ""
     """A sentence on why the run has failed although it recovered from `harm`, if it has."""
     newest_began: float = 0.0

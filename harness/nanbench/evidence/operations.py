@@ -39,11 +39,11 @@ class Operation(NamedTuple):
     divisor: int | None = None
     """The position of the operand that it divides by."""
     keeps_the_size: bool = False
-    """Whether its result is about as large as its operand, so that it cannot be a bound on it."""
+    """Whether the result is about as large as its operand, so that it cannot be a bound on it."""
     is_arithmetic: bool = False
-    """Whether it can make a non-finite value, although that is no particular kind of fault."""
+    """Whether the operation can make a non-finite value, although that is no particular kind of fault."""
     gives_integers: bool = False
-    """Whether it turns floats into integers with no complaint about NaN."""
+    """Whether the operation turns floats into integers with no complaint about NaN."""
 
 
 def _uses(*uses: Use) -> Uses:

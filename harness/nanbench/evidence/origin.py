@@ -105,7 +105,7 @@ class Origin:
     stack: list[str] = field(default_factory=list)
     path: list[PathStep] = field(default_factory=list)
     derivative_op: str = ""
-    """For a value born in backward, the operator within `op`'s derivative that made it and took `inputs`."""
+    """The operator within `op`'s derivative that made the value from `inputs`, if it was born in backward."""
     expression: str = ""
     """The part of the user's line that ran the operation, where Python can tell."""
 
@@ -128,7 +128,7 @@ class Origin:
 
     @property
     def bare_code(self) -> str:
-        """The same without its comment, which is no evidence of anything."""
+        """The text of that line without its comment, which is no evidence of anything."""
         return self.code.partition("#")[0].rstrip()
 
     def __str__(self) -> str:

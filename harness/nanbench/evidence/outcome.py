@@ -15,7 +15,7 @@ _WARNING_SIGNS = ("env_io", "policy_output", "loss", "gradients")
 # What a worker raises because its parent has gone.
 _ORPHANED = ("EOFError", "BrokenPipeError", "ConnectionResetError")
 
-Kind = Literal["failed", "hidden", "suspect", "crashed", "incomplete", "guarded", "clean"]
+OutcomeKind = Literal["failed", "hidden", "suspect", "crashed", "incomplete", "guarded", "clean"]
 """The first of these that applies:
 
 failed: a non-finite value poisoned the weights, the optimizer or a normaliser, or stopped the run.
@@ -35,7 +35,7 @@ clean: none of these.
 class Outcome:
     """The judgement of a whole run, which each front words in its own way."""
 
-    kind: Kind
+    kind: OutcomeKind
     harm: Harm | None
     crash: Crash | None
     gap: str | None
@@ -62,7 +62,7 @@ def judge(observations: Sequence[Observation], budget: int | None = None, update
     if crash and crash.is_harm and not is_poisoned:
         crash = None
     gap = _gap(observations, budget, updates)
-    kind: Kind
+    kind: OutcomeKind
     if is_poisoned or _gave_up(harm, crash, detections, budget, updates):
         kind = "failed"
     elif harm and not harm.is_confirmed:

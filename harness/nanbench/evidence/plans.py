@@ -73,5 +73,5 @@ class RunPlan:
 
     @property
     def is_the_users_own(self) -> bool:
-        """Whether it is the run that the user asked for, and no trial or second run, which nanbench may end."""
+        """Whether the user asked for this run. If not, it is a trial or a second run, which nanbench may end."""
         return not (self.replay or self.trial or self.copied)

@@ -92,7 +92,7 @@ class Leftover:
     description: str
     has_trained: bool
     may_train: bool
-    """Whether it is a Python, or nothing has trained yet and it may be about to start one."""
+    """Whether the process is a Python, or nothing has trained yet and it may be about to start one."""
 
 
 @dataclass(frozen=True)

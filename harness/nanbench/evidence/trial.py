@@ -21,11 +21,11 @@ class Setup:
     user_root: Path
     scratch: Path
     own_detectors: frozenset[str] = frozenset()
-    """Those among `detectors` that the scenario declares, and fires itself."""
+    """The names among `detectors` that the scenario declares, and fires itself."""
     watched: bool = True
     audit_devices: bool = False
     plan: ReplayPlan | None = None
-    """Given when this run is a replay."""
+    """How to trace the run, if it is a replay."""
 
 
 @dataclass
@@ -42,7 +42,7 @@ class TrialReport:
     has_final_score: bool = False
     facts: dict[str, Any] = field(default_factory=dict)
     weights_digest: str | None = None
-    """None when a weight is not finite, because all-NaN weights look alike."""
+    """A digest of the weights, or None if one is not finite, because all-NaN weights look alike."""
     device_was_read: bool = False
     device_faults: list[str] = field(default_factory=list)
 

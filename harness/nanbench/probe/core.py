@@ -112,7 +112,7 @@ class Probe:
         replay, observation = self.ledger.trace_plan, self.ledger.observation
         if replay is None or replay.follows_learner or self.tracer.is_on or observation.harm:
             return
-        if observation.own_updates >= max(replay.trace_from, replay.waits_for_an_update):
+        if observation.own_updates >= max(replay.trace_from, 1 if replay.waits_for_an_update else 0):
             self.tracer.start()
 
     def hand_over(self, listener: TorchListener) -> None:

@@ -46,7 +46,7 @@ def apply_remedies(
 
 class _Step(threading.local):
     frame: FrameType | None = None
-    """That of the outermost step() in progress. Hooks fire again when it calls another optimizer's."""
+    """The frame of the outermost step() in progress. Hooks fire again when it calls another optimizer's."""
     rates: Sequence[tuple[dict[str, Any], Any]] = ()
 
 

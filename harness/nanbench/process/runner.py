@@ -39,7 +39,7 @@ class Launch:
     output: Output | None = None
     """Takes all that it prints."""
     copy: PrivateCopy | None = None
-    """It runs there, and is contained unless `permissions` say otherwise."""
+    """The copy of its folder in which the command runs, contained unless `permissions` say otherwise."""
     permissions: Permissions = field(default_factory=Permissions)
 
 

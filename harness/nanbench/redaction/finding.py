@@ -65,11 +65,11 @@ class Secret(NamedTuple):
     name: str
     value: str
     start: int = 0
-    """Its place in the text that it was found in."""
+    """The secret's position in the text that it was found in."""
 
     @property
     def label(self) -> str:
-        """Its name as that of an environment variable."""
+        """The secret's name, written like that of an environment variable."""
         return "_".join(_PARTS.findall(self.name)).upper() or "SECRET"
 
 

@@ -56,10 +56,11 @@ class Redactor:
         for pattern in sorted(self._replacements, key=len, reverse=True):
             text = re.sub(pattern, self._replacements[pattern], text)
         pieces, end = [], 0
-        for secret in _in_order(text) if found else ():
-            if secret.start >= end:
-                pieces += [text[end : secret.start], self._placeholder(secret)]
-                end = secret.start + len(secret.value)
+        if found:
+            for secret in _in_order(text):
+                if secret.start >= end:
+                    pieces += [text[end : secret.start], self._placeholder(secret)]
+                    end = secret.start + len(secret.value)
         return "".join([*pieces, text[end:]])
 
     def words(self, words: Sequence[str]) -> list[str]:
@@ -96,7 +97,7 @@ class Redactor:
         return [self._value("", item) for item in value] if isinstance(value, list) else value
 
     def _placeholder(self, secret: Secret) -> str:
-        """Each value has one of its own, so that it is clear what to fill in where."""
+        """Returns a placeholder that no other value has, so that it is clear what to fill in where."""
         if secret.value not in self._placeholders:
             names = (f"<{secret.label}_{number}>" if number > 1 else f"<{secret.label}>" for number in count(1))
             self._placeholders[secret.value] = next(name for name in names if name not in self._placeholders.values())

@@ -53,7 +53,7 @@ class Pen(NamedTuple):
     width: float = 0.8
 
 
-class Line(NamedTuple):
+class Series(NamedTuple):
     points: Points
     pen: Pen
 
@@ -70,7 +70,7 @@ class Panel:
     """Draws any number of charts of a value by update on the same axes, so that they compare at a glance."""
 
     def __init__(
-        self, y_label: str, everything: Sequence[Line], x_range: tuple[float, float], log: bool, height: float = 1.3
+        self, y_label: str, everything: Sequence[Series], x_range: tuple[float, float], log: bool, height: float = 1.3
     ) -> None:
         self._y_label, self._log = f"{y_label}, log scale" if log else y_label, log
         values = [y for line in everything for _, y in line.points]
@@ -95,7 +95,7 @@ class Panel:
             axes.xaxis.set_major_formatter(lambda x, _: f"{x:,.0f}")
             axes.yaxis.set_major_formatter(lambda y, _: figure(self._unscaled(float(y))))
 
-    def draw(self, name: str, lines: Sequence[Line], caption: str = "") -> Chart:
+    def draw(self, name: str, lines: Sequence[Series], caption: str = "") -> Chart:
         """Draws one chart. The ids inside it come from `name`, which no other chart of the page may have."""
         matplotlib, drawn, svg = load_matplotlib(), [], io.StringIO()
         lines = [line for line in lines if line.points]

@@ -14,7 +14,7 @@ from markupsafe import Markup, escape
 from pygments import token
 from pygments.lexers.python import PythonLexer
 
-from nanbench.evidence.operations import DIVISIONS, family_of
+from nanbench.evidence.operations import operation_named
 from nanbench.evidence.origin import Excerpt, Origin
 
 _COLOURS = {
@@ -61,7 +61,7 @@ def source_lines(excerpt: Excerpt, operand: str = "", origin: Origin | None = No
     statement = _statement(rows[hit:])
     origin = origin if origin and (origin.file, origin.line) == (excerpt.file, excerpt.line) else None
     operation = _find(statement, origin.expression) if origin else []
-    is_divisor = origin is not None and family_of(origin.op) in DIVISIONS
+    is_divisor = origin is not None and operation_named(origin.op).fault == "division"
     marked = (
         _find(operation, operand, is_divisor)
         or _find(statement, operand)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from nanbench.evidence.causes import History
-from nanbench.report.charts import Chart, Colour, Dashes, Line, Panel, Pen, Points, suits_a_log_axis
+from nanbench.report.charts import Chart, Colour, Dashes, Panel, Pen, Points, Series, suits_a_log_axis
 from nanbench.report.wording import number
 from nanbench.results.records import Device, TrialRecord
 from nanbench.results.verdicts import Arm, Study
@@ -69,9 +69,9 @@ def history_chart(name: str, history: History | None, events: Iterable[tuple[str
         points, title = sizes, f"absolute value of {title}"
     values = [value for _, value in points]
     low, high = min(values), max(values)
-    lines = [Line(points, Pen("its most extreme finite element, in each sample", "red", marker="o"))]
+    lines = [Series(points, Pen("its most extreme finite element, in each sample", "red", marker="o"))]
     for (label, update), dashes in zip(events, _EVENT_DASHES, strict=False):
-        lines.append(Line([(update, low), (update, high)], Pen(f"{label}, at update {update:,}", "soft", dashes)))
+        lines.append(Series([(update, low), (update, high)], Pen(f"{label}, at update {update:,}", "soft", dashes)))
     end = max(update for line in lines for update, _ in line.points)
     return Panel(title, lines, (0, end), suits_a_log_axis(points), height=1.6).draw(name, lines)
 
@@ -91,20 +91,20 @@ def _points(trial: TrialRecord, metric: _Metric) -> Points:
     return [point for point in points if trial.failed_at is None or point[0] <= trial.failed_at]
 
 
-def _lines(arm: Arm, metric: _Metric) -> list[Line]:
+def _lines(arm: Arm, metric: _Metric) -> list[Series]:
     trials = arm.trials[:MOST_SEEDS]
     lines = [
-        Line(points, _FAILED if t.status == "failed" else _SURVIVED) for t in trials if (points := _points(t, metric))
+        Series(points, _FAILED if t.status == "failed" else _SURVIVED) for t in trials if (points := _points(t, metric))
     ]
     return lines if any(len(line.points) > 1 for line in lines) else []
 
 
-def _guides(arm: Arm, metric: _Metric) -> list[Line]:
+def _guides(arm: Arm, metric: _Metric) -> list[Series]:
     """Returns the levels that a metric is judged against, and the final scores."""
     scenario, hazard = arm.study.scenario, arm.study.scenario.hazard
 
-    def level(label: str, value: float, dashes: Dashes) -> Line:
-        return Line([(0, value), (scenario.budget, value)], Pen(f"{label} ({number(value)})", "soft", dashes))
+    def level(label: str, value: float, dashes: Dashes) -> Series:
+        return Series([(0, value), (scenario.budget, value)], Pen(f"{label} ({number(value)})", "soft", dashes))
 
     guides = []
     if metric.curve == "hazard" and hazard:
@@ -115,7 +115,7 @@ def _guides(arm: Arm, metric: _Metric) -> list[Line]:
             guides.append(level("alarm", hazard.alarm, "dotted"))
     if metric.curve == "score":
         finals = [t.score for t in arm.trials[:MOST_SEEDS] if t.status != "failed" and t.score is not None]
-        guides += [Line([(scenario.budget, score)], _FINAL) for score in finals]
+        guides += [Series([(scenario.budget, score)], _FINAL) for score in finals]
         if (needed := arm.study.learned_score) is not None:
             guides.append(level("a cure needs" if scenario.learned_score is None else "learned", needed, "dashed"))
         if scenario.random_score is not None:
@@ -150,11 +150,11 @@ def survival(study: Study) -> Survival | None:
     for points, arms in by_curve.items():
         label = ", ".join(arm.variant.name for arm in arms)
         if study.baseline in arms or not arms[0].failed:
-            lines.append(Line(points, Pen(label, "ink" if study.baseline in arms else "green", width=1.6)))
+            lines.append(Series(points, Pen(label, "ink" if study.baseline in arms else "green", width=1.6)))
         else:
-            lines.append(Line(points, Pen(label, *next(styles), width=1.2)))
+            lines.append(Series(points, Pen(label, *next(styles), width=1.2)))
     budget = study.scenario.budget
-    whole_range = Line([(0, 0), (budget, 100)], lines[0].pen)
+    whole_range = Series([(0, 0), (budget, 100)], lines[0].pen)
     panel = Panel("seeds that have not failed, in %", [whole_range], (0, budget), log=False, height=1.9)
     chart = panel.draw(f"{study.scenario.name} {study.device} survival", lines)
     return Survival(chart, list(zip(chart.legend, by_curve.values(), strict=True)))

@@ -8,7 +8,7 @@ from nanbench.evidence.origin import FoundBy
 from nanbench.evidence.runs import INPUTS, KEPT, LAST_GOOD
 from nanbench.files import REPORT_FILE, write_atomically
 from nanbench.report import wording
-from nanbench.report.charts import Chart, Line, Panel, Pen, suits_a_log_axis
+from nanbench.report.charts import Chart, Panel, Pen, Series, suits_a_log_axis
 from nanbench.report.checks import trigger
 from nanbench.report.curves import history_chart
 from nanbench.report.html import render
@@ -167,5 +167,5 @@ def _charts(diagnosis: Diagnosis) -> Iterator[Chart]:
     for label, points in series.items():
         if len(points) > 1:
             pen = Pen(f"finite readings, the last of which is {wording.number(points[-1][1])}", "red", marker="o")
-            lines, updates = [Line(points, pen)], (points[0][0], points[-1][0] + 1)
+            lines, updates = [Series(points, pen)], (points[0][0], points[-1][0] + 1)
             yield Panel(label, lines, updates, suits_a_log_axis(points)).draw(label, lines)

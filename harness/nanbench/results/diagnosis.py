@@ -47,9 +47,9 @@ class Diagnosis(Record):
     found_by: FoundBy | None = None
     why_no_origin: str = ""
     suspects: list[Origin] = []
-    """Where there is no origin, births that were seen but not shown to have done the harm."""
+    """Births that were seen but not shown to have done the harm, where there is no origin."""
     next_command: str = ""
-    """Where there is no origin, the command that would trace the run from before the value's birth."""
+    """The command that would trace the run from before the value's birth, where there is no origin."""
     saved: list[str] = []
     """The names of the files beside the diagnosis that hold the last good state and the operation's inputs."""
     kept: list[str] = []
@@ -58,7 +58,7 @@ class Diagnosis(Record):
     """The path of the newest of the script's own checkpoints from before things began to go wrong."""
     resume_update: Count | None = None
     drift_began: Count | None = None
-    """If a value drifted towards the harm, the last update at which it was seen to be normal."""
+    """The last update at which a value that drifted towards the harm was seen to be normal."""
     harm: HarmRecord | None = None
     remedy: RemedyRecord | None = None
     exception: ErrorRecord | None = None

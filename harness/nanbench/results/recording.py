@@ -158,7 +158,8 @@ def _bounded(run: Run) -> Run:
     by_importance = sorted(observations, key=_importance)
     standing = Run(observations, searches).searches_of_the_harm
     others = [each for each in searches if not any(each is search for search in standing)]
-    for holder in (*standing[:1], *by_importance[:1], *standing[1:], *by_importance[1:]):
+    holders: list[Any] = [*standing[:1], *by_importance[:1], *standing[1:], *by_importance[1:]]
+    for holder in holders:
         holder.flow = if_it_fits(holder.flow)
     for observation in by_importance:
         observation.alarms = [each for each in observation.alarms if if_it_fits(each.flow)]

@@ -6,7 +6,7 @@ import math
 import re
 from dataclasses import dataclass, field
 
-from nanbench.analysis.causes.walk import Drift, Trail, Walk
+from nanbench.analysis.causes.walk import Drift, DriftWalk, Trail
 from nanbench.evidence.flow import Constant, Flow, Line, Quantity
 from nanbench.evidence.operations import Fault
 
@@ -29,9 +29,9 @@ class Blame:
     others: list[tuple[Line, str]] = field(default_factory=list)
     """Other lines that the evidence fits, each with the reason."""
     detail: str = ""
-    """A sentinel's own text."""
+    """The text of the constant, if the fault is a sentinel."""
     loss: Line | None = None
-    """The one that trains a coefficient, if that is learned."""
+    """The loss that trains a coefficient, if that is learned."""
 
 
 def blame(flow: Flow, trail: Trail) -> Blame:
@@ -62,7 +62,7 @@ def _out_of_a_simulator(trail: Trail) -> Blame | None:
 
 
 def _is_learned(flow: Flow, quantity: Quantity) -> bool:
-    """Whether it is a parameter or a network's output. The call may have been measured before it drifted."""
+    """Whether the quantity is a parameter or a network's output. The call may have been measured before it drifted."""
     on_its_line = [each for each in flow.sources_of(quantity) if each.line is quantity.line]
     return (
         quantity.kind in ("parameter", "network")
@@ -154,7 +154,7 @@ def _is_a_scale(trail: Trail) -> bool:
 
 
 def _is_in_a_loss(flow: Flow, quantity: Quantity) -> bool:
-    """Whether its line calls backward(), or computes what backward() is called on."""
+    """Whether the quantity's line calls backward(), or computes what backward() is called on."""
     losses = [each for each in flow.quantities if "loss" in each.uses]
     lines = {each.line for loss in losses for each in (loss, *flow.sources_of(loss))}
     return quantity.line in lines or any(q.role == "write" and "loss" in q.name for q in flow.at(*quantity.line.place))
@@ -165,7 +165,7 @@ def _of_weights(flow: Flow, trail: Trail) -> Blame:
     if rate := _grown_rate(flow):
         return Blame(rate.line, "step_size", rate, trail.path)
     optimizer = flow.optimizers[-1:]
-    from_losses = Walk(flow)
+    from_losses = DriftWalk(flow)
     losses = from_losses.drifted((each for each in flow.quantities if "loss" in each.uses), 1.0)
     if target := _moving_target(flow, from_losses.trails(losses) if losses else [], trail.root.own):
         too_large = [(line, "Its steps may be too large.") for line in optimizer if "SGD" in line.calls]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from nanbench.analysis.causes.chains import cause_at, cause_at_origin, chain_of, link_of
 from nanbench.analysis.causes.drift import LEAST_DRIFT, of_trails
 from nanbench.analysis.causes.local_advice import Advice
-from nanbench.analysis.causes.walk import Walk
+from nanbench.analysis.causes.walk import DriftWalk
 from nanbench.evidence.causes import MOST_CANDIDATES, Candidate, Link, RootCause
 from nanbench.evidence.flow import Flow, Line, Quantity, carriers, infinite_divisors
 from nanbench.evidence.origin import Origin
@@ -80,22 +80,23 @@ def of_a_checked_bound(flow: Flow) -> RootCause | None:
 
 
 def of_an_infinite_divisor(flows: Sequence[Flow]) -> RootCause | None:
-    for divisor in infinite_divisors(flows[0]) if flows else ():
-        if "inf" not in divisor.held:
-            walk = Walk(flows[0], from_one=divisor.rise() < LEAST_DRIFT)
-            return of_trails(flows[0], walk.trails(walk.drifted([divisor], 0)))
-        path = carriers(flows, divisor, "inf")
-        advice = Advice(
-            f"`{path[0].name}` became infinite here. It reached `{divisor.name}`, and whatever that divides is 0.",
-            "Keep the result finite here, as with a floor under any divisor.",
-        )
-        return cause_at(
-            path[0].line,
-            "division" if "/" in path[0].line.code else "overflow",
-            path[0].name,
-            advice,
-            _held_chain(path, "inf"),
-        )
+    if flows:
+        for divisor in infinite_divisors(flows[0]):
+            if "inf" not in divisor.held:
+                walk = DriftWalk(flows[0], from_one=divisor.rise() < LEAST_DRIFT)
+                return of_trails(flows[0], walk.trails(walk.drifted([divisor], 0)))
+            path = carriers(flows, divisor, "inf")
+            advice = Advice(
+                f"`{path[0].name}` became infinite here. It reached `{divisor.name}`, and whatever that divides is 0.",
+                "Keep the result finite here, as with a floor under any divisor.",
+            )
+            return cause_at(
+                path[0].line,
+                "division" if "/" in path[0].line.code else "overflow",
+                path[0].name,
+                advice,
+                _held_chain(path, "inf"),
+            )
     return None
 
 

@@ -8,7 +8,7 @@ import re
 from nanbench.analysis.causes.blame import Blame, blame, constants_near, sentinel
 from nanbench.analysis.causes.chains import cause_at, chain_of, history_of, link_of, movement
 from nanbench.analysis.causes.local_advice import Advice
-from nanbench.analysis.causes.walk import Trail, Walk
+from nanbench.analysis.causes.walk import DriftWalk, Trail
 from nanbench.evidence.causes import MOST_CANDIDATES, Candidate, RootCause
 from nanbench.evidence.flow import FORMATS, Flow, Line, Quantity
 from nanbench.evidence.observation import Harm
@@ -30,16 +30,16 @@ def of_a_drift(flow: Flow, origin: Origin | None, fault: Fault | None) -> RootCa
     """Follow the origin's inputs back, or else whatever has drifted most, or else whatever has always been huge."""
     inputs = _inputs_at(flow, origin) if origin else []
     if fault in AT_A_POLE:
-        trails = [trail for trail in _trails(Walk(flow), inputs, LEAST_DRIFT) if _outweighs_a_pole(trail)]
+        trails = [trail for trail in _trails(DriftWalk(flow), inputs, LEAST_DRIFT) if _outweighs_a_pole(trail)]
         return of_trails(flow, trails) if trails else None
     anything = []
     if origin is None or origin.phase in ("backward", "optimizer"):
         inputs += [each for each in flow.quantities if "loss" in each.uses]
         anything = [each for each in flow.quantities if each.role == "write"]
     trails = (
-        _trails(Walk(flow), inputs, _LEAST_IN_FLOAT16 if origin and origin.dtype == "float16" else LEAST_DRIFT)
-        or _trails(Walk(flow), anything, _LEAST_OF_ANYTHING)
-        or _trails(Walk(flow, from_one=True), inputs, _LEAST_OF_ANYTHING)
+        _trails(DriftWalk(flow), inputs, _LEAST_IN_FLOAT16 if origin and origin.dtype == "float16" else LEAST_DRIFT)
+        or _trails(DriftWalk(flow), anything, _LEAST_OF_ANYTHING)
+        or _trails(DriftWalk(flow, from_one=True), inputs, _LEAST_OF_ANYTHING)
     )
     return of_trails(flow, trails) if trails else None
 
@@ -50,7 +50,7 @@ def of_a_jump(flow: Flow, harm: Harm) -> RootCause | None:
     if harm.moment.update > max((each.late_update for each in then.quantities), default=0) + _AFTER_A_JUMP:
         return None
     written = [each for each in then.quantities if each.role == "write" or "loss" in each.uses]
-    found = (sentinel(then, trail) for trail in _trails(Walk(then, sees_masks=True), written, _LEAST_OF_ANYTHING))
+    found = (sentinel(then, trail) for trail in _trails(DriftWalk(then, sees_masks=True), written, _LEAST_OF_ANYTHING))
     return next((of_a_blame(each, []) for each in found if each), None)
 
 
@@ -76,7 +76,7 @@ def _of_any_huge_constant(flow: Flow, origin: Origin) -> RootCause | None:
     return cause
 
 
-def _trails(walk: Walk, quantities: list[Quantity], least: float) -> list[Trail]:
+def _trails(walk: DriftWalk, quantities: list[Quantity], least: float) -> list[Trail]:
     starts = walk.drifted(quantities, least)
     return walk.trails(starts) if starts else []
 

@@ -29,7 +29,7 @@ def of_a_lost_margin(margin: LostMargin) -> Advice:
 
 def of_an_operation(origin: Origin, fault: Fault | None, upstream: str = "") -> Advice:
     """`upstream` is the code of the lines that the operand came from."""
-    operand = _Operand(origin)
+    operand = _FaultyInput(origin)
     if origin.phase == "optimizer" and origin.library and fault in ("low_precision", "division"):
         return _of_an_optimizer(origin)
     if fault in ("logarithm", "root", "division") and operand.text:
@@ -86,7 +86,7 @@ def of_an_operation(origin: Origin, fault: Fault | None, upstream: str = "") -> 
     return Advice(f"{operand.call} is not defined for the inputs that it got.", "Keep them inside what it can take.")
 
 
-class _Operand:
+class _FaultyInput:
     """What went into the operation, in the user's words where they are known."""
 
     def __init__(self, origin: Origin) -> None:
@@ -126,7 +126,7 @@ class _Operand:
         return self.origin.value == "nan" and self.origin.phase != "backward"
 
 
-def _of_a_logarithm(operand: _Operand, upstream: str) -> Advice:
+def _of_a_logarithm(operand: _FaultyInput, upstream: str) -> Advice:
     if family_of(operand.origin.op) == "log1p":
         operand.text, operand.value = f"1 + {operand.text}".replace("+ -", "- "), None
         operand.name = f"`{operand.text}`"
@@ -146,7 +146,7 @@ def _of_a_logarithm(operand: _Operand, upstream: str) -> Advice:
     return Advice(f"{was}, whose logarithm is -inf.", operand.floored(operand.floor))
 
 
-def _of_a_root(operand: _Operand, upstream: str) -> Advice:
+def _of_a_root(operand: _FaultyInput, upstream: str) -> Advice:
     if operand.is_negative:
         edit = operand.floored("0", ", if only rounding can make it negative. Otherwise mend what computes it")
         return Advice(f"{operand.was(operand.value or 'negative')}, which has no real root.", edit)
@@ -157,7 +157,7 @@ def _of_a_root(operand: _Operand, upstream: str) -> Advice:
     )
 
 
-def _of_a_division(operand: _Operand, upstream: str) -> Advice:
+def _of_a_division(operand: _FaultyInput, upstream: str) -> Advice:
     origin = operand.origin
     divisor = next((each.value for each in origin.inputs if each.name == "other" and origin.phase != "backward"), None)
     if "overflow" in origin.detail or divisor not in (None, "0", "-0"):
@@ -190,7 +190,7 @@ def _of_an_optimizer(origin: Origin) -> Advice:
     return Advice("The optimizer divided by a second moment of 0.", "Give it an `eps` above 0, such as 1e-8.")
 
 
-def _of_a_statistic(origin: Origin, operand: _Operand) -> Advice:
+def _of_a_statistic(origin: Origin, operand: _FaultyInput) -> Advice:
     if family_of(origin.op) in ("mean", "average") or any(0 in each.shape for each in origin.inputs):
         return Advice(f"{operand.was('empty')}, and has no mean.", f"Skip this step when {operand.name} is empty.")
     return Advice(
@@ -199,7 +199,7 @@ def _of_a_statistic(origin: Origin, operand: _Operand) -> Advice:
     )
 
 
-def _of_a_mask(origin: Origin, operand: _Operand) -> Advice:
+def _of_a_mask(origin: Origin, operand: _FaultyInput) -> Advice:
     written = f" that {origin.mask.file}:{origin.mask.line} wrote" if origin.mask else ""
     if family_of(origin.op) in ("_softmax", "_log_softmax", "_safe_softmax", "logsumexp"):
         return Advice(

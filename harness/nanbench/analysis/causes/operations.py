@@ -70,7 +70,7 @@ def _has_zero_base(origin: Origin) -> bool:
 
 class LostMargin(NamedTuple):
     line: Line | None
-    """None for the origin's own."""
+    """The line that spells the margin out, or None if that is the origin's own."""
     text: str
     becomes: int
     dtype: str

@@ -5,9 +5,9 @@ from __future__ import annotations
 from nanbench.analysis.causes.chains import cause_at, chain_of, history_of, link_of, movement
 from nanbench.analysis.causes.drift import LEAST_DRIFT, of_trails
 from nanbench.analysis.causes.local_advice import Advice
-from nanbench.analysis.causes.walk import Walk
+from nanbench.analysis.causes.walk import DriftWalk
 from nanbench.evidence.causes import RootCause
-from nanbench.evidence.flow import FORMATS, Flow, Quantity, Refusal
+from nanbench.evidence.flow import FORMATS, Flow, Quantity, RejectedParameter
 from nanbench.evidence.text import figure
 
 _STEPS_OF_ROUNDING = 4
@@ -24,7 +24,7 @@ def of_a_refusal(flow: Flow) -> RootCause | None:
             default=None,
         ):
             return _of_a_crossing(flow, crossed)
-        walk = Walk(flow)
+        walk = DriftWalk(flow)
         if starts := walk.drifted(inputs, LEAST_DRIFT):
             return of_trails(flow, walk.trails(starts))
     if line_ := next((each for each in flow.running if each.is_users), next(iter(flow.running), None)):
@@ -36,7 +36,7 @@ def of_a_refusal(flow: Flow) -> RootCause | None:
     return None
 
 
-def _of_a_needless_refusal(refusal: Refusal) -> Advice | None:
+def _of_a_needless_refusal(refusal: RejectedParameter) -> Advice | None:
     """Explains the rejection of a value that is only left over, or only off by rounding."""
     name, miss = refusal.name, refusal.miss
     # The errors of rounding add up over a sum as the steps of a random walk do.
@@ -47,7 +47,7 @@ def _of_a_needless_refusal(refusal: Refusal) -> Advice | None:
     if refusal.is_left_over:
         return Advice(
             f"This call was not given `{name}`. They are left on the object from before, and torch checks them again. "
-            f"{rounding * is_rounding}".strip(),
+            f"{rounding if is_rounding else ''}".strip(),
             f'Remove them first, with `self.__dict__.pop("{name}", None)`, or make a new distribution.',
         )
     if is_rounding:
@@ -61,7 +61,7 @@ def _has_crossed_zero(quantity: Quantity) -> bool:
 
 
 def _is_an_older_sight_of(source: Quantity, value: Quantity) -> bool:
-    """Whether it is the same value further upstream, last measured before it crossed 0."""
+    """Whether `source` is the same value further upstream, last measured before it crossed 0."""
     if not (source.early and source.late and value.late and 0 <= source.late.low < source.early.low):
         return False
     if source.late_update < value.late_update and _has_crossed_zero(value):
@@ -84,7 +84,9 @@ def _of_a_crossing(flow: Flow, refused: Quantity) -> RootCause:
         edit = f"Give it a floor here, as in `max({first.name}, 1e-2)`."
     else:
         edit = f"Use `softplus({first.name})`, which is always positive, or learn its logarithm."
-    advice = Advice(f"{'The parameter ' * (first.kind == 'parameter')}{moved}, and it has to be positive.", edit)
+    if first.kind == "parameter":
+        moved = f"The parameter {moved}"
+    advice = Advice(f"{moved}, and it has to be positive.", edit)
     cause = cause_at(first.line, "refused", first.name, advice, chain_of((q, link_of(q, True)) for q in path))
     cause.history = history_of(first, is_falling=True)
     return cause

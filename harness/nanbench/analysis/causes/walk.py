@@ -51,7 +51,7 @@ class Trail:
         return self.path[0]
 
 
-class Walk:
+class DriftWalk:
     """Explores a flow upstream. With `from_one`, sizes count as they are, for a run that was never normal."""
 
     def __init__(self, flow: Flow, from_one: bool = False, sees_masks: bool = False) -> None:

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from nanbench.analysis.causes.blame import blame
 from nanbench.analysis.causes.chains import history_of, link_of, movement
 from nanbench.analysis.causes.drift import of_a_blame
-from nanbench.analysis.causes.walk import Walk
+from nanbench.analysis.causes.walk import DriftWalk
 from nanbench.evidence.causes import EarlyWarning, RootCause
 from nanbench.evidence.flow import Flow, Quantity, carriers
 from nanbench.evidence.observation import Alarm, Incident
 from nanbench.evidence.origin import Origin
+from nanbench.evidence.text import plural
 
 _OUTCOMES = {
     "overflow": "be too large to compute with",
@@ -30,7 +31,7 @@ def of_an_alarm(alarm: Alarm) -> EarlyWarning:
     """Returns a warning that names the value where the drift begins, and the one that will give out."""
     flow, limit, update, forecast = alarm.flow, alarm.limit, alarm.update, alarm.forecast
     quantity = flow.quantities[alarm.quantity]
-    walk, subject, is_falling, cause = Walk(flow), quantity, limit == "zero", None
+    walk, subject, is_falling, cause = DriftWalk(flow), quantity, limit == "zero", None
     if starts := walk.drifted([quantity], 0.5, is_falling):
         found = blame(flow, walk.trails(starts)[0])
         subject, cause = found.subject, of_a_blame(found, [])
@@ -63,8 +64,8 @@ def of_incidents(incidents: Sequence[Incident], origin: Origin | None, cause: Ro
         file, line = (excerpt.file, excerpt.line) if excerpt else ("<unknown>", 0)
         where = f"It was seen at {file}:{line}."
     message = (
-        f"The run recovered from {count:,} incident{'s' * (count > 1)}, which spoiled {lost:,} "
-        f"update{'s' * (lost != 1)}. {first.harm}. {where} {_RECOVERIES[first.recovery]}."
+        f"The run recovered from {plural(count, 'incident')}, which spoiled {plural(lost, 'update')}. "
+        f"{first.harm}. {where} {_RECOVERIES[first.recovery]}."
     )
     update, name = first.harm.moment.update, cause.name if cause and (cause.file, cause.line) == (file, line) else ""
     return EarlyWarning(

@@ -20,7 +20,7 @@ from nanbench.evidence.runs import KEPT
 from nanbench.evidence.swallowed import Swallow
 from nanbench.probe.agent.checkpoints import Checkpoints
 from nanbench.probe.agent.command_trial import CommandTrial
-from nanbench.probe.agent.file_changes import Change, FileChanges
+from nanbench.probe.agent.file_changes import FileChange, FileChanges
 from nanbench.probe.agent.harm_handler import HarmHandler, Stop
 from nanbench.probe.agent.imports import ImportWatch
 from nanbench.probe.agent.private_copy import CopyFinder, let_rmtree_through_links, let_saves_into_absent_folders
@@ -227,7 +227,7 @@ class Agent:
             if self._probe.tracer.is_on and not self._shared.has_flag(TRACING):
                 self._shared.raise_flag(TRACING)
 
-    def _before_a_file_changes(self, change: Change, paths: list[Path]) -> None:
+    def _before_a_file_changes(self, change: FileChange, paths: list[Path]) -> None:
         with self._forgiving():
             self._handler.before_a_file_changes()
         if self._plan.is_the_users_own and not self._handler.has_left_the_script:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from nanbench.evidence.plans import RunPlan
 from nanbench.evidence.runs import KEPT, SavedCheckpoint
-from nanbench.probe.agent.file_changes import Change
+from nanbench.probe.agent.file_changes import FileChange
 from nanbench.probe.agent.reporter import Reporter
 from nanbench.probe.agent.shared_folder import NEWS, SharedFolder
 from nanbench.probe.steps.ledger import Ledger
@@ -36,7 +36,7 @@ class Checkpoints:
         self._dealt_with: set[tuple[Path, int]] = set()
         """Files with their time stamps. One change can give several events, as the removal of a folder does."""
 
-    def before_change(self, change: Change, paths: list[Path]) -> None:
+    def before_change(self, change: FileChange, paths: list[Path]) -> None:
         source, target = paths[0], paths[-1]
         is_news = False
         since = self._ledger.poisoned_since or self._shared.poisoned_since()

@@ -13,11 +13,11 @@ from typing import Any, Literal
 
 from nanbench.probe.hooks.patching import intercept
 
-Change = Literal["write", "save", "remove", "move"]
+FileChange = Literal["write", "save", "remove", "move"]
 """A save is a write by a function that is known to write checkpoints. A move has two paths, and the others one."""
 _WRITING = os.O_WRONLY | os.O_RDWR
 # For each audit event, the places of its arguments that are a path and the folder that the path is relative to.
-_EVENTS: dict[str, tuple[Change, list[tuple[int, int | None]]]] = {
+_EVENTS: dict[str, tuple[FileChange, list[tuple[int, int | None]]]] = {
     "open": ("write", [(0, None)]),
     "os.truncate": ("write", [(0, None)]),
     "os.remove": ("remove", [(0, 1)]),
@@ -33,7 +33,7 @@ class FileChanges:
     What C code does is not seen, but for the functions of torch and safetensors that save.
     """
 
-    def __init__(self, ours: list[str], before_change: Callable[[Change, list[Path]], None]) -> None:
+    def __init__(self, ours: list[str], before_change: Callable[[FileChange, list[Path]], None]) -> None:
         self._ours, self._before_change = tuple(ours), before_change
         self._busy: set[int] = set()
         """The threads that are inside `before_change`, whose own changes are none of the script's."""
@@ -56,7 +56,7 @@ class FileChanges:
 
         intercept(undo, owner, name, save)
 
-    def _note(self, change: Change, given: list[tuple[Any, int | None]]) -> None:
+    def _note(self, change: FileChange, given: list[tuple[Any, int | None]]) -> None:
         thread, paths = threading.get_ident(), []
         if thread in self._busy or not all(isinstance(path, (str, bytes, os.PathLike)) for path, _ in given):
             return

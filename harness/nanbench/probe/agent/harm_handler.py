@@ -45,11 +45,11 @@ class HarmHandler:
         self._marked: float | None = None
         self._pid = os.getpid()
         self.recorder: Recorder | None = None
-        """Set once the process has loaded torch."""
+        """The recorder, once the process has loaded torch."""
         self._seconds_to_start: float | None = None
         self.is_ending = False
         self.has_left_the_script = False
-        """Any of the script's code that runs now is being run again, behind the fence."""
+        """Whether any of the script's code that runs now is being run again, behind the fence."""
 
     @property
     def has_a_search_to_make(self) -> bool:
@@ -190,6 +190,7 @@ def _commit_databases() -> None:
     """Commit this thread's sqlite transactions, since `with connection:` answers any exception by dropping its rows."""
     from nanbench.probe.introspect.heap import existing
 
-    for connection in existing(sys.modules["sqlite3"].Connection) if "sqlite3" in sys.modules else ():
-        with contextlib.suppress(Exception):  # it is closed, or another thread's
-            connection.commit()
+    if "sqlite3" in sys.modules:
+        for connection in existing(sys.modules["sqlite3"].Connection):
+            with contextlib.suppress(Exception):  # it is closed, or another thread's
+                connection.commit()

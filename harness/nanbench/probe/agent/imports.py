@@ -9,7 +9,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-Callback = Callable[[Any], None]
+OnImport = Callable[[Any], None]
 
 
 def first_spec(
@@ -28,11 +28,11 @@ class ImportWatch:
 
     def __init__(self, around: Callable[[], AbstractContextManager[None]] = nullcontext) -> None:
         self._around = around
-        self._waiting: dict[str, list[Callback]] = {}
+        self._waiting: dict[str, list[OnImport]] = {}
         self._finding: set[str] = set()
         sys.meta_path.insert(0, self)
 
-    def when_imported(self, name: str, callback: Callback) -> None:
+    def when_imported(self, name: str, callback: OnImport) -> None:
         def call(module: Any) -> None:
             with self._around():
                 callback(module)
@@ -56,7 +56,7 @@ class ImportWatch:
 
 
 class _NotifyingLoader:
-    def __init__(self, loader: Any, callbacks: Callable[[], list[Callback]]) -> None:
+    def __init__(self, loader: Any, callbacks: Callable[[], list[OnImport]]) -> None:
         self._loader, self._callbacks = loader, callbacks
 
     def __getattr__(self, name: str) -> Any:

@@ -27,7 +27,7 @@ class Reporter:
         observation.versions["python"] = platform.python_version()
         self.inputs_of: Callable[[Origin], dict[str, Any]] = lambda origin: {}
         self.is_final = False
-        """Nothing more is written, because what happens from now on is no part of the run."""
+        """Whether to write nothing more, because what happens from now on is no part of the run."""
         self._shared, self._status, self._has_status = shared, Progress(), False
         self._next_report = 0.0
 

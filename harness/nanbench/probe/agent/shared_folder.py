@@ -18,13 +18,13 @@ from nanbench.probe.steps.progress import Progress
 
 HARMED, DIVERGED, TRACING = "harmed", "diverged", "tracing"
 NEWS = "news"
-"""A report or a search holds something that `diagnose` has not yet told the user."""
+"""The flag that says that a report or a search holds something that `diagnose` has not yet told the user."""
 STOPPING = "stopping"
-"""Under --stop, a process has been harmed, and so all that train are to stop."""
+"""The flag that says, under --stop, that a process has been harmed, and so all that train are to stop."""
 WAITING = "waiting"
-"""A process that has no search to make, or cannot report on it, is waiting to be stopped."""
+"""The flag of a process that waits to be stopped, having no search to make or no way to report on one."""
 ON_CUDA, WITH_OPTIMIZER, HAS_TRAINED = "cuda", "optimizer", "trained"
-"""A trial's first update raises each that is true of it, the last of them always."""
+"""The flags that say of a trial's first update that it was on CUDA, had an optimizer, and took place."""
 
 _POISONED = "poisoned"
 _EPISODE = struct.Struct("qd")
@@ -141,9 +141,10 @@ class SharedFolder:
     def poisoned_since(self) -> float | None:
         """Returns the earliest clock since which any process has been poisoned."""
         clocks = []
-        for mark in self.memory.glob("*.poisoned") if self.has_flag(_POISONED) else ():
-            with contextlib.suppress(OSError):  # that process has just recovered
-                clocks.append(float(mark.readlink().name))
+        if self.has_flag(_POISONED):
+            for mark in self.memory.glob("*.poisoned"):
+                with contextlib.suppress(OSError):  # that process has just recovered
+                    clocks.append(float(mark.readlink().name))
         return min(clocks, default=None)
 
     def mark_stopped(self) -> None:

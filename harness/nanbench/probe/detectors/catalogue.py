@@ -6,12 +6,12 @@ import pkgutil
 from typing import Any, Literal, NamedTuple
 
 
-class Entry(NamedTuple):
+class CatalogueEntry(NamedTuple):
     implementation: str
-    """Its file and class in this package, which is imported only once the process has loaded `needs`."""
+    """The detector's file and class in this package, imported only once the process has loaded `needs`."""
     needs: Literal["numpy", "torch"]
     fires: dict[str, str]
-    """The names under which every trial's record lists it, each with what triggers it."""
+    """The names under which every trial's record lists the detector, each with what triggers it."""
 
     def load(self) -> Any:
         """Returns its class."""
@@ -27,22 +27,24 @@ _HEADROOM = "A sampled value is heading for the limit of its type or of an opera
 
 # Those that need the same library get each event in this order, and the first to report harm is believed.
 CATALOGUE = (
-    Entry("given_values:GivenValuesDetector", "torch", {"env_io": _ENV_IO, "policy_output": _POLICY_OUTPUT}),
-    Entry("numpy_warnings:NumpyWarningDetector", "numpy", {"numpy_warning": _NUMPY_WARNING}),
-    Entry("loss:LossDetector", "torch", {"loss": "A non-finite loss passed to backward()"}),
-    Entry("anomaly:AnomalyDetector", "torch", {}),
-    Entry("recovery:RecoveryDetector", "torch", {}),
-    Entry("gradients:GradientDetector", "torch", {"gradients": _GRADIENTS}),
-    Entry("weights:WeightDetector", "torch", {"weights": "A non-finite weight after an optimizer step"}),
-    Entry("optimizer_state:StateDetector", "torch", {"optimizer_state": "Non-finite optimizer state after a step"}),
-    Entry("hazard:HazardDetector", "torch", {"hazard": "The scenario's hazard passes its alarm level"}),
-    Entry("crash:CrashDetector", "numpy", {"crash": "An exception that a non-finite or refused value causes"}),
-    Entry("skips:SkipDetector", "torch", {}),
-    Entry("gradient_spike:GradientSpikeDetector", "torch", {"gradient_spike": _GRADIENT_SPIKE}),
-    Entry("headroom:HeadroomDetector", "torch", {"headroom": _HEADROOM}),
-    Entry("normalisers:NormaliserDetector", "torch", {}),
-    Entry("zero_gradients:ZeroGradientDetector", "torch", {}),
+    CatalogueEntry("given_values:GivenValuesDetector", "torch", {"env_io": _ENV_IO, "policy_output": _POLICY_OUTPUT}),
+    CatalogueEntry("numpy_warnings:NumpyWarningDetector", "numpy", {"numpy_warning": _NUMPY_WARNING}),
+    CatalogueEntry("loss:LossDetector", "torch", {"loss": "A non-finite loss passed to backward()"}),
+    CatalogueEntry("anomaly:AnomalyDetector", "torch", {}),
+    CatalogueEntry("recovery:RecoveryDetector", "torch", {}),
+    CatalogueEntry("gradients:GradientDetector", "torch", {"gradients": _GRADIENTS}),
+    CatalogueEntry("weights:WeightDetector", "torch", {"weights": "A non-finite weight after an optimizer step"}),
+    CatalogueEntry(
+        "optimizer_state:StateDetector", "torch", {"optimizer_state": "Non-finite optimizer state after a step"}
+    ),
+    CatalogueEntry("hazard:HazardDetector", "torch", {"hazard": "The scenario's hazard passes its alarm level"}),
+    CatalogueEntry("crash:CrashDetector", "numpy", {"crash": "An exception that a non-finite or refused value causes"}),
+    CatalogueEntry("skips:SkipDetector", "torch", {}),
+    CatalogueEntry("gradient_spike:GradientSpikeDetector", "torch", {"gradient_spike": _GRADIENT_SPIKE}),
+    CatalogueEntry("headroom:HeadroomDetector", "torch", {"headroom": _HEADROOM}),
+    CatalogueEntry("normalisers:NormaliserDetector", "torch", {}),
+    CatalogueEntry("zero_gradients:ZeroGradientDetector", "torch", {}),
 )
 DETECTORS = {name: checks for entry in CATALOGUE for name, checks in entry.fires.items()}
 ANOMALY_DETECTOR = "detect_anomaly"
-"""It runs only in a trial's replay, so it is not among `DETECTORS`."""
+"""The name of torch's own check, which runs only in a trial's replay, and so is not among `DETECTORS`."""

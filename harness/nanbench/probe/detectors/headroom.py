@@ -21,7 +21,7 @@ from nanbench.probe.steps.optimizers import HUGE, WatchedOptimizer
 from nanbench.probe.trace.tracer import Tracer
 
 _LONGEST_SAMPLE = 4
-"""In updates. It is over sooner if an optimizer steps twice."""
+"""The most updates in a sample. It is over sooner if an optimizer steps twice."""
 _EVENTS_BEFORE_TRAINING, _EVENTS_IN_A_SAMPLE = 6_000, 300_000
 _AGE_BETWEEN_LISTENINGS = 1.15
 _NOTABLE_GROWTH, _ORDINARY_NORM, _JUMP = 100.0, 100.0, 1e6
@@ -52,10 +52,10 @@ class HeadroomDetector(Detector):
         self._warned: set[str] = set()
         """The kinds of warning that have been given since the run last recovered."""
         self._env_steps = 0
-        """Their count when the latest sample or listening began."""
+        """The count of environment steps when the latest sample or listening began."""
         self._last_stepped: WatchedOptimizer | None = None
         self._stepped: list[WatchedOptimizer | None] = []
-        """The one whose step began the sample, and those that have stepped since."""
+        """The optimizer whose step began the sample, and those that have stepped since."""
 
     def on_optimizer(self, watched: WatchedOptimizer) -> None:
         watched.made_at = watched.made_at or self._meter.note_optimizer()
@@ -202,7 +202,7 @@ class Forecast(NamedTuple):
     quantity: Quantity
     limit: Limit
     update: int
-    """About when it will get there."""
+    """About the update at which the quantity will reach the limit."""
     is_alarming: bool
 
 

@@ -48,7 +48,7 @@ class NormaliserDetector(Detector):
         super().__init__(ledger, tracer, checks)
         self._histories: dict[str, VariableHistory] = {}
         self._doubtful: list[VariableHistory] = []
-        """Those that have just turned bad. They are read at every update, since a sample could miss a recovery."""
+        """The variables that have just turned bad. They are read at every update, so as not to miss a recovery."""
         self._searches = ledger.schedule.variable_searches
         self._readings = ledger.schedule.variable_readings
         self._warnings_followed = 0
@@ -195,16 +195,16 @@ class VariableHistory:
 
     variable: Variable
     last_finite: int | None = None
-    """The last update at which it held neither NaN nor +inf."""
+    """The last update at which the variable held neither NaN nor +inf."""
     last_clean: int | None = None
-    """The last at which it held no -inf either."""
+    """The last update at which the variable held no -inf either."""
     spoiled: Moment | None = None
     spoiled_at: int = 0
     readings: int = 0
-    """Those since it was spoiled."""
+    """The number of readings since the variable was spoiled."""
     recovers: bool = False
     is_deliberate: bool = False
-    """The user's code has a line that sets it to an infinity."""
+    """Whether the user's code has a line that sets the variable to an infinity."""
     in_library: bool = False
     label: Label | None = None
     followed_from: int | None = None
@@ -212,7 +212,7 @@ class VariableHistory:
     traced_at: int | None = None
     traced_readings: int = 0
     is_carried_over: bool = False
-    """A later traced reading found the value of the same birth."""
+    """Whether a later traced reading found the value of the same birth."""
 
     def is_bad(self, largest: float) -> bool:
         """Whether a value with this maximum holds +inf, or is a variance or the like that was finite and holds NaN.
@@ -256,12 +256,12 @@ class VariableHistory:
 
     @property
     def is_cleared(self) -> bool:
-        """Whether it was followed from one update to the next, and nothing was divided by it."""
+        """Whether the variable was followed from one update to the next, and nothing was divided by it."""
         return self.traced_readings > 1 and not self.is_confirmed
 
     @property
     def cannot_recover(self) -> bool:
-        """Whether it is a running statistic, whose next value is always computed from this one."""
+        """Whether the variable is a running statistic, whose next value is always computed from this one."""
         return self.in_library or bool(self.is_carried_over and self.label and self.label.birth.is_fed_back)
 
     def _is_made_afresh(self, label: Label) -> bool:

@@ -41,7 +41,7 @@ class _Weights:
         return Check(norms.read([weight.detach() for weight in self.alive()]))
 
     def are_finite(self) -> bool:
-        """Whether they are, and their optimizer's state too."""
+        """Whether the weights are finite, and their optimizer's state too."""
         optimizer = self.watched.optimizer()
         state = [] if optimizer is None else state_of(optimizer, whole=True)
         return not (self.read().is_bad() or Check(norms.read(state)).is_bad())
@@ -55,9 +55,9 @@ class _Loss:
     last_update: int
     count: int
     clock: float = 0.0
-    """Of its latest update, for as long as the gradients are being rewritten."""
+    """The clock at the latest lost update, for as long as the gradients are being rewritten."""
     warning: EarlyWarning | None = None
-    """That the rewriting has not ended."""
+    """The warning that the rewriting has not ended."""
 
 
 class RecoveryDetector(Detector):
@@ -76,7 +76,7 @@ class RecoveryDetector(Detector):
         self._were_gradients_bad = False
         self._open: Incident | None = None
         self._harmed: dict[int, _Weights] = {}
-        """By the id of their first tensor, since hand-written updates have no optimizer to go by."""
+        """The harmed weights, by the id of their first tensor, since hand-written updates have no optimizer."""
         self._left_behind: dict[int, tuple[_Weights, Incident]] = {}
         self._restored_to: float | None = None
         self._last_restoring: tuple[float | None, int] = None, 0
@@ -89,9 +89,10 @@ class RecoveryDetector(Detector):
         return self.ledger.may_recover
 
     def before_backward(self, losses: list[torch.Tensor], reached: Sequence[WatchedOptimizer]) -> None:
-        for watched in reached if self._open and not self.ledger.is_loss_bad else ():
-            if (weights := self._harmed.get(_key(watched))) and weights.were_spoiled:
-                self._restored_to = None if (check := weights.read()).is_bad() else check.total()
+        if self._open and not self.ledger.is_loss_bad:
+            for watched in reached:
+                if (weights := self._harmed.get(_key(watched))) and weights.were_spoiled:
+                    self._restored_to = None if (check := weights.read()).is_bad() else check.total()
 
     def on_gradients_used(self, watched: WatchedOptimizer, gradients: Check) -> None:
         self._were_gradients_bad = True
@@ -121,7 +122,7 @@ class RecoveryDetector(Detector):
         stepped, is_bad, self._stepped, self._were_gradients_bad = self._stepped, self._were_gradients_bad, None, False
         if stepped is None:
             return
-        if self._open and (is_bad | (weights := _Weights(stepped)).were_spoiled):
+        if self._open and ((weights := _Weights(stepped)).were_spoiled or is_bad):
             self._harmed[_key(stepped)] = weights
             self._open.lost_updates += 1
         elif not is_bad:
@@ -131,16 +132,17 @@ class RecoveryDetector(Detector):
                 self._after_a_good_step(self._open, stepped)
 
     def after_routine_updates(self, last_steps: dict[WatchedOptimizer, int]) -> None:
-        for watched in last_steps if self._rewriting else ():
-            self._end_rewriting(watched)
+        if self._rewriting:
+            for watched in last_steps:
+                self._end_rewriting(watched)
 
     def at_end(self, is_early: bool | None) -> None:
         if self.ledger.is_harmed or not self._losses:
             return
         updates = self.ledger.observation.own_updates
-        since = max(
-            int(updates * (1 - _LAST_STRETCH)), self._losses[0].last_update * (len(self._losses) == _MOST_LOSSES)
-        )
+        since = int(updates * (1 - _LAST_STRETCH))
+        if len(self._losses) == _MOST_LOSSES:  # earlier ones have been forgotten
+            since = max(since, self._losses[0].last_update)
         late = [loss for loss in self._losses if loss.last_update > since]
         lost = min(sum(loss.count for loss in late), updates - since)
         endless = [loss for loss in self._rewriting.values() if loss.clock > self.ledger.observation.newest_began]
@@ -163,7 +165,8 @@ class RecoveryDetector(Detector):
             self._rewriting[watched] = _Loss(ledger.recover(self._incident(harm, "rewritten", 1)), 0, 0)
             self._losses.append(self._rewriting[watched])
         loss = self._rewriting[watched]
-        loss.incident.lost_updates += bool(loss.count)
+        if loss.count:  # the incident began with its first
+            loss.incident.lost_updates += 1
         loss.last_update, loss.count, loss.clock = ledger.observation.own_updates + 1, loss.count + 1, time.time()
         if loss.count == FEWEST_SKIPS:
             self._warn(loss)

@@ -22,7 +22,7 @@ from nanbench.probe.trace.tracer import Tracer
 
 
 @dataclass
-class _Streak:
+class _SkipStreak:
     """One optimizer's skipped steps, since the last that it took."""
 
     length: int = 0
@@ -42,7 +42,7 @@ class _Unused:
 
     gradients: Check
     harm: Harm
-    """What it is if the run has stopped on them."""
+    """The harm to declare if the run has stopped on these gradients."""
     callers: list[Site]
 
 
@@ -54,8 +54,8 @@ class SkipDetector(Detector):
 
     def __init__(self, ledger: Ledger, tracer: Tracer, checks: CheckQueue) -> None:
         super().__init__(ledger, tracer, checks)
-        self._streak_of: WeakKeyDictionary[WatchedOptimizer, _Streak] = WeakKeyDictionary()
-        self._streaks: list[_Streak] = []
+        self._streak_of: WeakKeyDictionary[WatchedOptimizer, _SkipStreak] = WeakKeyDictionary()
+        self._streaks: list[_SkipStreak] = []
         self._unused: dict[WatchedOptimizer, _Unused] = {}
         self._warning: EarlyWarning | None = None
 
@@ -88,7 +88,7 @@ class SkipDetector(Detector):
         if self.ledger.is_harmed:
             return
         if watched not in self._streak_of:
-            self._streaks.append(self._streak_of.setdefault(watched, _Streak()))
+            self._streaks.append(self._streak_of.setdefault(watched, _SkipStreak()))
         streak = self._streak_of[watched]
         streak.length += 1
         streak.latest = unused and replace(unused, gradients=Check([]))  # without its hold on the weights
@@ -105,7 +105,7 @@ class SkipDetector(Detector):
         starts = (streak.start.moment.clock for streak in self._streaks if streak.start and streak.is_endless)
         self.ledger.skipping_since = min(starts, default=None)
 
-    def _warn(self, streak: _Streak) -> None:
+    def _warn(self, streak: _SkipStreak) -> None:
         """Tell the user now, since only the end of the run can show that the skipping was harm."""
         if streak.start is None or self._warning:
             return
@@ -133,7 +133,7 @@ class SkipDetector(Detector):
                 or not unused.gradients.is_bad()
             ):
                 continue
-            if self._has_given_up(self._streak_of.get(watched, _Streak()), unused.callers, is_early):
+            if self._has_given_up(self._streak_of.get(watched, _SkipStreak()), unused.callers, is_early):
                 self._declare_stop(unused)
             else:
                 self.on_skip(watched)
@@ -155,7 +155,7 @@ class SkipDetector(Detector):
         self._unused = {watched: each for watched, each in self._unused.items() if each.harm.moment.clock >= began}
         self._streaks = [each for each in self._streaks if not (each.latest and each.latest.harm.moment.clock < began)]
 
-    def _has_given_up(self, streak: _Streak, callers: list[Site], is_early: bool | None) -> bool:
+    def _has_given_up(self, streak: _SkipStreak, callers: list[Site], is_early: bool | None) -> bool:
         """Tell a run that gave up on its last gradients from one that only skipped its last step."""
         if streak.is_endless:
             return False

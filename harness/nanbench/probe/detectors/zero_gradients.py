@@ -15,7 +15,7 @@ from nanbench.probe.trace.tracer import Tracer
 
 
 @dataclass
-class _Streak:
+class _ZeroStreak:
     start: Harm
     length: int = 0
     is_clipped_away: bool = False
@@ -30,7 +30,7 @@ class ZeroGradientDetector(Detector):
 
     def __init__(self, ledger: Ledger, tracer: Tracer, checks: CheckQueue) -> None:
         super().__init__(ledger, tracer, checks)
-        self._streaks: dict[WatchedOptimizer, _Streak] = {}
+        self._streaks: dict[WatchedOptimizer, _ZeroStreak] = {}
         self._norms: WeakKeyDictionary[WatchedOptimizer, Check] = WeakKeyDictionary()
 
     def on_gradients(self, watched: WatchedOptimizer, gradients: Check) -> None:
@@ -52,7 +52,7 @@ class ZeroGradientDetector(Detector):
     def _judge(self, watched: WatchedOptimizer, norm: float) -> None:
         is_clipped_away = HUGE <= norm < float("inf") and watched.has_only_zero_gradients()
         if norm == 0 or is_clipped_away:
-            streak = self._streaks.setdefault(watched, _Streak(self.ledger.harm_now("zeroed", None)))
+            streak = self._streaks.setdefault(watched, _ZeroStreak(self.ledger.harm_now("zeroed", None)))
             streak.length, streak.is_clipped_away = streak.length + 1, is_clipped_away
         else:
             self._streaks.pop(watched, None)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 
-from nanbench.evidence.flow import FORMATS, Constant, Refusal
+from nanbench.evidence.flow import FORMATS, Constant, RejectedParameter
 from nanbench.evidence.operations import called_name
 from nanbench.evidence.text import figure
 from nanbench.probe.follow.graph import Graph, variable_of
@@ -43,10 +43,11 @@ def _measure_function(graph: Graph, reader: Reader, frame: FrameType, current: S
     statements = [s for s in statements_up_to(frame, current) if not s.conditions or graph.knows(file_of(frame), s)]
     last_assigned, last_changed = {}, {}
     for position, statement in enumerate(statements):
-        for target in statement.plan.targets if statement is not current else ():
-            last_changed[variable := variable_of(target.node, frame)] = position
-            if not target.is_partial:
-                last_assigned[variable] = position
+        if statement is not current:
+            for target in statement.plan.targets:
+                last_changed[variable := variable_of(target.node, frame)] = position
+                if not target.is_partial:
+                    last_assigned[variable] = position
     graph.forget_arguments(frame)
     for position, statement in enumerate(statements):
         run = StatementRun(graph, reader, frame, statement)
@@ -91,7 +92,7 @@ def _value_of(node: ast.expr) -> float:
     return FORMATS["float32"].largest if is_filled or "finfo(" in text else 0.0
 
 
-def refusal_in(stack: Sequence[FrameType]) -> Refusal | None:
+def refusal_in(stack: Sequence[FrameType]) -> RejectedParameter | None:
     """Returns the parameter that failed its check, if these frames begin in the constructor of one of torch's own."""
     modules = [str(frame.f_globals.get("__name__")) for frame in stack[:2]]
     if len(modules) < 2 or not all(module.startswith("torch.distributions.") for module in modules):
@@ -104,6 +105,6 @@ def refusal_in(stack: Sequence[FrameType]) -> Refusal | None:
     if "Simplex" in type(checking.get("constraint")).__name__ and bool((value >= 0).all()):
         miss = float((value.detach().sum(-1) - 1).abs().max())
     is_left_over = name in given and given[name] is None
-    return Refusal(
+    return RejectedParameter(
         name, str(value.dtype).removeprefix("torch."), value.shape[-1] if value.dim() else 1, miss, is_left_over
     )

@@ -34,14 +34,14 @@ class Graph:
         self.flow, self.sample, self.update = Flow(), 0, 0
         self.is_at_the_harm = False
         self.simulators: dict[str, Line] = {}
-        """By its package, the user's statement that last stepped each compiled simulator."""
+        """The user's statement that last stepped each compiled simulator, by the simulator's package."""
         self._frames = frames
         self._latest_loss: int | None = None
         self._lines: dict[tuple[str, int], Line] = {}
         self._indices: dict[tuple[Line, str, Access], int] = {}
         self._linked_in: list[int] = []
         self._extremes: list[tuple[float, ...] | None] = []
-        """Of each quantity's very last reading."""
+        """The extremes of each quantity's very last reading."""
         self._modules: dict[int, int] = {}
         self._by_variable: dict[Hashable, list[int]] = {}
         self._by_extreme: dict[str, int] = {}

@@ -37,10 +37,15 @@ def entropy_bonuses(frames: Frames) -> Iterator[Site]:
 
 def calls_of(frames: Frames, names: Collection[str]) -> Iterator[tuple[str, str, Statement]]:
     """Yield the name, file and statement of each call of one of these names."""
-    for file in _users_files(frames) if names else ():
-        for node in ast.walk(source_of(file).tree):
-            if isinstance(node, ast.Call) and called_name(node) in names and (found := statement_in(file, node.lineno)):
-                yield called_name(node), file, found
+    if names:
+        for file in _users_files(frames):
+            for node in ast.walk(source_of(file).tree):
+                if (
+                    isinstance(node, ast.Call)
+                    and called_name(node) in names
+                    and (found := statement_in(file, node.lineno))
+                ):
+                    yield called_name(node), file, found
 
 
 def environment_classes(file: str) -> list[ast.ClassDef]:

@@ -11,7 +11,7 @@ from weakref import ref
 
 import numpy as np
 
-from nanbench.evidence.flow import Kind, Magnitude
+from nanbench.evidence.flow import Magnitude, ValueKind
 from nanbench.probe.hooks.torch_private import version_of
 from nanbench.probe.introspect.values import is_tensor, leaves, may_read
 from nanbench.probe.introspect.variables import attributes
@@ -22,14 +22,14 @@ _PARAMETERS_OF_A_DISTRIBUTION = ("loc", "scale", "logits", "probs", "concentrati
 _SHORT, _FIELDS_IN_AN_ITEM = 16, 8
 _MOST_REMEMBERED = 512
 _SEARCHED_FOR_NONE = 32
-"""For each item that is read, since looking costs that much less."""
+"""How many times further a list is searched for None than it is read, since looking costs that much less."""
 
 
 class Reading(NamedTuple):
     magnitude: Magnitude | None
-    """None if no element is finite."""
+    """The extremes of the finite elements, or None if there is none."""
     held: frozenset[str] = _FINITE
-    kind: Kind = "value"
+    kind: ValueKind = "value"
     has_gradient: bool = False
     has_none: bool = False
 

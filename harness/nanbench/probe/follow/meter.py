@@ -92,7 +92,7 @@ class Meter(Consumer):
 
     @property
     def is_elsewhere(self) -> bool:
-        """Whether it is following another thread."""
+        """Whether the meter is following another thread."""
         return self.is_on and self._thread is not threading.current_thread()
 
     @property

@@ -48,7 +48,7 @@ _DATASET_METHODS = frozenset({"__getitem__", "__iter__", "__next__"})
 
 
 @dataclass
-class _Running:
+class _CurrentStatement:
     """The statement that a frame of the user's code is in."""
 
     statement: Statement | None = None
@@ -77,7 +77,7 @@ class PythonTracer(Consumer):
     whereas tracing torch can change which kernels run.
     """
 
-    followed: dict[FrameType, _Running]
+    followed: dict[FrameType, _CurrentStatement]
     awaited: dict[FrameType, Birth]
 
     def __init__(
@@ -207,7 +207,7 @@ class PythonTracer(Consumer):
         if self.window.is_over:
             self.stop_following(frame.f_back)
         elif self._is_followed(frame):
-            self.followed[frame] = _Running()
+            self.followed[frame] = _CurrentStatement()
 
     def on_statement(self, frame: FrameType, statement: Statement | None) -> None:
         if self.window.is_over:
@@ -254,7 +254,7 @@ class PythonTracer(Consumer):
 
     def _begin(self, frame: FrameType, statement: Statement | None) -> None:
         inputs = [peek(node, frame) for node in statement.reads] if statement else []
-        self.followed[frame] = _Running(statement, inputs)
+        self.followed[frame] = _CurrentStatement(statement, inputs)
         if statement and statement.is_cast:
             self._note_cast(frame, inputs)
         if statement and self.tags:
@@ -272,7 +272,7 @@ class PythonTracer(Consumer):
                 if running.statement:
                     self._frames.cast_under[file_of(outer), running.statement.line] = values
 
-    def _finish(self, frame: FrameType, running: _Running, returned: object) -> None:
+    def _finish(self, frame: FrameType, running: _CurrentStatement, returned: object) -> None:
         statement = running.statement
         if statement is None:
             return
@@ -294,7 +294,7 @@ class PythonTracer(Consumer):
         if self.tags or running.candidates.all():
             self._pass_to_libraries(running, statement, [*receivers, *(value for _, value in written)])
 
-    def _explain(self, frame: FrameType, running: _Running, statement: Statement, leaf: Any) -> Label | None:
+    def _explain(self, frame: FrameType, running: _CurrentStatement, statement: Statement, leaf: Any) -> Label | None:
         value = worst(leaf)
         operation = self._operation(frame, "python", statement.line)
         traced = self.source_of(frame, value, tuple(np.shape(leaf)), operation)
@@ -318,7 +318,7 @@ class PythonTracer(Consumer):
             return describe_result(birth, leaf)
         return None
 
-    def _new_births(self, running: _Running, candidates: list[PossibleSource]) -> list[Birth]:
+    def _new_births(self, running: _CurrentStatement, candidates: list[PossibleSource]) -> list[Birth]:
         """Returns the statement's warnings, less any that only reacted to a value that was bad already."""
         infinite = any(o.label.value != "nan" and not o.label.birth.is_mask and o.shape is not None for o in candidates)
         births = []
@@ -330,7 +330,7 @@ class PythonTracer(Consumer):
                 births.append(birth)
         return births
 
-    def _pass_to_libraries(self, running: _Running, statement: Statement, holders: list[Any]) -> None:
+    def _pass_to_libraries(self, running: _CurrentStatement, statement: Statement, holders: list[Any]) -> None:
         opaque = [holder for holder in holders if self._is_opaque(holder)]
         sends = statement.sends
         if not opaque and not sends:
@@ -365,7 +365,7 @@ class PythonTracer(Consumer):
 
     # Looking around.
 
-    def _enclosing(self, frame: FrameType | None) -> Iterator[tuple[FrameType, _Running]]:
+    def _enclosing(self, frame: FrameType | None) -> Iterator[tuple[FrameType, _CurrentStatement]]:
         return ((f, self.followed[f]) for f in stack_of(frame) if f in self.followed)
 
     def _candidates_for(self, frame: FrameType | None) -> PossibleSources:
@@ -393,7 +393,7 @@ class PythonTracer(Consumer):
         label = self.tags.get(value)
         return label if label and any(leaf is value for leaf in self._bad_leaves(value)) else None
 
-    def _has_untraced(self, running: _Running, infinite_only: bool = False) -> bool:
+    def _has_untraced(self, running: _CurrentStatement, infinite_only: bool = False) -> bool:
         if running.was_handed_untraced:
             return True
         untraced = (leaf for leaf in self._bad_leaves(running.inputs, 100_000) if self.tags.get(leaf) is None)

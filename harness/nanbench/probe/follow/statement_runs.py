@@ -28,19 +28,19 @@ _ADVANCES = re.compile("step|simulate|integrate|advance", re.IGNORECASE)
 _NO_SIMULATOR = frozenset({"builtins", "functools", "numpy", "torch", "unittest"})
 
 
-class _Input(NamedTuple):
+class _Measured(NamedTuple):
     operand: Term
     quantity: int
     element: int | None
 
 
 class StatementRun:
-    """Made before the statement runs, and finished after it. It runs none of the user's code."""
+    """Measures one run of a statement: its inputs before it, and its outputs after. It runs no code of the user's."""
 
     def __init__(self, graph: Graph, reader: Reader, frame: FrameType, statement: Statement) -> None:
         self._graph, self._reader, self._frame, self.plan = graph, reader, frame, statement.plan
         self.line = graph.line(file_of(frame), frame.f_code.co_name, statement)
-        self._inputs: list[_Input] = []
+        self._inputs: list[_Measured] = []
         self._answered: set[Term] = set()
         self._simulated_by: Line | None = None
         self._changed_in_place: list[Target] = []
@@ -49,7 +49,7 @@ class StatementRun:
             arrays = (each for each in self.plan.reads if type(evaluate(each.node, frame)) is np.ndarray)
             self._changed_in_place = [Target(each.node, each.name, is_partial=False) for each in arrays]
         self.returned: list[int] = []
-        """What the followed functions under it have returned, and no call of its own has accounted for."""
+        """The values that followed functions have returned, and that no call of the statement's accounts for."""
 
     @property
     def has_sent_a_bad_value(self) -> bool:
@@ -62,7 +62,7 @@ class StatementRun:
             for index, reading in self._record(operand.name, "read", operand.uses, self._value(operand.node)):
                 writers = self._graph.writers_of(variable_of(operand.node, self._frame), reading)
                 self._graph.link(index, writers)
-                self._inputs.append(_Input(operand, index, operand.element))
+                self._inputs.append(_Measured(operand, index, operand.element))
         if self._graph.simulators and self.line.is_users and not self._simulated_by:
             packages = packages_of(peek(operand.node, self._frame) for operand in operands)
             self._simulated_by = next((line for name, line in self._graph.simulators.items() if name in packages), None)
@@ -88,7 +88,8 @@ class StatementRun:
         """Tie each of the callee's arguments to what the call computes it from."""
         assert isinstance(call.node, ast.Call)
         code = callee.f_code
-        names = code.co_varnames[code.co_varnames[:1] in (("self",), ("cls",)) : code.co_argcount]
+        first = 1 if code.co_varnames[:1] in (("self",), ("cls",)) else 0
+        names = code.co_varnames[first : code.co_argcount]
         given = [*zip(names, call.node.args, strict=False), *((each.arg, each.value) for each in call.node.keywords)]
         for name, argument in given:
             inside = set(ast.walk(argument))
@@ -109,9 +110,10 @@ class StatementRun:
                 self._graph.link(index, exact or [*returned, *arguments])
                 if is_network and not exact:
                     self._graph.mark_network(index, module)
-                results.append(_Input(call, index, call.element if element is None or call.inside else element))
-        for index in arguments if is_network else ():
-            self._graph.flow.quantities[index].uses |= {"network_input"}
+                results.append(_Measured(call, index, call.element if element is None or call.inside else element))
+        if is_network:
+            for index in arguments:
+                self._graph.flow.quantities[index].uses |= {"network_input"}
         if results:  # the arguments count only by way of the result
             self._inputs = [each for each in self._inputs if call not in each.operand.inside] + results
 
@@ -123,10 +125,11 @@ class StatementRun:
     def give_back(self, value: object, is_handed_over: bool) -> list[int]:
         """Measure what the statement returns."""
         names, written = self.plan.returned, []
-        for element, part in _elements(value) if names else ():
-            is_spelled = element is not None and len(names) == len(value)  # type: ignore[arg-type]
-            name = names[0] if element is None else names[element] if is_spelled else f"{names[0]}[{element}]"
-            written += self._write(name, frozenset({"handed_over"} if is_handed_over else ()), part, element)
+        if names:
+            for element, part in _elements(value):
+                is_spelled = element is not None and len(names) == len(value)  # type: ignore[arg-type]
+                name = names[0] if element is None else names[element] if is_spelled else f"{names[0]}[{element}]"
+                written += self._write(name, frozenset({"handed_over"} if is_handed_over else ()), part, element)
         return written
 
     def _write(self, name: str, uses: Uses, value: object, element: int | None) -> list[int]:

@@ -67,7 +67,7 @@ def _owner(value: Any) -> Any:
 class PossibleSource(NamedTuple):
     label: Label
     shape: tuple[int, ...] | None
-    """None for an object that was given the value and may have kept it."""
+    """The value's shape, or None for an object that was given the value and may have kept it."""
 
 
 class PossibleSources:

@@ -17,13 +17,13 @@ import numpy as np
 
 from nanbench.probe.hooks.patching import intercept
 
-Listener = Callable[[str, FrameType], object]
+WarningListener = Callable[[str, FrameType], object]
 _SETTINGS = {name: getattr(np, name) for name in ("geterr", "seterr", "geterrcall", "seterrcall")}
 _geterr, _seterr, _geterrcall, _seterrcall = _SETTINGS.values()
 
 
 class _Log:
-    def __init__(self, listener: Listener, kinds: list[str]) -> None:
+    def __init__(self, listener: WarningListener, kinds: list[str]) -> None:
         self.listener, self.kinds = listener, kinds
 
     def write(self, line: str) -> None:
@@ -32,7 +32,7 @@ class _Log:
         warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
-def listen(undo: ExitStack, listener: Listener) -> None:
+def listen(undo: ExitStack, listener: WarningListener) -> None:
     """Call `listener(message, frame)` before each warning of this thread, which is then issued as usual."""
 
     def as_the_script_set_it(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -51,7 +51,7 @@ def listen(undo: ExitStack, listener: Listener) -> None:
     intercept(undo, np.errstate, "__init__", _make_errstate)
 
 
-def take_over(listener: Listener) -> None:
+def take_over(listener: WarningListener) -> None:
     """Listen on this thread, unless the script has a handler there. numpy keeps its settings for each thread."""
     _give_back()
     if _geterrcall() is None:

@@ -48,7 +48,7 @@ def _compile(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 class _ThreadState(threading.local):
     step_frame: FrameType | None = None
-    """That of the outermost step() in progress."""
+    """The frame of the outermost step() in progress."""
     steps = 0
 
 

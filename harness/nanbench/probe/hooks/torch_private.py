@@ -35,7 +35,7 @@ PATHS = {
 MODULE_CALL = "_call_impl"
 """The function under which a module's forward() runs."""
 MODULE_ENTRIES = ("_wrapped_call_impl", MODULE_CALL)
-"""Those that calling a module may enter first."""
+"""The functions that calling a module may enter first."""
 BACKWARD_CALL = "_engine_run_backward"
 """The last Python function before autograd's engine."""
 BUFFERS, PARAMETERS, SUBMODULES = "_buffers", "_parameters", "_modules"

@@ -66,8 +66,8 @@ def _leading_to(error: BaseException, frames: Frames) -> Iterator[tuple[FrameTyp
     """Yield the user's statements that the failing one depends on, going back from it and out through its callers."""
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
         if frames.is_users(file_of(frame)) and (failing := statement_at(frame, line)):
-            guarding = [node for guard in failing.conditions for node in references(guard)]
-            wanted = set(map(_variable, (*failing.reads, *guarding)))
+            tested = [node for condition in failing.conditions for node in references(condition)]
+            wanted = set(map(_variable, (*failing.reads, *tested)))
             for statement in reversed(statements_up_to(frame, failing)):
                 if statement is failing or wanted.intersection(map(_variable, statement.writes)):
                     wanted.update(map(_variable, statement.reads))

@@ -61,7 +61,7 @@ _TRACEBACK_ENTRY = re.compile(r'File "(.+)", line (\d+)')
 # The helper that raises may be a few calls below the line that has the value.
 _FRAMES_READ = 4
 
-Running = tuple[FrameType, Statement]
+RunningStatement = tuple[FrameType, Statement]
 
 
 def describe(error: BaseException, frames: Frames) -> Crash:
@@ -153,15 +153,15 @@ def _speaks_of_a_value(message: str) -> bool:
     return bool(_NAMES_THE_VALUE.search(_PRINTED_OR_QUOTED.sub(" ", message)))
 
 
-def _evidence(message: str, running: list[Running]) -> Iterator[str]:
+def _evidence(message: str, running: list[RunningStatement]) -> Iterator[str]:
     """Yield each sign that a non-finite value caused the error. `running` begins with the line that raised it."""
     speaks_of_it = _speaks_of_a_value(message)
     for frame, statement in running:
-        check = _finiteness_guard(statement) if statement.stops or speaks_of_it else None
+        check = _finiteness_check(statement) if statement.stops or speaks_of_it else None
         if check and not _are_finite(_arguments(statement.conditions, _FINITENESS_CHECK, frame)):
             yield f"It came from a check for non-finite values: {clipped(check, 120)}."
-        guards = map(ast.unparse, statement.conditions if statement.stops and speaks_of_it else ())
-        if check := next(filter(_CHECK_FOR_MISSING.search, guards), None):
+        conditions = map(ast.unparse, statement.conditions if statement.stops and speaks_of_it else ())
+        if check := next(filter(_CHECK_FOR_MISSING.search, conditions), None):
             yield f"Its message is about NaN, and it came from a check for missing values: {clipped(check, 120)}."
     # Such a function may be given only flags, with the values long gone.
     function = running[0][0].f_code.co_name if running and running[0][1].stops else ""
@@ -172,7 +172,7 @@ def _evidence(message: str, running: list[Running]) -> Iterator[str]:
             yield f"It is a message that {library} gives only for a non-finite value."
     # An exception from another process brings its traceback as text.
     for file, line in _TRACEBACK_ENTRY.findall(message)[-1:]:
-        if (remote := statement_in(file, int(line))) and remote.stops and _finiteness_guard(remote):
+        if (remote := statement_in(file, int(line))) and remote.stops and _finiteness_check(remote):
             yield "It came from a check for non-finite values in another process."
     is_from_sampling = bool(_NON_FINITE_OR_NEGATIVE.search(message))
     if running and (speaks_of_it or is_from_sampling or _REFUSES_A_VALUE.search(message)):
@@ -186,7 +186,7 @@ def _evidence(message: str, running: list[Running]) -> Iterator[str]:
         yield from _values_checked(*running[0])
 
 
-def _values_named(running: list[Running]) -> Iterator[str]:
+def _values_named(running: list[RunningStatement]) -> Iterator[str]:
     for depth, (frame, statement) in enumerate(running):
         for node in _references(statement):
             for leaf in nonfinite_leaves(peek(node, frame)):
@@ -208,11 +208,14 @@ def _values_at_hand(frame: FrameType, message: str) -> dict[str, Any]:
 
 def _values_checked(frame: FrameType, statement: Statement) -> Iterator[str]:
     """Look for NaN under a check of range, which it fails as it fails every comparison."""
-    for guard in statement.conditions if statement.stops else ():
-        for node in () if _ABOUT_SIZE_OR_TYPE.search(ast.unparse(guard)) else references(guard):
-            value = evaluate(node, frame)
-            if any(leaf is value and worst(leaf) == "nan" for leaf in nonfinite_leaves(value)):
-                yield f"It came from a check of a value, and {_holds(ast.unparse(node), value)}."
+    if statement.stops:
+        for condition in statement.conditions:
+            if _ABOUT_SIZE_OR_TYPE.search(ast.unparse(condition)):
+                continue
+            for node in references(condition):
+                value = evaluate(node, frame)
+                if any(leaf is value and worst(leaf) == "nan" for leaf in nonfinite_leaves(value)):
+                    yield f"It came from a check of a value, and {_holds(ast.unparse(node), value)}."
 
 
 def _samples_from_finite_values(frame: FrameType, statement: Statement) -> bool:
@@ -222,7 +225,7 @@ def _samples_from_finite_values(frame: FrameType, statement: Statement) -> bool:
     return _are_finite(arguments) or (bool(arguments) and not reads_data and not statement.has_constant)
 
 
-def _running(error: BaseException, frames: Frames) -> list[Running]:
+def _running(error: BaseException, frames: Frames) -> list[RunningStatement]:
     """Returns the statements that were running, innermost first, without the wrappers of torch or of nanbench."""
     stack = [(frame, statement_at(frame, line)) for frame, line in traceback.walk_tb(error.__traceback__)]
     return [
@@ -234,12 +237,12 @@ def _running(error: BaseException, frames: Frames) -> list[Running]:
 
 
 def _references(statement: Statement) -> list[ast.expr]:
-    return [*statement.reads, *(node for guard in statement.conditions for node in references(guard))]
+    return [*statement.reads, *(node for condition in statement.conditions for node in references(condition))]
 
 
-def _finiteness_guard(statement: Statement) -> str | None:
+def _finiteness_check(statement: Statement) -> str | None:
     """Returns the text of a check for non-finite values that leads to the statement when it finds one."""
-    texts = (ast.unparse(guard) for guard in statement.conditions if _truth_when_bad(guard) is not False)
+    texts = (ast.unparse(condition) for condition in statement.conditions if _truth_when_bad(condition) is not False)
     return next(filter(_FINITENESS_CHECK.search, texts), None)
 
 

@@ -72,7 +72,7 @@ class Location:
     stack: tuple[Site, ...]
     instruction: int = -1
     code: CodeType | None = field(default=None, compare=False)
-    """With `instruction`, the place within the user's line."""
+    """The user's running code, in which `instruction` gives the place within the user's line."""
 
     @property
     def expression(self) -> str:
@@ -80,15 +80,16 @@ class Location:
         positions: Iterable[tuple[int, ...]] = getattr(self.code, "co_positions", tuple)()
         span = next(islice(positions, self.instruction // 2, None), ()) if self.instruction >= 0 else ()
         statement = statement_in(self.user.file, self.user.line) if self.user else None
-        for node in ast.walk(statement.node) if statement and span and None not in span else ():
-            # A method's call is dated from its name, and not from the start of its receiver.
-            if (
-                isinstance(node, (ast.Call, ast.BinOp, ast.AugAssign))
-                and (node.end_lineno, node.end_col_offset) == span[1::2]
-            ):
-                starts = (node.lineno, node.col_offset) == span[::2]
-                if starts or (isinstance(node, ast.Call) and node.lineno < span[0]):
-                    return clipped(ast.unparse(node), _LONGEST_LINE)
+        if statement and span and None not in span:
+            for node in ast.walk(statement.node):
+                # A method's call is dated from its name, and not from the start of its receiver.
+                if (
+                    isinstance(node, (ast.Call, ast.BinOp, ast.AugAssign))
+                    and (node.end_lineno, node.end_col_offset) == span[1::2]
+                ):
+                    starts = (node.lineno, node.col_offset) == span[::2]
+                    if starts or (isinstance(node, ast.Call) and node.lineno < span[0]):
+                        return clipped(ast.unparse(node), _LONGEST_LINE)
         return ""
 
 
@@ -138,7 +139,7 @@ class Frames:
         self._displayed: dict[str, str] = {}
         self._loop_starts: set[Site] = set()
         self.cast_under: dict[tuple[str, int], list[object]] = {}
-        """By file and line, the traced values that were cast to integers while it ran, in the update in progress."""
+        """The traced values that were cast to integers in the update in progress, by the file and line running."""
 
     def owner(self, filename: str) -> Owner:
         owner = self._owners.get(filename)
@@ -283,7 +284,9 @@ def _installed_name(path: Path) -> str | None:
 def _installed_in(entry: str) -> tuple[Path, frozenset[str]]:
     """Returns a folder on Python's path, and the sources that `pip install --target` has put there."""
     folder, names = Path(entry).resolve(), set[str]()
-    for record in () if folder.name in _PACKAGE_FOLDERS else folder.glob("*.dist-info/RECORD"):
+    if folder.name in _PACKAGE_FOLDERS:
+        return folder, frozenset()
+    for record in folder.glob("*.dist-info/RECORD"):
         with suppress(OSError):
             names.update(row[0] for row in csv.reader(record.read_text("utf-8", "replace").splitlines()) if row)
     return folder, frozenset(name for name in names if name.endswith(".py"))

@@ -32,7 +32,7 @@ class Variable(NamedTuple):
     """The way to a number from the running code. It holds no object on that way, so that it keeps nothing alive."""
 
     name: str
-    """Such as env.obs_rms.var."""
+    """The way as a person would write it, such as env.obs_rms.var."""
     root: dict[str, Any] | CodeType
     """The globals that it starts from, or the function among whose locals it does."""
     path: tuple[Any, ...]
@@ -92,7 +92,9 @@ def _tables_in(name: str, path: tuple[Any, ...], value: Any) -> Iterator[tuple[s
         if 0 < dict.__len__(value) <= _LARGEST_DICT and kind.get is dict.get:
             yield name, path, value
     elif kind in (list, tuple):
-        for index, item in enumerate(value if len(value) <= _LONGEST_LIST else ()):
+        if len(value) > _LONGEST_LIST:
+            return
+        for index, item in enumerate(value):
             if type(item) not in (list, tuple):
                 yield from _tables_in(f"{name[:-1]}[{index}].", (*path, index), item)
     elif not issubclass(kind, _NOT_STATE) and not is_tensor(value):

@@ -22,7 +22,7 @@ from nanbench.probe.introspect.frames import as_if_called_from
 from nanbench.probe.introspect.load import unloaded_time
 from nanbench.probe.introspect.parameters import leaves_of, nodes_of, parameters_of, state_of
 from nanbench.probe.introspect.values import leaf_is_finite
-from nanbench.probe.redo.failure import Failure, Kind, Likeness
+from nanbench.probe.redo.failure import Failure, FailureKind, Likeness
 from nanbench.probe.redo.stretches import Stretch
 from nanbench.probe.trace.tracer import Tracer
 
@@ -107,7 +107,9 @@ class Attempt:
     def on_scaler_skip(self, optimizer: Any) -> None:
         pass
 
-    def _check_gradients(self, kind: Kind, parameters: list[torch.Tensor], losses: Sequence[torch.Tensor]) -> None:
+    def _check_gradients(
+        self, kind: FailureKind, parameters: list[torch.Tensor], losses: Sequence[torch.Tensor]
+    ) -> None:
         with self._tracer.paused():
             spoiled = [p for p in parameters if p.grad is not None and not leaf_is_finite(_dense(p.grad))]
             if (spoiled or self._rewritten) and self._real.kind == kind:
@@ -157,7 +159,7 @@ def _dense(gradient: Any) -> Any:
 
 
 class OutOfTime(BaseException):
-    """It is no Exception, so that the script's own handlers let it through."""
+    """Ends an attempt that has run too long. It is no Exception, so that the script's handlers let it through."""
 
 
 @contextmanager

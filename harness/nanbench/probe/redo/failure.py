@@ -19,7 +19,7 @@ from nanbench.probe.introspect.values import is_tensor, leaf_is_finite, leaves, 
 from nanbench.probe.introspect.variables import release_locals, variables_of
 from nanbench.probe.source.index import file_of
 
-Kind = Literal["backward", "before_step", "step", "error"]
+FailureKind = Literal["backward", "before_step", "step", "error"]
 """Where it showed: in the gradients as backward() left them or as a step got them, after a step, or as an exception."""
 _LARGE = 2**18
 _LARGEST_COMPARED = 2**24
@@ -32,7 +32,7 @@ class Likeness(IntEnum):
     ALIKE = 2
     """The same line failed in the same way, with the same parameters and variables spoiled."""
     IDENTICAL = 3
-    """And every array that was computed again has the same values."""
+    """The failure is alike, and every array that was computed again has the same values."""
 
 
 @dataclass
@@ -70,9 +70,9 @@ class Place:
 
 @dataclass
 class Failure:
-    kind: Kind
+    kind: FailureKind
     places: list[Place]
-    """The innermost first."""
+    """The functions that were running, the innermost first."""
     spoiled: frozenset[int] = frozenset()
     """The ids of the parameters whose gradients were not finite."""
     is_loss_bad: bool = False
@@ -80,7 +80,9 @@ class Failure:
     _finiteness: list[dict[str, bool]] = field(default_factory=list)
 
     @classmethod
-    def here(cls, kind: Kind, frames: Frames, spoiled: Sequence[Any] = (), losses: Sequence[Any] = ()) -> Failure:
+    def here(
+        cls, kind: FailureKind, frames: Frames, spoiled: Sequence[Any] = (), losses: Sequence[Any] = ()
+    ) -> Failure:
         stack = ((frame, frame.f_lineno) for frame in stack_of(sys._getframe()))
         return cls(kind, _places(stack, frames), frozenset(map(id, spoiled)), not all(map(leaf_is_finite, losses)))
 

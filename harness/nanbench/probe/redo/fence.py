@@ -102,7 +102,7 @@ class _Machine(NamedTuple):
 
     clone: int
     opens: dict[int, int]
-    """For each call that opens a file, which argument has the flags."""
+    """The position of the flags among the arguments of each call that opens a file."""
     refused: tuple[int, ...]
 
 
@@ -137,7 +137,7 @@ _CLONE_THREAD, _ALL_THREADS = 0x10000, 1
 
 
 def refuse_changes(allows_read_write: bool) -> None:
-    """From now on, no thread can create, change or remove a file, open a socket, or start or signal a process.
+    """Keep every thread from changing a file, opening a socket, or starting or signalling a process.
 
     It cannot be undone. `allows_read_write` lets what exists be opened with a plain O_RDWR, as a GPU's driver opens
     its device. Raises OSError if the kernel or the architecture does not support it.

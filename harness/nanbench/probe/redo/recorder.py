@@ -36,7 +36,7 @@ class Recorder(StepListener):
         self.probe, self._random = probe, RandomStates(generators)
         self._clocks = deque([0.0], maxlen=_LONG_AGO)
         self._bad_gradients: RedoStart | None = None
-        """The first since those parameters last took a step, because a skip or a step may come much later."""
+        """The first bad gradients since their parameters' last step. A skip or a step may come much later."""
         self._error: RedoStart | None = None
         self._is_after_skip = False
         self.step_copy: StepCopy | None = None

@@ -161,7 +161,7 @@ class Search:
         self.inputs = self._probe.tracer.inputs_of(origin)
 
 
-class _Finished:
+class _FinishedWork:
     """Stands in for a collective's work, which leaves each tensor with this rank's own values."""
 
     def wait(self, *_: object, **__: object) -> bool:
@@ -178,7 +178,7 @@ def run_alone(undo: ExitStack) -> None:
         for name in [
             name for name in vars(group) if name.lstrip("_").removeprefix("monitored_").startswith(_COLLECTIVES)
         ]:
-            setattr(group, name, lambda *_, **__: _Finished())
+            setattr(group, name, lambda *_, **__: _FinishedWork())
         intercept(undo, torch.nn.parallel.DistributedDataParallel, "forward", _forward_without_sync)
 
 

@@ -23,9 +23,9 @@ class Check:
     def __init__(self, reading: Norms, subjects: Sequence[Any] = ()) -> None:
         self.reading, self.clock = reading, time.time()
         self.subjects = subjects
-        """The tensors that its numbers are named after."""
+        """The tensors that the reading's numbers are named after."""
         self.origin: Origin | None = None
-        """While tracing, where a non-finite value in those tensors was born."""
+        """The origin of a non-finite value in those tensors, if they were being traced."""
         self.finite_norm = reading[0] if type(reading) is list and len(reading) == 1 and isfinite(reading[0]) else None
         """The total, if it is at hand and finite. Nearly every check is such, and then needs no queue."""
         self.is_rewritten = False

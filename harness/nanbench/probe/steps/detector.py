@@ -31,7 +31,7 @@ class Detector:
 
     @property
     def is_needed(self) -> bool:
-        """Whether it has anything to do in this run."""
+        """Whether the detector has anything to do in this run."""
         return True
 
     def on_numpy_warning(self, message: str, frame: FrameType) -> None:
@@ -94,7 +94,7 @@ class Detector:
 
 
 class Detectors(dict[str, list[Detector]]):
-    """For each event, the detectors that act on it. Calling the others too would cost a share of every update."""
+    """Lists the detectors that act on each event. Calling the others too would cost a share of every update."""
 
     def __init__(self) -> None:
         super().__init__(
@@ -106,9 +106,10 @@ class Detectors(dict[str, list[Detector]]):
             listeners.clear()
 
     def add(self, detector: Detector) -> None:
-        for event, listeners in self.items() if detector.is_needed else ():
-            if getattr(type(detector), event) is not getattr(Detector, event):
-                listeners.append(detector)
+        if detector.is_needed:
+            for event, listeners in self.items():
+                if getattr(type(detector), event) is not getattr(Detector, event):
+                    listeners.append(detector)
 
 
 class StepListener:

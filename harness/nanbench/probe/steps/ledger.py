@@ -70,7 +70,7 @@ class Ledger:
         self.is_rewriting = False
         """Whether an optimizer has taken no good step since the script last rewrote its gradients."""
         self.left_to_the_scenario: frozenset[str] = frozenset()
-        """The names of its own detectors. `headroom` and `gradient_spike` give way to one that has their name."""
+        """The scenario's own detectors. `headroom` and `gradient_spike` give way to one that has their name."""
         self.on_warning: list[Callable[[EarlyWarning], None]] = []
         self.on_alarm: list[Callable[[Alarm], None]] = []
         self.on_rank: Callable[[int], None] = lambda rank: None
@@ -195,7 +195,8 @@ class Ledger:
             if weight_norm is not None and self._harm is None:
                 self.pass_landmark(observation.own_updates + 1, weight_norm)
         if gradient_norm is not None:
-            observation.bad_gradient_updates += not math.isfinite(gradient_norm)
+            if not math.isfinite(gradient_norm):
+                observation.bad_gradient_updates += 1
             self.plot("gradient_norm", gradient_norm, update)
         observation.trains_in_a_thread, observation.is_closed = in_a_thread, False
         if self._fired or self._harm:
@@ -311,7 +312,7 @@ class Ledger:
     def record_crash(self, crash: Crash) -> None:
         """Keep the first exception, unless a later one is the first that a value caused."""
         known = self.observation.crash
-        if known is None or crash.is_harm > known.is_harm:
+        if known is None or (crash.is_harm and not known.is_harm):
             self.observation.crash = crash
             self.tell_news()
 

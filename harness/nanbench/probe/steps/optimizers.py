@@ -48,13 +48,13 @@ class WatchedOptimizer:
         self.gradients: Check | None = None
         """The raw gradients that its next step will use."""
         self.read_in = 0
-        """The finished updates when they were last given to the detectors."""
+        """The finished updates when the gradients were last given to the detectors."""
         self.is_clipped = False
         """Whether clip_grad_norm_() has run since `gradients_have_changed` was last asked."""
         self.is_risky = self.is_harmless = False
-        """Whether its latest step was likely to make poison, and whether it certainly could not. See `assess_step`."""
+        """Whether the latest step was likely to make poison, and whether it certainly could not."""
         self.weight_norm: float | None = None
-        """At the latest reading, if that is at hand and finite."""
+        """The weights' norm at the latest reading, if that is at hand and finite."""
         self.steps_to_reading = 0
         self.made_at: Line | None = None
         self.sampled_norm: float | None = None
@@ -64,13 +64,13 @@ class WatchedOptimizer:
         self._rates: list[object] | None = None
         self._has_safe_settings = False
         self.thread: int | None = None
-        """The thread that last stepped it."""
+        """The thread that last stepped the optimizer."""
         self.followers: list[WatchedOptimizer] = []
-        """Those that have lately been given gradients next after its step."""
+        """The optimizers that are expected to get the next gradients after this one's step."""
         self._weights, self._moments = norms.RepeatedReader(), norms.RepeatedReader()
         self._read_ahead: dict[str, Check] = {}
         self._parameters: list[torch.Tensor] = []
-        """As they were when `read_gradients` last ran. Routine updates do not look them up again."""
+        """The parameters as `read_gradients` last found them. Routine updates do not look them up again."""
         self._are_small: bool | None = None
         self._signature: tuple[Any, Any, int, int] | None = None
 
@@ -157,7 +157,7 @@ class WatchedOptimizer:
         if not (self.steps_to_reading and self._signature and self._has_safe_settings):
             return False
         (first, last, first_version, last_version), parameters = self._signature, self._parameters
-        first, last, writes = first(), last(), self.is_clipped
+        first, last, writes = first(), last(), 1 if self.is_clipped else 0
         if first is None or last is None or self.weight_norm is None or self.weight_norm >= HUGE:
             return False
         if version_of(first) - first_version > writes or version_of(last) - last_version > writes:
@@ -171,7 +171,7 @@ class WatchedOptimizer:
         return True
 
     def gradients_have_changed(self, but_for_clipping: bool = False) -> bool:
-        """Whether its first or last gradient has been replaced or written to since they were last read or looked at.
+        """Whether the first or last gradient has been replaced or written to since they were last read or looked at.
 
         torch's clipping is one write, and only shrinks moderate gradients, so a step need not read them again.
         """
@@ -188,7 +188,8 @@ class WatchedOptimizer:
         now = self._signature = _signature(first, last)
         if before is None or now[0] is not before[0] or now[1] is not before[1]:
             return True
-        return max(now[2] - before[2], now[3] - before[3]) > (but_for_clipping and is_clipped)
+        allowed_writes = 1 if but_for_clipping and is_clipped else 0
+        return max(now[2] - before[2], now[3] - before[3]) > allowed_writes
 
     def gradient_norm(self) -> float:
         """Returns the norm of the gradients as they are now, after whatever the script has done to them."""
@@ -218,7 +219,7 @@ def _is_safe(group: dict[str, Any]) -> bool:
 
 
 def _is_plain(optimizer: Any) -> bool:
-    """Whether it is one of torch's plain optimizers, with weights and settings that keep it so."""
+    """Whether the optimizer is one of torch's plain optimizers, with weights and settings that keep it so."""
     return type(optimizer) in _PLAIN and all(
         all(parameter.dtype is not torch.float16 for parameter in group["params"])
         and isinstance(group["lr"], (int, float))

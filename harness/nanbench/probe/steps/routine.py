@@ -32,12 +32,12 @@ class Routine:
     def __init__(self, steps: StepTracker, tracker: StepTracker, allowance: Callable[[], int]) -> None:
         self._steps, self._allowance = steps, allowance
         self._tracker = tracker
-        """`steps` as it is to be called, which may be through a shield."""
+        """The step tracker behind its shield, through which all events are passed on."""
         self.on_count: Callable[[int], None] = lambda updates: None
         """Hears the count of finished updates after each routine one."""
         self._count = self._until = 0
         self._thread: int | None = None
-        """The one whose updates may be routine, or None while the tracker has taken over."""
+        """The thread whose updates may be routine, or None while the tracker has taken over."""
         self._deadline = 0.0
         self._finished: list[RoutineUpdate] = []
         self._loss: float | None = None
@@ -45,7 +45,7 @@ class Routine:
         self._stepping: RoutineUpdate | None = None
         self._few: list[WatchedOptimizer] = []
         self._last: WatchedOptimizer | None = None
-        """The one that stepped last. Among many optimizers, it tells which the next backward() is for."""
+        """The optimizer that stepped last. Among many, it tells which the next backward() is for."""
         self._is_alone = self._is_backward_unannounced = False
         self._listener = StepListener()
 

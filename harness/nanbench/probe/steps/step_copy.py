@@ -17,7 +17,7 @@ class StepCopy:
 
     def __init__(self) -> None:
         self.optimizer: Any = None
-        """The one whose step is in progress, or None once the step has been kept."""
+        """The optimizer whose step is in progress, or None once the step has been kept."""
         self._tensors: list[torch.Tensor] = []
         self._copies: list[torch.Tensor] = []
         self._state: dict[torch.Tensor, Any] = {}

@@ -54,25 +54,25 @@ class StepTracker:
         self._ledger, self._tracer, self._checks = ledger, tracer, checks
         self.listener: StepListener | None = None
         self.threads: dict[int, threading.Thread] = {}
-        """Those that have called backward() or step(), by their identifiers."""
+        """The threads that have called backward() or step(), by their identifiers."""
         self.trains_in_a_thread = False
         self._lock = threading.RLock()
         self._last_thread: int | None = None
         self.watched: dict[int, WatchedOptimizer] = {}
-        """By the id of each live optimizer. A weak dictionary costs several times as much, at every update."""
+        """What is kept of each live optimizer, by its id. A weak dictionary would cost several times as much."""
         self._holders: dict[int, set[int]] = {}
-        """By the id of each tensor that a loss has reached, the ids of the optimizers that have it."""
+        """The ids of the optimizers that hold each parameter, by the parameter's id."""
         self._reached: dict[int, list[WatchedOptimizer]] = {}
-        """By thread, those that its latest backward() may give gradients to."""
+        """The optimizers that each thread's latest backward() may give gradients to."""
         self._doubtful: dict[WatchedOptimizer, None] = {}
-        """Those that were given gradients which may be bad."""
+        """The optimizers that were given gradients which may be bad."""
         self._hand_written: dict[int, HandWrittenOptimizer] = {}
-        """One for each thread, for as long as there is no real optimizer."""
+        """A stand-in for each thread, for as long as there is no real optimizer."""
         self._rewritten = RewrittenGradients(tracer)
 
     @property
     def optimizers(self) -> list[Any]:
-        """The live ones, without any stand-in for hand-written updates."""
+        """The live optimizers, without any stand-in for hand-written updates."""
         every = [] if self._hand_written else list(self.watched.values())
         return [optimizer for watched in every if (optimizer := watched.optimizer()) is not None]
 
@@ -82,7 +82,7 @@ class StepTracker:
 
     @property
     def reached(self) -> list[WatchedOptimizer]:
-        """Those that this thread's latest backward() may have given gradients to."""
+        """The optimizers that this thread's latest backward() may have given gradients to."""
         return self._reached.get(threading.get_ident(), [])
 
     @property
@@ -248,7 +248,7 @@ class StepTracker:
         return ident
 
     def _own(self, among: Iterable[WatchedOptimizer]) -> list[WatchedOptimizer]:
-        """Returns those that this thread may look at."""
+        """Returns the optimizers that this thread may look at."""
         if len(self.threads) == 1 or (
             sum(thread.is_alive() for thread in self.threads.values()) == 1 and not self._hand_written
         ):

@@ -22,10 +22,10 @@ from nanbench.probe.introspect.heap import existing
 from nanbench.probe.introspect.values import is_plain_float_tensor, leaf_is_finite
 from nanbench.probe.trace.assertions import refuse_bad_inputs
 from nanbench.probe.trace.locator import Locator
-from nanbench.probe.trace.operators import Operator, Rule, operator
+from nanbench.probe.trace.operators import Movement, Operator, operator
 from nanbench.probe.trace.propagation import (
-    Call,
     Input,
+    OperatorCall,
     birth_in,
     by_value,
     copies,
@@ -108,7 +108,7 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
             with self:
                 return op.decomposition(*args, **kwargs)
         self._locator.remember_forward(op.name)
-        if op.rule is Rule.VIEW:
+        if op.rule is Movement.VIEW:
             return func(*args, **kwargs)
         arguments = dict(zip(op.arguments, args, strict=False), **kwargs)
         before = {id(t): t.clone() for name in op.written for t in float_tensors(arguments.get(name))}
@@ -122,16 +122,16 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
                 self.refused = most_to_blame(map(self.label_of, tensors))
                 raise
             try:
-                self._follow(Call(func, op, arguments, len(args)), before, result)
+                self._follow(OperatorCall(func, op, arguments, len(args)), before, result)
             except Exception as fault:  # a fault of ours must not change the run
                 self._on_fault(fault)
         finally:
             self._paused = False
         return result
 
-    def _follow(self, call: Call, before: dict[int, torch.Tensor], result: Any) -> None:
+    def _follow(self, call: OperatorCall, before: dict[int, torch.Tensor], result: Any) -> None:
         op = call.op
-        if op.rule is Rule.SCATTER:
+        if op.rule is Movement.SCATTER:
             summed = float_tensors(list(call.arguments.values())[1])
             self._scattered = self._scattered or most_to_blame(map(self.label_of, summed))
             return
@@ -146,10 +146,10 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
                 self._reciprocal = (outputs[0], call.arguments["self"])
         if all(map(leaf_is_finite, outputs)):
             return
-        if op.rule is Rule.ENTRY:
+        if op.rule is Movement.ENTRY:
             self._codes(outputs[0], outputs[0], LabelTable(), entering=True)
             return
-        if op.rule is not Rule.FILL:
+        if op.rule is not Movement.FILL:
             call.inputs = list(self._inputs(call, before, reciprocal))
         operation, detail = self._locator.operation(op.name, self._phase(call, outputs))
         for index, (output, codes) in enumerate(zip(outputs, inherited_codes(call, outputs), strict=True)):
@@ -158,7 +158,7 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
 
     def _inputs(
         self,
-        call: Call,
+        call: OperatorCall,
         before: dict[int, torch.Tensor],
         reciprocal: tuple[torch.Tensor, torch.Tensor] | None,
     ) -> Iterator[Input]:
@@ -167,7 +167,7 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
             for position, given in enumerate(argument if listed else [argument]):
                 item = Input(name, position if listed else None, 0.0)
                 if isinstance(given, torch.Tensor) and is_plain_float_tensor(given):
-                    if name == "out" and call.op.rule is not Rule.MOVE:
+                    if name == "out" and call.op.rule is not Movement.MOVE:
                         continue
                     item.values = before.get(id(given), given)
                     if reciprocal and given is reciprocal[0] and call.op.name == "mul":
@@ -186,11 +186,17 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
     @staticmethod
     def _is_operand(op: Operator, name: str, given: object) -> bool:
         if type(given) is int:
-            return name == "value" or (name in ("other", "exponent") and op.rule is Rule.POINTWISE)
+            return name == "value" or (name in ("other", "exponent") and op.rule is Movement.POINTWISE)
         return isinstance(given, float)
 
     def _label_output(
-        self, call: Call, index: int, output: torch.Tensor, codes: torch.Tensor, operation: Occurrence, detail: str
+        self,
+        call: OperatorCall,
+        index: int,
+        output: torch.Tensor,
+        codes: torch.Tensor,
+        operation: Occurrence,
+        detail: str,
     ) -> None:
         label_table, result = call.label_table, torch.zeros_like(codes)
         for code in [0, *codes_in(codes)]:
@@ -198,7 +204,7 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
                 source = label_table[code] if code else None
                 if source is None or source.birth.is_mask:
                     source = self._forward_failure(operation) or source
-                if source is None and call.op.rule is Rule.FILL and not call.op.is_uninitialised:
+                if source is None and call.op.rule is Movement.FILL and not call.op.is_uninitialised:
                     number = float(output.flatten()[0])
                     source = self._fill_label(call, number)
                 if source is None or (source.birth.is_mask and value == "nan"):
@@ -210,7 +216,7 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
 
     def _birth(
         self,
-        call: Call,
+        call: OperatorCall,
         index: int,
         output: torch.Tensor,
         where: torch.Tensor,
@@ -221,7 +227,7 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
     ) -> Birth:
         cause: Cause = "found" if self._locator.forward_is_unknown() else "computed"
         birth = birth_in(operation, "constant" if call.op.is_uninitialised else cause, value, output, where)
-        by_element = call.op.rule is Rule.POINTWISE or call.op.family in ("_to_copy", "copy")
+        by_element = call.op.rule is Movement.POINTWISE or call.op.family in ("_to_copy", "copy")
         birth.inputs = operands(call.inputs_of(index), output, birth.element if by_element else None)
         birth.detail = "uninitialised memory" if call.op.is_uninitialised else detail
         birth.derivative_op = call.op.name if operation.phase == "backward" else ""
@@ -230,7 +236,7 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
         birth.values = {} if birth.is_mask else copies(call, index)
         return birth
 
-    def _fill_label(self, call: Call, number: float) -> Label | None:
+    def _fill_label(self, call: OperatorCall, number: float) -> Label | None:
         """Returns the label of a constant that was written, or None if a finite one overflowed the tensor's type."""
         if any(isinstance(value, float) and not math.isfinite(value) for value in call.arguments.values()):
             return self._scalar_label(call.op, number)
@@ -255,7 +261,7 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
             return traced
         if traced := self._python.held_by_library(frame, value):
             return traced.through(operation, value, inferred=True)
-        if unexplained_nan or (self._python.reads_untraced_value(frame) and op.rule is Rule.POINTWISE):
+        if unexplained_nan or (self._python.reads_untraced_value(frame) and op.rule is Movement.POINTWISE):
             return Label.of(Birth(operation._replace(op="input"), "entered", value))
         return Label.of(Birth(operation, "constant", value, is_mask=value != "nan"))
 
@@ -309,8 +315,8 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
         return result
 
     @staticmethod
-    def _phase(call: Call, outputs: list[torch.Tensor]) -> Phase:
-        prepares_data = call.op.rule is Rule.FILL or call.op.family in _DATA_FAMILIES
+    def _phase(call: OperatorCall, outputs: list[torch.Tensor]) -> Phase:
+        prepares_data = call.op.rule is Movement.FILL or call.op.family in _DATA_FAMILIES
         learnable = any(isinstance(i.values, torch.Tensor) and i.values.requires_grad for i in call.inputs)
         if call.op.written and isinstance(outputs[0], torch.nn.Parameter):
             return "optimizer"
@@ -318,14 +324,14 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
 
 
 def _has_kernels_of_its_own(value: object) -> bool:
-    """Whether it is a kind of tensor that may run a composite operator in another way than a dense one does."""
+    """Whether the value is a kind of tensor that may run a composite operator in another way than a dense one does."""
     if not isinstance(value, torch.Tensor):
         return False
     is_a_subclass = type(value).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
     return is_a_subclass or value.is_nested or value.is_quantized or value.layout is not torch.strided
 
 
-def _is_indicator(call: Call) -> bool:
+def _is_indicator(call: OperatorCall) -> bool:
     """Whether this is the log of zeros and ones, which is a common way to write a mask."""
     given = call.arguments["self"]
     values = call.inputs[0].values if call.inputs else given
@@ -341,5 +347,6 @@ def unoptimise(undo: ExitStack, has_run_optimised: bool) -> None:
     if not hasattr(torch.jit, "optimized_execution"):
         return
     undo.enter_context(torch.jit.optimized_execution(False))
-    for compiled in existing(torch.jit.ScriptModule, torch_private.ScriptFunction) if has_run_optimised else ():
-        torch_private.forget_optimised_plans(compiled)
+    if has_run_optimised:
+        for compiled in existing(torch.jit.ScriptModule, torch_private.ScriptFunction):
+            torch_private.forget_optimised_plans(compiled)

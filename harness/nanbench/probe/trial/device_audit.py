@@ -78,8 +78,9 @@ class DeviceAudit(TorchFunctionMode):
         return location.user if location.library is None or building else None
 
     def _mark(self, result: object, site: Site | None) -> None:
-        for tensor in _tensors(result) if site else ():
-            self._strays[tensor.untyped_storage()] = site  # type: ignore[assignment]
+        if site:
+            for tensor in _tensors(result):
+                self._strays[tensor.untyped_storage()] = site  # type: ignore[assignment]
 
     def _fault(self, site: Site) -> None:
         fault = f"{self._frames.display(site.file)}:{site.line}"
