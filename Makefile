@@ -17,13 +17,13 @@ INSTALLED := $(VENV)/.installed
 WITH_EXTRAS := $(VENV)/.installed-extras
 COMMON := $(if $(PROFILE),--profile $(PROFILE)) $(if $(SEEDS),--seeds $(SEEDS)) $(if $(OUT),--out "$(OUT)") $(ARGS)
 
-.PHONY: help install reproduce nightly gpu-check test test-all test-quick test-python test-oldest lint format bench
+.PHONY: help install reproduce nightly gpu-check test test-all test-quick test-python test-oldest recordings lint format bench
 
 help:
 	@echo "make reproduce SCENARIO=ppo_logstd|all [DEVICE=all|cpu|cuda] [SEEDS=5] [PROFILE=quick|full] [OUT=DIR] [ARGS=...]"
 	@echo "make nightly [DEVICE=cpu] [STACK=latest] [OUT=DIR]    run everything and compare with reports/reference"
 	@echo "make gpu-check [PARTS='tests scenarios diagnose contained cost'] [DEVICE=cpu] [SEEDS=3] [OUT=DIR]"
-	@echo "make install | test | test-all | test-quick | test-python [OTHER_PYTHON=python3.12] | test-oldest | lint | format | bench"
+	@echo "make install | test | test-all | test-quick | test-python [OTHER_PYTHON=python3.12] | test-oldest | recordings | lint | format | bench"
 
 install: $(WITH_EXTRAS)
 
@@ -75,12 +75,16 @@ $(OTHER_VENV)/.installed:
 
 test-python: $(INSTALLED) $(OTHER_VENV)/.installed
 	SCRIPT_PYTHON="$(CURDIR)/$(OTHER_VENV)/bin/python" $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 \
-		$(patsubst %,tests/diagnose/test_%.py,cases recovery redo same_bits second_run) tests/test_no_deps.py \
-		tests/verify/test_command_trials.py $(ARGS)
+		$(patsubst %,tests/diagnose/test_%.py,recovery redo same_bits second_run) tests/test_no_deps.py \
+		tests/verify/test_command_trials.py tests/diagnose/test_known_answers.py --afresh cases,causes $(ARGS)
 
 # The oldest Python, torch and numpy that diagnose, verify and watch() promise to work in.
 test-oldest:
 	@$(MAKE) test-python OTHER_PYTHON=$(OLDEST_PYTHON) OTHER_VENV=.venv-oldest OTHER_LIBRARIES="torch==2.3.0 numpy==1.23.5"
+
+# The evidence of the programs with known answers, from which make test works out their diagnoses.
+recordings: install
+	@$(BIN)/python -m benchmarks.recordings $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

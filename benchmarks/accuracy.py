@@ -20,5 +20,5 @@ _TOOLS: dict[str, Tool] = {
 def measure() -> Iterator[Row]:
     for name, tool in _TOOLS.items():
         answers = answers_of(tool, known_answers("cases"))
-        right = [answer.origin == known.born_at for known, answer in answers if known.fixes]
+        right = [answer.origin in known.born_at for known, answer in answers if known.fixes]
         yield name, share(right), share([answer.has_complained for known, answer in answers if not known.fixes])

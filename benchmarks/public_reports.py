@@ -17,7 +17,7 @@ def measure() -> Iterator[Row]:
         yield (
             name,
             share([answer.has_failed for _, answer in failing]),
-            share([answer.origin == known.born_at for known, answer in failing if known.born_at]),
+            share([answer.origin in known.born_at for known, answer in failing if known.born_at]),
             share([answer.line_to_change in known.fixes for known, answer in failing]),
             share([answer.has_warned_early for known, answer in failing if known.kind == "slow"]),
             share([answer.has_complained for known, answer in answers if not known.fixes]),

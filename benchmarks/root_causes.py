@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
-from benchmarks.known_answers import known_answers
+from benchmarks.known_answers import DEVELOPMENT_SETS, known_answers
 from benchmarks.measuring import Row
 from benchmarks.tools import answers_of, diagnose, share
 
 COLUMNS = ("Scripts", "Right root cause", "Or among its candidates", "Slow divergences warned", "False warnings")
-_SETS = {"used in development": ("cases", "causes"), "unseen": ("unseen",)}
+_SETS = {"used in development": DEVELOPMENT_SETS, "unseen": ("unseen",), "projects": ("projects",)}
 
 
 def measure() -> Iterator[Row]:
     for name, folders in _SETS.items():
-        answers = answers_of(diagnose, [known for folder in folders for known in known_answers(folder)])
+        answers = answers_of(diagnose, known_answers(*folders))
         failing = [(known, answer) for known, answer in answers if known.fixes]
         yield (
             name,

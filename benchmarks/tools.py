@@ -1,9 +1,7 @@
 """Running `diagnose` and `detect_anomaly` on scripts with known answers."""
 
-import json
 import re
 import sys
-import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -11,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.known_answers import KnownAnswer, Place
-from benchmarks.measuring import NANBENCH, timed
+from benchmarks.measuring import timed
+from benchmarks.recordings import diagnosis_from, record
 from nanbench.bench.environment import available_cores
 
 WITH_ANOMALY_DETECTION = (
@@ -44,18 +43,19 @@ def answers_of(tool: Tool, scripts: Sequence[KnownAnswer]) -> list[tuple[KnownAn
 
 
 def diagnose(known: KnownAnswer, options: Sequence[str] = (), wrapper: Sequence[Path] = ()) -> Answer:
-    with tempfile.TemporaryDirectory() as folder:
-        timed(*NANBENCH, "diagnose", "--out", folder, *options, "--", sys.executable, *wrapper, known.script)
-        diagnosis = json.loads((Path(folder) / "diagnosis.json").read_text())
+    return answer_in(known, diagnosis_from(record(known, options, [sys.executable, *wrapper])))
+
+
+def answer_in(known: KnownAnswer, diagnosis: dict[str, Any]) -> Answer:
     warnings, harmed_at = diagnosis["warnings"], diagnosis["harm"]["update"] if diagnosis["harm"] else 0
     # A NaN that only decides a comparison fails nothing, so its line is in a warning.
     cause = next(iter(warnings), None) if known.kind == "comparison" else diagnosis["root_cause"]
     return Answer(
         has_failed=diagnosis["verdict"] == "failed",
         has_complained=diagnosis["verdict"] != "healthy" or bool(warnings),
-        origin=diagnosis["origin"] and _place(diagnosis["origin"]),
-        line_to_change=cause and _place(cause),
-        other_candidates=list(map(_place, (cause or {}).get("candidates", []))),
+        origin=diagnosis["origin"] and known.place_of(diagnosis["origin"]),
+        line_to_change=cause and known.place_of(cause),
+        other_candidates=list(map(known.place_of, (cause or {}).get("candidates", []))),
         has_warned_early=any(each["kind"] == "headroom" and each["update"] < harmed_at for each in warnings),
     )
 
@@ -65,13 +65,9 @@ def detect_anomaly(known: KnownAnswer) -> Answer:
     output = timed(*WITH_ANOMALY_DETECTION, known.script).output
     forward = output.partition("Traceback of forward call")[2].partition("Triggered internally")[0]
     lines = re.findall(rf'File "{re.escape(str(known.script))}", line (\d+)', forward)
-    place, has_raised = (str(known.script), int(lines[-1])) if lines else None, "returned nan values" in output
+    place, has_raised = (known.script.name, int(lines[-1])) if lines else None, "returned nan values" in output
     return Answer(has_failed=has_raised, has_complained=has_raised, origin=place, line_to_change=place)
 
 
 def share(results: Sequence[bool]) -> str:
     return f"{sum(results)} of {len(results)}"
-
-
-def _place(stored: dict[str, Any]) -> Place:
-    return stored["file"], stored["line"]

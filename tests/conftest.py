@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import shutil
 import signal
@@ -24,6 +25,7 @@ CUDA = pytest.param("cuda", marks=pytest.mark.cuda)
 
 def pytest_addoption(parser):
     parser.addoption("--cuda-like", choices=["foreach", "fused"], help="start every script in the CUDA-like mode")
+    parser.addoption("--afresh", default="", metavar="SETS", help="record these sets of programs, or all, anew")
 
 
 def pytest_configure(config):
@@ -32,6 +34,9 @@ def pytest_configure(config):
 
 
 def pytest_runtest_setup(item):
+    # nanbench searches the heap for modules and optimizers, and this one holds the libraries of every test.
+    gc.collect()
+    gc.freeze()
     if item.get_closest_marker("cuda") and not gpu_ids():
         pytest.skip("no CUDA device is visible")
 

@@ -18,6 +18,7 @@ from nanbench.process.permissions import Permissions
 from nanbench.process.private_copy import PrivateCopy
 from nanbench.process.runner import Launch, Listener, Runner
 from nanbench.process.script_run import ScriptRun
+from nanbench.process.waits import read_waits
 
 
 @dataclass
@@ -36,7 +37,13 @@ def contained(project, *words, pretend=False, variables=None, **permissions):
     with tempfile.TemporaryDirectory() as name:
         scratch, output = Path(name), Output()
         copy = PrivateCopy.make(WorkingFolder.read(project), scratch / "copy")
-        plan = RunPlan(0, scratch, replay=ReplayPlan({}, 1, True) if pretend else None, copied=(project, copy.path))
+        plan = RunPlan(
+            0,
+            scratch,
+            replay=ReplayPlan({}, 1, True) if pretend else None,
+            copied=(project, copy.path),
+            waits=read_waits(),
+        )
         environment = {**os.environ, **{name: str(value) for name, value in (variables or {}).items()}}
         with shared_folder(plan, scratch) as shared:
             launch = Launch(words, environment, DEVNULL, output, copy, Permissions(**permissions))

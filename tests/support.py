@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+import warm
 from nanbench.bench.environment import describe_environment
 from nanbench.bench.trial import run_task
 from nanbench.evidence.observation import Harm, Moment
@@ -32,10 +33,13 @@ def exhaustive(*values, **options):
     return pytest.param(*values, marks=pytest.mark.exhaustive, **options)
 
 
-def nanbench(*arguments, env=None, **options):
+def nanbench(*arguments, env=None, cold=False, **options):
+    """Runs the command. Unless it is `cold`, it and the Pythons that it starts are forked from a warm one."""
+    command, variables = [*NANBENCH, *map(str, arguments)], {**os.environ, **(env or {})}
+    if not cold and options.keys() <= {"cwd", "input"}:
+        return warm.run(command, env=variables, **options)
     options.setdefault("stdin", None if "input" in options else subprocess.DEVNULL)
-    command = [*NANBENCH, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, env={**os.environ, **(env or {})}, **options)
+    return subprocess.run(command, capture_output=True, text=True, env=variables, **options)
 
 
 # No optimizer, because making one takes torch seconds of imports.

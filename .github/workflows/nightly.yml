@@ -74,8 +74,10 @@ jobs:
         include:
           - name: every test
             make: test-all
+          - name: every known answer, recorded afresh
+            make: test-all ARGS="tests/diagnose/test_known_answers.py --afresh all"
           - name: diagnose, on the newest torch
-            make: test-all STACK=latest ARGS="tests/diagnose tests/probe"
+            make: test-all STACK=latest ARGS="tests/diagnose tests/probe --afresh cases,causes"
           - name: diagnose, on Python 3.10 and torch 2.3
             python: "3.10"
             make: test-oldest
@@ -87,7 +89,7 @@ jobs:
             python: "3.x"
             make: test-python
           - name: diagnose, in the CUDA-like mode
-            make: test-all ARGS="--cuda-like foreach tests/diagnose/test_cases.py"
+            make: test-all ARGS="--cuda-like foreach tests/diagnose/test_known_answers.py --afresh cases,causes"
     steps:
       - uses: actions/checkout@v7
         with:

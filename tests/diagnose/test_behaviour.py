@@ -109,7 +109,7 @@ def test_stop_ends_a_script_that_would_go_on_for_ever(tmp_path):
 
 
 def test_stop_ends_a_command_that_outlives_the_process_that_failed(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("nanbench.diagnose.investigation.GRACE_SECONDS", 0.2)
+    monkeypatch.setenv("NANBENCH_WAITS", "grace=0.2")
     (tmp_path / "train.py").write_text(TRAIN + "train(-1)\ntorch.distributions.Normal(0, torch.tensor(-1.0).sqrt())")
     code, _, errors = cli("diagnose", "--stop", "--", "sh", "-c", f"{sys.executable} train.py; sleep 6000")
     assert (code, "a non-finite value stopped the run" in errors) == (1, True)

@@ -157,14 +157,14 @@ DAEMONISES = "import os\nif os.fork():\n    os._exit(0)\nos.setsid()\n"
 
 
 def test_a_daemon_is_waited_for(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("nanbench.process.runner.SECONDS_FOR_LEFTOVERS", 120)
+    monkeypatch.setenv("NANBENCH_WAITS", "leftovers=120")
     (tmp_path / "train.py").write_text(DAEMONISES + TRAIN + "train(50)")
     code, _, errors = cli("diagnose", "--", sys.executable, "train.py")
     assert (code, f"train.py:{FAULTY_LINE + 4}" in errors) == (1, True), errors
 
 
 def test_a_daemon_that_goes_on_is_named_and_left_running(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("nanbench.process.runner.SECONDS_FOR_LEFTOVERS", 0.5)
+    monkeypatch.setenv("NANBENCH_WAITS", "leftovers=0.5")
     (tmp_path / "train.py").write_text(DAEMONISES + "import time\ntime.sleep(60)")
     code, _, errors = cli("diagnose", "--", sys.executable, "train.py")
     daemon = psutil.Process(int(errors.partition("while its process ")[2].split()[0]))

@@ -9,7 +9,7 @@ from benchmarks.known_answers import known_answers
 from support import TRAIN, diagnose, line_of, nanbench, strict_json
 
 pytestmark = pytest.mark.slow
-KNOWN = {known.script.stem: known for folder in ("cases", "causes") for known in known_answers(folder)}
+KNOWN = {known.script.stem: known for known in known_answers("cases", "causes")}
 SAMPLING = """
 import os, sys
 torch.set_default_device(os.environ["DEVICE"])

@@ -124,7 +124,7 @@ def test_in_a_process_that_cannot_be_forked_it_comes_at_the_interruption(tmp_pat
 
 
 def test_a_slow_notice_holds_up_neither_the_run_nor_the_next_notice(tmp_path, monkeypatch):
-    monkeypatch.setattr("nanbench.diagnose.notifier._SECONDS_FOR_ONE", 0.2)
+    monkeypatch.setenv("NANBENCH_WAITS", "notify=0.2")
     monkeypatch.chdir(tmp_path)
     notifier = Notifier("cat >> heard; until [ -e released ]; do sleep 0.05; done", pytest.fail)
     hostile = "$(touch x) é"
@@ -138,7 +138,7 @@ def test_a_slow_notice_holds_up_neither_the_run_nor_the_next_notice(tmp_path, mo
 
 
 def test_slow_notices_that_were_flushed_outlive_a_contained_run(tmp_path, monkeypatch):
-    monkeypatch.setattr("nanbench.diagnose.notifier._SECONDS_FOR_ONE", 0.3)
+    monkeypatch.setenv("NANBENCH_WAITS", "notify=0.3")
     monkeypatch.chdir(tmp_path)
     (tmp_path / "train.py").touch()
     notifier, heard = Notifier("until [ -e released ]; do sleep 0.05; done; cat >> heard", pytest.fail), Path("heard")

@@ -111,8 +111,6 @@ for step in steps:
 def test_a_statement_that_never_ends_the_second_time_is_given_up(tmp_path, wait):
     source = f"""
 import itertools, queue
-import nanbench.probe.agent.postmortem as aftermath
-aftermath._SHORTEST_SEARCH = 2.0
 weights, batches = torch.ones(2, requires_grad=True), queue.Queue()
 for value in (1.0, 2.0, torch.nan):
     batches.put(value)
@@ -121,7 +119,7 @@ for step in range(3):
     {wait}
     (weights * (stored if step == 2 else 1.0)).sum().backward()
 """
-    _, diagnosis = diagnose(tmp_path, source + STEP, "--no-replay")
+    _, diagnosis = diagnose(tmp_path, source + STEP, "--no-replay", env={"NANBENCH_WAITS": "search=1"})
     assert (diagnosis["verdict"], diagnosis["origin"]) == ("failed", None)
     assert "The value is older than the code that could be run again" in diagnosis["why_no_origin"]
 

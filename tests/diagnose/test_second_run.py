@@ -15,11 +15,8 @@ from support import NANBENCH, TRAIN, diagnose, exhaustive, line_of, nanbench, st
 from verify_support import write
 
 pytestmark = pytest.mark.slow
-# Born in torch, once, and used 30 updates later. Nothing in the failing process can show where, so the search
-# there is cut short.
+# Born in torch, once, and used 30 updates later. Nothing in the failing process can show where.
 OLD_VALUE = """
-import nanbench.probe.agent.postmortem as aftermath
-aftermath._SHORTEST_SEARCH = 3.0
 weights, stored = torch.ones(2, requires_grad=True), torch.ones(2)
 steps = iter(range(300))
 for step in steps:

@@ -24,14 +24,6 @@ from nanbench.probe.steps.tracker import FEW_OPTIMIZERS
 pytestmark = pytest.mark.xdist_group("torch")
 
 
-@pytest.fixture(scope="module", autouse=True)
-def small_heap():
-    """Naming a harmed parameter searches the heap, which is large after other tests."""
-    gc.freeze()
-    yield
-    gc.unfreeze()
-
-
 def watched(train, is_lean, has_listener=True):
     probe = Probe(Ledger(is_lean=is_lean))
     with probe.undo:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from nanbench.process import stand_ins, stopping
+from nanbench.process import stand_ins
 from nanbench.process.permissions import last_refusal
 from process_support import contained
 from verify_support import contents, write
@@ -171,7 +171,7 @@ def test_its_orphans_are_reaped_while_an_earlier_child_keeps_its_exit_code(proje
 
 
 def test_a_run_that_only_tries_again_what_it_is_refused_is_stopped(project, monkeypatch):
-    monkeypatch.setattr(stopping, "SECONDS_OF_STANDSTILL", 0.5)
+    monkeypatch.setenv("NANBENCH_WAITS", "standstill=0.5")
     done = contained(
         project, PRELUDE + "import time\nwhile not ctypes.CDLL(None).fopen(F.encode(), b'w'): time.sleep(.1)"
     )

@@ -31,7 +31,7 @@ from nanbench.process.permissions import last_refusal
 from nanbench.process.private_copy import PrivateCopy
 from nanbench.process.runner import Launch, Listener, Runner
 from nanbench.process.script_run import ScriptRun
-from nanbench.process.stopping import GRACE_SECONDS
+from nanbench.process.waits import read_waits
 from nanbench.results.scores import in_parts
 
 SECONDS_FOR_A_SCORE = 30.0
@@ -81,12 +81,12 @@ class _TrialListener(Listener):
         self._progress = Progress(self._config.budget or sys.maxsize)
         self._output = Output(self._config.score, lambda: self._progress.updates)
         self._began, self._trains_since, self._is_over_since = time.monotonic(), math.inf, math.inf
-        self._is_overdue = False
+        self._is_overdue, self._waits = False, read_waits()
 
     def run(self, scratch: Path) -> JobResult:
         (out := scratch / "out").mkdir()
         copied = self._copy.original, self._copy.path
-        plan = RunPlan(self._job.seed, out, trial=self._plan, copied=copied)
+        plan = RunPlan(self._job.seed, out, trial=self._plan, copied=copied, waits=self._waits)
         with shared_folder(plan, scratch) as shared:
             self._progress.share(shared.progress)
             run = Runner(self._launch(), shared, self).run()
@@ -109,7 +109,7 @@ class _TrialListener(Listener):
             self._trains_since = min(self._trains_since, now)
             if not self._config.score or output.readings or now > self._trains_since + SECONDS_FOR_A_SCORE:
                 return True
-        return now > self._is_over_since + GRACE_SECONDS
+        return now > self._is_over_since + self._waits.grace
 
     def _launch(self) -> Launch:
         job, variables = self._job, _DEFAULTS | dict(os.environ)

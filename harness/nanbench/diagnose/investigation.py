@@ -20,7 +20,6 @@ from nanbench.process.attaching import shared_folder
 from nanbench.process.processes import is_alive
 from nanbench.process.runner import Launch, Listener, Runner
 from nanbench.process.script_run import ScriptRun
-from nanbench.process.stopping import GRACE_SECONDS
 
 _SECONDS_BEFORE_SAYING_SO = 5.0
 
@@ -53,7 +52,9 @@ class Investigation(Listener):
     def run(self) -> ScriptRun:
         context, options = self._context, self._context.options
         tracing = TracePlan(options.trace_from - 1) if options.trace_from else None
-        plan = RunPlan(options.seed, context.folder.resolve(), otherwise=tracing, stops=options.stop)
+        plan = RunPlan(
+            options.seed, context.folder.resolve(), otherwise=tracing, stops=options.stop, waits=options.waits
+        )
         with context.input.first(keep=options.may_replay) as stdin, shared_folder(plan, context.scratch) as shared:
             context.signals.forget()
             own = SharedFolder(shared.folder)  # for the other thread
@@ -90,10 +91,10 @@ class Investigation(Listener):
         now, members = time.monotonic(), runner.members()
         ending = {*runner.shared.stopped_processes(), *(each.pid for each in runner.rule.searches if each.is_under_way)}
         copies = {search.pid for search in runner.rule.searches if search.is_in_a_copy}
-        self._next_look = now + GRACE_SECONDS / 10
+        self._next_look = now + self._context.options.waits.grace / 10
         if not self._stopped_at or any(member.pid in ending - copies and is_alive(member) for member in members):
             self._stopped_at = now
-        elif now >= self._stopped_at + GRACE_SECONDS:
+        elif now >= self._stopped_at + self._context.options.waits.grace:
             self._next_look = math.inf
             self._context.announce("The rest of the command has not ended by itself, so it is being interrupted.")
             for member in (each for each in members if each.pid not in copies):

@@ -37,7 +37,7 @@ class News:
 
     def __init__(self, options: Options, folder: Path, announce: Callable[[str], None]) -> None:
         self._options, self._path, self._announce = options, folder, announce
-        self._notifier = Notifier(options.notify, announce)
+        self._notifier = Notifier(options.notify, announce, options.waits.notify)
         self._told: set[object] = set()
         self._harms_seen: dict[int, float] = {}
         """The time at which each harm was first seen to stand, by the harm's update."""

@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-_SECONDS_FOR_ONE = 5.0
 _LONGEST_COMPLAINT = 300
 
 
@@ -20,8 +19,8 @@ class Notifier:
     A command that takes more than a few seconds is left to finish by itself, so that it holds up nothing.
     """
 
-    def __init__(self, command: str | None, announce: Callable[[str], None]) -> None:
-        self._command, self._announce = command, announce
+    def __init__(self, command: str | None, announce: Callable[[str], None], seconds_for_one: float) -> None:
+        self._command, self._announce, self._seconds_for_one = command, announce, seconds_for_one
         self._queue = ThreadPoolExecutor(1)
         self._deadline = math.inf
         self._has_failed = False
@@ -33,7 +32,7 @@ class Notifier:
 
     def flush(self) -> None:
         """Start every command that is still to come, and wait a few seconds for them in all."""
-        self._deadline = time.monotonic() + _SECONDS_FOR_ONE
+        self._deadline = time.monotonic() + self._seconds_for_one
         self._queue.submit(lambda: None).result()
         self._deadline = math.inf
 
@@ -48,7 +47,7 @@ class Notifier:
                     command, shell=True, stdin=given, stdout=said, stderr=said, start_new_session=True
                 )
                 with contextlib.suppress(subprocess.TimeoutExpired):
-                    process.wait(min(_SECONDS_FOR_ONE, max(0.0, self._deadline - time.monotonic())))
+                    process.wait(min(self._seconds_for_one, max(0.0, self._deadline - time.monotonic())))
                 self._slow = [each for each in (*self._slow, process) if each.poll() is None]
                 if process.returncode:
                     said.seek(0)

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from nanbench.evidence.plans import Waits
 from nanbench.process.permissions import Permissions
+from nanbench.process.waits import read_waits
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Options:
     """What the second run may do beyond its private copy."""
     notify: str | None = None
     """A shell command that is given each message. It is never stored, since it may hold a webhook's address."""
+    waits: Waits = field(default_factory=read_waits)
 
     @property
     def may_replay(self) -> bool:

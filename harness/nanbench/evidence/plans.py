@@ -51,6 +51,22 @@ class TrialPlan:
     skip_bad_updates: bool = False
 
 
+@dataclass(frozen=True)
+class Waits:
+    """The seconds that nanbench gives each thing that may never end. docs/diagnose.md says how to set them."""
+
+    search: float = 20.0
+    """The search inside a harmed process, which also gets a share of the run's length."""
+    grace: float = 10.0
+    """A command that has been told to stop, before it is made to."""
+    leftovers: float = 10.0
+    """The processes that outlive their command."""
+    standstill: float = 60.0
+    """A contained run that does nothing but try again what it is refused."""
+    notify: float = 5.0
+    """One call of the --notify command."""
+
+
 @dataclass
 class RunPlan:
     """What every process of one run is to do."""
@@ -68,6 +84,7 @@ class RunPlan:
     trial: TrialPlan | None = None
     copied: tuple[Path, Path] | None = None
     """The user's working folder, and the private copy of it in which the run is."""
+    waits: Waits = Waits()
     working_folder: Path = field(default_factory=Path.cwd)
     began: float = field(default_factory=time.time)
 

@@ -16,8 +16,6 @@ import psutil
 from nanbench.evidence.runs import Leftover
 from nanbench.probe.agent.shared_folder import SharedFolder
 
-SECONDS_FOR_LEFTOVERS = 10.0
-"""How long processes that outlive the command are waited for. Some never end, so there has to be a limit."""
 # Short, because where nothing reaps orphans, a killed process never seems to end.
 _SECONDS_TO_DIE = 0.5
 # These free the others' shared memory once those have gone, and then end by themselves.

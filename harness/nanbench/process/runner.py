@@ -22,7 +22,7 @@ from nanbench.process.containment.supervisor import Supervisor
 from nanbench.process.output import Output
 from nanbench.process.permissions import UNCONTAINED, Permissions, Refusal
 from nanbench.process.private_copy import PrivateCopy, caches_in_place, surround
-from nanbench.process.processes import SECONDS_FOR_LEFTOVERS, family, kill, leftovers
+from nanbench.process.processes import family, kill, leftovers
 from nanbench.process.script_run import ScriptRun
 from nanbench.process.stopping import Standstill, StopRule
 
@@ -144,7 +144,7 @@ class Runner:
 
     def _wait(self) -> bool:
         """Returns whether the run has to be stopped, and has not ended by itself."""
-        standstill = Standstill(self.shared, self.members)
+        standstill = Standstill(self.shared, self.members, self._plan.waits.standstill)
         while True:
             try:
                 if (has_to_be_stopped := self._poll(standstill)) is not None:
@@ -175,7 +175,7 @@ class Runner:
         self.left = [each for each in alive if each.pid not in copies]
         if self.awaits_copies and any(each.pid in self.rule.awaited_copies for each in alive):
             return True
-        if any(each.may_train for each in self.left) and time.monotonic() < self._ended_at + SECONDS_FOR_LEFTOVERS:
+        if any(each.may_train for each in self.left) and time.monotonic() < self._ended_at + self._plan.waits.leftovers:
             return True
         return bool(self.left) and self.rule.awaits_a_search
 

@@ -14,9 +14,6 @@ from nanbench.probe.agent.shared_folder import DIVERGED, HARMED, WAITING, Shared
 from nanbench.probe.introspect.load import unloaded_time
 from nanbench.process.permissions import Refusals
 
-GRACE_SECONDS = 10.0
-"""How long the rest of a command may go on after the processes that train have been stopped."""
-SECONDS_OF_STANDSTILL = 60.0
 # With several processes, the one that made the value may report a moment after the one that found it.
 _SECONDS_FOR_OTHER_PROCESSES = 2.0
 _IDLE_SHARE_OF_A_CORE = 0.1
@@ -103,13 +100,13 @@ def _are_peers(one: SearchReport, other: SearchReport) -> bool:
 class Standstill:
     """Tells when a contained run does nothing but try again what it is refused, which it might do for ever."""
 
-    def __init__(self, shared: SharedFolder, members: Callable[[], list[psutil.Process]]) -> None:
-        self._shared, self._members = shared, members
+    def __init__(self, shared: SharedFolder, members: Callable[[], list[psutil.Process]], period: float) -> None:
+        self._shared, self._members, self._period = shared, members, period
         self._since, self._updates, self._cpu_seconds = time.monotonic(), 0, 0.0
 
     def is_due_to(self, refusals: Refusals) -> bool:
         """Whether the run has been idle for a whole period, with no update, while it retried one of these."""
-        if (now := time.monotonic()) < self._since + SECONDS_OF_STANDSTILL:
+        if (now := time.monotonic()) < self._since + self._period:
             return False
         updates, cpu_seconds = self._shared.updates(), 0.0
         for member in self._members():

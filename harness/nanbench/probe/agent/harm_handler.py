@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
 _SECONDS_TO_BE_KILLED = 900.0
 _exit_at_once = os._exit
-_SECONDS_TO_OBEY = 10.0
 
 
 class HarmHandler:
@@ -38,7 +37,7 @@ class HarmHandler:
 
     def __init__(self, shared: SharedFolder, plan: RunPlan, ledger: Ledger, reporter: Reporter) -> None:
         self._shared, self._plan, self._reporter = shared, plan, reporter
-        self._ledger, self._stopper = ledger, Stopper(shared)
+        self._ledger, self._stopper = ledger, Stopper(shared, plan.waits.grace)
         self._waiting: Postmortem | None = None
         """The postmortem whose search is still to come."""
         self._postmortems = 0
@@ -169,12 +168,12 @@ class Stop(SystemExit):
 
 
 class Stopper:
-    def __init__(self, shared: SharedFolder) -> None:
-        self._shared, self._began = shared, math.inf
+    def __init__(self, shared: SharedFolder, seconds_to_obey: float) -> None:
+        self._shared, self._seconds_to_obey, self._began = shared, seconds_to_obey, math.inf
 
     def stop(self) -> None:
         """Raise `Stop`. A script that goes on catching it is ended with SIGTERM after a while."""
-        if time.monotonic() > self._began + _SECONDS_TO_OBEY:
+        if time.monotonic() > self._began + self._seconds_to_obey:
             for stream in (sys.stdout, sys.stderr):
                 with contextlib.suppress(Exception):
                     stream.flush()

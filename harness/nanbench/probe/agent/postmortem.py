@@ -28,8 +28,7 @@ from nanbench.probe.redo.recorder import Recorder
 from nanbench.probe.redo.search import RedoStart, Search
 from nanbench.probe.steps.step_copy import StepCopy
 
-_SHORTEST_SEARCH, _LONGEST_SEARCH = 20.0, 600.0
-_SHARE_OF_THE_RUN = 0.1
+_SHARE_OF_THE_RUN, _LONGEST_SEARCH = 0.1, 600.0
 _SECONDS_PAST_THE_LIMIT = 10.0
 _SECONDS_TO_SAVE = 600.0
 
@@ -129,7 +128,8 @@ class Postmortem:
         writing: Callable[[], Any] = fence.writing_to_kept_files if fence else contextlib.nullcontext
         sightings, values = self._sightings_with_the_harm(exports)
         if fence and self._redo_start and not any(each.found_by for each in sightings):
-            seconds = min(_SHORTEST_SEARCH + _SHARE_OF_THE_RUN * self._report.seconds_to_harm, _LONGEST_SEARCH)
+            least = self._plan.waits.search
+            seconds = min(least + _SHARE_OF_THE_RUN * self._report.seconds_to_harm, max(least, _LONGEST_SEARCH))
             with writing():
                 self._tell(**_due_in(seconds + _SECONDS_PAST_THE_LIMIT))
             search = Search(self._probe, self._redo_start, exports, seconds)

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import ast
 import re
-import sys
 from collections.abc import Collection, Iterator
-from types import ModuleType
 
 from nanbench.evidence.operations import called_name
 from nanbench.probe.introspect.frames import Frames, Site
-from nanbench.probe.introspect.variables import attributes
 from nanbench.probe.source.index import source_of, statement_in
 from nanbench.probe.source.statements import Statement
 
@@ -20,7 +17,7 @@ _ENTROPY_BONUS = re.compile(r"ent(ropy)?_(coef+|weight|bonus|cost)")
 
 def statements_with_float16(frames: Frames) -> Iterator[tuple[str, Statement]]:
     """Yield each with its file."""
-    for file in _users_files(frames):
+    for file in frames.users_modules():
         lines = sorted(_lines_with_float16(source_of(file).tree))
         for statement in dict.fromkeys(filter(None, (statement_in(file, line) for line in lines))):
             yield file, statement
@@ -28,7 +25,7 @@ def statements_with_float16(frames: Frames) -> Iterator[tuple[str, Statement]]:
 
 def entropy_bonuses(frames: Frames) -> Iterator[Site]:
     """Yield each argument or dict entry that gives a library an entropy bonus, other than a literal 0."""
-    for file in _users_files(frames):
+    for file in frames.users_modules():
         for node in ast.walk(source_of(file).tree):
             for name, value in _named_values(node):
                 if _ENTROPY_BONUS.fullmatch(name) and getattr(value, "value", None) != 0:
@@ -38,7 +35,7 @@ def entropy_bonuses(frames: Frames) -> Iterator[Site]:
 def calls_of(frames: Frames, names: Collection[str]) -> Iterator[tuple[str, str, Statement]]:
     """Yield the name, file and statement of each call of one of these names."""
     if names:
-        for file in _users_files(frames):
+        for file in frames.users_modules():
             for node in ast.walk(source_of(file).tree):
                 if (
                     isinstance(node, ast.Call)
@@ -52,11 +49,6 @@ def environment_classes(file: str) -> list[ast.ClassDef]:
     """Returns the file's classes that are environments or wrappers, by their own name or a base's."""
     classes = (node for node in source_of(file).tree.body if isinstance(node, ast.ClassDef))
     return [each for each in classes if re.search("Env|Wrapper", " ".join([each.name, *map(ast.unparse, each.bases)]))]
-
-
-def _users_files(frames: Frames) -> list[str]:
-    files = (attributes(each).get("__file__") for each in list(sys.modules.values()) if type(each) is ModuleType)
-    return sorted({each for each in files if isinstance(each, str) and frames.is_users(each)})
 
 
 def _named_values(node: ast.AST) -> list[tuple[str, ast.expr]]:

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from itertools import islice
 from pathlib import Path
-from types import CodeType, FrameType
+from types import CodeType, FrameType, ModuleType
 from typing import NamedTuple
 
 from nanbench.evidence.origin import Excerpt, Phase
@@ -149,6 +149,17 @@ class Frames:
 
     def is_users(self, filename: str) -> bool:
         return self.owner(filename) is Owner.USER
+
+    def users_modules(self) -> list[str]:
+        """Returns the files of the user's modules that have been imported."""
+        modules = (each for each in list(sys.modules.values()) if type(each) is ModuleType)
+        files = {file for each in modules if isinstance(file := vars(each).get("__file__"), str)}
+        # Asking the file system whose each of thousands of modules is would take most of a second.
+        roots, of_python = tuple(map(str, self.user_roots)), sysconfig.get_path("stdlib")
+        likely = (
+            each for each in files if each.startswith(roots) or not ("-packages" in each or each.startswith(of_python))
+        )
+        return sorted(filter(self.is_users, likely))
 
     def owner_of_class(self, kind: type) -> Owner:
         if kind.__module__ == "__main__":

@@ -56,11 +56,12 @@ class Variable(NamedTuple):
 
 
 def existing(*kinds: type) -> list[Any]:
-    # isinstance() would wake the lazy proxies that some libraries leave lying around.
+    """Returns every live instance of these classes. isinstance() would wake the lazy proxies of some libraries."""
+    wanted = list(kinds)
+    for kind in wanted:  # it grows meanwhile
+        wanted += type.__subclasses__(kind)
     objects = gc.get_objects()
-    types = list(map(type, objects))
-    wanted = {each for each in set(types) if issubclass(each, kinds)}
-    return list(compress(objects, map(wanted.__contains__, types)))
+    return list(compress(objects, map(set(wanted).__contains__, map(type, objects))))
 
 
 def _reachable_numbers(frames: Mapping[CodeType, FrameType]) -> Iterator[Variable]:

@@ -1,0 +1,141 @@
+"""The programs with known answers, which benchmarks/known_answers.py explains. The answers are model-labelled.
+
+Each is diagnosed from its stored recording. With `--afresh` it is run and recorded anew, as every night.
+"""
+
+import functools
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+import cuda_like
+from benchmarks.known_answers import DEVELOPMENT_SETS, PROGRAMS, SETS, known_answers
+from benchmarks.recordings import diagnosis_from, file_of, record, stored
+from benchmarks.tools import answer_in
+from support import SCRIPT_PYTHON, nanbench
+
+KNOWN = {known.name: known for known in known_answers(*SETS)}
+DEVELOPED_ON = [known.name for known in known_answers(*DEVELOPMENT_SETS)]
+WITH_NOISE = Path(__file__).parent / "workloads" / "with_gradient_noise.py"
+# Their values are born in torch or pandas, with no warning, and have been kept since before the failing iteration.
+MAY_NEED_A_SECOND_RUN = {"frozen_variance_buffer", "highway_braking", "nan_batch_norm", "pandas_table"}
+IS_CUDA_LIKE = cuda_like.VARIABLE in os.environ
+if IS_CUDA_LIKE:  # its sampler fails an assertion
+    MAY_NEED_A_SECOND_RUN.add("zero_temperature")
+# How many origins and lines to change are right in the sets that no rule may be fitted to. Raise them as they rise.
+SCORES = {"unseen": (0, 0), "from_reports": (0, 0), "projects": (0, 0)}
+# A recording cannot show that the probe still records, so these are run every time.
+ALWAYS_RUN = ()
+
+
+@functools.cache
+def from_the_recording(name):
+    return diagnosis_from(stored(KNOWN[name]))
+
+
+def from_a_run(name, *options, python=(SCRIPT_PYTHON,), cold=False):
+    def start(arguments, folder):
+        nanbench(*arguments, cwd=folder, env={"HOME": str(folder.parent)}, cold=cold)
+
+    diagnosis = diagnosis_from(record(KNOWN[name], options, python, start))
+    error = diagnosis["exception"] or {}
+    if sys.executable != SCRIPT_PYTHON and error.get("type") == "ModuleNotFoundError":
+        pytest.skip(error["message"])
+    return diagnosis
+
+
+def is_afresh(request, name):
+    return bool({"all", name.partition("/")[0]} & set(request.config.getoption("--afresh").split(",")))
+
+
+def origin_in(diagnosis, expected):
+    origin = {key: (diagnosis["origin"] or {}).get(key) for key in expected}
+    return origin | {"op": origin["op"].removeprefix("_foreach_")} if IS_CUDA_LIKE and origin["op"] else origin
+
+
+def assert_all_is_right(known, diagnosis):
+    cause, warnings = diagnosis["root_cause"], diagnosis["warnings"]
+    if not known.fixes or known.kind == "comparison":
+        assert (diagnosis["verdict"], cause, diagnosis["origin"], diagnosis["runs"]) == ("healthy", None, None, 1)
+        assert list(map(known.is_named_by, warnings)) == ([True] if known.fixes else [])
+        assert (diagnosis["scaler_skips"] > 0) == ("GradScaler" in known.script.read_text()) or known.kind
+        return
+    assert diagnosis["verdict"] == "failed", diagnosis["summary"]
+    assert known.is_named_by(cause), cause
+    assert cause["fault"] == diagnosis["remedy"]["fault"] == known.fault
+    assert (diagnosis["origin"] is None) == (known.kind == "refused"), diagnosis["why_no_origin"]
+    if known.origin:
+        assert origin_in(diagnosis, known.origin) == known.origin
+        assert known.place_of(diagnosis["origin"]) in known.born_at
+        assert diagnosis["runs"] == 1 or known.script.stem in MAY_NEED_A_SECOND_RUN
+    if known.kind == "slow":
+        first = cause["chain"][0]
+        assert first["early"] != first["end"] and first["early_update"] < first["end_update"]
+
+
+def what_is_right(name, diagnosis):
+    known = KNOWN[name]
+    answer, should_fail = answer_in(known, diagnosis), bool(known.fixes) and known.kind != "comparison"
+    checks = {
+        "verdict": diagnosis["verdict"] == ("failed" if should_fail else "healthy"),
+        "no false alarm": bool(known.fixes) or not answer.has_complained,
+        "origin": answer.origin in known.born_at,
+        "line to change": answer.line_to_change in known.fixes,
+    }
+    return {check for check, is_right in checks.items() if is_right}
+
+
+@pytest.mark.parametrize("name", DEVELOPED_ON)
+def test_the_verdict_the_origin_the_line_to_change_and_the_kind_of_fault_are_right(name, request):
+    assert_all_is_right(
+        KNOWN[name], from_a_run(name, cold=True) if is_afresh(request, name) else from_the_recording(name)
+    )
+
+
+@pytest.mark.parametrize("name", [name for name in KNOWN if name not in DEVELOPED_ON])
+def test_any_other_program_gets_the_right_verdict_and_afresh_all_that_its_recording_does(name, request):
+    expected = what_is_right(name, from_the_recording(name))
+    assert {"verdict", "no false alarm"} <= expected
+    if is_afresh(request, name):  # samples follow the clock, so one run can be unlucky
+        assert any(what_is_right(name, from_a_run(name, "--seed", "0", cold=True)) >= expected for _ in range(3))
+
+
+@pytest.mark.parametrize("folder", SCORES)
+def test_the_score_on_programs_that_it_was_not_developed_on_is_no_lower(folder):
+    right = [what_is_right(known.name, from_the_recording(known.name)) for known in known_answers(folder)]
+    origins, lines = (sum(check in each for each in right) for check in ("origin", "line to change"))
+    assert origins >= SCORES[folder][0] and lines >= SCORES[folder][1], (origins, lines)
+
+
+@pytest.mark.parametrize("name", ["graph_walk_agent", "prioritised_cliff_walk", "sb3_a2c_valve_bank"])
+def test_a_line_behind_the_failing_operation_is_a_candidate(name):
+    candidates = from_the_recording(f"from_reports/{name}")["root_cause"]["candidates"]
+    assert any(map(KNOWN[f"from_reports/{name}"].is_named_by, candidates))
+
+
+def test_every_recording_is_of_a_program_as_it_is_now():
+    assert set((PROGRAMS / "recordings").rglob("*.xz")) == set(map(file_of, KNOWN.values()))
+    for known in KNOWN.values():
+        files = {str(file.relative_to(known.script.parent)): file.read_text().splitlines() for file in known.files}
+        for passage in json.loads(stored(known))["first_run"]["source"]:
+            if lines := files.get(passage["file"]):
+                now = lines[passage["first_line"] - 1 :][: len(passage["lines"])]
+                assert passage["lines"] == now, f"run: make recordings ARGS={known.name}"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ALWAYS_RUN)
+def test_a_run_gives_the_right_answers_too(name):
+    assert_all_is_right(KNOWN[name], from_a_run(name))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["where_leaks_gradient", "early_micro_batch", "frozen_adam", "old_replay_entry"])
+def test_a_run_that_cannot_be_repeated_gets_the_same_origin(name):
+    expected = KNOWN[f"cases/{name}"].origin
+    assert (
+        origin_in(from_a_run(f"cases/{name}", "--no-replay", python=(SCRIPT_PYTHON, WITH_NOISE)), expected) == expected
+    )
