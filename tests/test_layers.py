@@ -5,6 +5,7 @@ import graphlib
 import importlib
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
@@ -18,8 +19,8 @@ FILES = {
     for file in (HARNESS / "nanbench").rglob("*.py")
 }
 # Each may import itself and those before it. The three fronts do not import one another.
-PROBE_LAYERS = ["data", "causes", "introspect", "measure", "trace", "detect", "remedies", "core", "redo"]
-FRONTS = ["script", "trial", "watch"]
+PROBE_LAYERS = ["hooks", "source", "introspect", "follow", "trace", "steps", "detectors", "remedies", "core", "redo"]
+FRONTS = ["agent", "trial", "watch"]
 
 
 def imported_by(module):
@@ -55,10 +56,25 @@ def test_every_file_of_the_probe_is_in_a_layer():
     assert {name.split(".")[2] for name in FILES if name.startswith("nanbench.probe.")} == {*PROBE_LAYERS, *FRONTS}
 
 
-def test_the_ledger_knows_only_data_and_the_fronts_know_no_detector():
-    assert parts_used_by("nanbench.probe.steps.ledger", "nanbench.probe") == {"data"}
+def test_the_fronts_know_no_detector():
     for front in FRONTS:
-        assert parts_used_by(f"nanbench.probe.{front}", "nanbench.probe.detect") <= {"ledger", "guard"}
+        assert "detectors" not in parts_used_by(f"nanbench.probe.{front}", "nanbench.probe")
+
+
+def test_the_probe_records_and_the_analysis_explains():
+    assert parts_used_by("nanbench.evidence", "nanbench") == {"evidence"}
+    assert parts_used_by("nanbench.analysis", "nanbench") == {"analysis", "evidence", "results"}
+    assert parts_used_by("nanbench.analysis.causes", "nanbench") == {"analysis", "evidence"}
+    explaining = {
+        name for name in FILES if any(".analysis." in each for each in imported_by(name)) and ".probe." in name
+    }
+    assert explaining == {"nanbench.probe.watch"}  # it has no parent to leave that to
+
+
+def test_no_class_name_has_two_meanings():
+    nodes = (node for file in FILES.values() for node in ast.parse(file.read_text()).body)
+    names = Counter(node.name.lstrip("_") for node in nodes if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_reading_a_checkpoint_does_not_depend_on_judging_it():
@@ -66,14 +82,14 @@ def test_reading_a_checkpoint_does_not_depend_on_judging_it():
 
 
 def test_diagnose_and_the_running_of_trials_share_only_process():
-    assert "diagnose" not in parts_used_by("nanbench.run", "nanbench")
-    assert not {"run", "verify"} & parts_used_by("nanbench.diagnose", "nanbench")
-    assert not {"diagnose", "run", "verify"} & parts_used_by("nanbench.process", "nanbench")
+    assert "diagnose" not in parts_used_by("nanbench.bench", "nanbench")
+    assert not {"bench", "verify"} & parts_used_by("nanbench.diagnose", "nanbench")
+    assert not {"diagnose", "bench", "verify"} & parts_used_by("nanbench.process", "nanbench")
 
 
 def test_every_detector_is_in_the_catalogue():
     for name in FILES:
-        if name.startswith("nanbench.probe.detect."):
+        if name.startswith("nanbench.probe.detectors."):
             importlib.import_module(name)
     listed = {entry.load() for entry in CATALOGUE}
     assert listed == set(Detector.__subclasses__())
@@ -84,7 +100,8 @@ def test_every_detector_is_in_the_catalogue():
     [
         ("import nanbench.probe.agent.agent, nanbench.evidence.outcome", {"numpy", "torch"}),
         ("import nanbench.cli.diagnose, nanbench.diagnose.main", {"numpy", "torch", "pydantic"}),
-        ("from nanbench.probe.core import *; Probe(Ledger()).watch_numpy()", {"torch"}),
+        ("import nanbench.diagnose.output_folder", {"torch", "networkx"}),
+        ("from nanbench.probe.core import *; Probe(Ledger()).watch_numpy()", {"torch", "nanbench.analysis"}),
     ],
 )
 def test_the_probe_loads_no_library_before_the_script_does(code, unwanted):

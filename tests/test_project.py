@@ -40,11 +40,12 @@ def test_commands_import_only_what_they_need(tmp_path, arguments, unwanted):
     assert unwanted & set(done.stdout.splitlines()[-1].split()) == set()
 
 
-def test_the_probe_needs_only_numpy_and_torch():
-    outside = {
-        name for name in imports(HARNESS / "probe") if not name.startswith(("nanbench.probe", "nanbench.errors"))
-    }
-    assert {name.partition(".")[0] for name in outside} - sys.stdlib_module_names == {"numpy", "torch"}
+@pytest.mark.parametrize(
+    ("room", "libraries"), [("probe", {"numpy", "torch"}), ("evidence", set()), ("analysis/causes", {"networkx"})]
+)
+def test_what_runs_inside_training_needs_only_numpy_torch_and_what_torch_brings(room, libraries):
+    used = {name.partition(".")[0] for name in imports(HARNESS / room)}
+    assert used - sys.stdlib_module_names == {"nanbench", *libraries}
 
 
 def test_scenarios_use_only_the_public_api():

@@ -66,8 +66,8 @@ socket.create_connection(("127.0.0.1", int(os.environ["ROBOT"]))).sendall(b"move
     store = write(tmp_path / "store", {"latest": "old", "episodes": "1"})
     project = write(tmp_path / "work", {"progress.csv": "earlier "})
     with mock_server() as ((_, port), received):
-        variables = {"STORE": str(store), "ROBOT": str(port), "PYTHONPYCACHEPREFIX": str(tmp_path / "pycache")}
-        done, diagnosis = diagnose(project, source + OLD_VALUE, env=variables)
+        variables = {"STORE": str(store), "ROBOT": str(port)}
+        done, diagnosis = diagnose(project, source + OLD_VALUE, env=variables, cold=True)
     assert (found(diagnosis, source + OLD_VALUE), diagnosis["runs"], received) == (True, 2, [b"move"]), done.stderr
     expected = {"progress.csv": "row", "episodes": "1+", "previous": "old", "latest": "new\n"}
     assert {file.name: file.read_text() for file in store.iterdir()} == expected

@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
+from traceback import walk_stack
 from types import FrameType
 from typing import Any, Protocol, cast
 from weakref import WeakSet
@@ -18,7 +19,6 @@ from nanbench.probe.hooks import torch_private
 from nanbench.probe.hooks.compiling import keep_the_compiler_out, listen_to_clipping
 from nanbench.probe.hooks.devices import is_capturing
 from nanbench.probe.hooks.patching import intercept, with_closure_wrapped
-from nanbench.probe.introspect.frames import stack_of
 
 _CAPTURED = "A backward() or an optimizer step was captured in a CUDA graph, whose replays cannot be watched."
 _OLDER_GRAPH = "A CUDA graph from before the watching began was replayed. Any training in it cannot be watched."
@@ -145,7 +145,9 @@ class TorchHooks:
             return None
         frame = sys._getframe(1)
         # Hooks fire again when one optimizer's step calls another's.
-        if self._thread.step_frame is not None and any(outer is self._thread.step_frame for outer in stack_of(frame)):
+        if self._thread.step_frame is not None and any(
+            outer is self._thread.step_frame for outer, _ in walk_stack(frame)
+        ):
             return None
         found_inf = getattr(optimizer, torch_private.SCALER_FLAG, None)
         if found_inf is not None and bool(found_inf):  # a fused step, which GradScaler turns into a no-op

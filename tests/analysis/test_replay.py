@@ -6,9 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nanbench.analysis.origin import ReplayFailed, divergence, find_origin, traced_origin, windows
+from nanbench.analysis.origin import choose_origin, replay_until_known, traced_origin
+from nanbench.analysis.replays import divergence, replay_of, replay_plans
 from nanbench.evidence.observation import Observation
+from nanbench.evidence.origin import Sighting
 from nanbench.evidence.outcome import judge
+from nanbench.evidence.runs import Run, SearchReport
 from support import harm_at, moment, origin
 
 
@@ -22,7 +25,7 @@ def failed(update, kind="gradients", cause=None, process="main", rollout_start=N
 @given(st.integers(1, 10**7), st.integers(0, 10**4), st.integers(1, 64))
 def test_windows_begin_before_the_rollout_and_the_margin_and_widen_to_the_start(update, rollout, margin):
     rollout_start = max(0, update - 1 - rollout)
-    plans = list(windows([failed(update, rollout_start=rollout_start)], margin))
+    plans = list(replay_plans([failed(update, rollout_start=rollout_start)], margin))
     starts = [plan.processes["main"].trace_from for plan in plans]
     assert starts[0] == max(0, min(rollout_start, update - 1 - margin))
     assert (starts == sorted(set(starts), reverse=True), starts[-1], len(starts) <= 6) == (True, 0, True)
@@ -31,7 +34,7 @@ def test_windows_begin_before_the_rollout_and_the_margin_and_widen_to_the_start(
 
 def test_only_learners_get_a_plan_and_several_of_them_may_race():
     environment, other = Observation("main.1"), Observation("main.2", own_updates=50)
-    alone, together = (next(windows([failed(100), environment, *more], margin=2)) for more in ([], [other]))
+    alone, together = (next(replay_plans([failed(100), environment, *more], margin=2)) for more in ([], [other]))
     assert (list(alone.processes), alone.is_exact) == (["main"], True)
     assert (together.processes["main.2"].trace_from, together.is_exact) == (48, False)
 
@@ -53,9 +56,14 @@ def test_divergence_says_how_the_runs_differ(replay, exactly, alike):
 
 
 def search(first, answer):
-    """Returns the search, and where each of its replays began tracing."""
-    starts = []
-    return find_origin([first], lambda plan: starts.append(plan.traced_from) or [answer(plan)], margin=2), starts
+    """Returns the choice, and where each replay began tracing. `answer` gives what a replay saw, or why it failed."""
+
+    def run_again(plan):
+        seen = answer(plan)
+        return replace(replay_of(plan), **{"failure": seen} if isinstance(seen, str) else {"run": Run([seen])})
+
+    replays = replay_until_known(Run([first]), run_again, margin=2)
+    return choose_origin(Run([first]), replays), [replay.traced_from for replay in replays]
 
 
 def test_the_window_widens_until_the_birth_is_inside_it():
@@ -79,10 +87,7 @@ def test_a_value_from_outside_is_believed_only_if_it_cannot_be_older_than_the_tr
 
 
 def test_a_replay_that_diverges_or_cannot_run_ends_the_search_with_no_origin():
-    def refuse(_):
-        raise ReplayFailed("no room")
-
-    results = [search(failed(50), answer) for answer in (lambda _: failed(49, cause="computed"), refuse)]
+    results = [search(failed(50), answer) for answer in (lambda _: failed(49, cause="computed"), lambda _: "no room")]
     assert [(found.result, found.origin, len(starts)) for found, starts in results] == [
         ("diverged", None, 1),
         ("failed", None, 1),
@@ -93,11 +98,11 @@ def test_a_replay_that_diverges_or_cannot_run_ends_the_search_with_no_origin():
 def test_a_replay_that_sees_the_division_dates_a_normaliser_that_was_only_sampled(is_confirmed, update):
     sampled = failed(500, "normaliser", rollout_start=400)
     found, starts = search(sampled, lambda _: failed(450, "normaliser", "computed", is_confirmed=is_confirmed))
-    assert (judge(found.first_run).harm.moment.update, starts) == (update, [401])
+    assert (judge(found.run.observations).harm.moment.update, starts) == (update, [401])
 
 
 def test_a_scripts_replay_starts_where_its_bad_arrays_were_last_seen_finite():
-    starts = [next(windows([failed(5000, clean_until=clean)], margin=64)).traced_from for clean in (4999, 3000)]
+    starts = [next(replay_plans([failed(5000, clean_until=clean)], margin=64)).traced_from for clean in (4999, 3000)]
     assert starts == [4936, 3001]
 
 
@@ -105,3 +110,32 @@ def test_a_value_is_followed_back_into_the_process_that_sent_it():
     sender = Observation("main.1", exported=[replace(origin("log", line=3), clock=1)])
     found = traced_origin([failed(50, cause="entered"), sender])
     assert (found.op, found.line, [step.op for step in found.path]) == ("log", 3, ["from another process"])
+
+
+@pytest.mark.parametrize(
+    ("sightings", "line", "suspects"),
+    [
+        ([[(1, "recurrence"), (2, "redo")]], 2, []),
+        ([[(1, "recurrence")], [(2, "redo")]], 2, []),
+        ([[(2, "redo")], [(1, "warning")]], 1, []),
+        ([[(1, None), (2, "recurrence"), (3, None)]], 2, []),
+        ([[(1, None)], [(1, None), (2, None)]], None, [1, 2]),
+    ],
+)
+def test_the_earliest_birth_that_was_shown_on_the_real_values_is_chosen(sightings, line, suspects):
+    observations = [failed(50, process=f"main.{number}") for number in range(len(sightings))]
+    searches = [
+        SearchReport(
+            "",
+            each.process,
+            50.0,
+            0,
+            False,
+            1,
+            1,
+            sightings=[Sighting(replace(origin(line=at), clock=at), how) for at, how in seen],
+        )
+        for each, seen in zip(observations, sightings, strict=True)
+    ]
+    chosen = choose_origin(Run(observations, searches))
+    assert (chosen.origin and chosen.origin.line, [each.line for each in chosen.suspects]) == (line, suspects)
