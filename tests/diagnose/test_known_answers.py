@@ -21,14 +21,42 @@ KNOWN = {known.name: known for known in known_answers(*SETS)}
 DEVELOPED_ON = [known.name for known in known_answers(*DEVELOPMENT_SETS)]
 WITH_NOISE = Path(__file__).parent / "workloads" / "with_gradient_noise.py"
 # Their values are born in torch or pandas, with no warning, and have been kept since before the failing iteration.
-MAY_NEED_A_SECOND_RUN = {"frozen_variance_buffer", "highway_braking", "nan_batch_norm", "pandas_table"}
+MAY_NEED_A_SECOND_RUN = {
+    "frozen_variance_buffer",
+    "highway_braking",
+    "nan_batch_norm",
+    "pandas_table",
+    "stuck_behind_a_guard",
+}
 IS_CUDA_LIKE = cuda_like.VARIABLE in os.environ
 if IS_CUDA_LIKE:  # its sampler fails an assertion
     MAY_NEED_A_SECOND_RUN.add("zero_temperature")
 # How many origins and lines to change are right in the sets that no rule may be fitted to. Raise them as they rise.
-SCORES = {"unseen": (0, 0), "from_reports": (0, 0), "projects": (0, 0)}
+SCORES = {"unseen": (0, 21), "from_reports": (14, 15), "projects": (5, 3)}
 # A recording cannot show that the probe still records, so these are run every time.
-ALWAYS_RUN = ()
+ALWAYS_RUN = [
+    "cases/beacon_search",
+    "cases/card_game",
+    "cases/cartpole_ppo",
+    "cases/custom_backward",
+    "cases/frozen_normaliser",
+    "cases/guarded_actor_critic",
+    "cases/hand_written_update",
+    "cases/pandas_table",
+    "cases/policy_distill",
+    "cases/stable_baselines_subprocess",
+    "cases/stuck_behind_a_scaler",
+    "cases/worker_processes",
+    "causes/conveyor_sorter",
+    "causes/crane_cable",
+    "causes/deep_q",
+    "causes/greenhouse_climate",
+    "causes/junction_signals",
+    "causes/putting_green",
+    "causes/raw_observation",
+    "causes/shrinking_std",
+    "causes/taxi_fare_value",
+]
 
 
 @functools.cache

@@ -225,11 +225,11 @@ def test_a_costlier_sample_puts_the_next_one_further_off_up_to_half_the_runs_age
     gaps = []
     for seconds in (0.015, 0.03, 30):
         monkeypatch.setattr(time, "perf_counter", iter([0.0, 90.0, 100.0 + seconds]).__next__)
-        schedule = Schedule(is_timed=True)
+        schedule = Schedule(is_timed=True).samples
         for updates in (9_000, 10_000):
-            schedule.after_a_sample(updates, seconds, None)
+            schedule.count_a_sample(updates, seconds, None)
         monkeypatch.undo()
-        gaps.append(schedule.due - 10_000)
+        gaps.append(schedule.next_update - 10_000)
     assert gaps == pytest.approx([500, 1000, 5000], abs=1)  # 0.3% of the time, at 10 ms an update
 
 

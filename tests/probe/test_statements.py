@@ -28,23 +28,31 @@ def written(tmp_path):
 @pytest.mark.parametrize(
     ("source", "expected"),
     [
-        ("y = a.b[i] / np.sqrt(c)  # here", {"reads": ["a.b[i]", "np", "c"], "writes": ["y"], "divisors": ["np", "c"]}),
+        (
+            "y = a.b[i] / np.sqrt(c)  # here",
+            {"reads": ["a.b[i]", "np", "c"], "writes": ["y"], "divisors": ["c", "np.sqrt(c)"]},
+        ),
         ("total /= count  # here", {"reads": ["count", "total"], "divisors": ["count"], "arithmetic": "divide"}),
+        ("t.div(a, other=b) * var**-0.5 * c.rsqrt() / len(d)  # here", {"divisors": ["b", "var", "c", "len(d)"]}),
         ("np.exp(x, out=y)  # here", {"writes": ["y"], "arithmetic": "exp"}),
         ("memory.append(\n    item,  # here\n)", {"line": 1, "receivers": ["memory"], "reads": ["memory", "item"]}),
         ("for row in rows:  # here\n    x = 1 / row", {"reads": ["rows"], "writes": ["row"], "arithmetic": None}),
         ("x = float('-inf')  # here", {"has_constant": True, "reads": []}),
         ("x = info.inference  # here", {"has_constant": False}),
-        ("if bad(x):\n    raise Stop  # here", {"guards": ["bad(x)"], "stops": True}),
-        ("if a:\n    if b:\n        sys.exit()  # here", {"guards": ["b"], "stops": True}),
-        ("assert x > 0  # here", {"guards": ["not x > 0"], "stops": True}),
-        ("if not ok:\n    pass\nelse:\n    go()  # here", {"guards": ["ok"]}),
+        ("if bad(x):\n    raise Stop  # here", {"conditions": ["bad(x)"], "stops": True}),
+        ("if a:\n    if b:\n        sys.exit()  # here", {"conditions": ["b"], "stops": True}),
+        ("assert x > 0  # here", {"conditions": ["not x > 0"], "stops": True}),
+        ("if not ok:\n    pass\nelse:\n    go()  # here", {"conditions": ["ok"]}),
     ],
 )
 def test_a_statement_is_summarised(written, source, expected):
-    fields = vars(statement_in(*written(source)))
-    shown = {key: list(map(ast.unparse, value)) if isinstance(value, tuple) else value for key, value in fields.items()}
-    assert {key: shown[key] for key in expected} == expected
+    statement = statement_in(*written(source))
+    fields = {key: getattr(statement, key) for key in expected}
+    shown = {
+        key: list(map(ast.unparse, value)) if isinstance(value, tuple | list) else value
+        for key, value in fields.items()
+    }
+    assert shown == expected
 
 
 def test_a_file_that_does_not_parse_has_no_statements(written):

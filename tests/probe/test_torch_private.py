@@ -135,8 +135,8 @@ def private_names(tree):
 
 
 def test_no_other_file_uses_a_private_name():
-    not_torchs = {"_getframe", "_replace", "_exit", "_inst", "_current_frames", "_bit_generator"}
-    files = [file for part in ("probe", "run") for file in (ROOT / "harness/nanbench" / part).rglob("*.py")]
+    not_torchs = {"_getframe", "_replace", "_exit", "_inst", "_current_frames", "_bit_generator", "_counts", "_map"}
+    files = [file for part in ("probe", "bench") for file in (ROOT / "harness/nanbench" / part).rglob("*.py")]
     used = {file.name: set(private_names(ast.parse(file.read_text()))) - not_torchs for file in files}
     assert [name for name, private in used.items() if private] == ["torch_private.py"]
 

@@ -36,7 +36,7 @@ def train(make_optimizer=torch.optim.Adam, bad_steps=(), rewrites=False):
 EVENTS = ("before_backward", "after_backward", "on_gradients_used", "after_step", "after_update", "at_end")
 PARTS = [
     *((kind, name) for kind in (entry.load() for entry in CATALOGUE) for name in EVENTS if name in vars(kind)),
-    *((Meter, name) for name in ("on_call", "_on_statement", "begin", "end_sample")),
+    *((Meter, name) for name in ("on_call", "on_statement", "on_return", "join", "begin", "end_sample")),
     *((PythonTracer, name) for name in ("on_call", "_finish")),
     (CATALOGUE[-1].load(), "__init__"),
     (StepCopy, "keep_step"),
