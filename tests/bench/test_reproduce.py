@@ -23,7 +23,7 @@ def run(tmp_path_factory):
     for name in ("home", "tmp", "cwd"):
         (root / name).mkdir()
     done = nanbench(
-        *TOY, *ALL_VARIANTS, cwd=root / "cwd", env={"HOME": str(root / "home"), "TMPDIR": str(root / "tmp")}
+        *TOY, *ALL_VARIANTS, cwd=root / "cwd", env={"HOME": str(root / "home"), "TMPDIR": str(root / "tmp")}, cold=True
     )
     assert done.returncode == 0, done.stderr
     (folder,) = (root / "cwd" / "reports").iterdir()
@@ -177,7 +177,7 @@ def test_nightly_compares_with_a_reference(run, tmp_path):
         assert "bounded false" in text
 
 
-def test_an_edit_to_the_probe_or_an_adapter_starts_afresh_and_one_to_the_report_does_not(tmp_path):
+def test_an_edit_to_the_probe_or_an_adapter_starts_afresh_and_one_to_the_advice_does_not(tmp_path):
     copy = shutil.copytree(ROOT / "harness" / "nanbench", tmp_path / "nanbench")
     code = "from nanbench.bench.plan import *; print(default_folder(r := Request(['ppo_logstd']), plan(r)[0]))"
 
@@ -186,6 +186,6 @@ def test_an_edit_to_the_probe_or_an_adapter_starts_afresh_and_one_to_the_report_
             source.write("# an edit\n")
         return subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, check=True).stdout
 
-    files = ("report/page.py", "report/wording.py", "probe/detect/loss.py", "adapters/rllib.py")
+    files = ("report/page.py", "analysis/causes/local_advice.py", "probe/detectors/loss.py", "adapters/rllib.py")
     first, *later = map(folder_after_editing, files)
     assert (later[0] == first, len(set(later))) == (True, 3)

@@ -1,6 +1,8 @@
 """evidence.json, from which the diagnosis follows, and the debug log."""
 
+import io
 import json
+import logging
 import re
 import runpy
 import shutil
@@ -196,14 +198,16 @@ def test_the_debug_log_has_each_trial(tmp_path):
     assert ("Trial baseline:2" in log, "this tensor has no extremes" in log) == (True, True), done.stderr
 
 
-def test_watch_writes_the_debug_log_and_nothing_to_the_scripts_own(tmp_path, monkeypatch, caplog):
+def test_watch_writes_the_debug_log_and_nothing_to_the_scripts_own(tmp_path, monkeypatch):
+    own_log = io.StringIO()
+    monkeypatch.setattr(logging.root, "handlers", [logging.StreamHandler(own_log)])
     monkeypatch.setenv("NANBENCH_DEBUG_LOG", str(tmp_path / "debug.log"))
     monkeypatch.setattr("nanbench.evidence.swallowed._kept", set())
     (tmp_path / "train.py").write_text(UNREADABLE)
-    with caplog.at_level("DEBUG"), package.watch():
+    with package.watch():
         runpy.run_path(str(tmp_path / "train.py"), {"torch": torch})
     assert "this tensor has no extremes" in (tmp_path / "debug.log").read_text()
-    assert "extremes" not in caplog.text
+    assert own_log.getvalue() == ""
 
 
 def test_a_debug_log_that_cannot_be_written_is_refused_before_the_run(cli):

@@ -29,7 +29,7 @@ def plainly_and_diagnosed(tmp_path, source, *options):
         [sys.executable, script], cwd=tmp_path / "plain", capture_output=True, text=True, check=False
     )
     command = ("diagnose", "--out", tmp_path / "out", *options, "--", sys.executable, script)
-    diagnosed = nanbench(*command, cwd=tmp_path / "diagnosed")
+    diagnosed = nanbench(*command, cwd=tmp_path / "diagnosed", cold=True)
     ends = [(plain, files_in(tmp_path / "plain")), (diagnosed, files_in(tmp_path / "diagnosed"))]
     return *ends, strict_json(tmp_path / "out" / "diagnosis.json")
 
@@ -89,7 +89,7 @@ def test_a_healthy_script_runs_once_and_leaves_the_same_files_output_warnings_an
     assert plain.stderr.count("RuntimeWarning") == 4
     assert (diagnosed.stdout, files) == (plain.stdout, plain_files)
     assert plain.stderr in diagnosed.stderr
-    assert set(files_in(tmp_path / "out")) == {"diagnosis.json", "index.html"}
+    assert set(files_in(tmp_path / "out")) == {"diagnosis.json", "evidence.json", "index.html"}
 
 
 SAVES_WHENEVER_IT_CAN = """

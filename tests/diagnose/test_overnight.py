@@ -11,8 +11,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nanbench.analysis.conclusion import last_update_before_the_drift
 from nanbench.diagnose.notifier import Notifier
-from nanbench.diagnose.own_checkpoints import last_update_before_the_drift
 from nanbench.evidence.causes import History
 from nanbench.evidence.plans import RunPlan
 from nanbench.probe.agent.checkpoints import Checkpoints
@@ -124,9 +124,8 @@ def test_in_a_process_that_cannot_be_forked_it_comes_at_the_interruption(tmp_pat
 
 
 def test_a_slow_notice_holds_up_neither_the_run_nor_the_next_notice(tmp_path, monkeypatch):
-    monkeypatch.setenv("NANBENCH_WAITS", "notify=0.2")
     monkeypatch.chdir(tmp_path)
-    notifier = Notifier("cat >> heard; until [ -e released ]; do sleep 0.05; done", pytest.fail)
+    notifier = Notifier("cat >> heard; until [ -e released ]; do sleep 0.05; done", pytest.fail, 0.2)
     hostile = "$(touch x) é"
     try:
         notifier.send(hostile), notifier.send("second"), notifier.flush()
@@ -138,10 +137,10 @@ def test_a_slow_notice_holds_up_neither_the_run_nor_the_next_notice(tmp_path, mo
 
 
 def test_slow_notices_that_were_flushed_outlive_a_contained_run(tmp_path, monkeypatch):
-    monkeypatch.setenv("NANBENCH_WAITS", "notify=0.3")
     monkeypatch.chdir(tmp_path)
     (tmp_path / "train.py").touch()
-    notifier, heard = Notifier("until [ -e released ]; do sleep 0.05; done; cat >> heard", pytest.fail), Path("heard")
+    notifier = Notifier("until [ -e released ]; do sleep 0.05; done; cat >> heard", pytest.fail, 0.3)
+    heard = Path("heard")
     try:
         notifier.send("first"), notifier.send("second"), notifier.flush()
         contained(tmp_path, "sleep", "0.5")
@@ -278,7 +277,7 @@ def test_the_newest_are_kept_where_not_all_fit(tmp_path, monkeypatch):
         checkpoints = Checkpoints(shared, plan, ledger, reporter)
         files = [tmp_path / f"{update}.pt" for update in range(1, 5)]
         for update, file in enumerate(files, 1):
-            reporter.status.write(update)
+            reporter.write_status(update)
             checkpoints.before_change("save", [file])
             file.write_bytes(bytes(300 if update == 4 else 100))
         shared.mark_poisoned("main", time.time())

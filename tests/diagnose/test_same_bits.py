@@ -134,6 +134,6 @@ def test_under_watch(folder, plain, mode):
 
 
 def test_under_diagnose(folder, plain):
-    done = nanbench("diagnose", "--out", "out", "--", *command("plain"), cwd=folder)
+    done = nanbench("diagnose", "--out", "out", "--", *command("plain"), cwd=folder, cold=True)
     assert done.stdout.splitlines() == plain, done.stderr
     assert strict_json(folder / "out" / "diagnosis.json")["verdict"] == "healthy"

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from nanbench.evidence.causes import Candidate, History
 from nanbench.report import checks, curves, devices, fix, overview
 from nanbench.report.cautions import cautions, harmless_excess
-from nanbench.report.charts import Line, Panel, Pen
+from nanbench.report.charts import Panel, Pen, Series
 from nanbench.report.page import render_report
 from nanbench.report.sections import sections_of
 from nanbench.results.detections import first_to_fire, ranked
@@ -276,8 +276,8 @@ def test_the_first_ten_are_spoken_of_only_when_there_are_more(seeds, is_said):
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_zero_stays_on_a_log_chart(sign):
     points, pen = [(1, sign * 2.0), (10, 0.0), (20, 0.0)], Pen("a run", "red")
-    panel = Panel("norm", [Line(points, pen)], (0, 20), log=True)
-    assert panel.draw("a", [Line(points, pen)]).svg != panel.draw("a", [Line(points[:2], pen)]).svg
+    panel = Panel("norm", [Series(points, pen)], (0, 20), log=True)
+    assert panel.draw("a", [Series(points, pen)]).svg != panel.draw("a", [Series(points[:2], pen)]).svg
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,11 @@ from contextlib import ExitStack
 import pytest
 import torch
 
+from nanbench.evidence.plans import TrialPlan
+from nanbench.probe.agent.command_trial import CommandTrial
+from nanbench.probe.agent.shared_folder import SharedFolder
 from nanbench.probe.remedies import apply_remedies
-from nanbench.probe.steps.progress import SharedProgress
+from nanbench.probe.steps.progress import Progress
 from verify_support import printed_by
 
 pytestmark = pytest.mark.xdist_group("torch")
@@ -78,8 +81,14 @@ def test_every_way_of_seeding_is_shifted_and_trial_0_keeps_the_scripts_own():
     assert [a != b for a, b in zip(own, one, strict=True)] == [True] * len(own)
 
 
-def test_the_ranks_of_a_process_group_count_each_update_once(tmp_path):
-    SharedProgress.create(tmp_path / "progress", budget=9)
-    first, second, worker = (SharedProgress(tmp_path / "progress", lambda n=n: n == 1) for n in range(3))
-    assert [each.finish_update(0) for each in (first, second, second, first, worker)] == [1, 1, 2, 2, 3]
-    assert second.stop_at == 9
+def test_the_ranks_of_a_process_group_count_each_update_once(tmp_path, monkeypatch):
+    monkeypatch.setattr("nanbench.probe.agent.episodes.listen", lambda trial: None)
+    shared, progress = SharedFolder(tmp_path), Progress(stop_at=9)
+    shared.memory.mkdir()
+    progress.share(shared.progress)
+    first, second, worker = (CommandTrial(TrialPlan(), shared, print).begin(f"main.{n}") for n in range(3))
+    first.record_rank(0)
+    second.record_rank(1)
+    for ledger in (first, second, second, first, worker):
+        ledger.finish_update(in_a_thread=False)
+    assert (progress.updates, second.progress.updates, second.progress.stop_at) == (3, 2, 9)

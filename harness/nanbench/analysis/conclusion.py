@@ -184,7 +184,7 @@ class Analysis:
         recovered_at = max((each.update for each in self._warnings if each.kind == "recovered"), default=0)
         warned = (each.history for each in self._warnings if each.kind == "headroom" and each.update > recovered_at)
         history = self._cause.history if self._cause else next(warned, None)
-        update = _last_update_before_the_drift(history) if history else None
+        update = last_update_before_the_drift(history) if history else None
         return update if update is not None and update < self._before_the_harm() else None
 
     def _was_born_in_a_worker(self) -> bool:
@@ -271,7 +271,7 @@ def _notes(outcome: Outcome, verdict: Health, first: Run) -> Iterator[str]:
         yield from (*observation.notes, observation.unwatched)
 
 
-def _last_update_before_the_drift(history: History) -> int:
+def last_update_before_the_drift(history: History) -> int:
     """Returns the update of the last sample at which the value had gone less than a tenth of its way."""
     values = [value for _, value in history.points]
     sizes = [max(abs(value), 1e-300) for value in values]
