@@ -8,7 +8,7 @@ import pytest
 from nanbench import Command, Scenario, Variant, load_results
 from nanbench.bench.packing import PackedPlugin
 from nanbench.plugin.registry import Registry
-from support import SCRIPT_PYTHON, exhaustive, nanbench
+from support import SCRIPT_PYTHON, nanbench
 from verify_support import WALK, diff, repository, write
 
 SCENARIO = """
@@ -135,7 +135,6 @@ def test_new_writes_a_short_scenario_of_a_command_whose_patch_can_go_stale(cli, 
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 def test_a_scenario_of_a_command_runs_from_any_folder(wrapped, tmp_path, tmp_path_factory):
     elsewhere = tmp_path_factory.mktemp("elsewhere")
     options = ("--scenario-path", tmp_path / "my plugins", "--device", "cpu", "--seeds", 3, "--out", "out")
@@ -152,14 +151,15 @@ def test_a_scenario_of_a_command_runs_from_any_folder(wrapped, tmp_path, tmp_pat
     ("old", "new", "failures"),
     [
         ("", "", []),
-        exhaustive('"--floor"', '"--bound", dest="floor"', ["the contract is met"]),
-        exhaustive("default=-9", "default=0.1", ["the baseline fails"]),
-        exhaustive("0.2 * torch", "(0.2 + __import__('os').getpid() % 1000 / 1e4) * torch", ["equal seeds repeat"]),
+        ('"--floor"', '"--bound", dest="floor"', ["the contract is met"]),
+        ("default=-9", "default=0.1", ["the baseline fails"]),
+        ("0.2 * torch", "(0.2 + __import__('os').getpid() % 1000 / 1e4) * torch", ["equal seeds repeat"]),
     ],
 )
-def test_each_check_of_a_command_can_fail(cli, wrapped, old, new, failures):
+def test_each_check_of_a_command_can_fail(wrapped, old, new, failures):
     Path("train.py").write_text(WALK.replace(old, new))
     Path("my plugins/walk/abs.diff").write_text("--- /dev/null\n+++ b/new.py\n@@ -0,0 +1 @@\n+new\n")
-    code, output, _ = cli("check", *wrapped)
-    assert [line[6:].partition(":")[0] for line in output.splitlines() if line.startswith("FAIL")] == failures, output
-    assert (code, len(output.splitlines())) == (bool(failures), 3)
+    done = nanbench("check", *wrapped)
+    lines = done.stdout.splitlines()
+    assert [line[6:].partition(":")[0] for line in lines if line.startswith("FAIL")] == failures, done.stdout
+    assert (done.returncode, len(lines)) == (bool(failures), 3)

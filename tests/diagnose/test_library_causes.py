@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import TRAIN, diagnose, exhaustive, line_of
+from support import TRAIN, diagnose, line_of
 
 pytestmark = pytest.mark.slow
 LIBRARY = """
@@ -108,14 +108,13 @@ trainer.fit(model, lambda model: model(torch.tensor([0])).float().sum())
     assert (cause["fault"], cause["candidates"]) == ("low_precision", [])
 
 
-@pytest.mark.parametrize("reading", ["data.qpos.copy()", exhaustive("np.concatenate([data.qpos, data.qvel])[:1]")])
+@pytest.mark.parametrize("reading", ["data.qpos.copy()", "np.concatenate([data.qpos, data.qvel])[:1]"])
 def test_a_value_out_of_a_compiled_simulator_is_blamed_on_the_statement_that_steps_it(tmp_path, reading):
     pytest.importorskip("mujoco")
     cause, _ = cause_of(tmp_path, NETWORK + SPRING.format(reading))
     assert cause["fault"] == "simulator"
 
 
-@pytest.mark.exhaustive
 def test_an_array_that_a_compiled_simulator_changes_in_place_is_blamed_on_it_too(tmp_path):
     pytest.importorskip("mujoco")
     source = f"""{NETWORK}{SPRING.partition("for episode")[0]}
@@ -128,7 +127,6 @@ for step in range(200):
     assert (cause["fault"], cause["name"]) == ("simulator", "position")
 
 
-@pytest.mark.exhaustive
 def test_bad_data_that_is_read_after_a_simulators_step_is_not_blamed_on_it(tmp_path):
     pytest.importorskip("mujoco")
     source = SPRING.replace("  # here", "").replace("1e6", "1").format("np.loadtxt([log[episode]], ndmin=1)  # here")

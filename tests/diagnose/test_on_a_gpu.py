@@ -113,7 +113,6 @@ def test_a_device_or_a_torch_that_is_not_supported_is_named(tmp_path, pretence, 
     assert diagnosis["summary"].startswith(said)
 
 
-@pytest.mark.exhaustive
 def test_a_second_run_reuses_a_cuda_seed_that_came_from_the_clock(tmp_path):
     source = """
 import time
@@ -154,7 +153,6 @@ if __name__ == "__main__":
 
 
 @pytest.mark.parametrize(("bad_step", "variables"), [(12, {}), (-1, {}), (12, cuda_like.variables())])
-@pytest.mark.exhaustive
 def test_sharded_parameters_are_watched(tmp_path, bad_step, variables):
     env = {"GLOO_SOCKET_IFNAME": "lo", **variables}
     done, diagnosis = diagnose(tmp_path, SHARDED, "--replay", arguments=[tmp_path, bad_step], env=env)
@@ -180,7 +178,6 @@ def test_sharded_parameters_are_watched(tmp_path, bad_step, variables):
         ("fed_back_embedding", "fused"),
     ],
 )
-@pytest.mark.exhaustive
 def test_the_first_run_gives_the_line_to_change_in_the_cuda_like_mode(tmp_path, name, optimizers):
     """`pytest --cuda-like foreach tests/diagnose` runs every case so."""
     known, command = KNOWN[name], ("diagnose", "--out", "out", "--no-replay", "--", sys.executable)

@@ -27,7 +27,6 @@ from support import (
     SCRIPT_PYTHON,
     TRAIN,
     diagnose,
-    exhaustive,
     line_of,
     strict_json,
     wait_for,
@@ -109,7 +108,7 @@ def test_the_origin_comes_while_the_script_goes_on(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("number", [signal.SIGINT, exhaustive(signal.SIGTERM)], ids=lambda number: number.name)
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
 def test_in_a_process_that_cannot_be_forked_it_comes_at_the_interruption(tmp_path, number):
     with start(tmp_path, TRAIN + BUSY_THREAD + FOR_EVER) as run:
         try:
@@ -248,7 +247,7 @@ learn("seed_1.pt", (batch(step == 5) for step in range(20)))
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "name", "is_doubted"),
-    [(FROM_A_WORKER, "model_20.pt", False), exhaustive(TWO_SEEDS, "seed_0.pt", True)],
+    [(FROM_A_WORKER, "model_20.pt", False), (TWO_SEEDS, "seed_0.pt", True)],
     ids=["born in a worker", "another seed"],
 )
 def test_the_checkpoint_to_resume_from_is_the_model_among_a_scripts_files(tmp_path, source, name, is_doubted):

@@ -1,11 +1,10 @@
 """Runs that get over their harm are healthy, and those that only seem to are not."""
 
-import subprocess
-
 import pytest
 import torch
 
-from support import BUSY_THREAD, SCRIPT_PYTHON, TRAIN, diagnose, exhaustive, line_of
+import warm
+from support import BUSY_THREAD, SCRIPT_PYTHON, TRAIN, diagnose, line_of
 
 pytestmark = pytest.mark.slow
 START = """
@@ -82,8 +81,8 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
     [
         ("for step in range(200):\n    update(net, optimizer, step in (20, 21, 60), True)", 2, "rewrote the gradients"),
         ("with_rollback(lambda step: step in (20, 50, 80))", 3, "finite again"),
-        exhaustive("with_rollback(lambda step: step < 100 and step % 5 == 4)", 20, "finite again"),
-        exhaustive(POPULATION, 1, "finite again"),
+        ("with_rollback(lambda step: step < 100 and step % 5 == 4)", 20, "finite again"),
+        (POPULATION, 1, "finite again"),
         (SWEEP, 1, "left those weights behind"),
         (RETRIES + "retry(saves=False)", 1, "left those weights behind"),
         (BESIDE_A_POOL, 1, "rewrote the gradients"),
@@ -92,7 +91,7 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
 )
 def test_a_script_that_recovers_ends_as_it_would_and_is_healthy_with_a_warning(tmp_path, source, incidents, how):
     done, diagnosis = diagnose(tmp_path, f"{START}{source}\nprint(net.weight.tolist(), torch.rand(1).item())")
-    plain = subprocess.check_output([SCRIPT_PYTHON, "train.py"], cwd=tmp_path, text=True)
+    plain = warm.run([SCRIPT_PYTHON, "train.py"], cwd=tmp_path).stdout
     assert (done.returncode, diagnosis["verdict"], diagnosis["harm"], done.stdout) == (0, "healthy", None, plain)
     (warning,) = diagnosis["warnings"]
     assert (warning["kind"], warning["line"], warning["incidents"]) == ("recovered", LINE, incidents), done.stderr
@@ -130,11 +129,11 @@ with_rollback(lambda step: step == 20)
     [
         ("for step in range(200):\n    update(net, optimizer, step >= 100, True)", 101, "its last 100 steps"),
         ("with_rollback(lambda step: step >= 20 and step % 3 == 2)", 21, "still lost 17 of its last 50 updates"),
-        exhaustive("with_rollback(lambda step: step >= 100)", 101, ""),
-        exhaustive(STALE_MOMENTS, 21, ""),
-        exhaustive(TWO_NETWORKS, 42, ""),
+        ("with_rollback(lambda step: step >= 100)", 101, ""),
+        (STALE_MOMENTS, 21, ""),
+        (TWO_NETWORKS, 42, ""),
         (TWO_STAGES, 11, "encoder.pt is poisoned"),
-        exhaustive(RETRIES + "retry(saves=True)", 6, "attempt_5.pt is poisoned"),
+        (RETRIES + "retry(saves=True)", 6, "attempt_5.pt is poisoned"),
         (MOST_SEEDS, 3, "lost 54 of its 80 updates"),
     ],
     ids=["rewrites", "keeps losing", "stuck", "stale moments", "one of two", "saved", "saved elsewhere", "most seeds"],

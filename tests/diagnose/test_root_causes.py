@@ -80,7 +80,6 @@ def test_gradients_that_are_0_for_no_such_reason_are_healthy(tmp_path):
     ],
     ids=["pickle", "npz"],
 )
-@pytest.mark.exhaustive
 def test_a_value_from_pandas_is_followed_through_a_file_to_the_statement_that_first_held_it(tmp_path, carry):
     source = f"""
 import pickle, numpy as np, pandas as pd

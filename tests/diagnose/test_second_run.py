@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from process_support import WITHOUT_LANDLOCK, mock_server
-from support import NANBENCH, TRAIN, diagnose, exhaustive, line_of, nanbench, strict_json, take_the_terminal, wait_for
+from support import NANBENCH, TRAIN, diagnose, line_of, nanbench, strict_json, take_the_terminal, wait_for
 from verify_support import write
 
 pytestmark = pytest.mark.slow
@@ -75,7 +75,6 @@ socket.create_connection(("127.0.0.1", int(os.environ["ROBOT"]))).sendall(b"move
     assert len(list(tmp_path.glob("run_*"))) == 1
 
 
-@pytest.mark.exhaustive
 def test_it_is_given_the_data_that_the_first_run_fetched(tmp_path):
     source = IS_SECOND + "if not os.path.exists('data'):\n    assert not is_second\n    open('data', 'w')" + OLD_VALUE
     _, diagnosis = diagnose(tmp_path, source)
@@ -137,7 +136,7 @@ def test_where_it_cannot_be_contained_it_needs_an_option(tmp_path, options, star
     assert ((tmp_path / "starts").read_text(), found(diagnosis, COUNTS + OLD_VALUE)) == (starts, bool(options))
 
 
-@pytest.mark.parametrize(("answer", "starts"), [(b"y\n", "xx"), (b"\n", "x"), exhaustive(b"\x03", "x")])
+@pytest.mark.parametrize(("answer", "starts"), [(b"y\n", "xx"), (b"\n", "x"), (b"\x03", "x")])
 def test_where_it_cannot_be_contained_it_asks_at_a_terminal_with_the_diagnosis_written(tmp_path, answer, starts):
     write(tmp_path, {"train.py": TRAIN + COUNTS + OLD_VALUE})
     keyboard, terminal = pty.openpty()

@@ -9,7 +9,7 @@ import pytest
 
 from nanbench import load_results
 from nanbench.process import folder
-from support import NANBENCH, SCRIPT_PYTHON, exhaustive, is_running, wait_for
+from support import NANBENCH, SCRIPT_PYTHON, is_running, wait_for
 from verify_support import WALK, write
 
 COMMAND = ("--", SCRIPT_PYTHON, "train.py")
@@ -65,7 +65,7 @@ def test_an_uncontained_runs_folder_past_the_limit_is_refused_and_the_large_part
         (["--score", r"reward (\S+)", *COMMAND], r"--score 'reward (\S+)' matched no number"),
         (["--", SCRIPT_PYTHON, "-c", "import absent"], "No module named 'absent'"),
         (["--", SCRIPT_PYTHON, "-c", "print('usage: train')"], "No torch backward() or optimizer step was seen"),
-        exhaustive(["--score", r"(\d+,\d+)", "--", "sh", "-c", "echo 1,250; sleep 9"], "'1,250', which is not a"),
+        (["--score", r"(\d+,\d+)", "--", "sh", "-c", "echo 1,250; sleep 9"], "'1,250', which is not a"),
     ],
 )
 def test_a_mistake_that_takes_a_start_to_show_ends_it_before_any_trial(verify, tmp_path, options, cause):
@@ -84,7 +84,7 @@ def test_a_baseline_that_does_not_fail_exits_with_3_and_no_variant_is_finished(v
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("number", [signal.SIGINT, exhaustive(signal.SIGKILL)])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_ending_verify_leaves_no_process_and_no_copy(tmp_path, number):
     script = (
         f"import os, time; os.fork() and os.wait(); os.setsid(); open('{tmp_path}/pid', 'w').write(str(os.getpid()))"

@@ -8,7 +8,7 @@ from nanbench.bench.backend import LocalBackend
 from nanbench.bench.plan import Request
 from nanbench.verify.main import plan_command
 from nanbench.verify.request import TypedCommand
-from support import ROOT, SCRIPT_PYTHON, TRAIN, exhaustive
+from support import ROOT, SCRIPT_PYTHON, TRAIN
 from verify_support import WALK, contents, diff, git, one_trial, repository, write
 
 pytestmark = pytest.mark.slow
@@ -43,10 +43,10 @@ def test_a_script_that_ends_before_its_budget_has_survived_and_is_scored_from_it
     [
         ("if not torch.isfinite(loss): continue", "step % 9 == 8", AS_A_FIX, ("contained", 9)),
         ("if math.isnan(loss.item()): break", "step == 8", {}, ("failed", 9)),
-        exhaustive("x = float(loss)\n    if not math.isfinite(x): continue", "step > 7", AS_A_FIX, ("contained", 9)),
+        ("x = float(loss)\n    if not math.isfinite(x): continue", "step > 7", AS_A_FIX, ("contained", 9)),
         ("if loss != loss:\n        break", "step == 8", AS_A_FIX, ("failed", 9)),
-        exhaustive("if loss.isnan().any(): continue", "step > 7", {}, ("failed", 9)),
-        exhaustive("if torch.isnan(loss.detach() * math.inf * 0): pass", "False", AS_A_FIX, ("survived", None)),
+        ("if loss.isnan().any(): continue", "step > 7", {}, ("failed", 9)),
+        ("if torch.isnan(loss.detach() * math.inf * 0): pass", "False", AS_A_FIX, ("survived", None)),
     ],
 )
 def test_a_loss_that_the_script_keeps_from_backward_is_still_seen(tmp_path, guard, bad, typed, expected):
@@ -55,20 +55,17 @@ def test_a_loss_that_the_script_keeps_from_backward_is_still_seen(tmp_path, guar
     assert (trial.status, trial.time_to_nan and trial.time_to_nan.updates) == expected
 
 
-@pytest.mark.exhaustive
 def test_the_steps_that_gradscaler_skips_to_find_its_scale_are_no_mask():
     trial = one_trial(ROOT / "tests" / "diagnose" / "cases", "arcade_value.py")
     assert (trial.status, trial.bad_gradient_updates > 0) == ("survived", True)
 
 
-@pytest.mark.exhaustive
 def test_processes_share_the_budget(tmp_path):
     source = TRAIN + "import os; os.fork(); train(-1, steps=10**12)"
     trial = one_trial(write(tmp_path, {"train.py": source}), "train.py", budget=400)
     assert (trial.status, trial.updates in (400, 401)) == ("survived", True)
 
 
-@pytest.mark.exhaustive
 def test_the_episodes_of_environments_in_other_processes_are_scored_before_their_wrappers(tmp_path):
     source = """
 import gymnasium as gym
@@ -145,7 +142,6 @@ def test_an_error_has_its_line_and_a_run_past_its_time_is_a_timeout(tmp_path):
     assert (hung.status, hung.reason) == ("timeout", "still running after 0.5 s")
 
 
-@pytest.mark.exhaustive
 def test_a_remedy_is_skipped_where_there_is_no_optimizer_for_it(tmp_path):
     trial = one_trial(write(tmp_path, {"train.py": WALK}), "train.py", variant="clip", remedies=True)
     assert (trial.status, "needs a torch.optim optimizer" in trial.reason) == ("skipped", True)

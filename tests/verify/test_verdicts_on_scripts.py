@@ -31,12 +31,12 @@ def bandit(tmp_path_factory):
     (home / "log_softmax.diff").write_bytes(diff(project / "train.py", "softmax(-1).log()", "log_softmax(-1)  # <b>"))
     (home / "zero nans.patch").write_bytes(diff(project / "train.py", "    optimizer.step()", ZERO_THE_NANS))
 
-    def verify(*options):
+    def verify(*options, cold=False):
         command = ("--seeds", 3, "--score", r"reward (\S+)", "--", SCRIPT_PYTHON, "train.py", "--seed", "{seed}")
-        return nanbench("verify", *options, *command, cwd=project)
+        return nanbench("verify", *options, *command, cwd=project, cold=cold)
 
     before = contents(project)
-    done = verify("--patch", "../log_softmax.diff", "--patch", "../zero nans.patch", "--out", "../out")
+    done = verify("--patch", "../log_softmax.diff", "--patch", "../zero nans.patch", "--out", "../out", cold=True)
     return SimpleNamespace(project=project, out=home / "out", verify=verify, done=done, before=before)
 
 
@@ -73,7 +73,6 @@ class TestAPlainTorchScript:
         code, output, _ = cli("compare", bandit.out, "copy")
         assert (code, "No change beyond what seeds explain, in 3 variants" in output) == (0, True)
 
-    @pytest.mark.exhaustive
     def test_the_reports_command_repeats_a_trial(self, bandit):
         text = html.unescape(re.sub("<[^>]*>", "", (bandit.out / "index.html").read_text()))
         words = shlex.split(re.search("nanbench (verify .*--trial zero_nans:2 .*)", text)[1])

@@ -12,6 +12,7 @@ import gc
 import importlib
 import os
 import pkgutil
+import re
 import runpy
 import signal
 import subprocess
@@ -28,6 +29,7 @@ LIBRARIES = (
     "torch torch._dynamo gymnasium pandas scipy.stats networkx matplotlib.figure matplotlib.backends.backend_svg "
     "stable_baselines3"
 )
+NEEDS_TORCH = re.compile(rb"(import|from) ([\w ]+, )*(torch|stable_baselines3)")
 REAL_START = subprocess.Popen.__init__
 PATH = [entry for entry in sys.path if entry not in os.environ.get("PYTHONPATH", "").split(os.pathsep)]
 
@@ -47,7 +49,7 @@ def can_fork(words, folder, variables):
     if words[1:3] == ["-m", "nanbench"] or words[1:4] == ["-P", "-m", "nanbench.bench.server"]:
         return True
     script = Path(folder or "", words[1])
-    return script.suffix == ".py" and script.is_file() and b"import torch" in script.read_bytes()
+    return script.suffix == ".py" and script.is_file() and bool(NEEDS_TORCH.search(script.read_bytes()))
 
 
 def start(process, words, *args, **options):
