@@ -12,9 +12,10 @@ import numpy as np
 
 from nanbench.evidence.origin import Cause, Operand, Origin, PathStep, Phase
 from nanbench.evidence.text import clipped
+from nanbench.probe.hooks import versions
 from nanbench.probe.introspect.frames import Frames, Location
 from nanbench.probe.introspect.values import show, worst
-from nanbench.probe.source.index import source_of
+from nanbench.probe.source.index import source_of, statement_in
 from nanbench.probe.source.statements import Statement
 
 _LONGEST_PATH = 24
@@ -138,6 +139,10 @@ def _line(location: Location) -> object:
 def from_warning(message: str, operation: Occurrence) -> Birth:
     """Returns the birth that a numpy warning such as "invalid value encountered in scalar divide" tells of."""
     function = message.rpartition(" in ")[2].removeprefix("scalar ")
+    if versions.names_no_operation(function) and (site := operation.location.library or operation.location.user):
+        statement = statement_in(site.file, site.line)
+        if statement and statement.divisors and not message.startswith("overflow"):
+            function = "divide"
     is_log_of_zero = message.startswith("divide by zero") and function.startswith("log")
     value = "nan" if message.startswith("invalid") else "-inf" if is_log_of_zero else "inf"
     return Birth(operation._replace(op=f"numpy.{function}"), "computed", value, detail=message)

@@ -29,6 +29,11 @@ def compiler_has_stances() -> bool:
     return torch_release() >= (2, 6)
 
 
+def names_no_operation(function: str) -> bool:
+    """Whether a warning of numpy's says "double_scalars" or the like, where numpy 1.24 says "scalar divide"."""
+    return function.endswith("_scalars")
+
+
 def global_bit_generator(numpy: Any) -> Any:
     """Returns the generator behind `np.random.rand`, as `np.random.get_bit_generator` does from numpy 1.24 on."""
     return numpy.random.rand.__self__._bit_generator
