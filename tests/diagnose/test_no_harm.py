@@ -154,6 +154,14 @@ def test_a_harmed_script_leaves_what_a_plain_run_does_and_still_gives_the_origin
     assert torch.load(diagnosis["resume_from"], weights_only=True)["step"] == 20
 
 
+def test_exit_handlers_of_the_environments_sitecustomize_run_before_a_search_at_the_end(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import atexit, sys\nif 'train.py' in sys.orig_argv[1:2]: atexit.register(open, 'ended', 'w')"
+    )
+    _, diagnosis = diagnose(tmp_path, BUSY_THREAD + "train(5)", env={"PYTHONPATH": str(tmp_path)}, cold=True)
+    assert (diagnosis["found_by"], (tmp_path / "ended").exists()) == ("redo", True)
+
+
 def test_a_step_that_makes_its_own_poison_is_undone_in_what_is_saved(tmp_path):
     source = """
 net = torch.nn.Linear(2, 1)

@@ -41,9 +41,9 @@ _PROGRAM_STARTS = ("<module>", "_run_module_as_main")
 _POOL_WORKER = "multiprocessing.pool", "worker"
 
 
-def attach(folder: str) -> None:
+def attach(folder: str, at_the_very_end: ExitStack) -> None:
     with contextlib.suppress(FileNotFoundError):  # this process outlived the diagnosis
-        Agent(SharedFolder(Path(folder))).install()
+        Agent(SharedFolder(Path(folder))).install(at_the_very_end)
 
 
 def _uncaught_exception() -> BaseException | None:
@@ -75,7 +75,7 @@ class Agent:
         self._changes = FileChanges([*ours, f"{self._plan.out}/."], self._before_a_file_changes)
         self._begin()
 
-    def install(self) -> None:
+    def install(self, at_the_very_end: ExitStack) -> None:
         imports = ImportWatch(self._forgiving)
         self._names.install(imports, self._patches, self._begin)
         self._seeding.install(imports)
@@ -99,7 +99,7 @@ class Agent:
         for name in ("execv", "execve"):
             intercept(self._patches, os, name, self._exec)
         intercept(self._patches, builtins, "input", self._input)
-        atexit.register(lambda: self._end(_uncaught_exception()))
+        at_the_very_end.callback(lambda: self._end(_uncaught_exception()))
         self._changes.install()
         remember_what_runs()
 

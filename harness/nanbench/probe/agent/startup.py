@@ -1,5 +1,7 @@
 """Copied to a folder on PYTHONPATH as sitecustomize.py, so that every Python the command starts runs it first."""
 
+import atexit
+import contextlib
 import os
 import sys
 
@@ -10,6 +12,9 @@ def _attach() -> None:
 
     here = os.path.dirname(os.path.abspath(__file__))  # noqa: PTH100, PTH120  (pathlib would slow every start)
     sys.path[:] = [folder for folder in sys.path if folder != here]
+    # The first exit handler runs last. Any that ran after the search for an origin would be behind its fence.
+    at_the_very_end = contextlib.ExitStack()
+    atexit.register(at_the_very_end.close)
     # This file hides any sitecustomize that the environment has, so run that one too.
     theirs = importlib.machinery.PathFinder.find_spec("sitecustomize")
     try:
@@ -23,7 +28,7 @@ def _attach() -> None:
             assert ours and ours.loader
             sys.modules["nanbench"] = importlib.util.module_from_spec(ours)
             ours.loader.exec_module(sys.modules["nanbench"])
-            importlib.import_module("nanbench.probe.agent.agent").attach(here)
+            importlib.import_module("nanbench.probe.agent.agent").attach(here, at_the_very_end)
 
 
 if __name__ == "sitecustomize":
