@@ -80,7 +80,7 @@ class DeviceAudit(TorchFunctionMode):
     def _mark(self, result: object, site: Site | None) -> None:
         if site:
             for tensor in _tensors(result):
-                self._strays[tensor.untyped_storage()] = site  # type: ignore[assignment]
+                self._strays[tensor.untyped_storage()] = site
 
     def _fault(self, site: Site) -> None:
         fault = f"{self._frames.display(site.file)}:{site.line}"
