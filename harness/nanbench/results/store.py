@@ -71,7 +71,7 @@ def holds_a_run(folder: Path) -> bool:
 def find_diagnosis(path: Path) -> Path | None:
     """Returns the diagnosis file that this path is or holds, if it is not a run's."""
     if path.is_file():
-        return path if path.name == DIAGNOSIS_FILE or _is_diagnosis(path) or holds_evidence(path) else None
+        return path if path.name == DIAGNOSIS_FILE or _is_of_a_diagnosis(path) else None
     return path / DIAGNOSIS_FILE if (path / DIAGNOSIS_FILE).is_file() and not (path / RESULTS_FILE).exists() else None
 
 
@@ -116,9 +116,9 @@ def _journal(folder: Path) -> list[Path]:
     return sorted((folder / _JOURNAL).glob("?" * 16 + ".json"))
 
 
-def _is_diagnosis(file: Path) -> bool:
-    """Tell a renamed diagnosis by its content. A run's file can be large, so it is not read twice for this."""
-    return file.name != RESULTS_FILE and "verdict" in _read_json(file)
+def _is_of_a_diagnosis(file: Path) -> bool:
+    """Whether a file holds a diagnosis or its evidence. results.json can be large, so it is not read for this."""
+    return file.name != RESULTS_FILE and not {"verdict", "first_run"}.isdisjoint(_read_json(file))
 
 
 def _read(file: Path, model: type[Model]) -> Model:
