@@ -14,7 +14,7 @@ from nanbench.analysis.origin import ChosenOrigin, choose_origin, has_device_ass
 from nanbench.analysis.recoveries import warnings_of_incidents, with_recoveries_judged
 from nanbench.analysis.replays import MARGIN_OF_A_SCRIPT, replay_plans
 from nanbench.evidence.causes import EarlyWarning, History, RootCause
-from nanbench.evidence.observation import Observation
+from nanbench.evidence.observation import SAMPLED, Observation
 from nanbench.evidence.outcome import Outcome, count_steps, first_detections, first_harm, judge
 from nanbench.evidence.runs import LAST_GOOD, Run
 from nanbench.evidence.swallowed import noting
@@ -177,7 +177,7 @@ class Analysis:
     def _before_the_harm(self) -> int:
         harm = self._shown.harm
         assert harm
-        return harm.rollout_start if harm.kind == "normaliser" else harm.moment.update - 1
+        return harm.rollout_start if harm.kind in SAMPLED else harm.moment.update - 1
 
     def _drift_began(self) -> int | None:
         """Returns the last update at which a value that drifted towards the harm was still normal, if one did."""
@@ -217,6 +217,9 @@ def _verdict(outcome: Outcome, shown: Observation, run: Run) -> tuple[Health, st
     if outcome.is_harmed and shown.harm and shown.harm.kind == "crash" and not shown.landmarks:
         # It may have trained for long by torch.autograd.grad(), which is not counted.
         return "failed", "A non-finite value stopped the run, in which no backward() or optimizer step had been seen."
+    if outcome.is_harmed and shown.harm and shown.harm.kind == "other_weights" and not outcome.updates:
+        names = ", ".join(shown.harm.tensors)
+        return "failed", f"The script saved non-finite weights ({names}), which it trains with no backward()."
     if outcome.is_harmed:
         return (
             "failed",
@@ -242,8 +245,11 @@ def _notes(outcome: Outcome, verdict: Health, first: Run) -> Iterator[str]:
     in_a_row = max((observation.skips_in_a_row for observation in observations), default=0)
     if skips := count_steps(observations, lambda each: each.scaler_skips):
         yield scaler_note(skips)
-    if skips := count_steps(observations, lambda each: max(0, each.skipped_updates - each.scaler_skips)):
+    if skips := count_steps(observations, _skipped_for_their_gradients):
         yield f"The script itself skipped {plural(skips, 'update')} with non-finite gradients."
+    for guard in dict.fromkeys(guard for each in observations for guard in each.held_back):
+        held = count_steps(observations, lambda each, guard=guard: each.held_back.get(guard, 0))  # type: ignore[misc]
+        yield f"The guard at {guard} held back {plural(held, 'update')} with a non-finite value."
     if in_a_row >= 10:
         yield f"An optimizer's last {in_a_row:,} updates were all skipped."
     if outcome.is_harmed and crash and not crash.is_harm:
@@ -263,12 +269,16 @@ def _notes(outcome: Outcome, verdict: Health, first: Run) -> Iterator[str]:
             yield f"numpy warned, with no harm seen to follow: {observation.messages['numpy_warning']}."
         if (
             verdict == "healthy"
-            and not observation.incidents
+            and not (observation.incidents or observation.held_back)
             and "loss" in detections
             and "gradients" not in detections
         ):
             yield f"The loss was not finite at update {detections['loss'].update:,}, but every gradient seen was."
         yield from (*observation.notes, observation.unwatched)
+
+
+def _skipped_for_their_gradients(observation: Observation) -> int:
+    return max(0, observation.skipped_updates - observation.scaler_skips - sum(observation.held_back.values()))
 
 
 def last_update_before_the_drift(history: History) -> int:

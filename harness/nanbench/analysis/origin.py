@@ -11,7 +11,7 @@ from nanbench.analysis.causes.root_cause import root_cause
 from nanbench.analysis.replays import Observations, divergence, replay_plans
 from nanbench.evidence.causes import RootCause
 from nanbench.evidence.flow import Flow
-from nanbench.evidence.observation import Observation
+from nanbench.evidence.observation import SAMPLED, Observation
 from nanbench.evidence.origin import NO_ORIGIN_OF_A_REFUSAL, FoundBy, Origin, continued, possible_sources
 from nanbench.evidence.outcome import first_detections, first_harm, judge
 from nanbench.evidence.plans import ReplayPlan
@@ -30,7 +30,7 @@ class ChosenOrigin:
     """The origin of a run's harm and how it was found, or why there is none."""
 
     run: Run
-    """The first run. A normaliser's harm is dated exactly, and a failed assertion explained, if a replay could."""
+    """The first run. A sampled harm is dated exactly, and a failed assertion explained, if a replay could."""
     result: Literal["matched", "diverged", "untraceable", "failed"] = "untraceable"
     origin: Origin | None = None
     found_by: FoundBy | None = None
@@ -175,7 +175,7 @@ def _in_a_replay(first: ChosenOrigin, replay: Replay) -> ChosenOrigin:
     if why := without_origin(observations):
         return replace(known, replay_note=why)
     origin, note = _read_trace(observations, traced, replay.traced_from, replay.is_whole)
-    run = replace(first.run, observations=list(_with_normaliser_dated(observations, traced)))
+    run = replace(first.run, observations=list(_with_sampled_harm_dated(observations, traced)))
     if origin is None:
         return replace(known, run=run, replay_note=note, is_final=False)
     if divergence(observations, traced, exact=True):
@@ -222,8 +222,9 @@ def _why_the_search_failed(run: Run) -> str:
         return why
     if has_device_assert(run.observations):
         return "Only a traced run can tell what the assertion failed on."
-    if harm and harm.kind == "normaliser":
-        return "The normaliser was already non-finite when it was sampled."
+    if harm and harm.kind in SAMPLED:
+        what = "The normaliser was" if harm.kind == "normaliser" else "One of the weights was"
+        return f"{what} already non-finite when it was sampled."
     seen = (each.origin for search in searches for each in search.sightings)
     if arrival := next((each for each in seen if not each.is_birth), None):
         where = f"{arrival.file}:{arrival.line}"
@@ -261,10 +262,10 @@ def _may_be_older(origin: Origin, first_run: Observations, traced_from: int) -> 
     return not is_env_checked or any(sign < traced_from for sign in signs)
 
 
-def _with_normaliser_dated(first_run: Observations, traced_run: Observations) -> Observations:
-    """Replace a normaliser's sampled harm with the traced one, which has the exact update."""
+def _with_sampled_harm_dated(first_run: Observations, traced_run: Observations) -> Observations:
+    """Replace a sampled harm with the traced one, which has the exact update."""
     sampled, traced = first_harm(first_run), first_harm(traced_run)
-    if not (sampled and traced and sampled.kind == traced.kind == "normaliser" and traced.is_confirmed):
+    if not (sampled and traced and sampled.kind == traced.kind and traced.kind in SAMPLED and traced.is_confirmed):
         return first_run
     return [replace(each, harm=traced) if each.harm is sampled else each for each in first_run]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from nanbench.evidence.observation import Observation
+from nanbench.evidence.observation import SAMPLED, Observation
 from nanbench.evidence.outcome import first_harm
 from nanbench.evidence.plans import ReplayPlan, TracePlan
 from nanbench.evidence.runs import Replay
@@ -31,7 +31,7 @@ def replay_plans(first_run: Observations, margin: int, check_anomaly: bool = Fal
         reference = learner.harm or harm
         ends[learner.process] = end = min(reference.own_update - 1, learner.own_updates)
         # A scenario says where its rollouts begin. For a script, the samples of its arrays have to stand in.
-        is_sampled = not learner.env_steps and reference.kind != "normaliser" and harmed.clean_until is not None
+        is_sampled = not learner.env_steps and reference.kind not in SAMPLED and harmed.clean_until is not None
         earliest = harmed.clean_until or 0 if is_sampled else reference.rollout_start
         starts[learner.process] = max(0, min(earliest, end - margin))
     while True:
@@ -62,8 +62,8 @@ def divergence(first_run: Observations, replay: Observations, exact: bool) -> st
     assert expected is not None
     if got is None:
         return "it did not fail"
-    # A normaliser is only sampled, so the update at which it is noticed varies.
-    same_time = got.moment.update == expected.moment.update or expected.kind == "normaliser"
+    # The update at which a sample notices harm varies.
+    same_time = got.moment.update == expected.moment.update or expected.kind in SAMPLED
     kinds = [{each.harm.kind for each in run if each.harm} for run in (first_run, replay)]
     if not (got.kind == expected.kind and same_time if exact else kinds[0] & kinds[1]):
         return f"it failed at update {got.moment.update} ({got.kind}), not {expected.moment.update} ({expected.kind})"

@@ -10,6 +10,7 @@ from nanbench.bench.job import Aborted, CommandReport, Job, JobResult
 from nanbench.bench.plan import Experiment
 from nanbench.bench.trial_record import record_of
 from nanbench.debug_log import log, log_observation, log_swallowed
+from nanbench.evidence.observation import SAMPLED
 from nanbench.evidence.outcome import first_harm, judge
 from nanbench.evidence.plans import ReplayPlan
 from nanbench.evidence.runs import Replay, Run
@@ -78,7 +79,7 @@ def finish_trial(
         return replace(replay_of(plan), run=Run(second.observations))
 
     outcome = judge(first.observations, scenario.budget, first.updates)
-    is_failure = outcome.harm and outcome.kind == "failed" and (wants_origin or outcome.harm.kind == "normaliser")
+    is_failure = outcome.harm and outcome.kind == "failed" and (wants_origin or outcome.harm.kind in SAMPLED)
     if is_failure or (outcome.harm and outcome.harm.kind == "device_assert"):
         harmed = Run(first.observations)
         chosen = choose_origin(harmed, replay_until_known(harmed, run_again, _MARGIN, check_anomaly=wants_origin))

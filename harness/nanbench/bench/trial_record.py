@@ -8,7 +8,7 @@ from nanbench.analysis.causes.warnings import of_an_alarm
 from nanbench.analysis.origin import ChosenOrigin
 from nanbench.analysis.replays import Observations
 from nanbench.bench.job import Aborted, CommandReport, Job, JobResult
-from nanbench.evidence.observation import Curve, Moment, Observation
+from nanbench.evidence.observation import SAMPLED, Curve, Moment, Observation
 from nanbench.evidence.outcome import POISON_DETECTORS, Outcome, first_detections, first_skipped, judge
 from nanbench.evidence.trial import TrialReport
 from nanbench.plugin.terms import BASELINE
@@ -169,7 +169,7 @@ def _anomaly_detection(record: TrialRecord, replay: Observations) -> dict[str, A
 def _time_to_nan(report: TrialReport, outcome: Outcome, fired: dict[str, Moment], is_scaled: bool) -> TimeToNan:
     moment = next((at for name, at in fired.items() if name in _NAN_DETECTORS), None)
     harm = outcome.harm
-    is_unmarked = harm and (harm.kind == "normaliser" or (harm.kind == "zeroed" and moment is None))
+    is_unmarked = harm and (harm.kind in SAMPLED or (harm.kind == "zeroed" and moment is None))
     if harm and (is_unmarked or is_scaled):
         moment = harm.moment
     if (moment := moment or first_skipped(report.observations, fired)) is None:

@@ -73,7 +73,7 @@ class RootCause:
 class EarlyWarning:
     """Something that has not failed a run, and may."""
 
-    kind: Literal["headroom", "comparison", "skipping", "recovered"]
+    kind: Literal["headroom", "comparison", "hidden", "skipping", "recovered"]
     update: int
     file: str
     line: int
@@ -86,7 +86,7 @@ class EarlyWarning:
     root_cause: RootCause | None = None
     """The line to change and its edit, where the samples give them."""
     incidents: int | None = None
-    """How often the run has recovered from a value that came from this line."""
+    """How often the run has recovered from a value that came from this line, or was seen to hide one."""
 
     @property
     def key(self) -> tuple[str, str, int]:

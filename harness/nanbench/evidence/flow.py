@@ -108,6 +108,8 @@ class Quantity:
     late_update: int = 0
     held: set[str] = field(default_factory=set)
     """Which of "nan" and "inf" the value has been seen to hold."""
+    readings: int = 0
+    readings_with_nan: int = 0
     has_none: bool = False
     """Whether the value has been a list with None among its numbers."""
     sources: list[int] = field(default_factory=list)

@@ -23,6 +23,7 @@ HarmKind = Literal[
     "refused",
     "zeroed",
     "device_assert",
+    "other_weights",
 ]
 Recovery = Literal["rewritten", "restored", "replaced"]
 """
@@ -41,10 +42,17 @@ _HARMS = {
     "refused": "a value was refused as out of range, though nothing was non-finite",
     "zeroed": "a division by infinity made every gradient 0, and they stayed so, so learning stopped",
     "device_assert": "a GPU kernel failed an assertion, after which nothing on the device could be read",
+    "other_weights": "weights that no optimizer holds had become non-finite",
+}
+_HARMS_BEHIND_A_GUARD = {
+    "stopped": "the guard at {} met a non-finite value, and the run gave up",
+    "skipped": "the guard at {} met a non-finite value, and held back every update from then on, so learning stopped",
 }
 
 POISONING = ("gradients", "weights", "optimizer_state")
 """The kinds of harm that a step does, which are those that a run can be seen to recover from."""
+SAMPLED = ("normaliser", "other_weights")
+"""The kinds of harm that are found by reading variables now and then, and so are dated only roughly."""
 CURVE_POINTS = 80
 FEWEST_SKIPS = 32
 """Skipping this many updates to the end of a run is harm. It is more halvings than GradScaler needs."""
@@ -81,11 +89,14 @@ class Harm:
     """Whether the script made the gradients finite before their step. Such harm does not stand."""
     is_examined: bool = True
     """Whether the state is saved and the origin sought, which is not done for many harms in quick succession."""
+    guard: str = ""
+    """The FILE:LINE of the `if` or `try` that kept the value from an update, if one did."""
 
     def __str__(self) -> str:
         names = ", ".join(self.tensors[:3]) + (f" and {len(self.tensors) - 3} more" if len(self.tensors) > 3 else "")
-        when = "By" if self.kind == "normaliser" else "At"
-        return f"{when} update {self.moment.update:,}, {_HARMS[self.kind]}{f' ({names})' if names else ''}"
+        when = "By" if self.kind in SAMPLED else "At"
+        what = _HARMS_BEHIND_A_GUARD[self.kind].format(self.guard) if self.guard else _HARMS[self.kind]
+        return f"{when} update {self.moment.update:,}, {what}{f' ({names})' if names else ''}"
 
 
 @dataclass(eq=False)
@@ -256,6 +267,11 @@ class Observation:
     """The clock at which a script's process last wrote this observation."""
     swallowed: list[str] = field(default_factory=list, repr=False)
     """The tracebacks of the exceptions that nanbench caught in this process, for the debug log."""
+    held_back: dict[str, int] = field(default_factory=dict)
+    """How many of the skipped updates each guard has held back, by its FILE:LINE."""
+    first_held_back: Moment | None = None
+    harm_if_it_ends: Harm | None = field(default=None, repr=False)
+    """The harm that only the end of the run can show, for a process that may end without telling Python."""
 
     def withdraw_harm(self) -> None:
         """Forget the harm that stands, with the detections that were part of it."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from nanbench.evidence.observation import Crash, Harm, Moment, Observation
+from nanbench.evidence.observation import SAMPLED, Crash, Harm, Moment, Observation
 
 POISON_DETECTORS = ("weights", "optimizer_state", "crash")
 _WARNING_SIGNS = ("env_io", "policy_output", "loss", "gradients")
@@ -18,10 +18,10 @@ _ORPHANED = ("EOFError", "BrokenPipeError", "ConnectionResetError")
 OutcomeKind = Literal["failed", "hidden", "suspect", "crashed", "incomplete", "guarded", "clean"]
 """The first of these that applies:
 
-failed: a non-finite value poisoned the weights, the optimizer or a normaliser, or stopped the run.
+failed: a non-finite value poisoned any weights, the optimizer or a normaliser, or stopped the run.
     A refused value counts too.
-hidden: non-finite gradients were rewritten or skipped to the end, or an infinity made every gradient 0, so learning
-    suffered under finite weights.
+hidden: non-finite gradients were rewritten, updates were skipped to the end, or an infinity made every gradient 0,
+    so learning suffered under finite weights.
 suspect: a number turned non-finite for good, and could not be followed to see whether it is a normaliser.
     Or a GPU kernel failed an assertion, and only tracing can tell on what.
 crashed: an exception with another cause ended a process or a thread.
@@ -68,7 +68,7 @@ def judge(observations: Sequence[Observation], budget: int | None = None, update
     elif harm and not harm.is_confirmed:
         kind = "suspect"
     elif harm:
-        kind = "failed" if harm.kind == "normaliser" else "hidden"
+        kind = "failed" if harm.kind in SAMPLED else "hidden"
     elif crash or gap:
         kind = "crashed" if crash else "incomplete"
     else:
@@ -78,17 +78,15 @@ def judge(observations: Sequence[Observation], budget: int | None = None, update
 
 
 def first_harm(observations: Sequence[Observation]) -> Harm | None:
-    """Returns the earliest harm. A normaliser's counts last, because it may be only a suspect."""
+    """Returns the earliest harm. One that was sampled counts last, because it may be only a suspect or an effect."""
     harms = [observation.harm for observation in observations if observation.harm]
-    return min(
-        harms, key=lambda harm: (harm.kind == "normaliser", not harm.is_confirmed, harm.moment.clock), default=None
-    )
+    return min(harms, key=lambda harm: (harm.kind in SAMPLED, not harm.is_confirmed, harm.moment.clock), default=None)
 
 
 def first_skipped(observations: Sequence[Observation], detections: dict[str, Moment]) -> Moment | None:
-    """Returns when gradients were first bad, or else the loss, if the training code kept that from backward()."""
-    has_skipped = any(observation.skipped_updates for observation in observations)
-    return detections.get("gradients") or (detections.get("loss") if has_skipped else None)
+    """Returns when gradients were first bad, or a guard first held back an update."""
+    moments = (detections.get("gradients"), *(observation.first_held_back for observation in observations))
+    return min(filter(None, moments), key=lambda moment: moment.order, default=None)
 
 
 def first_detections(observations: Sequence[Observation]) -> dict[str, Moment]:

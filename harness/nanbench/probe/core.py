@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from types import FrameType
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -24,11 +25,17 @@ from nanbench.probe.steps.ledger import Ledger
 from nanbench.probe.trace.tracer import Tracer
 
 if TYPE_CHECKING:
+    from nanbench.probe.hooks.guard_events import GuardHooks
     from nanbench.probe.hooks.torch_events import TorchHooks, TorchListener
+    from nanbench.probe.steps.guards import Hold
+    from nanbench.probe.steps.optimizers import WatchedOptimizer
     from nanbench.probe.steps.routine import Routine
     from nanbench.probe.steps.tracker import StepTracker
 
 Target = TypeVar("Target")
+_LOST_TRACK = "The last backward passes had no optimizer step, and their gradients were out of nanbench's sight."
+# Every form of nan_to_num ends in the one with an `out`.
+_HIDING_OPERATORS = {"nan_to_num.out": "nan_to_num", "argmax": "argmax", "argmin": "argmin", "max.dim": "max"}
 
 
 class Probe:
@@ -49,6 +56,7 @@ class Probe:
         """The optimizer whose steps are updates. With None, every step is one."""
         self._forgiving = forgiving
         self._hooks: TorchHooks | None = None
+        self._guard_hooks: GuardHooks | None = None
         self._begin(ledger)
 
     def _begin(self, ledger: Ledger) -> None:
@@ -61,6 +69,7 @@ class Probe:
         self._checks = CheckQueue()
         self._detectors = Detectors()
         self._error: BaseException | None = None
+        ledger.count_routine_updates = self._leave_routine
         ledger.on_harm.insert(0, self._on_harm)
         ledger.on_recovery.insert(0, self._on_recovery)
         self.tracer.meter.counts_calls = not ledger.is_trial
@@ -71,6 +80,7 @@ class Probe:
         """Hook into all that needs no torch: numpy's warnings, and the exceptions of threads."""
         shielded = self._shielded(self)
         numpy_events.listen(self.undo, shielded.on_numpy_warning)
+        numpy_events.listen_to_nan_to_num(self.undo, partial(shielded.on_hiding, "nan_to_num"))
         thread_events.listen_to_threads(self.undo, shielded.on_thread_death)
         self.trace_if_due()
 
@@ -82,18 +92,24 @@ class Probe:
             oldest = "{}.{}".format(*versions.OLDEST_TORCH)
             self._give_up(f"torch {torch.__version__} is not watched, because nanbench needs {oldest} or later.")
             return None
+        from nanbench.probe.hooks import operator_events, save_events
         from nanbench.probe.hooks.torch_events import TorchHooks
 
         steps = self._track_steps(existing(torch.optim.Optimizer) if search_heap else [])
         self._hooks = TorchHooks(self._listener_for(steps), lambda reason: self.ledger.stand_aside(reason))
         self._hooks.install(self.undo)
-        thread_events.listen_to_tasks(self.undo, self._shielded(self).on_failed_task)
+        shielded = self._shielded(self)
+        thread_events.listen_to_tasks(self.undo, shielded.on_failed_task)
+        save_events.listen(self.undo, shielded.on_save)
+        for operator, operation in _HIDING_OPERATORS.items():
+            operator_events.listen(self.undo, operator, partial(shielded.on_hiding, operation))
+        self.undo.callback(self._stop_following)
         return steps
 
     def restart(self, ledger: Ledger) -> None:
         """Begin afresh in a forked child. The hooks stay, because others may have patched over them."""
         optimizers = self.steps.optimizers if self.steps else []
-        self.tracer.stop()
+        self._stop_following()
         self._begin(ledger)
         if self._hooks:
             self._hooks.listener = self._listener_for(self._track_steps(optimizers))
@@ -107,6 +123,10 @@ class Probe:
         self._shielded(self).account_for_the_end(error, True if error else is_early)
         self.tracer.stop()
 
+    def pause(self, error: BaseException | None) -> None:
+        """Account for the end of a task, after which the process may get another or be killed. It may have raised."""
+        self._shielded(self).account_for_a_pause(error)
+
     def trace_if_due(self) -> None:
         """Start the tracer, if this is a replay that has reached the update to trace from."""
         replay, observation = self.ledger.trace_plan, self.ledger.observation
@@ -117,6 +137,7 @@ class Probe:
 
     def hand_over(self, listener: TorchListener) -> None:
         """Stop watching for good, and give torch's events to this listener. The tracer can still be used."""
+        self._stop_following()
         self._detectors.silence()
         self.ledger.on_harm.clear()
         self.ledger.on_news.clear()
@@ -152,6 +173,34 @@ class Probe:
         with self.tracer.paused():
             for detector in self._detectors["on_numpy_warning"]:
                 detector.on_numpy_warning(message, frame)
+        if self.steps:
+            self.steps.guards.on_numpy_warning(frame)
+
+    def on_hiding(self, operation: str, values: Any) -> None:
+        for detector in self._detectors["on_hiding"]:
+            detector.on_hiding(operation, values)
+
+    def on_save(self, arguments: list[object]) -> None:
+        self._leave_routine()
+        with self.tracer.paused():
+            for detector in self._detectors["on_save"]:
+                detector.on_save(arguments)
+
+    def on_guarded_value(self, frame: FrameType, error: BaseException | None) -> None:
+        if self.steps and self.steps.listener:
+            self.steps.listener.on_guarded_value(frame, error)
+
+    def on_hold(self, watched: WatchedOptimizer, hold: Hold) -> None:
+        self._leave_routine()
+        if self.steps:
+            self.steps.on_hold(watched, hold)
+            self.note_harm_if_it_ends()
+
+    def note_harm_if_it_ends(self) -> None:
+        if self.ledger.is_lean:  # only a script's process can end unseen
+            with self.tracer.paused():
+                harms = (detector.harm_if_it_ends() for detector in self._detectors["harm_if_it_ends"])
+                self.ledger.expect(None if self.ledger.is_harmed else next(filter(None, harms), None))
 
     def on_thread_death(self, error: BaseException) -> None:
         if not isinstance(error, SystemExit):
@@ -203,11 +252,29 @@ class Probe:
             for detector in self._detectors["at_end"]:
                 detector.at_end(is_early)
         self.ledger.stamp()
-        others = set(self.steps.threads.values() if self.steps else ()) - {
-            threading.current_thread(),
-            threading.main_thread(),
-        }
-        self.ledger.close([thread.name for thread in others if thread.is_alive()])
+        self.ledger.expect(None)
+        self._close_the_record()
+
+    def account_for_a_pause(self, error: BaseException | None) -> None:
+        if self._running_threads():
+            return
+        if error:
+            self.on_possible_error(error)
+        self.settle()
+        self.note_harm_if_it_ends()
+        if error is None or self.ledger.is_harmed:
+            self._close_the_record()
+
+    def _close_the_record(self) -> None:
+        if self.steps and self.steps.has_lost_track:
+            self.ledger.stand_aside(_LOST_TRACK)
+        self.ledger.close(self._running_threads())
+
+    def _running_threads(self) -> list[str]:
+        """Returns the names of the other threads that have trained and are still running."""
+        others = set(self.steps.threads.values() if self.steps else ())
+        others -= {threading.current_thread(), threading.main_thread()}
+        return [thread.name for thread in others if thread.is_alive()]
 
     def settle(self) -> None:
         self._leave_routine()
@@ -232,7 +299,7 @@ class Probe:
             record_device_assert(self.ledger, None)
         elif self._forgiving:
             self.ledger.go_blind(fault)
-            self.tracer.stop()
+            self._stop_following()
         else:
             return False
         return True
@@ -247,12 +314,20 @@ class Probe:
     def _stop_watching(self) -> None:
         """Read no tensor from now on."""
         self._leave_routine()
+        self._stop_following()
         self._detectors.silence()
         self._checks.clear()
-        self.tracer.stop()
         self.steps = self.routine = None
         if self._hooks:
             self._hooks.mute()
+
+    def _stop_following(self) -> None:
+        self.tracer.stop()
+        for detector in self._detectors["stop"]:
+            detector.stop()
+        if self.steps and self._guard_hooks:
+            self._guard_hooks.listener = None
+            self.steps.guards.stop()
 
     def _finish_update(self, optimizers: list[Any]) -> None:
         if self.counted is not None and not any(map(self.counts, optimizers)):
@@ -268,6 +343,7 @@ class Probe:
                 detector.after_update()
         if self.tracer.window or self.tracer.is_on:
             self.tracer.count_update()
+        self.note_harm_if_it_ends()
         for listener in self.on_update:
             listener()
 
@@ -290,11 +366,17 @@ class Probe:
                 self._detectors.add(entry.load()(self.ledger, self.tracer, self._checks))
 
     def _track_steps(self, optimizers: Sequence[Any]) -> StepTracker:
+        from nanbench.probe.hooks.guard_events import GuardHooks
+        from nanbench.probe.steps.guards import Guards
         from nanbench.probe.steps.tracker import StepTracker
 
+        hooks = self._guard_hooks = self._guard_hooks or GuardHooks(self.undo)
+        shielded = self._shielded(self)
+        guards = Guards(self.tracer, hooks, shielded.on_guarded_value, shielded.on_hold, self.ledger.stand_aside)
+        hooks.listener = self._shielded(guards)
         self._add_detectors("torch")
         self.tracer.include_torch()
-        self.steps = StepTracker(self._detectors, self.ledger, self.tracer, self._checks, self._finish_update)
+        self.steps = StepTracker(self._detectors, self.ledger, self.tracer, self._checks, guards, self._finish_update)
         for optimizer in optimizers:
             self.steps.adopt(optimizer, is_old=True)
         return self.steps

@@ -30,7 +30,7 @@ def watch(trace: bool = False) -> Iterator[Observation]:
     """Raise `NonFiniteError` from `optimizer.step()`, with the weights and optimizer state as they were before it.
 
     With `trace`, which is several times slower, the error also names the origin. Yields what the detectors see.
-    A value that is heading for its limit, a NaN that decides a comparison, and bad gradients that the script itself
+    A value that is heading for its limit, a non-finite value that is hidden, and bad gradients that the script itself
     rewrites get a `DivergenceWarning`. Training that cannot be watched goes on as it is, with a `RuntimeWarning`.
     """
     remember_again()
@@ -59,8 +59,9 @@ class _Gate(StepListener):
     def __init__(self, probe: Probe) -> None:
         self._probe, self._observation, self._copy = probe, probe.ledger.observation, StepCopy()
         self._told: set[object] = set()
+        self._counts_told: list[tuple[EarlyWarning, int | None]] = []
         probe.ledger.on_harm.append(self._refuse)
-        probe.ledger.on_warning.append(_warn)
+        probe.ledger.on_warning += [lambda warning: self._counts_told.append((warning, warning.incidents)), _warn]
         probe.ledger.on_alarm.append(self._warn_of_a_drift)
         probe.ledger.on_recovery.append(self._warn_of_a_recovery)
         probe.ledger.on_news.append(self._tell_of_gaps)
@@ -77,6 +78,9 @@ class _Gate(StepListener):
         """Close the run, and raise if it was harmed."""
         self._probe.ledger.on_harm.remove(self._refuse)
         self._probe.close(error)
+        for warning, count in self._counts_told:
+            if warning.incidents != count:  # only now is it known how often
+                _warn(warning)
         outcome = judge([self._observation])
         if (harm := outcome.harm) is None:
             return

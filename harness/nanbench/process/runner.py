@@ -19,6 +19,7 @@ from nanbench.evidence.swallowed import note_swallowed
 from nanbench.probe.agent.shared_folder import SharedFolder
 from nanbench.process.attaching import attached, require_program
 from nanbench.process.containment.supervisor import Supervisor
+from nanbench.process.exits import Exits
 from nanbench.process.output import Output
 from nanbench.process.permissions import UNCONTAINED, Permissions, Refusal
 from nanbench.process.private_copy import PrivateCopy, caches_in_place, surround
@@ -60,7 +61,7 @@ class Runner:
     def __init__(self, launch: Launch, shared: SharedFolder, listener: Listener) -> None:
         self._launch, self._listener, self._plan = launch, listener, shared.read_plan()
         self._supervisor: Supervisor | None = None
-        self._is_stuck = False
+        self._is_stuck, self._exits = False, Exits(shared)
         self._ended_at: float | None = None
         self.shared, self.rule = shared, StopRule(self._plan)
         self.left: list[Leftover] = []
@@ -82,7 +83,7 @@ class Runner:
         """Run the command until it ends or is to be stopped. Raises InputError if it cannot be started."""
         launch, shared = self._launch, self.shared
         log.debug("Starting %s%s", shlex.join(launch.words), " in a private copy" if launch.copy else "")
-        with contextlib.ExitStack() as containment:
+        with contextlib.ExitStack() as containment, self._exits:
             self.process = self._start(containment)
             if launch.output and self.process.stdout:
                 launch.output.start(self.process.stdout)
@@ -96,10 +97,12 @@ class Runner:
                 else:
                     kill(self.members)
                 self.process.wait()
+            have_exited = self._exits.clean(self.process.pid, exit_code)
         if launch.output:
             launch.output.finish()
         run = ScriptRun.read(
             shared,
+            have_exited,
             exit_code=exit_code,
             leftovers=[] if was_stopped else self.left,
             was_stopped=was_stopped,
@@ -163,6 +166,7 @@ class Runner:
         if self.rule.is_met(self.shared):
             return True
         self._kill(self.rule.newly_hung())
+        self._exits.look()
         if has_ended and not self._awaits_leftovers():
             return self.rule.is_met(self.shared)
         self._listener.on_poll(self)

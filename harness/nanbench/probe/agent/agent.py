@@ -91,6 +91,7 @@ class Agent:
             imports.when_imported(module, lambda found: self._changes.watch_saves(self._patches, found, "save_file"))
         imports.when_imported("multiprocessing.process", self._on_multiprocessing)
         imports.when_imported("multiprocessing.queues", self._on_queues)
+        imports.when_imported("ray._private.worker", self._on_ray)
         if self._plan.replay:
             imports.when_imported("multiprocessing.connection", self._on_connections)
         intercept(self._patches, sys, "exit", self._exit)
@@ -116,6 +117,8 @@ class Agent:
         self._reporter.inputs_of = lambda origin: self._probe.tracer.inputs_of(origin) if self._probe else {}
         self._handler = HarmHandler(self._shared, self._plan, self._ledger, self._reporter)
         self._checkpoints = Checkpoints(self._shared, self._plan, self._ledger, self._reporter)
+        if name != "main":
+            self._ledger.updates_of_the_learner = self._updates_of_the_learner
         self._ledger.on_harm.append(self._handler.on_harm)
         self._ledger.on_recovery.append(self._handler.on_recovery)
         self._ledger.on_news.append(self._reporter.write)
@@ -159,6 +162,7 @@ class Agent:
             raise ImportError("nanbench needs numpy, which this environment does not have")
         self._probe.watch_torch(search_heap=False)
         self._start_recording(self._probe)
+        self._reporter.write_status(0)  # so that the runner knows of the process before it can end
         scripted = (getattr(torch.jit, name, None) for name in ("ScriptModule", "RecursiveScriptModule"))
         for owner in (torch, *scripted):
             if hasattr(owner, "save"):  # TorchScript can be switched off, and torch is dropping it
@@ -166,7 +170,7 @@ class Agent:
         if self._plan.replay:
             let_saves_into_absent_folders(self._patches, torch)
         if self._trial:
-            self._trial.watch_torch(self._patches, torch)
+            self._trial.watch_torch(self._patches)
         atexit.register(self._before_torch_ends)
 
     def _start_recording(self, probe: Probe) -> None:
@@ -198,6 +202,16 @@ class Agent:
 
         intercept(self._patches, module.SimpleQueue, "put", put)
 
+    def _on_ray(self, module: Any) -> None:
+        def end_task(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+            # Ray kills its idle workers, so the end of each task may be the last that is heard of one.
+            if self._probe and self._probe.steps and self._probe.steps.threads:
+                self._probe.pause(sys.exc_info()[1])
+                self._reporter.write()
+            original(*args, **kwargs)
+
+        intercept(self._patches, module.Worker, "record_task_log_end", end_task)
+
     def _on_connections(self, module: Any) -> None:
         def receive(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
             message = original(*args, **kwargs)
@@ -226,6 +240,10 @@ class Agent:
                 self._handler.leave_second_run()
             if self._probe.tracer.is_on and not self._shared.has_flag(TRACING):
                 self._shared.raise_flag(TRACING)
+
+    def _updates_of_the_learner(self) -> int:
+        trains = self._probe and self._probe.steps and self._probe.steps.threads
+        return 0 if trains else self._shared.updates_of_the_learner()
 
     def _before_a_file_changes(self, change: FileChange, paths: list[Path]) -> None:
         with self._forgiving():
@@ -281,7 +299,6 @@ class Agent:
     def _stop_trial(self) -> None:
         if self._probe and self._trial and not self._handler.is_ending:
             self._probe.close(is_early=False)
-            self._trial.at_end(is_stopped=True)
             self._handler.hold()
 
     def _before_torch_ends(self) -> None:
@@ -313,8 +330,6 @@ class Agent:
             self._probe.close(error)
             if goes_on:
                 self._probe.trace_if_due()
-            elif self._trial:
-                self._trial.at_end(is_stopped=False)
         elif error:
             from nanbench.probe.introspect.crash_text import describe_crash
 

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from nanbench.evidence.observation import Harm
+from nanbench.evidence.observation import SAMPLED, Harm
 from nanbench.evidence.outcome import POISON_DETECTORS
 from nanbench.evidence.plans import TrialPlan
 from nanbench.probe.agent import episodes
@@ -17,7 +16,6 @@ from nanbench.probe.steps.ledger import Ledger
 from nanbench.probe.steps.progress import Progress
 
 if TYPE_CHECKING:
-    from nanbench.probe.agent.loss_guards import LossGuards
     from nanbench.probe.core import Probe
 
 
@@ -32,7 +30,6 @@ class CommandTrial:
     def __init__(self, plan: TrialPlan, shared: SharedFolder, stop: Callable[[], None]) -> None:
         self._plan, self._shared, self._stop = plan, shared, stop
         self._probe: Probe | None = None
-        self._guards: LossGuards | None = None
         self.is_running = True
 
     def begin(self, process: str) -> Ledger:
@@ -49,18 +46,14 @@ class CommandTrial:
         for library in ("gymnasium", "gym"):
             imports.when_imported(f"{library}.core", episodes.watch_classes)
 
-    def watch_torch(self, undo: ExitStack, torch: Any) -> None:
-        from nanbench.probe.agent import loss_guards
+    def watch_torch(self, undo: ExitStack) -> None:
         from nanbench.probe.remedies import apply_remedies
 
         apply_remedies(undo, self._plan.grad_clip, self._plan.skip_bad_updates, self._plan.lr_factor)
-        loss_guards.listen(undo, torch, self._on_check)
 
     def follow(self, probe: Probe) -> None:
         """Begin with a probe that is watching torch."""
-        from nanbench.probe.agent.loss_guards import LossGuards
-
-        self._probe, self._guards = probe, LossGuards(probe)
+        self._probe = probe
 
     def on_update(self) -> None:
         observation, steps = self._ledger.observation, self._probe.steps if self._probe else None
@@ -73,10 +66,6 @@ class CommandTrial:
         if any(name in observation.detections for name in POISON_DETECTORS):
             self._progress.stop_by(0)
         self._stop_if_over()
-
-    def at_end(self, is_stopped: bool) -> None:
-        if self._guards:
-            self._guards.at_end(is_stopped)
 
     def on_env_values(self, *values: object, steps: int = 0) -> None:
         if steps and self.is_running:
@@ -96,12 +85,8 @@ class CommandTrial:
             self._progress.stop_sharing()
             self._progress.set_updates(0)
 
-    def _on_check(self, frame: FrameType, tensor: Any) -> None:
-        if self.is_running and self._guards and self._guards.on_check(frame, tensor):
-            self._stop_if_over()
-
     def _on_harm(self, harm: Harm) -> None:
-        is_lasting = harm.kind in (*POISON_DETECTORS, "refused", "normaliser")
+        is_lasting = harm.kind in (*POISON_DETECTORS, "refused", *SAMPLED)
         if harm.is_confirmed and (is_lasting or self._plan.is_baseline):
             self._progress.stop_by(0)
 

@@ -12,7 +12,7 @@ from typing import IO, Any
 
 import torch
 
-from nanbench.evidence.observation import Harm
+from nanbench.evidence.observation import SAMPLED, Harm
 from nanbench.evidence.origin import Origin, Sighting, possible_sources
 from nanbench.evidence.plans import RunPlan
 from nanbench.evidence.runs import INPUTS, LAST_GOOD, SearchReport
@@ -159,8 +159,8 @@ class Postmortem:
         return [Sighting(sources[0], "trace") if sources else Sighting(origin)], {}
 
     def _save_last_good(self, step_copy: StepCopy | None) -> None:
-        # Several processes may be harmed together, and a normaliser's harm is long past when it is known.
-        is_wanted = self._plan.is_the_users_own and self.harm.kind != "normaliser"
+        # Several processes may be harmed together, and a sampled harm is long past when it is known.
+        is_wanted = self._plan.is_the_users_own and self.harm.kind not in SAMPLED
         if not (is_wanted and self._probe.steps and self._shared.is_first_to(LAST_GOOD)):
             return
         optimizers = self._probe.steps.optimizers or ([step_copy.optimizer] if step_copy else [])

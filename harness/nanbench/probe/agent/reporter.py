@@ -57,6 +57,7 @@ class Reporter:
                 observation.warned,
                 observation.flow,
                 observation.notes,
+                observation.warnings,
                 report.checkpoints,
             )
         )

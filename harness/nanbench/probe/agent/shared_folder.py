@@ -7,6 +7,7 @@ import itertools
 import os
 import pickle
 import struct
+import time
 from dataclasses import replace
 from pathlib import Path
 from typing import IO
@@ -27,6 +28,7 @@ ON_CUDA, WITH_OPTIMIZER, HAS_TRAINED = "cuda", "optimizer", "trained"
 """The flags that say of a trial's first update that it was on CUDA, had an optimizer, and took place."""
 
 _POISONED = "poisoned"
+_SECONDS_BETWEEN_LOOKS = 0.01
 _EPISODE = struct.Struct("qd")
 
 
@@ -50,6 +52,8 @@ class SharedFolder:
         """The file in which the processes of a trial share its `Progress`."""
         self._searches: dict[Path, tuple[int, SearchReport]] = {}
         """How far each has been read, since they are asked for many times a second, perhaps all night."""
+        self._learner: Progress | None = None
+        self._next_look = 0.0
 
     def write_plan(self, plan: RunPlan) -> None:
         self._write("plan", plan)
@@ -78,6 +82,8 @@ class SharedFolder:
         """Returns each process's last report, brought up to date from its status."""
         reports = {file.stem: pickle.loads(file.read_bytes()) for file in self.folder.glob("*.report")}
         for name, status in self.statuses().items():
+            if not (name in reports or status.updates or status.write_error):
+                continue
             report = reports.setdefault(name, ProcessReport(Observation(name)))
             if status.updates > report.observation.own_updates or status.write_error:
                 report.observation = replace(report.observation, own_updates=status.updates, is_closed=False)
@@ -97,6 +103,15 @@ class SharedFolder:
         """Returns the updates that this process has finished, or if it has none, the most that any one has."""
         counts = {name: status.updates for name, status in self.statuses().items()}
         return counts.get(process) or max(counts.values(), default=0)
+
+    def updates_of_the_learner(self) -> int:
+        """Returns the count of the process that had the most updates when one was first found. It is quick."""
+        if self._learner is None and time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
+            with contextlib.suppress(OSError):  # this process has outlived the diagnosis
+                name, status = max(self.statuses().items(), key=lambda item: item[1].updates, default=("", Progress()))
+                self._learner = Progress.join(self.status_of(name)) if status.updates else None
+        return self._learner.updates if self._learner else 0
 
     def open_search(self, name: str) -> IO[bytes]:
         """Open the file that a process appends its search's reports to. Behind the fence it could not replace one."""

@@ -29,6 +29,7 @@ _HEADROOM = "A sampled value is heading for the limit of its type or of an opera
 CATALOGUE = (
     CatalogueEntry("given_values:GivenValuesDetector", "torch", {"env_io": _ENV_IO, "policy_output": _POLICY_OUTPUT}),
     CatalogueEntry("numpy_warnings:NumpyWarningDetector", "numpy", {"numpy_warning": _NUMPY_WARNING}),
+    CatalogueEntry("hidden_values:HiddenValueDetector", "numpy", {}),
     CatalogueEntry("loss:LossDetector", "torch", {"loss": "A non-finite loss passed to backward()"}),
     CatalogueEntry("anomaly:AnomalyDetector", "torch", {}),
     CatalogueEntry("recovery:RecoveryDetector", "torch", {}),
@@ -43,6 +44,7 @@ CATALOGUE = (
     CatalogueEntry("gradient_spike:GradientSpikeDetector", "torch", {"gradient_spike": _GRADIENT_SPIKE}),
     CatalogueEntry("headroom:HeadroomDetector", "torch", {"headroom": _HEADROOM}),
     CatalogueEntry("normalisers:NormaliserDetector", "torch", {}),
+    CatalogueEntry("other_weights:OtherWeightsDetector", "torch", {}),
     CatalogueEntry("zero_gradients:ZeroGradientDetector", "torch", {}),
 )
 DETECTORS = {name: checks for entry in CATALOGUE for name, checks in entry.fires.items()}

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import NamedTuple
 
-from nanbench.evidence.causes import EarlyWarning
-from nanbench.evidence.flow import DECADES_IN_A_UNIT, Flow, Limit, Magnitude, Quantity, carriers
+from nanbench.evidence.flow import DECADES_IN_A_UNIT, Limit, Magnitude, Quantity
 from nanbench.evidence.observation import Alarm, Incident
 from nanbench.probe.follow.meter import Depth
 from nanbench.probe.introspect.parameters import parameters_of
@@ -38,7 +37,7 @@ _AGES_AHEAD, _AGES_AHEAD_OF_A_DRIFT = 3, 12
 
 
 class HeadroomDetector(Detector):
-    """Has the meter take samples, and warns once of a drifting value and once of a NaN in a comparison.
+    """Has the meter take samples, and warns once of a drifting value.
 
     The first sample runs from the making of an optimizer into the first updates, and the schedule sets the rest.
     A numpy warning, a gradient norm of 0, or one that has grown a hundredfold brings one forward.
@@ -48,9 +47,7 @@ class HeadroomDetector(Detector):
         super().__init__(ledger, tracer, checks)
         self._meter, self._trends, self._pace = tracer.meter, Trends(), ledger.schedule.samples
         self._reviewed = self._numpy_warnings = self._with_nan = self._listened_at = 0
-        self._is_urgent = self._was_zero = False
-        self._warned: set[str] = set()
-        """The kinds of warning that have been given since the run last recovered."""
+        self._is_urgent = self._was_zero = self._has_warned = False
         self._env_steps = 0
         """The count of environment steps when the latest sample or listening began."""
         self._last_stepped: WatchedOptimizer | None = None
@@ -95,7 +92,7 @@ class HeadroomDetector(Detector):
         if incident.had_spoiled_weights:
             self._meter.end()
             self._meter.forget()
-            self._trends, self._with_nan, self._warned = Trends(), 0, set()
+            self._trends, self._with_nan, self._has_warned = Trends(), 0, False
             self._is_urgent = incident.harm.is_examined
 
     def next_update_to_see(self) -> int:
@@ -146,7 +143,7 @@ class HeadroomDetector(Detector):
         left = min((forecast.update - update for forecast in forecasts), default=None)
         self._pace.count_a_sample(updates, seconds + time.perf_counter() - began, left)
         self._is_urgent |= is_first and not any("loss" in each.uses for each in measured)  # it ended before training
-        self._warn(next((forecast for forecast in forecasts if forecast.is_alarming), None), has_new_nan, update)
+        self._warn(next((forecast for forecast in forecasts if forecast.is_alarming), None), update)
 
     def _end_sample(self, updates: int, has_news: bool) -> None:
         """End the sample, and after a drift or a new NaN, listen for the code that it did not see.
@@ -161,19 +158,15 @@ class HeadroomDetector(Detector):
         if meter.end_sample(_EVENTS_IN_A_SAMPLE if wants_more else 0):
             self._listened_at = updates
 
-    def _warn(self, alarming: Forecast | None, has_new_nan: bool, update: int) -> None:
+    def _warn(self, alarming: Forecast | None, update: int) -> None:
         flow, ledger = self._meter.flow, self.ledger
-        if alarming and "headroom" not in self._warned:
-            self._warned.add("headroom")
+        if alarming and not self._has_warned:
+            self._has_warned = True
             if "headroom" not in ledger.left_to_the_scenario:
                 ledger.fire("headroom")
                 ledger.stamp(update)
             position = flow.quantities.index(alarming.quantity)
             ledger.raise_alarm(Alarm(update, alarming.update, alarming.limit, flow.copy(), position))
-        if has_new_nan and "comparison" not in self._warned and (warning := _nan_in_a_comparison(flow, update)):
-            self._warned.add("comparison")
-            if warning.key not in (each.key for each in ledger.observation.warnings):
-                ledger.warn(warning)
 
 
 def headroom(quantity: Quantity, now: Magnitude) -> dict[Limit, float]:
@@ -181,6 +174,7 @@ def headroom(quantity: Quantity, now: Magnitude) -> dict[Limit, float]:
     uses, limits = quantity.uses, now.format
     # Nearly every tensor gets squared somewhere: in a loss, a variance, a norm or Adam. A loss has been already.
     is_final = quantity.kind == "number" or (now.size == 1 and quantity.has_gradient and quantity.kind != "parameter")
+    is_final |= now.dtype == "float16" and "spread" not in uses  # autocast takes those squares in float32
     top = math.log10(limits.largest) / (1 if is_final and "squared" not in uses else 2)
     bottom = math.log10(limits.smallest) / (2 if "squared" in uses else 1)
     left: dict[Limit, float] = {"overflow": top - math.log10(max(now.peak, 1.0))}
@@ -254,19 +248,3 @@ class Trends:
                     is_alarming = is_steady and lost >= _LOST_WHEN_ALARMING and ahead <= _AGES_AHEAD * update
                     forecasts.append(Forecast(quantity, limit, update + math.ceil(ahead), is_alarming))
         return sorted(forecasts, key=lambda forecast: (forecast.limit == "overflow", forecast.update))
-
-
-def _nan_in_a_comparison(flow: Flow, update: int) -> EarlyWarning | None:
-    """Returns a warning of a NaN that was computed and then compared. One that is spelled out is a placeholder."""
-    for compared in (each for each in flow.quantities if "compared" in each.uses and "nan" in each.held):
-        path = carriers([flow], compared, "nan")
-        first = path[0]
-        is_computed = first.role != "read" and first.kind != "table" and not any(q.line.has_constant for q in path)
-        if is_computed and not first.line.calls & {"empty", "empty_like", "new_empty"} and compared.line.is_users:
-            (file, line), (its_file, its_line) = first.line.place, compared.line.place
-            message = (
-                f"By update {update:,}, `{first.name}` was NaN at {file}:{line}, and `{compared.name}` then decided a "
-                f"comparison at {its_file}:{its_line}. Every comparison with NaN is false, and argmax() picks it."
-            )
-            return EarlyWarning("comparison", update, file, line, first.name, message, excerpt=first.line.excerpt)
-    return None

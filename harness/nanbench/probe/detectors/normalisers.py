@@ -23,7 +23,7 @@ from nanbench.probe.follow.labels import Label
 from nanbench.probe.follow.python_tracer import window_of
 from nanbench.probe.introspect.frames import Owner
 from nanbench.probe.introspect.heap import Holders, Scan, Variable
-from nanbench.probe.introspect.values import size_of
+from nanbench.probe.introspect.values import is_tensor, size_of
 from nanbench.probe.source.index import source_of
 from nanbench.probe.steps.checks import CheckQueue
 from nanbench.probe.steps.detector import Detector
@@ -52,6 +52,7 @@ class NormaliserDetector(Detector):
         self._searches = ledger.schedule.variable_searches
         self._readings = ledger.schedule.variable_readings
         self._warnings_followed = 0
+        self._has_met_a_bad_value = False
 
     def after_update(self) -> None:
         update, tracer = self.ledger.observation.own_updates, self.tracer
@@ -101,13 +102,23 @@ class NormaliserDetector(Detector):
         if incident.had_spoiled_weights:  # what they left in the script's variables is no broken normaliser
             self._histories, self._doubtful = {k: each for k, each in self._histories.items() if not each.spoiled}, []
 
+    def harm_if_it_ends(self) -> Harm | None:
+        return self._harm_of(self._last_suspects()) if self._has_met_a_bad_value else None
+
     def at_end(self, is_early: bool | None) -> None:
         if not self.ledger.is_harmed:
             with Scan(self.tracer.frames) as scan:
                 self._read(list(self._histories.values()), scan, is_last=True)
-            self._declare([each for each in self._histories.values() if each.is_suspect and not each.is_cleared])
+            self._declare(self._last_suspects())
+
+    def _last_suspects(self) -> list[VariableHistory]:
+        return [each for each in self._histories.values() if each.is_suspect and not each.is_cleared]
 
     def _declare(self, suspects: list[VariableHistory]) -> None:
+        if harm := self._harm_of(suspects):
+            self.ledger.declare(harm)
+
+    def _harm_of(self, suspects: list[VariableHistory]) -> Harm | None:
         confirmed = [history for history in suspects if history.is_confirmed]
         history = min(
             confirmed or suspects, key=lambda history: history.spoiled.order if history.spoiled else (), default=None
@@ -117,9 +128,8 @@ class NormaliserDetector(Detector):
             origin = self.tracer.described(history.label) if is_traced else None
             names = [each.variable.name for each in confirmed or suspects]
             start = min(each.last_finite or 0 for each in suspects)
-            self.ledger.declare(
-                Harm("normaliser", history.spoiled, history.spoiled_at, start, names, origin, bool(confirmed))
-            )
+            return Harm("normaliser", history.spoiled, history.spoiled_at, start, names, origin, bool(confirmed))
+        return None
 
     def _read(self, histories: list[VariableHistory], scan: Scan, is_last: bool = False) -> None:
         update = self.ledger.observation.own_updates
@@ -144,13 +154,12 @@ class NormaliserDetector(Detector):
         self._doubtful = [each for each in candidates if max(each.spoiled_at, each.followed_from or 0) >= recent]
 
     def _note_spoiling(self, history: VariableHistory, holders: Holders, scan: Scan) -> None:
-        history.spoiled = self.ledger.moment(self.ledger.progress.updates)
+        history.spoiled, self._has_met_a_bad_value = self.ledger.moment(self.ledger.progress.updates), True
         history.spoiled_at = self.ledger.observation.own_updates
         owner = self.tracer.frames.owner_of_class(type(holders[-1])) if holders else None
         history.in_library = owner in (Owner.LIBRARY, Owner.TORCH)
         if not (history.recovers or history.in_library):
-            modules = [sys.modules.get(type(holder).__module__) for holder in holders[-1:]]
-            files = scan.files | {getattr(module, "__file__", None) or "" for module in modules}
+            files = scan.files | {self.tracer.frames.file_of_class(type(holder)) or "" for holder in holders[-1:]}
             history.is_deliberate = any(source_of(file).sets_to_a_constant(history.variable.path[-1]) for file in files)
 
     def _follow(self, history: VariableHistory, value: object, holders: Holders) -> None:
@@ -172,7 +181,8 @@ class NormaliserDetector(Detector):
 
     def _search(self, scan: Scan) -> None:
         found = {}
-        for variable in scan.search():
+        self.tracer.variables.search(scan)
+        for variable in (each for each in self.tracer.variables.found if not each.is_trainable):
             history = found[variable.name] = self._histories.get(variable.name) or VariableHistory(variable)
             history.variable = variable
         self._histories = {name: history for name, history in self._histories.items() if history.spoiled} | found
@@ -182,11 +192,13 @@ def _total(value: Any) -> float:
     """Returns a number that is finite only if all of the value is. A sum would make numpy warn of overflow."""
     if isinstance(value, np.ndarray):
         return 0.0 if np.isfinite(value).all() else math.nan
-    return float(value if isinstance(value, (float, np.floating)) else value.sum(dtype=torch.float32))
+    return float(value if isinstance(value, (float, np.floating)) else value.detach().sum(dtype=torch.float32))
 
 
 def _largest(value: Any) -> float:
-    return float(value if isinstance(value, (float, np.floating)) else value.max())
+    return float(
+        value if isinstance(value, (float, np.floating)) else (value.detach() if is_tensor(value) else value).max()
+    )
 
 
 @dataclass

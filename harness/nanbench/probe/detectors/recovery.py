@@ -136,9 +136,18 @@ class RecoveryDetector(Detector):
             for watched in last_steps:
                 self._end_rewriting(watched)
 
+    def harm_if_it_ends(self) -> Harm | None:
+        relapse = self._relapse()
+        return relapse[0].harm if relapse else None
+
     def at_end(self, is_early: bool | None) -> None:
+        if relapse := self._relapse():
+            self.ledger.relapse(*relapse)
+
+    def _relapse(self) -> tuple[Incident, str] | None:
+        """Returns the incident that fails the run if it ends now, and a sentence on why."""
         if self.ledger.is_harmed or not self._losses:
-            return
+            return None
         updates = self.ledger.observation.own_updates
         since = int(updates * (1 - _LAST_STRETCH))
         if len(self._losses) == _MOST_LOSSES:  # earlier ones have been forgotten
@@ -148,10 +157,11 @@ class RecoveryDetector(Detector):
         endless = [loss for loss in self._rewriting.values() if loss.clock > self.ledger.observation.newest_began]
         is_too_much = lost >= max(_FEWEST_INCIDENTS, _SHARE_LOST * (updates - since))
         if stuck := next((loss for loss in endless if is_too_much or loss.count >= FEWEST_SKIPS), None):
-            self.ledger.relapse(stuck.incident, f"The script rewrote the gradients of its last {stuck.count:,} steps.")
-        elif is_too_much and len(late) >= _FEWEST_INCIDENTS:
+            return stuck.incident, f"The script rewrote the gradients of its last {stuck.count:,} steps."
+        if is_too_much and len(late) >= _FEWEST_INCIDENTS:
             why = f"It got over that each time, but still lost {lost:,} of its last {updates - since:,} updates."
-            self.ledger.relapse(self._losses[0].incident, why)
+            return self._losses[0].incident, why
+        return None
 
     def _count_rewritten(self, watched: WatchedOptimizer, gradients: Check) -> None:
         ledger = self.ledger

@@ -1,6 +1,6 @@
-"""The detector of non-finite gradients that end the learning without reaching the weights.
+"""The detector of non-finite values that end the learning without reaching the weights.
 
-A guard in the training code may skip every step from some update on, or may stop the run.
+The training code may skip every update from some update on, or may stop the run.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from nanbench.probe.introspect.loops import runs_to_its_end
 from nanbench.probe.introspect.parameters import names_of
 from nanbench.probe.steps.checks import Check, CheckQueue
 from nanbench.probe.steps.detector import Detector
+from nanbench.probe.steps.guards import Hold
 from nanbench.probe.steps.ledger import Ledger
 from nanbench.probe.steps.optimizers import StepState, WatchedOptimizer
 from nanbench.probe.trace.tracer import Tracer
@@ -38,12 +39,18 @@ class _SkipStreak:
 
 @dataclass
 class _Unused:
-    """Gradients that may be bad, for which there has been neither a step nor a skip."""
+    """Gradients that may be bad, or an update that a guard held back, with neither a step nor a skip since."""
 
-    gradients: Check
+    gradients: Check | None
     harm: Harm
-    """The harm to declare if the run has stopped on these gradients."""
+    """The harm to declare if the run has stopped on it."""
     callers: list[Site]
+
+    def may_be_bad(self) -> bool:
+        return self.gradients is None or self.gradients.may_be_bad()
+
+    def is_bad(self) -> bool:
+        return self.gradients is None or self.gradients.is_bad()
 
 
 class SkipDetector(Detector):
@@ -65,12 +72,23 @@ class SkipDetector(Detector):
             self._unused[watched] = _Unused(gradients, harm, self.tracer.frames.sites(sys._getframe()))
             if self._was_in_first_run(harm) and gradients.is_bad():
                 self._declare_stop(self._unused[watched])
+            elif self.ledger.is_lean:
+                self.ledger.expect(self.harm_if_it_ends())
         elif self._unused:
             self._unused.pop(watched, None)
 
+    def on_hold(self, watched: WatchedOptimizer, hold: Hold) -> None:
+        if not self.ledger.is_harmed:
+            harm = replace(self.ledger.harm_now("stopped", hold.origin), guard=hold.guard)
+            self._unused[watched] = _Unused(None, harm, hold.callers)
+            if hold.is_of_a_loss:
+                self.ledger.fire("loss")
+            if self._was_in_first_run(harm):
+                self._declare_stop(self._unused[watched])
+
     def after_step(self, watched: WatchedOptimizer) -> None:
         if self._unused:
-            self._unused = {w: u for w, u in self._unused.items() if w is not watched and u.gradients.may_be_bad()}
+            self._unused = {w: u for w, u in self._unused.items() if w is not watched and u.may_be_bad()}
         streak = self._streak_of.get(watched) if self._streaks else None
         if streak and streak.length and watched.state is StepState.TAKEN:
             streak.longest_recovered, streak.length = max(streak.longest_recovered, streak.length), 0
@@ -91,10 +109,14 @@ class SkipDetector(Detector):
             self._streaks.append(self._streak_of.setdefault(watched, _SkipStreak()))
         streak = self._streak_of[watched]
         streak.length += 1
-        streak.latest = unused and replace(unused, gradients=Check([]))  # without its hold on the weights
+        streak.latest = unused and replace(unused, gradients=None)  # which would keep the weights alive
         self.ledger.count_skip(streak.length)
+        held_back = unused.harm if unused and unused.harm.guard else None
+        if held_back:
+            self.ledger.count_held_back(held_back.guard, held_back.moment)
         if streak.length == 1:
-            streak.start = self.ledger.harm_now("skipped", watched.gradients.origin if watched.gradients else None)
+            origin = watched.gradients.origin if watched.gradients else None
+            streak.start = replace(held_back, kind="skipped") if held_back else self.ledger.harm_now("skipped", origin)
             if self._was_in_first_run(streak.start):
                 self.ledger.declare(streak.start)
         if streak.is_endless and self.ledger.may_recover:
@@ -102,8 +124,8 @@ class SkipDetector(Detector):
             self._warn(streak)
 
     def _note_endless_streaks(self) -> None:
-        starts = (streak.start.moment.clock for streak in self._streaks if streak.start and streak.is_endless)
-        self.ledger.skipping_since = min(starts, default=None)
+        start = self._start_of_endless_skipping()
+        self.ledger.skipping_since = start.moment.clock if start else None
 
     def _warn(self, streak: _SkipStreak) -> None:
         """Tell the user now, since only the end of the run can show that the skipping was harm."""
@@ -113,40 +135,58 @@ class SkipDetector(Detector):
         place = frames.location(streak.latest.callers) if streak.latest else frames.locate(sys._getframe())
         site = frames.responsible(place)
         file = frames.display(site.file)
+        why = f"the gradients at {file}:{site.line} were not finite"
+        if streak.start.guard:
+            why = f"the guard at {streak.start.guard} met a non-finite value"
         message = (
-            f"From update {streak.start.moment.update:,}, {streak.length:,} steps in a row were skipped, because the "
-            f"gradients at {file}:{site.line} were not finite. Nothing is learned for as long as that lasts."
+            f"From update {streak.start.moment.update:,}, {streak.length:,} steps in a row were skipped, because "
+            f"{why}. Nothing is learned for as long as that lasts."
         )
         self._warning = EarlyWarning("skipping", update, file, site.line, "", message, excerpt=frames.excerpt(site))
         self.ledger.warn(self._warning)
 
+    def harm_if_it_ends(self) -> Harm | None:
+        if not (self._unused or self._streaks):
+            return None
+        stops = (unused.harm for watched, unused in self._last_unused() if self._has_given_up(watched, unused, None))
+        harms = filter(None, (*stops, self._start_of_endless_skipping()))
+        return next((harm for harm in harms if harm.moment.clock >= self.ledger.observation.newest_began), None)
+
     def at_end(self, is_early: bool | None) -> None:
         if self.ledger.may_recover:
             self._pass_over_replaced()
-        for watched, unused in list(self._unused.items()):
-            # An optimizer that never steps, while others go on, only shares parameters with them.
-            is_idle = watched.thread is None and self.ledger.observation.own_updates >= unused.harm.own_update
-            if (
-                self.ledger.is_harmed
-                or is_idle
-                or watched.state is StepState.BY_PRODUCT
-                or not unused.gradients.is_bad()
-            ):
-                continue
-            if self._has_given_up(self._streak_of.get(watched, _SkipStreak()), unused.callers, is_early):
+        for watched, unused in self._last_unused():
+            if self.ledger.is_harmed:
+                break
+            if self._has_given_up(watched, unused, is_early):
                 self._declare_stop(unused)
             else:
                 self.on_skip(watched)
-        starts = [streak.start for streak in self._streaks if streak.start and streak.is_endless]
-        if starts and not self.ledger.is_harmed:
-            self.ledger.declare(min(starts, key=lambda harm: harm.moment.order))
+        if (start := self._start_of_endless_skipping()) and not self.ledger.is_harmed:
+            self.ledger.declare(start)
+
+    def _last_unused(self) -> list[tuple[WatchedOptimizer, _Unused]]:
+        """Returns the bad gradients and the held updates that were meant for a step, and have had none."""
+        found = []
+        for watched, unused in list(self._unused.items()):
+            # An optimizer that never steps, while others go on, only shares parameters with them.
+            is_idle = watched.thread is None and self.ledger.observation.own_updates >= unused.harm.own_update
+            if not (is_idle or watched.state is StepState.BY_PRODUCT) and unused.is_bad():
+                found.append((watched, unused))
+        return found
+
+    def _start_of_endless_skipping(self) -> Harm | None:
+        starts = (streak.start for streak in self._streaks if streak.start and streak.is_endless)
+        return min(starts, key=lambda harm: harm.moment.order, default=None)
 
     def _pass_over_replaced(self) -> None:
         """Count as incidents the optimizers that gave up or got stuck before the script went on to other weights."""
         began, frames = self.ledger.observation.newest_began, self.tracer.frames
         ends = [(streak.latest, streak.length) for streak in self._streaks if streak.is_endless]
         ends += [
-            (each, 1) for w, each in self._unused.items() if w.state is StepState.WAITING and each.gradients.is_bad()
+            (each, 1)
+            for w, each in self._unused.items()
+            if (each.harm.guard or w.state is StepState.WAITING) and each.is_bad()
         ]
         for end, lost in ends:
             if end and end.harm.moment.clock < began:
@@ -155,20 +195,21 @@ class SkipDetector(Detector):
         self._unused = {watched: each for watched, each in self._unused.items() if each.harm.moment.clock >= began}
         self._streaks = [each for each in self._streaks if not (each.latest and each.latest.harm.moment.clock < began)]
 
-    def _has_given_up(self, streak: _SkipStreak, callers: list[Site], is_early: bool | None) -> bool:
-        """Tell a run that gave up on its last gradients from one that only skipped its last step."""
+    def _has_given_up(self, watched: WatchedOptimizer, unused: _Unused, is_early: bool | None) -> bool:
+        """Tell a run that gave up on its last update from one that only skipped it."""
+        streak = self._streak_of.get(watched, _SkipStreak())
         if streak.is_endless:
             return False
         if is_early is not None:
             return is_early
-        own_lines = [site for site in callers if self.tracer.frames.is_users(site.file)]
+        own_lines = tuple(site for site in unused.callers if self.tracer.frames.is_users(site.file))
         return streak.length >= streak.longest_recovered and not runs_to_its_end(own_lines)
 
     def _declare_stop(self, unused: _Unused) -> None:
         self.checks.settle()
         self.ledger.stamp()
         if not self.ledger.is_harmed:
-            tensors = unused.gradients.bad_among(names_of(unused.gradients.subjects))
+            tensors = unused.gradients.bad_among(names_of(unused.gradients.subjects)) if unused.gradients else []
             self.ledger.declare(replace(unused.harm, tensors=tensors))
 
     def _was_in_first_run(self, harm: Harm) -> bool:

@@ -57,9 +57,14 @@ class ZeroGradientDetector(Detector):
         else:
             self._streaks.pop(watched, None)
 
+    def harm_if_it_ends(self) -> Harm | None:
+        for streak in (each for each in self._streaks.values() if each.length >= FEWEST_SKIPS):
+            if streak.is_clipped_away:
+                return replace(streak.start, tensors=["the norm by which they are clipped"])
+            if divisors := infinite_divisors(self.tracer.meter.flow):
+                return replace(streak.start, tensors=[divisors[0].name])
+        return None
+
     def at_end(self, is_early: bool | None) -> None:
-        divisors = [each.name for each in infinite_divisors(self.tracer.meter.flow)] if self._streaks else []
-        for streak in self._streaks.values():
-            names = ["the norm by which they are clipped"] if streak.is_clipped_away else divisors[:1]
-            if streak.length >= FEWEST_SKIPS and names and not self.ledger.is_harmed:
-                self.ledger.declare(replace(streak.start, tensors=names))
+        if (harm := self.harm_if_it_ends()) and not self.ledger.is_harmed:
+            self.ledger.declare(harm)

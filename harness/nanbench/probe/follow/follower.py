@@ -41,7 +41,7 @@ class Consumer:
     def on_statement(self, frame: FrameType, statement: Statement | None) -> None:
         """Called when a followed frame has finished one statement and is about to run this one."""
 
-    def on_exception(self, frame: FrameType) -> None:
+    def on_exception(self, frame: FrameType, error: BaseException) -> None:
         """Called when the statement of a followed frame has raised."""
 
     def on_return(self, frame: FrameType, value: object) -> None:
@@ -132,7 +132,7 @@ class Follower:
                 elif event == "return":
                     consumer.on_return(frame, arg)
                 else:
-                    consumer.on_exception(frame)
+                    consumer.on_exception(frame, _with_its_traceback(arg))
             except Exception as error:
                 note_swallowed()
                 consumer.on_error(error)
@@ -147,6 +147,12 @@ class Follower:
         again = self._on_event
         make_the_write_back_harmless(frame)
         return again
+
+
+def _with_its_traceback(event: Any) -> BaseException:
+    """Returns the exception of a trace event. Python gives it its traceback only when it is caught."""
+    error: BaseException = event[1]
+    return error.with_traceback(event[2])
 
 
 _threads = threading.local()

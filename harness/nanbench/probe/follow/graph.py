@@ -103,6 +103,8 @@ class Graph:
             self._latest_loss = index
         quantity.has_gradient = reading.has_gradient
         quantity.held |= reading.held
+        quantity.readings += 1
+        quantity.readings_with_nan += "nan" in reading.held
         quantity.has_none |= reading.has_none
         if reading.kind != "value":
             quantity.kind = reading.kind

@@ -35,7 +35,8 @@ _COST_OF_A_FIND = 100_000
 _MOST_ERRORS, _MOST_FUNCTIONS = 64, 20_000
 _NUMERIC_NAMES = frozenset(
     """exp expm1 cosh sinh log2 log10 rsqrt reciprocal atanh arctanh square std var norm vector_norm layer_norm backward
-    softmax sqrt pow Normal Categorical log_prob mse_loss smooth_l1_loss""".split()  # noqa: SIM905
+    softmax sqrt pow Normal Categorical log_prob mse_loss smooth_l1_loss nan_to_num nan_to_num_ argmax
+    argmin""".split()  # noqa: SIM905
 )
 """A library's function that has none of these names is not worth following."""
 
@@ -143,11 +144,14 @@ class Meter(Consumer):
         self._graph.sample = earlier.sample
         self.flow.optimizers, self.flow.with_float16 = list(earlier.flow.optimizers), earlier.flow.with_float16
 
+    def line_of(self, frame: FrameType, statement: Statement) -> Line:
+        return self._graph.line(file_of(frame), frame.f_code.co_name, statement)
+
     def note_optimizer(self) -> Line | None:
         """Note and return the user's line that is making an optimizer."""
         frame = next((f for f in stack_of(sys._getframe()) if self._frames.is_users(file_of(f))), None)
         statement = statement_at(frame) if frame else None
-        line = self._graph.line(file_of(frame), frame.f_code.co_name, statement) if frame and statement else None
+        line = self.line_of(frame, statement) if frame and statement else None
         self.put_last(line)
         return line
 
@@ -255,7 +259,7 @@ class Meter(Consumer):
         if not count or self._depth == "whole" or (self._depth == "thorough" and _is_near_a_power_of_two(count)):
             self._read(frame, statement)
 
-    def on_exception(self, frame: FrameType) -> None:
+    def on_exception(self, frame: FrameType, error: BaseException) -> None:
         self.followed[frame] = None  # the statement writes nothing
 
     def on_return(self, frame: FrameType, value: object) -> None:

@@ -90,7 +90,7 @@ class PythonTracer(Consumer):
     ) -> None:
         super().__init__()
         self._frames, self._current_update = frames, current_update
-        self._on_export, self._on_error = on_export, on_error
+        self.on_export, self._on_error = on_export, on_error
         self.tags: Tags = Tags(earlier.tags if earlier else None)
         self.holder_tags: Tags = Tags(earlier.holder_tags if earlier else None)
         """Labels the user's objects that were given a bad attribute, which untraced code may have replaced since."""
@@ -241,7 +241,7 @@ class PythonTracer(Consumer):
                 self.tags.set(leaf, label)
                 self._candidates_for(frame.f_back).add(PossibleSource(label, np.shape(leaf)))
                 if any(leaf is each for each in leaves(returned)) and self._leaves_for_an_environment(frame):
-                    self._on_export(label)
+                    self.on_export(label)
 
     def _earlier_cause(self, frame: FrameType, birth: Birth) -> Label | None:
         """Returns the label of an earlier infinity, if an invalid operation seems only to have followed from it."""
@@ -341,7 +341,7 @@ class PythonTracer(Consumer):
             for holder in opaque:
                 self.tags.set(holder, label)
             if sends:
-                self._on_export(label)
+                self.on_export(label)
 
     def _hand_back(self, frame: FrameType, returned: Any) -> None:
         from_env = frame.f_code.co_name in ("step", "reset") and is_environment(receiver_of(frame))
@@ -349,7 +349,7 @@ class PythonTracer(Consumer):
             returned = returned[:-1]  # nothing trains on `info`
         if frame.f_code.co_name in _DATASET_METHODS:  # this may be a data loader's worker
             for candidate in self._labelled([returned], _RESULT_ITEMS):
-                self._on_export(candidate.label)
+                self.on_export(candidate.label)
         for leaf in self._bad_leaves(returned):
             label = self.tags.get(leaf)
             if label is None and from_env and self._called_by_library(frame) and not is_tensor(leaf):
@@ -358,7 +358,7 @@ class PythonTracer(Consumer):
             if label:
                 self._candidates_for(frame.f_back).add(PossibleSource(label, np.shape(leaf)))
                 if from_env or self._leaves_for_an_environment(frame):
-                    self._on_export(label)
+                    self.on_export(label)
             else:
                 for _, running in islice(self._enclosing(frame.f_back), 1):
                     running.was_handed_untraced = True

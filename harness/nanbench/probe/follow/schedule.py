@@ -91,6 +91,7 @@ class Schedule:
         self.variable_searches = Pace(1 / 3000, growth=32)
         """Looking for the numbers that the training loop can reach."""
         self.variable_readings = Pace(1 / 1000, growth=2)
+        self.other_weight_readings = Pace(1 / 1000, growth=2)
         self.numpy_warnings = Pace(1 / 500, least_seconds=0.01)
         """Following the value that numpy warns of, once its line has had its first few warnings."""
         self.examinations = Pace(1 / 100, least_seconds=0.6)

@@ -6,6 +6,7 @@ The script must not notice: it is shown its own settings, and a handler of its o
 
 from __future__ import annotations
 
+import inspect
 import sys
 import warnings
 from collections.abc import Callable
@@ -49,6 +50,20 @@ def listen(undo: ExitStack, listener: WarningListener) -> None:
     for name in _SETTINGS:
         intercept(undo, np, name, as_the_script_set_it)
     intercept(undo, np.errstate, "__init__", _make_errstate)
+
+
+def listen_to_nan_to_num(undo: ExitStack, listener: Callable[[Any], object]) -> None:
+    """Call `listener` with each array of floats that np.nan_to_num() is about to work on.
+
+    numba and the array libraries know that function by its identity, so one that it calls is patched instead.
+    """
+
+    def isneginf(original: Callable[..., Any], array: Any, *args: Any, **kwargs: Any) -> Any:
+        listener(array)
+        return original(array, *args, **kwargs)
+
+    module = sys.modules[inspect.unwrap(np.nan_to_num).__globals__["__name__"]]
+    intercept(undo, module, "isneginf", isneginf)
 
 
 def take_over(listener: WarningListener) -> None:

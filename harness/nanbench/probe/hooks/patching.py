@@ -1,12 +1,14 @@
-"""Replacing an attribute for a while, and the closure of an optimizer step."""
+"""Replacing an attribute for a while, hearing the calls of a method, and wrapping the closure of an optimizer step."""
 
 from __future__ import annotations
 
 import functools
+import inspect
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from types import FunctionType, MethodType, ModuleType
+from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -28,6 +30,42 @@ def intercept(undo: ExitStack, owner: Any, name: str, around: Callable[..., Any]
         undo.callback(delattr, owner, name)
     else:
         undo.callback(setattr, owner, name, original)
+
+
+class HeardMethod:
+    """Tells its listeners whenever a method is looked up on an instance, and then gives the method itself.
+
+    No wrapper lies between the caller and the method, so its warnings and tracebacks name the same lines as without.
+    """
+
+    def __init__(self, method: Any, is_inherited: bool) -> None:
+        self.method, self.is_inherited = method, is_inherited
+        self.listeners: tuple[Callable[[Any, FrameType], object], ...] = ()
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        if instance is not None and (caller := sys._getframe().f_back):
+            for listener in self.listeners:
+                listener(instance, caller)
+        return self.method.__get__(instance, owner)
+
+
+def hear(undo: ExitStack, owner: type, name: str, listener: Callable[[Any, FrameType], object]) -> HeardMethod:
+    """Call `listener(instance, caller)` before each call of that method, until `undo` closes."""
+    found = inspect.getattr_static(owner, name)
+    heard = found if isinstance(found, HeardMethod) else HeardMethod(found, name not in vars(owner))
+
+    def leave() -> None:
+        heard.listeners = tuple(each for each in heard.listeners if each is not listener)
+        if not heard.listeners and vars(owner).get(name) is heard:
+            if heard.is_inherited:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, heard.method)
+
+    heard.listeners += (listener,)
+    setattr(owner, name, heard)
+    undo.callback(leave)
+    return heard
 
 
 def with_closure_wrapped(

@@ -15,7 +15,7 @@ import torch
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from nanbench.probe.hooks import torch_private
+from nanbench.probe.hooks import deepspeed_events, torch_private
 from nanbench.probe.hooks.compiling import keep_the_compiler_out, listen_to_clipping
 from nanbench.probe.hooks.devices import is_capturing
 from nanbench.probe.hooks.patching import intercept, with_closure_wrapped
@@ -33,6 +33,8 @@ class TorchListener(Protocol):
     def before_step(self, optimizer: Optimizer) -> None: ...
     def after_step(self, optimizer: Optimizer) -> None: ...
     def on_scaler_skip(self, optimizer: Optimizer) -> None: ...
+    def before_engine_step(self) -> None: ...
+    def after_engine_step(self, skipped: Optimizer | None, has_a_scaler: bool) -> None: ...
 
 
 def distributed_rank() -> int | None:
@@ -67,6 +69,7 @@ class TorchHooks:
         self.listener, self._on_unwatched = listener, on_unwatched
         self._graphs_seen: WeakSet[object] = WeakSet()
         self._thread = _ThreadState()
+        self._undo, self._hears_deepspeed = ExitStack(), False
 
     def mute(self) -> None:
         self.listener = cast(TorchListener, _NoListener())
@@ -76,6 +79,7 @@ class TorchHooks:
         self.listener, self._thread = listener, _ThreadState()
 
     def install(self, undo: ExitStack) -> None:
+        undo.enter_context(self._undo)
         keep_the_compiler_out()
         intercept(undo, torch, "compile", _compile)
         intercept(undo, Optimizer, "__init__", self._create)
@@ -84,6 +88,7 @@ class TorchHooks:
         intercept(undo, torch.autograd, "backward", self._backward)
         listen_to_clipping(undo, self)
         intercept(undo, torch.Tensor, "register_hook", self._register_hook)
+        intercept(undo, torch.Tensor, "register_post_accumulate_grad_hook", self._register_later_hook)
         intercept(undo, torch.amp.GradScaler, "step", self._scaler_step)
         intercept(undo, torch.cuda.CUDAGraph, "capture_begin", self._begin_capture)
         intercept(undo, torch.cuda.CUDAGraph, "replay", self._replay_graph)
@@ -112,6 +117,9 @@ class TorchHooks:
     def _backward(self, original: Callable[..., None], tensors: Any, *args: Any, **kwargs: Any) -> None:
         if torch_private.current_autograd_node() is not None or self._is_captured():  # checkpointing re-enters
             return original(tensors, *args, **kwargs)
+        if deepspeed_events.ENGINE_MODULE in sys.modules and not self._hears_deepspeed:
+            self._hears_deepspeed = True
+            deepspeed_events.listen(self._undo, self)
         if isinstance(tensors, torch.Tensor):
             losses = [tensors]
         else:
@@ -122,14 +130,32 @@ class TorchHooks:
         return self.listener.after_backward(losses)
 
     def _register_hook(self, original: Callable[..., Any], tensor: torch.Tensor, hook: Any) -> Any:
-        @torch.utils.hooks.unserializable_hook  # type: ignore[untyped-decorator]
-        def observed(gradient: torch.Tensor | None) -> Any:
-            rewritten = hook(gradient)
-            if gradient is not None and rewritten is not None and rewritten is not gradient and not is_capturing():
-                self.listener.on_gradient_hook(gradient)
-            return rewritten
+        return original(tensor, self._observing(hook, lambda gradient: gradient) if tensor.is_leaf else hook)
 
-        return original(tensor, observed if tensor.is_leaf else hook)
+    def _register_later_hook(self, original: Callable[..., Any], tensor: torch.Tensor, hook: Any) -> Any:
+        is_plumbing = str(getattr(hook, "__module__", "")).startswith(("torch.", "deepspeed."))
+        return original(tensor, hook if is_plumbing else self._observing(hook, lambda parameter: parameter.grad))
+
+    def _observing(self, hook: Callable[[Any], Any], gradient_in: Callable[[Any], Any]) -> Any:
+        """Returns a hook on a parameter, made to show the listener each gradient that it replaces or writes to."""
+        may_write = True
+
+        @torch.utils.hooks.unserializable_hook  # type: ignore[untyped-decorator]
+        def observed(given: Any) -> Any:
+            nonlocal may_write
+            if (gradient := gradient_in(given)) is None or is_capturing():
+                return hook(given)
+            version, is_shown = torch_private.version_of(gradient), may_write
+            if is_shown:  # a GPU's gradients are read later, in batches
+                self.listener.on_gradient_hook(gradient if gradient.is_cpu else gradient.detach().clone())
+            result = hook(given)
+            may_write = torch_private.version_of(gradient) != version
+            now = gradient_in(given) if result is None else result
+            if now is not None and now is not gradient and not is_shown:
+                self.listener.on_gradient_hook(gradient)
+            return result
+
+        return observed
 
     def _scaler_step(
         self, original: Callable[..., Any], scaler: Any, optimizer: Optimizer, *args: Any, **kwargs: Any

@@ -12,7 +12,7 @@ import pkgutil
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable
-from operator import attrgetter, methodcaller
+from operator import attrgetter, methodcaller, or_
 from typing import Any, TypeVar
 
 Tensor = TypeVar("Tensor")
@@ -44,6 +44,8 @@ REGISTRY_TYPES = (dict, OrderedDict)
 """What those are in new and in old releases. A TorchScript module has wrappers, which would run code."""
 DEVICE_COMPARISON = "_has_compatible_shallow_copy_type"
 """What `Module.to` calls on a tensor and its moved copy."""
+DISTRIBUTION_CHECKS = ("__init__", "_validate_sample")
+"""The methods of a distribution that check its values. They call its `__repr__` only to say that one is bad."""
 SCALER_FLAG = "found_inf"
 """The attribute by which GradScaler tells a fused optimizer to do nothing."""
 
@@ -58,6 +60,12 @@ schema_of: Callable[[Any], Any] = attrgetter("_schema")
 def local_part(tensor: Tensor) -> Tensor:
     """Returns this rank's shard of a DTensor, and any other tensor as it is. Reading a whole one is a collective."""
     return getattr(tensor, "_local_tensor", tensor)
+
+
+def is_a_shard(parameter: Any) -> bool:
+    """Whether FSDP has sharded the parameter, as a DTensor or, in its first version, as part of a flat parameter."""
+    is_flat = getattr(parameter, "_is_flat_param", False) or getattr(parameter, "_fsdp_flattened", False)
+    return bool(is_flat) or local_part(parameter) is not parameter
 
 
 def plain_parts(tensor: Any) -> list[Any]:
@@ -80,6 +88,26 @@ def decomposition_of(operator: Any) -> Callable[..., Any] | None:
     if any(map(has_kernel, (keys.CPU, keys.CUDA, keys.CompositeExplicitAutograd))):
         return None
     return functools.partial(operator._op_dk, keys.CompositeImplicitAutograd)
+
+
+def add_kernel(name: str, before: Callable[[Any], None]) -> Callable[[], None]:
+    """Call a function with the first argument of an ATen operator, just above its real kernels. Returns the undoing."""
+    torch = pkgutil.resolve_name("torch")
+    packet, _, overload = name.partition(".")
+    operator = getattr(getattr(torch.ops.aten, packet), overload or "default")
+    # Only the operators that make tensors have a kernel of their own at this key.
+    below = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        with torch._C.DisableTorchFunction():  # the call has been past that already
+            before(args[0])
+            keys = functools.reduce(or_, [torch._C._dispatch_keys(each) for each in args if torch.is_tensor(each)])
+            return operator._op_dk((keys & below).highestPriorityTypeId(), *args, **kwargs)
+
+    library = torch.library.Library("aten", "IMPL")
+    library.impl(name, kernel, "BackendSelect")
+    remove: Callable[[], None] = library._destroy
+    return remove
 
 
 def sequence_number_of(node: Any) -> int:

@@ -21,6 +21,7 @@ from nanbench.probe.introspect.crash_text import describe_crash
 from nanbench.probe.introspect.frames import Frames, Owner, stack_of
 from nanbench.probe.introspect.values import is_tensor, leaves, nonfinite_leaves, worst
 from nanbench.probe.introspect.variables import attributes, evaluate, peek, variables_of
+from nanbench.probe.source.guards import FINITENESS_CHECK
 from nanbench.probe.source.index import file_of, statement_at, statement_in
 from nanbench.probe.source.statements import Statement, references
 
@@ -43,7 +44,7 @@ _REFUSES_A_VALUE = re.compile(
     r">= ?0|between 0 and 1|invalid values|invalid multinomial|probabilit|p_in|without overflow|exceeds valid bounds"
 )
 _REFUSAL = re.compile(
-    r"of the distribution|to satisfy the constraint|normal expects (all elements of )?std >= ?0|or element < 0"
+    r"to be within the support|to satisfy the constraint|normal expects (all elements of )?std >= ?0|or element < 0"
     r"|invalid multinomial distribution|0 <= p_in|^scale < 0|[Pp]robabilities (are not non-negative|do not sum to 1)"
     r"|^math range error|Numerical result out of range|cannot be converted to type [\w:]+ without overflow"
     r"|was given a value out of range, which its GPU kernel"
@@ -52,7 +53,6 @@ _NAMES_THE_VALUE = re.compile(
     r"(?<![\w./-])-?(nans?|infs?|infinity|infinite|non-?finite|not finite)\b(?![./-]\w)", re.I
 )
 _PRINTED_OR_QUOTED = re.compile(r"""(\w\(|\[)[^)\]]*[)\]]|(?<!\w)(['"`]).*?\2""")
-_FINITENESS_CHECK = re.compile(r"\b(is|has|contains)_?(nan|inf|finite)\b")
 # These are also true of None, so they count only with a message about NaN.
 _CHECK_FOR_MISSING = re.compile(r"\b(is|has|not|any)_?(null|na|nans)\b")
 _CHECKING_FUNCTION = re.compile(r"(check|assert|raise|ensure|validate)\w*_(nans?|infs?|(non_?)?finite)(?![a-z])")
@@ -158,7 +158,7 @@ def _evidence(message: str, running: list[RunningStatement]) -> Iterator[str]:
     speaks_of_it = _speaks_of_a_value(message)
     for frame, statement in running:
         check = _finiteness_check(statement) if statement.stops or speaks_of_it else None
-        if check and not _are_finite(_arguments(statement.conditions, _FINITENESS_CHECK, frame)):
+        if check and not _are_finite(_arguments(statement.conditions, FINITENESS_CHECK, frame)):
             yield f"It came from a check for non-finite values: {clipped(check, 120)}."
         conditions = map(ast.unparse, statement.conditions if statement.stops and speaks_of_it else ())
         if check := next(filter(_CHECK_FOR_MISSING.search, conditions), None):
@@ -243,7 +243,7 @@ def _references(statement: Statement) -> list[ast.expr]:
 def _finiteness_check(statement: Statement) -> str | None:
     """Returns the text of a check for non-finite values that leads to the statement when it finds one."""
     texts = (ast.unparse(condition) for condition in statement.conditions if _truth_when_bad(condition) is not False)
-    return next(filter(_FINITENESS_CHECK.search, texts), None)
+    return next(filter(FINITENESS_CHECK.search, texts), None)
 
 
 def _truth_when_bad(test: ast.expr) -> bool | None:
@@ -254,7 +254,7 @@ def _truth_when_bad(test: ast.expr) -> bool | None:
         parts, deciding = set(map(_truth_when_bad, test.values)), isinstance(test.op, ast.Or)
         return deciding if deciding in parts else None if None in parts else not deciding
     name = called_name(test) if isinstance(test, ast.Call) else getattr(test, "id", "")
-    if _FINITENESS_CHECK.fullmatch(name):
+    if FINITENESS_CHECK.fullmatch(name):
         return "finite" not in name
     if isinstance(test, ast.Call) and name in ("any", "all", "item", "bool"):
         return _truth_when_bad(test.args[0] if test.args else getattr(test.func, "value", test.func))

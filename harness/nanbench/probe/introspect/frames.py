@@ -27,6 +27,7 @@ _OWN_PACKAGE = Path(__file__).resolve().parents[2]
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
 _PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 _PLUMBING = (
+    "deepspeed/",
     "numpy/",
     "torch/_",
     "torch/amp/",
@@ -164,8 +165,12 @@ class Frames:
     def owner_of_class(self, kind: type) -> Owner:
         if kind.__module__ == "__main__":
             return Owner.USER
+        return self.owner(file) if (file := self.file_of_class(kind)) else Owner.PLUMBING
+
+    @staticmethod
+    def file_of_class(kind: type) -> str | None:
         file = getattr(sys.modules.get(kind.__module__), "__dict__", {}).get("__file__")
-        return self.owner(file) if isinstance(file, str) else Owner.PLUMBING
+        return file if isinstance(file, str) else None
 
     def _classify(self, filename: str) -> Owner:
         if filename.startswith("<"):
@@ -275,7 +280,9 @@ def _calls_closure(frame: FrameType) -> bool:
 
 
 def is_environment(candidate: object) -> bool:
-    names = {name for base in type(candidate).__mro__ for name in vars(base)}
+    # TorchRL's environments are modules, whose train() only sets a mode.
+    bases = (base for base in type(candidate).__mro__ if base.__module__ != "torch.nn.modules.module")
+    names = {name for base in bases for name in vars(base)}
     # rsl_rl's environments reset themselves. Trainers can have step() and reset() too.
     return "step" in names and bool(names & {"reset", "get_observations"}) and not names & _LOOP_STARTERS
 

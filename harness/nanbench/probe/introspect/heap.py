@@ -25,6 +25,7 @@ _LARGEST_ARRAY = 65_536
 _NOT_STATE = (ModuleType, FunctionType, MethodType, type, str, bytes, int, type(None), np.ndarray, np.generic)
 # Most of what is met is one of these, or a module's empty table of hooks, so they are passed over first.
 _COMMONEST = frozenset({ModuleType, FunctionType, type, str, int, bool, type(None), set})
+_REGISTRIES = (torch_private.SUBMODULES, torch_private.BUFFERS, torch_private.PARAMETERS)
 Holders = tuple[object, ...]
 
 
@@ -36,6 +37,12 @@ class Variable(NamedTuple):
     root: dict[str, Any] | CodeType
     """The globals that it starts from, or the function among whose locals it does."""
     path: tuple[Any, ...]
+    is_trainable: bool
+    """Whether it was a tensor that collects gradients when it was found."""
+
+    @property
+    def is_a_parameter(self) -> bool:
+        return self.is_trainable or self.path[-2:-1] == (torch_private.PARAMETERS,)
 
     def read(self, running: Mapping[CodeType, Mapping[str, Any]]) -> tuple[Any, Holders]:
         """Returns its value, or None if that is no longer a number, and the objects that it is inside.
@@ -81,9 +88,9 @@ def _reachable_numbers(frames: Mapping[CodeType, FrameType]) -> Iterator[Variabl
             if type(value) in _COMMONEST or (type(value) in (dict, OrderedDict) and not value):
                 continue
             if type(key) is str and _is_number(value):
-                yield Variable(prefix + key, root, (*path, key))
+                yield Variable(prefix + key, root, (*path, key), is_tensor(value) and value.requires_grad)
             elif isinstance(key, (str, int)) and not str(key).startswith("__"):
-                name = prefix if key in (torch_private.SUBMODULES, torch_private.BUFFERS) else f"{prefix}{key}."
+                name = prefix if key in _REGISTRIES else f"{prefix}{key}."
                 pending.extend((inner, root, way, found) for inner, way, found in _tables_in(name, (*path, key), value))
 
 
@@ -111,8 +118,20 @@ def _is_number(value: Any) -> bool:
         return True
     if kind is np.ndarray:
         return bool(value.dtype.kind == "f" and 0 < value.size <= _LARGEST_ARRAY)
-    is_state = is_tensor(value) and not value.requires_grad and is_plain_float_tensor(value)
+    is_state = is_tensor(value) and value.is_leaf and is_plain_float_tensor(value)
     return is_state and 0 < value.numel() <= _LARGEST_ARRAY
+
+
+class Variables:
+    """Holds the variables that the latest search has found, for all the detectors that read them."""
+
+    def __init__(self) -> None:
+        self.found: list[Variable] = []
+        self.files: set[str] = set()
+        """The user's files that were running at that search."""
+
+    def search(self, scan: Scan) -> None:
+        self.found, self.files = list(scan.search()), scan.files
 
 
 class Scan:

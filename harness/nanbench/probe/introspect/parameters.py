@@ -9,7 +9,8 @@ from weakref import ref
 
 import torch
 
-from nanbench.probe.hooks.torch_private import local_part, plain_parts
+from nanbench.probe.hooks.deepspeed_events import engine_class
+from nanbench.probe.hooks.torch_private import is_a_shard, plain_parts
 from nanbench.probe.introspect.heap import existing
 
 # A bad value in a first moment reaches the weights in the same step, so the weights' check covers it.
@@ -20,12 +21,18 @@ _named: deque[tuple[list[ref[torch.Tensor]], list[str]]] = deque(maxlen=8)
 def parameters_of(optimizer: Any) -> list[torch.Tensor]:
     """Returns the optimizer's parameters. The list may be its own, and must not be changed."""
     groups: list[dict[str, list[torch.Tensor]]] = optimizer.param_groups
-    return groups[0]["params"] if len(groups) == 1 else [p for group in groups for p in group["params"]]
+    parameters = groups[0]["params"] if len(groups) == 1 else [p for group in groups for p in group["params"]]
+    # ZeRO-3 puts them in the groups only for a step.
+    return parameters or [key for key in getattr(optimizer, "state", ()) if isinstance(key, torch.Tensor)]
 
 
 def is_sharded(optimizer: Any) -> bool:
-    """Whether other ranks hold parts of its parameters, as under FSDP2."""
-    return any(local_part(parameter) is not parameter for parameter in parameters_of(optimizer))
+    """Whether other ranks may hold parts of the optimizer's parameters, as under FSDP and DeepSpeed."""
+    engines = existing(engine_class()) if engine_class() else []
+    is_wrapped = any(
+        vars(each).get("basic_optimizer") is optimizer is not vars(each).get("optimizer") for each in engines
+    )
+    return is_wrapped or any(map(is_a_shard, parameters_of(optimizer)))
 
 
 def state_of(optimizer: Any, whole: bool = False) -> list[torch.Tensor]:

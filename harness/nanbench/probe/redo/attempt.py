@@ -11,19 +11,25 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import dropwhile
+from types import FrameType
 from typing import Any
 
 import torch
 
 from nanbench.evidence.origin import Origin
+from nanbench.probe.follow.follower import Consumer, this_threads_follower
 from nanbench.probe.hooks import torch_private
 from nanbench.probe.introspect.crashes import chain_of
 from nanbench.probe.introspect.frames import as_if_called_from
 from nanbench.probe.introspect.load import unloaded_time
 from nanbench.probe.introspect.parameters import leaves_of, nodes_of, parameters_of, state_of
-from nanbench.probe.introspect.values import leaf_is_finite
+from nanbench.probe.introspect.values import leaf_is_finite, nonfinite_leaves
+from nanbench.probe.introspect.variables import peek
 from nanbench.probe.redo.failure import Failure, FailureKind, Likeness
 from nanbench.probe.redo.stretches import Stretch
+from nanbench.probe.source.guards import checked_by
+from nanbench.probe.source.index import file_of
+from nanbench.probe.source.statements import Statement
 from nanbench.probe.trace.tracer import Tracer
 
 _MOST_ERRORS = 20
@@ -34,10 +40,14 @@ class _Over(BaseException):
     """Ends an attempt. It is no Exception, so that the script's own handlers let it through."""
 
 
-class Attempt:
-    """Hears torch's events while a stretch runs, and ends it at the first failure of the real one's kind."""
+class Attempt(Consumer):
+    """Hears torch's events while a stretch runs, and ends it at the first failure of the real one's kind.
+
+    A guard's check and an error that the script catches give no such event, so for those it follows statements.
+    """
 
     def __init__(self, real: Failure, tracer: Tracer, parameters: list[torch.Tensor]) -> None:
+        super().__init__()
         self._real, self._tracer, self._parameters = real, tracer, parameters
         self._thread, self._errors = threading.get_ident(), 0
         self._first_node = torch_private.next_sequence_number()
@@ -52,10 +62,13 @@ class Attempt:
         callers = list(dropwhile(lambda place: place is not stretch.place, self._real.places))[1:]
         with as_if_called_from(sys._getframe(), [c.site for c in callers], any(c.is_in_env for c in callers)):
             self._tracer.start("thorough")
+            if self._real.kind == "check" or self._real.is_caught:
+                this_threads_follower().add(self)
             try:
                 with contextlib.suppress(_Over, OutOfTime):
                     self._run_traced(stretch, seconds)
             finally:
+                self.stop_following()
                 self._tracer.stop()
 
     def _run_traced(self, stretch: Stretch, seconds: float) -> None:
@@ -68,9 +81,28 @@ class Attempt:
             for each in chain_of(error):
                 if each.__context__ is being_handled:
                     each.__context__ = None
+            self._fail_if_numerical(error)
+
+    def _fail_if_numerical(self, error: BaseException) -> None:
+        with self._tracer.paused():
+            if failure := Failure.of_error(error, self._tracer.frames):
+                self._fail(failure, self._tracer.origin_of_error(error))
+
+    def on_call(self, frame: FrameType) -> None:
+        if any(place.key == (file_of(frame), frame.f_code.co_name) for place in self._real.places):
+            self.followed[frame] = None
+
+    def on_statement(self, frame: FrameType, statement: Statement | None) -> None:
+        real = self._real.places[0]
+        if self._real.kind == "check" and statement and (file_of(frame), statement.line) == (real.file, real.line):
             with self._tracer.paused():
-                if failure := Failure.of_error(error, self._tracer.frames):
-                    self._fail(failure, self._tracer.origin_of_error(error))
+                for nodes in (checked_by(statement), statement.reads):
+                    if values := nonfinite_leaves([peek(node, frame) for node in nodes]):
+                        self._fail(Failure.of_check(frame, self._tracer.frames), self._tracer.origin_of(values))
+
+    def on_exception(self, frame: FrameType, error: BaseException) -> None:
+        if self._real.is_caught:
+            self._fail_if_numerical(error)
 
     def before_backward(self, losses: list[torch.Tensor]) -> None:
         self._hold_other_threads()
@@ -105,6 +137,12 @@ class Attempt:
         pass
 
     def on_scaler_skip(self, optimizer: Any) -> None:
+        pass
+
+    def before_engine_step(self) -> None:
+        pass
+
+    def after_engine_step(self, skipped: Any, has_a_scaler: bool) -> None:
         pass
 
     def _check_gradients(

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from itertools import dropwhile
 from types import CodeType, FrameType
 from typing import Any, Literal
 from weakref import WeakValueDictionary
@@ -17,10 +18,11 @@ from nanbench.probe.introspect import crashes
 from nanbench.probe.introspect.frames import ENV_METHODS, Frames, Owner, Site, is_environment, stack_of
 from nanbench.probe.introspect.values import is_tensor, leaf_is_finite, leaves, size_of
 from nanbench.probe.introspect.variables import release_locals, variables_of
-from nanbench.probe.source.index import file_of
+from nanbench.probe.source.index import file_of, statement_at
 
-FailureKind = Literal["backward", "before_step", "step", "error"]
-"""Where it showed: in the gradients as backward() left them or as a step got them, after a step, or as an exception."""
+FailureKind = Literal["backward", "before_step", "step", "check", "error"]
+"""Where it showed: in the gradients after backward() or before a step, after a step, in a guard, or as an exception."""
+_COMPREHENSIONS = ("<genexpr>", "<listcomp>", "<dictcomp>", "<setcomp>")
 _LARGE = 2**18
 _LARGEST_COMPARED = 2**24
 
@@ -77,6 +79,8 @@ class Failure:
     """The ids of the parameters whose gradients were not finite."""
     is_loss_bad: bool = False
     error_type: type | None = None
+    is_caught: bool = False
+    """Whether the script itself caught the exception."""
     _finiteness: list[dict[str, bool]] = field(default_factory=list)
 
     @classmethod
@@ -85,6 +89,13 @@ class Failure:
     ) -> Failure:
         stack = ((frame, frame.f_lineno) for frame in stack_of(sys._getframe()))
         return cls(kind, _places(stack, frames), frozenset(map(id, spoiled)), not all(map(leaf_is_finite, losses)))
+
+    @classmethod
+    def of_check(cls, frame: FrameType, frames: Frames) -> Failure:
+        """Returns the failure of the check that this frame is running. A comprehension's is its statement's."""
+        running = dropwhile(lambda each: each.f_code.co_name in _COMPREHENSIONS, stack_of(frame))
+        lines = ((each, statement.line if (statement := statement_at(each)) else each.f_lineno) for each in running)
+        return cls("check", _places(lines, frames))
 
     @classmethod
     def of_error(cls, error: BaseException, frames: Frames) -> Failure | None:

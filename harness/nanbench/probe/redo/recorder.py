@@ -6,11 +6,12 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 import torch
 
-from nanbench.evidence.observation import Harm
+from nanbench.evidence.observation import SAMPLED, Harm
 from nanbench.probe.core import Probe
 from nanbench.probe.introspect.parameters import HandWrittenOptimizer, parameters_of
 from nanbench.probe.redo.failure import Failure
@@ -36,9 +37,9 @@ class Recorder(StepListener):
         self.probe, self._random = probe, RandomStates(generators)
         self._clocks = deque([0.0], maxlen=_LONG_AGO)
         self._bad_gradients: RedoStart | None = None
-        """The first bad gradients since their parameters' last step. A skip or a step may come much later."""
+        """The first bad gradients or guarded value since the last step. A skip or a step may come much later."""
         self._error: RedoStart | None = None
-        self._is_after_skip = False
+        self._is_after_skip = self._is_guarded = False
         self.step_copy: StepCopy | None = None
         self.on_step: Callable[[], None] = lambda: None
         """Called before each step that is not routine."""
@@ -49,12 +50,24 @@ class Recorder(StepListener):
             self._on_bad_gradients(losses, bad)
         elif self._is_after_skip and self._has_recovered():
             self._bad_gradients, self._is_after_skip = None, False
+        self._is_guarded = False
         self._random.save(losses[0].device if losses and losses[0].is_cuda else None)
         self._clocks.append(time.time())
 
     def on_bad_gradients_at_step(self, bad: list[torch.Tensor]) -> None:
         if not self.probe.ledger.is_harmed:
             self._bad_gradients = self._start_at(Failure.here("before_step", self.probe.frames, bad))
+
+    def on_guarded_value(self, frame: FrameType, error: BaseException | None) -> None:
+        is_first = self._bad_gradients is None or (
+            self._is_after_skip and not self._is_guarded and self._has_recovered()
+        )
+        if is_first and not self.probe.ledger.is_harmed:
+            frames = self.probe.frames
+            if failure := Failure.of_error(error, frames) if error else Failure.of_check(frame, frames):
+                failure.is_caught = error is not None
+                failure.let_go_of_large_values()
+                self._bad_gradients, self._is_after_skip, self._is_guarded = self._start_at(failure), True, True
 
     def before_step(self, watched: WatchedOptimizer) -> None:
         self.step_copy = None
@@ -89,15 +102,15 @@ class Recorder(StepListener):
 
     def start_for(self, harm: Harm, goes_on: bool) -> RedoStart | None:
         """Returns what a redo of this harm starts from. If the script `goes_on` first, the weights are copied too."""
+        if harm.kind in (*SAMPLED, "refused", "zeroed"):
+            return None
         is_late = harm.kind == "weights" and harm.own_update <= self.probe.ledger.observation.own_updates
         if is_late:  # found by what it led to
             start = self._error or self._bad_gradients
         elif harm.kind in ("weights", "optimizer_state"):
             start = self._start_at(Failure.here("step", self.probe.frames))
         else:
-            start = {"crash": self._error, "normaliser": None, "refused": None, "zeroed": None}.get(
-                harm.kind, self._bad_gradients
-            )
+            start = self._error if harm.kind == "crash" else self._bad_gradients
         if start is None:
             return None
         step_copy, places = self.step_copy, start.failure.places

@@ -80,6 +80,14 @@ class SourceFile:
         around = [block[-1] for block in self.blocks_to(line)]
         return around[max((depth for depth, node in enumerate(around) if isinstance(node, FUNCTIONS)), default=0) :]
 
+    @cached_property
+    def fed_back(self) -> frozenset[str]:
+        """The variables and attributes that a statement gives a value which it computes from their old one."""
+        targets = (target for each in set(self.statements.values()) for target in each.updated)
+        return frozenset(
+            ast.unparse(each).partition("[")[0].removesuffix(".data").rpartition(".")[2] for each in targets
+        )
+
     def sets_to_a_constant(self, name: str) -> bool:
         """Whether a statement spells out an infinity or a NaN, and assigns to this name or key."""
         targets = (target for each in set(self.statements.values()) if each.has_constant for target in each.writes)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 from types import FrameType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from nanbench.evidence.observation import Harm, Incident
 from nanbench.probe.steps.checks import Check, CheckQueue
@@ -15,6 +15,7 @@ from nanbench.probe.trace.tracer import Tracer
 if TYPE_CHECKING:
     import torch
 
+    from nanbench.probe.steps.guards import Hold
     from nanbench.probe.steps.optimizers import WatchedOptimizer
 
 
@@ -40,6 +41,12 @@ class Detector:
     def on_values(self, name: str, values: Sequence[object]) -> None:
         """Called when a scenario hands over values to be checked under that name."""
 
+    def on_hiding(self, operation: str, values: Any) -> None:
+        """Called with the array or tensor that `nan_to_num` or an argmax is about to be given."""
+
+    def on_save(self, arguments: list[object]) -> None:
+        """Called with the arguments of `torch.save` or `np.save`, before anything is written."""
+
     def on_hazard(self, value: torch.Tensor | float, alarm: float | None) -> None:
         """Called when a scenario logs its hazard."""
 
@@ -58,8 +65,11 @@ class Detector:
     def on_gradients_used(self, watched: WatchedOptimizer, gradients: Check) -> None:
         """Called when a step is taken with bad gradients, even if they have been rewritten since."""
 
+    def on_hold(self, watched: WatchedOptimizer, hold: Hold) -> None:
+        """Called when a guard has held back an optimizer's update. If the training goes on, a skip follows."""
+
     def on_skip(self, watched: WatchedOptimizer) -> None:
-        """Called when an optimizer's update was left out because its gradients were not finite."""
+        """Called when an optimizer's update was left out because of non-finite gradients, or by a guard."""
 
     def after_step(self, watched: WatchedOptimizer) -> None:
         """Called after any optimizer's step(), which may have had no gradients to use."""
@@ -83,11 +93,18 @@ class Detector:
     def on_recovery(self, incident: Incident) -> None:
         """Called when the run has got over a harm, and can be harmed anew."""
 
+    def stop(self) -> None:
+        """Called when the watching ends, for a detector that follows statements itself."""
+
     def on_error(self, error: BaseException) -> None:
         """Called when an exception ends the run or one of its threads."""
 
     def on_failed_task(self, task: object, error: BaseException | None) -> None:
         """Called when a pool's task raises, and again with no error if the script fetches the task's outcome."""
+
+    def harm_if_it_ends(self) -> Harm | None:
+        """Returns the harm that `at_end` would declare, by what has been read so far, and changes nothing."""
+        return None
 
     def at_end(self, is_early: bool | None) -> None:
         """Called when the run ends. `is_early` says whether it fell short of its plan, and is None if it had none."""
@@ -127,8 +144,11 @@ class StepListener:
     def after_step(self) -> None:
         """Called when that step has been judged."""
 
+    def on_guarded_value(self, frame: FrameType, error: BaseException | None) -> None:
+        """Called when a guard has met a non-finite value, by the check that this frame is running or by an error."""
+
     def on_skip(self) -> None:
-        """Called when non-finite gradients have been dropped without a step."""
+        """Called when non-finite gradients have been dropped without a step, or a guard's hold has become a skip."""
 
     def on_error(self, error: BaseException) -> None:
         """Called with an exception that ends the run or a thread, before it is judged."""

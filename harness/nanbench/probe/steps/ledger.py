@@ -73,6 +73,10 @@ class Ledger:
         """The scenario's own detectors. `headroom` and `gradient_spike` give way to one that has their name."""
         self.on_warning: list[Callable[[EarlyWarning], None]] = []
         self.on_alarm: list[Callable[[Alarm], None]] = []
+        self.count_routine_updates: Callable[[], None] = lambda: None
+        """Brings the counts up to date, for an event that comes between routine updates and proves to matter."""
+        self.updates_of_the_learner: Callable[[], int] = lambda: 0
+        """Gives the count by which a process that takes no updates, such as an environment's, dates its values."""
         self.on_rank: Callable[[int], None] = lambda rank: None
         self.on_harm: list[Callable[[Harm], None]] = []
         self.on_recovery: list[Callable[[Incident], None]] = []
@@ -164,7 +168,9 @@ class Ledger:
 
     def traced_update(self) -> int:
         """Returns the update in progress. All that is traced after the harm is the harmed update, done again."""
-        return self.observation.harm.moment.update if self.observation.harm else self.progress.updates + 1
+        if self.observation.harm:
+            return self.observation.harm.moment.update
+        return (self.progress.updates or self.updates_of_the_learner()) + 1
 
     def moment(self, update: int, clock: float | None = None) -> Moment:
         clock = clock or time.time()
@@ -254,6 +260,16 @@ class Ledger:
     def count_skip(self, in_a_row: int) -> None:
         self.observation.skipped_updates += 1
         self.observation.skips_in_a_row = in_a_row
+
+    def count_held_back(self, guard: str, moment: Moment) -> None:
+        self.observation.held_back[guard] = self.observation.held_back.get(guard, 0) + 1
+        self.observation.first_held_back = self.observation.first_held_back or moment
+
+    def expect(self, harm: Harm | None) -> None:
+        """Record the harm that stands if the process ends now."""
+        known, self.observation.harm_if_it_ends = self.observation.harm_if_it_ends, harm
+        if (known and (known.kind, known.is_confirmed)) != (harm and (harm.kind, harm.is_confirmed)):
+            self.tell_news()
 
     def count_scaler_skip(self) -> None:
         self.observation.scaler_skips += 1

@@ -63,6 +63,8 @@ class WatchedOptimizer:
         """An update whose gradients reach this norm is not routine."""
         self._rates: list[object] | None = None
         self._has_safe_settings = False
+        self.last_node = -1
+        """The number of autograd's next node at its last step, which tells cheaply whether it has stepped since."""
         self.thread: int | None = None
         """The thread that last stepped the optimizer."""
         self.followers: list[WatchedOptimizer] = []

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from nanbench.evidence.swallowed import Swallow, note_swallowed
+from nanbench.probe.hooks.torch_private import next_sequence_number
 from nanbench.probe.steps.detector import StepListener
 from nanbench.probe.steps.optimizers import WatchedOptimizer
 from nanbench.probe.steps.tracker import FEW_OPTIMIZERS, RoutineUpdate, StepTracker
@@ -115,6 +116,7 @@ class Routine:
             self._finished.append(finished)
             self._last, self._loss, self._stepping = finished[0], None, None
             self._norms.pop(self._last, None)
+            self._last.last_node = next_sequence_number()
             self._count += 1
             self.on_count(self._count)
             return
@@ -141,6 +143,12 @@ class Routine:
 
     def on_scaler_skip(self, optimizer: Any) -> None:
         self.leave().on_scaler_skip(optimizer)
+
+    def before_engine_step(self) -> None:
+        self.leave().before_engine_step()
+
+    def after_engine_step(self, skipped: Any, has_a_scaler: bool) -> None:
+        self.leave().after_engine_step(skipped, has_a_scaler)
 
     def _learn(self, given_gradients: list[WatchedOptimizer]) -> None:
         if self._last:

@@ -17,8 +17,10 @@ from nanbench.probe.introspect.parameters import HandWrittenOptimizer, leaves_of
 from nanbench.probe.steps import norms
 from nanbench.probe.steps.checks import Check, CheckQueue
 from nanbench.probe.steps.detector import Detectors, StepListener
+from nanbench.probe.steps.guards import Guards, Hold
 from nanbench.probe.steps.ledger import Ledger
-from nanbench.probe.steps.optimizers import StepState, WatchedOptimizer, traced_check
+from nanbench.probe.steps.optimizers import StepState, WatchedOptimizer
+from nanbench.probe.steps.stray_gradients import RewrittenGradients, UnreadGradients
 from nanbench.probe.trace.tracer import Tracer
 
 # Gradients can accumulate for long with no step, and the queue must not grow with them.
@@ -28,7 +30,6 @@ FEW_OPTIMIZERS = 4
 """Up to this many are all looked at after each backward(). With more, only those that the loss reaches are."""
 RoutineUpdate = tuple[WatchedOptimizer, tuple[float | None, float]]
 """The optimizer that stepped, with the loss and the gradients' norm."""
-_MOST_ELEMENTS_HELD = 2**22
 
 
 class StepTracker:
@@ -48,10 +49,12 @@ class StepTracker:
         ledger: Ledger,
         tracer: Tracer,
         checks: CheckQueue,
+        guards: Guards,
         on_done: Callable[[list[Any]], None],
     ) -> None:
         self._detectors, self._on_done = detectors, on_done
         self._ledger, self._tracer, self._checks = ledger, tracer, checks
+        self.guards = guards
         self.listener: StepListener | None = None
         self.threads: dict[int, threading.Thread] = {}
         """The threads that have called backward() or step(), by their identifiers."""
@@ -69,6 +72,13 @@ class StepTracker:
         self._hand_written: dict[int, HandWrittenOptimizer] = {}
         """A stand-in for each thread, for as long as there is no real optimizer."""
         self._rewritten = RewrittenGradients(tracer)
+        self._stepped_together: list[Any] | None = None
+        """The optimizers that have stepped within an engine's step, while one is in progress."""
+        self._unread = UnreadGradients()
+        self._held_back: WatchedOptimizer | None = None
+        """The optimizer whose update a guard has just held back. That is a skip unless the run ends on it."""
+        self._guarded_gradients: Check | None = None
+        """The latest bad gradients that a guard has kept from their step."""
 
     @property
     def optimizers(self) -> list[Any]:
@@ -88,7 +98,13 @@ class StepTracker:
     @property
     def is_at_rest(self) -> bool:
         """Whether one thread trains, with torch.optim, and nothing is waiting to be judged."""
-        return len(self.threads) == 1 and not (self._hand_written or self._doubtful or self._checks)
+        is_waiting = self._doubtful or self._checks or self._held_back or self._stepped_together is not None
+        return len(self.threads) == 1 and not (self._hand_written or is_waiting)
+
+    @property
+    def has_lost_track(self) -> bool:
+        """Whether the latest backward passes have gone to gradients that are out of sight, with no step for long."""
+        return self._unread.have_lasted
 
     def account_for(
         self, finished: list[RoutineUpdate], loss: float | None, gradient_norms: dict[WatchedOptimizer, float]
@@ -96,6 +112,8 @@ class StepTracker:
         """Record routine updates, and then what has been read of the update in progress."""
         with self._lock:
             last_steps = {watched: update for update, (watched, _) in enumerate(finished, self.updates + 1)}
+            if finished:
+                self._unread.count_a_step()
             self._ledger.finish_routine_updates([measures for _, measures in finished])
             for watched in last_steps:
                 watched.gradients, watched.state = None, _TAKEN
@@ -115,6 +133,7 @@ class StepTracker:
             if is_old:  # or what an earlier run left in its gradients would pass for the next backward()'s
                 watched.gradients_have_changed()
             self._holders.clear()
+            self.guards.note_optimizer(watched)
             for detector in self._detectors["on_optimizer"]:
                 detector.on_optimizer(watched)
 
@@ -122,6 +141,8 @@ class StepTracker:
         with self._lock:
             if (thread := threading.get_ident()) != self._last_thread:
                 self._note_thread()
+            if self._held_back:
+                self._skip_what_was_held_back()
             if self._hand_written or not self.watched:
                 self._follow_by_hand(thread, losses)
             if self._doubtful:
@@ -148,10 +169,15 @@ class StepTracker:
                     continue
                 if len(self.watched) == 1 or watched.gradients_have_changed():
                     read.append((watched, optimizer, watched.read_gradients(self._tracer)))
+            if not any(check.subjects for _, _, check in read):
+                self._unread.count_a_backward(losses)
             if self.listener or self._hand_written or replaced:  # otherwise nothing is needed before the step
                 self._checks.settle(*replaced, *(check for _, _, check in read if check.is_on_device))
             rewritten, bad = next(filter(Check.is_bad, replaced), None), []
             for watched, optimizer, check in read:
+                self.guards.note_update(watched)
+                if self._hand_written:
+                    watched.last_node = torch_private.next_sequence_number()
                 self._set_gradients(watched, check := rewritten if rewritten and not check.is_bad() else check)
                 if not check.is_on_device and check.is_bad():
                     bad.append(check)
@@ -171,6 +197,9 @@ class StepTracker:
             watched = self.watched.get(id(optimizer)) or self._watch(optimizer)
             if watched.thread != threading.get_ident():
                 watched.thread = self._note_thread()
+            self.guards.note_update(watched)
+            if self._held_back and (self._held_back is not watched or watched.gradients):
+                self._skip_what_was_held_back()
             check, is_as_read = watched.gradients, not watched.gradients_have_changed(but_for_clipping=True)
             norm = check.finite_norm if check and is_as_read else None
             if self.listener and norm is None:
@@ -188,15 +217,21 @@ class StepTracker:
                 check = watched.gradients
                 if check and check.is_on_device:
                     self._checks.settle(check, *watched.read_ahead(self._tracer))
-                if check and check.finite_norm and watched.read_in == self._ledger.observation.own_updates:
+                if self._held_back is watched:  # its backward() was left out, so the step had nothing to go on
+                    self._held_back = None
+                    self._skip(watched)
+                elif check and check.finite_norm and watched.read_in == self._ledger.observation.own_updates:
                     watched.gradients, watched.state = None, _TAKEN
                 else:
                     self._settle_gradients(watched)
+                if watched.state is _TAKEN:
+                    watched.last_node = torch_private.next_sequence_number()
                 if len(self.watched) > 1:  # or gradients that the step changed would pass for new
                     watched.gradients_have_changed()
                 for detector in self._detectors["after_step"]:
                     detector.after_step(watched)
-            self._on_done([optimizer])
+            self._unread.count_a_step()
+            self._finish(optimizer)
             if self.listener:
                 self.listener.after_step()
 
@@ -205,7 +240,40 @@ class StepTracker:
             self._skip(self._watch(optimizer))
             self._mark_by_products()
             self._ledger.count_scaler_skip()
-            self._on_done([optimizer])
+            self._finish(optimizer)
+
+    def before_engine_step(self) -> None:
+        self._stepped_together = []
+
+    def after_engine_step(self, skipped: Any, has_a_scaler: bool) -> None:
+        """Count all that an engine's step did as one update. `skipped` is its optimizer, if it found an overflow."""
+        with self._lock:
+            stepped, self._stepped_together = self._stepped_together, None
+            self._unread.count_a_step()
+            if skipped is not None:
+                watched, gradients = self._watch(skipped), Check([math.nan])
+                gradients.origin = self._tracer.origin_of_gradients()
+                with self._tracer.paused():
+                    self._set_gradients(watched, gradients)
+                self._skip(watched)
+                if has_a_scaler:
+                    self._ledger.count_scaler_skip()
+            if optimizers := stepped if skipped is None else [skipped]:
+                self._on_done(optimizers)
+
+    def on_hold(self, watched: WatchedOptimizer, hold: Hold) -> None:
+        with self._lock:
+            self.flush()
+            with self._tracer.paused():
+                gradients = watched.gradients
+                if gradients and gradients is not self._guarded_gradients and gradients.is_bad():
+                    self._guarded_gradients = gradients  # what becomes of those is seen without the guard
+                    return
+            if self._held_back:
+                self._skip_what_was_held_back()
+            self._held_back = watched if hold.is_an_update else None
+            for detector in self._detectors["on_hold"]:
+                detector.on_hold(watched, hold)
 
     def flush(self) -> None:
         """Count the last hand-written update of this thread and of those that have ended."""
@@ -214,6 +282,12 @@ class StepTracker:
                 is_over = thread == threading.get_ident() or not self.threads[thread].is_alive()
                 if is_over and self.watched[id(optimizer)].gradients and self._has_stepped_by_hand(optimizer):
                     self.after_step(optimizer)
+
+    def _finish(self, optimizer: Any) -> None:
+        if self._stepped_together is None:
+            self._on_done([optimizer])
+        else:
+            self._stepped_together.append(optimizer)
 
     def _watch(self, optimizer: Any) -> WatchedOptimizer:
         key = id(optimizer)
@@ -364,6 +438,13 @@ class StepTracker:
             with self._tracer.paused():
                 self._checks.settle()
 
+    def _skip_what_was_held_back(self) -> None:
+        watched, self._held_back = self._held_back, None
+        # One that the script has left for another optimizer has given up, and has not skipped.
+        if watched and (optimizer := watched.optimizer()) is not None and not self.guards.is_superseded(watched):
+            self._skip(watched)
+            self._on_done([optimizer])
+
     def _mark_by_products(self) -> None:
         """After one optimizer has dealt with bad gradients, expect no step for those that others got with them."""
         for watched in self._own(self._doubtful):
@@ -389,29 +470,3 @@ def _are_cleared(optimizer: Any) -> bool:
 
 def _norm(optimizer: Any) -> float:
     return Check(norms.read([p.detach() for p in parameters_of(optimizer)])).total()
-
-
-class RewrittenGradients:
-    """Reads them in batches on a GPU, since a model may have a hook on every parameter. A batch holds little memory."""
-
-    def __init__(self, tracer: Tracer) -> None:
-        self._tracer, self._elements = tracer, 0
-        self._held: list[torch.Tensor] = []
-        self._checks: list[Check] = []
-
-    def add(self, gradient: torch.Tensor) -> None:
-        self._held.append(gradient.detach() if gradient.requires_grad else gradient)
-        self._elements += gradient.numel()
-        if self._elements >= _MOST_ELEMENTS_HELD or not norms.is_asynchronous(gradient):
-            self._read()
-
-    def take(self) -> list[Check]:
-        """Returns checks of all that has been added since the last call."""
-        if self._held:
-            self._read()
-        checks, self._checks = self._checks, []
-        return checks
-
-    def _read(self) -> None:
-        held, self._held, self._elements = self._held, [], 0
-        self._checks.append(traced_check(self._tracer, norms.read(held), held, subjects=()))

@@ -84,6 +84,10 @@ class StorageLabels:
             stored.codes, stored.label_table = in_use.adopt(stored.codes, stored.label_table), in_use
             stored.tidy_at = 2 * len(in_use) + 64
 
+    def forget(self, tensor: torch.Tensor) -> None:
+        if stored := self._find(tensor):
+            _window(stored, tensor).zero_()
+
     def _find(self, tensor: torch.Tensor) -> _Labels | None:
         stored = self._storage_labels.get(tensor.untyped_storage())
         if stored and stored.element_size == tensor.element_size() and len(stored.codes) == _capacity(tensor):

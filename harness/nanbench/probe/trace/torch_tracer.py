@@ -15,10 +15,12 @@ from nanbench.probe.follow.labels import Birth, Label, Occurrence, most_to_blame
 from nanbench.probe.follow.python_tracer import PythonTracer
 from nanbench.probe.hooks import torch_private
 from nanbench.probe.hooks.devices import is_capturing
-from nanbench.probe.hooks.patching import intercept
+from nanbench.probe.hooks.patching import hear, intercept
+from nanbench.probe.hooks.torch_events import distributed_rank
 from nanbench.probe.hooks.versions import compiler_has_stances
 from nanbench.probe.introspect.frames import Location
 from nanbench.probe.introspect.heap import existing
+from nanbench.probe.introspect.parameters import nodes_of
 from nanbench.probe.introspect.values import is_plain_float_tensor, leaf_is_finite
 from nanbench.probe.trace.assertions import refuse_bad_inputs
 from nanbench.probe.trace.locator import Locator
@@ -56,19 +58,23 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
         self._reciprocal: tuple[torch.Tensor, torch.Tensor] | None = None
         self._scalars: dict[tuple[Location, str], Label] = {}
         self._in_loss: list[Label] = []
-        self._scattered: Label | None = None
-        """What the latest backward() has sent to be summed over the ranks. Its shards come back unlabelled."""
+        self.in_gradients: Label | None = None
+        """What the latest backward() has given to the parameters. A wrapper may take it away, or to other ranks."""
+        self._leaf_hooks = ExitStack()
+        self._has_exchanged = False
         self.refused: Label | None = None
         """The label among the inputs of the latest operator call, if that call raised."""
 
     def install(self, undo: ExitStack) -> None:
         undo.enter_context(self)
+        undo.enter_context(self._leaf_hooks)
         # A GPU's backward pass would run on a thread that has neither the user's frames nor the Python tracer.
         undo.enter_context(torch.autograd.set_multithreading_enabled(False))
         if not compiler_has_stances():
             torch_private.stop_compiling(undo)
         for name in ("numpy", "tolist", "item", "__float__"):
-            intercept(undo, torch.Tensor, name, self._export)
+            # Inside the one patch on the method, so that others can begin and end to hear it meanwhile.
+            intercept(undo, hear(undo, torch.Tensor, name, lambda *_: None), "method", self._export)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -83,8 +89,18 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
         return most_to_blame(self._labels_of(tensor))
 
     def before_backward(self, losses: list[torch.Tensor]) -> None:
-        self._scattered = None
+        self.in_gradients, self._has_exchanged = None, False
         self._in_loss = [label for loss in losses for label in self._labels_of(loss) if not label.birth.is_mask]
+        self._leaf_hooks.close()
+        if distributed_rank() is not None:
+            for node in (each for each in nodes_of(losses) if hasattr(each, "variable")):
+                self._leaf_hooks.callback(node.register_prehook(self._note_gradients).remove)
+
+    def _note_gradients(self, gradients: tuple[torch.Tensor | None, ...]) -> None:
+        label = most_to_blame(map(self.label_of, float_tensors(gradients)))
+        if label and not self.in_gradients:
+            self.in_gradients = label
+            self._python.on_export(label)
 
     def _labels_of(self, tensor: torch.Tensor) -> list[Label]:
         with self.paused():
@@ -131,9 +147,11 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
 
     def _follow(self, call: OperatorCall, before: dict[int, torch.Tensor], result: Any) -> None:
         op = call.op
-        if op.rule is Movement.SCATTER:
-            summed = float_tensors(list(call.arguments.values())[1])
-            self._scattered = self._scattered or most_to_blame(map(self.label_of, summed))
+        if op.rule is Movement.COLLECTIVE:
+            self._has_exchanged = True
+            if "gather" in op.name or "scatter" in op.name:  # what the buffer held before says nothing
+                for buffer in float_tensors(next(iter(call.arguments.values()))):
+                    self._storage_labels.forget(buffer)
             return
         if call.arguments.get("non_blocking"):  # a copy from the GPU has yet to land
             for source in (tensor for tensor in float_tensors(list(call.arguments.values())) if tensor.is_cuda):
@@ -289,8 +307,8 @@ class TorchTracer(torch_private.TorchDispatchMode):  # type: ignore[misc]
         traced = self._python.tags.of_memory(tensor)
         if traced:
             return traced.through(operation, value)
-        if self._scattered and not entering:
-            return self._scattered.through(operation, value, inferred=True)
+        if self.in_gradients and self._has_exchanged and not entering:
+            return self.in_gradients.through(operation, value, inferred=True)
         if not entering:
             return Label.of(birth_in(operation, "found", value, tensor, where))
         traced = self._python.source_of(frame, value, tuple(tensor.shape), operation)

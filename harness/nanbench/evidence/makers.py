@@ -1,0 +1,99 @@
+"""Telling from a flow whether a non-finite value was made by the run's arithmetic, or is a mask or padding."""
+
+from __future__ import annotations
+
+import re
+from typing import Literal, NamedTuple
+
+from nanbench.evidence.flow import Flow, Line, Quantity, carriers
+from nanbench.evidence.operations import operation_named
+
+_STEPS_TO_A_MASK = 8
+"""How far back among its sources a value is searched for a mask. A statement is two steps, a read and a write."""
+_UNINITIALISED = frozenset({"empty", "empty_like", "new_empty"})
+_SPELLS_NAN = re.compile(r"\bnan\b(?!\s*=)", re.IGNORECASE)
+
+
+class Maker(NamedTuple):
+    """The first statement that was seen to hold a non-finite value, and what it did to get it."""
+
+    line: Line
+    name: str
+    """The source text that gives the value, if it has any."""
+    how: Literal["computed", "masked", "placed", "received", "unknown"]
+    """
+    computed: its arithmetic made the value from finite ones.
+    masked: the value is a deliberate infinity, or comes of one.
+    placed: the value is a NaN that was spelled out, or stands for an empty group.
+    received: it had the value from a call that was not followed.
+    """
+    is_nan: bool = True
+    """Whether the value was NaN there, and not an infinity."""
+
+
+def maker_of(flow: Flow, quantity: Quantity) -> Maker:
+    path = carriers([flow], quantity, "nan" if "nan" in quantity.held else "inf")
+    first = path[0]
+    if spelled := next((each.line for each in path if each.line.has_constant), None):
+        return _of_a_constant(spelled)
+    if first.role == "read" or first.kind == "table" or first.line.calls & _UNINITIALISED:
+        return Maker(first.line, first.name, "unknown")
+    return _of_finite_inputs(flow, first.line, first.name)._replace(is_nan="nan" in first.held)
+
+
+def maker_at(flow: Flow, line: Line, is_nan: bool) -> Maker:
+    """Returns the maker of a value that this statement has hidden, and which it may have computed itself."""
+    makers = [maker_of(flow, each) for each in flow.inputs_at(*line.place) if each.held]
+    if makers:
+        return min(makers, key=lambda maker: ("computed", "placed", "masked", "received", "unknown").index(maker.how))
+    return (_of_a_constant(line) if line.has_constant else _of_finite_inputs(flow, line, ""))._replace(is_nan=is_nan)
+
+
+def _of_a_constant(line: Line) -> Maker:
+    return Maker(line, "", "placed" if _SPELLS_NAN.search(line.code) else "masked")
+
+
+def _of_finite_inputs(flow: Flow, line: Line, name: str) -> Maker:
+    inputs = flow.inputs_at(*line.place)
+    logarithms = [each for each in inputs if "logarithm" in each.uses]
+    divisors = [each for each in inputs if "divisor" in each.uses]
+    faults = {operation_named(call).fault for call in line.calls} - {None, "mask", "division"}
+    is_huge = any(each.late and each.late.peak > each.late.format.largest**0.5 for each in inputs)
+    if logarithms and (_is_near_a_mask(flow, logarithms) or any(_is_an_indicator(each) for each in logarithms)):
+        return Maker(line, name, "masked")
+    if any(_is_read_twice(line, each) for each in logarithms) or any(map(_is_a_count, divisors)):
+        return Maker(line, name, "placed")
+    # A divisor that was not measured is a whole number, as a count is.
+    if "/" in line.code and not divisors and faults <= {"variance"} and not is_huge:
+        return Maker(line, name, "placed" if inputs else "unknown")
+    if faults or is_huge or any(map(_may_be_zero, divisors)):
+        return Maker(line, name, "computed")
+    return Maker(line, name, "received" if name and line.calls else "unknown")
+
+
+def _is_near_a_mask(flow: Flow, quantities: list[Quantity]) -> bool:
+    """Whether these come of masked logits, whose probabilities are exactly 0."""
+    masks, seen = flow.masks(), set(quantities)
+    for _ in range(_STEPS_TO_A_MASK):
+        quantities = [source for each in quantities for source in flow.sources_of(each) if source not in seen]
+        seen.update(quantities)
+    return any("inf" in each.held or (each.late and each.late.low in masks) for each in seen)
+
+
+def _is_an_indicator(quantity: Quantity) -> bool:
+    return quantity.late is not None and (quantity.late.low, quantity.late.high) == (0, 1)
+
+
+def _is_read_twice(line: Line, quantity: Quantity) -> bool:
+    """Whether the statement is like `p * p.log()`, which is meant to be 0 where `p` is."""
+    return "*" in line.code and len(re.findall(rf"(?<![\w.]){re.escape(quantity.name)}(?!\w)", line.code)) > 1
+
+
+def _is_a_count(divisor: Quantity) -> bool:
+    late = divisor.late
+    is_whole = late is not None and late.low == 0 and late.high >= 1 and late.high.is_integer()
+    return is_whole and "spread" not in divisor.uses
+
+
+def _may_be_zero(divisor: Quantity) -> bool:
+    return "spread" in divisor.uses or divisor.late is None or divisor.late.low <= 0 <= divisor.late.high

@@ -1,0 +1,251 @@
+"""The detector of non-finite values that the run makes and then hides, so that they never reach the gradients."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from types import FrameType
+from typing import Any, Literal
+
+from nanbench.evidence.causes import EarlyWarning
+from nanbench.evidence.flow import Line, Quantity
+from nanbench.evidence.makers import Maker, maker_at, maker_of
+from nanbench.evidence.observation import Harm
+from nanbench.evidence.text import plural
+from nanbench.probe.follow.meter import Depth, Meter
+from nanbench.probe.hooks import torch_private
+from nanbench.probe.introspect.frames import Owner, stack_of
+from nanbench.probe.introspect.values import is_plain_float_tensor, is_tensor, leaf_is_finite, may_read, worst
+from nanbench.probe.source.index import file_of, statement_at
+from nanbench.probe.steps.checks import CheckQueue
+from nanbench.probe.steps.detector import Detector
+from nanbench.probe.steps.ledger import Ledger
+from nanbench.probe.trace.tracer import Tracer
+
+Kind = Literal["comparison", "hidden"]
+Effect = Callable[[], tuple[str, int]]
+"""Gives the sentences on what has become of a value, and how often that has happened so far."""
+_ALWAYS_CHECKED, _CHECKED_EVERY = 64, 17  # a prime, so that it does not keep in step with a loop
+_FEWEST_TO_BE_ALWAYS = 4
+_MOST_PLACES, _MOST_WARNINGS = 256, 8
+_FOLLOWINGS: tuple[tuple[Depth, int], ...] = (("whole", 4_000), ("thorough", 100_000))
+"""How a value is followed back, each time that the one before has told nothing: closely, and then for longer."""
+_UPDATES_IN_A_FOLLOWING = 4
+
+
+@dataclass(eq=False)
+class _Place:
+    """A line that calls `nan_to_num` or an argmax."""
+
+    operation: str
+    is_paced: bool
+    """Whether some of its calls may have gone unchecked."""
+    checked: int = 0
+    hidden: int = 0
+    """The calls that were found to hide a value."""
+    line: Line | None = None
+    first_update: int = 0
+    is_nan: bool = False
+    has_a_mixed_row: bool = False
+    """Whether an argmax had a NaN and another value to choose between. A row of padding is NaN all through."""
+    followings: int = 0
+    is_deliberate: bool = False
+    has_warned: bool = False
+
+    @property
+    def is_a_choice(self) -> bool:
+        return self.operation != "nan_to_num"
+
+    def effect(self) -> tuple[str, int]:
+        assert self.line
+        where, calls = "`{}` at {}:{}".format(self.operation, *self.line.place), plural(self.checked, "call")
+        often = f"{self.hidden:,} of the {calls} checked" if self.is_paced else f"{self.hidden:,} of its {calls}"
+        if self.is_a_choice:
+            return f"A NaN then decided the {where}, in {often}. That picks a NaN before any number.", self.hidden
+        return f"The {where} then hid it, in {often}. The run went on with a made-up number.", self.hidden
+
+
+class HiddenValueDetector(Detector):
+    """Warns of a computed NaN or infinity that `nan_to_num`, an argmax or a comparison has made disappear.
+
+    The calls of `nan_to_num` and of torch's argmaxes are heard and counted. The first to hide a value has a meter of
+    its own follow the code for a while, to find the line that makes the value, or that it is a mask or padding.
+    Other comparisons are seen only in the run's samples.
+    """
+
+    def __init__(self, ledger: Ledger, tracer: Tracer, checks: CheckQueue) -> None:
+        super().__init__(ledger, tracer, checks)
+        self._places: dict[tuple[str, int], _Place] = {}
+        self._meter = Meter(tracer.frames, ledger.traced_update, tracer.paused)
+        self._meter.counts_calls = False
+        self._open: list[_Place] = []
+        """The places that the meter is following the code for, since `_followed_from`."""
+        self._followed_from = self._sample = 0
+        self._warnings: list[tuple[EarlyWarning, str, Effect]] = []
+        """Each warning, with the first sentence of its message and what gives the rest."""
+        self._calls: dict[str, int] = {}
+        self._have_hidden: set[str] = set()
+        """The operations that are checked at every call."""
+        self._sampled: set[Quantity] = set()
+
+    def on_hiding(self, operation: str, values: Any) -> None:
+        is_torch = is_tensor(values)
+        # An argmax may run at every step of the environment, and reading a GPU's tensor waits for it.
+        is_paced = is_torch and (operation != "nan_to_num" or not values.is_cpu)
+        if is_paced and operation not in self._have_hidden:
+            self._calls[operation] = calls = self._calls.get(operation, 0) + 1
+            if calls > _ALWAYS_CHECKED and calls % _CHECKED_EVERY:
+                return
+        if self.ledger.is_harmed or (is_torch and not _is_ordinary(values)) or not may_read(values):
+            return
+        if frame := self._caller():
+            key = file_of(frame), frame.f_lineno
+            if key not in self._places and len(self._places) < _MOST_PLACES:
+                self._places[key] = _Place(operation, is_paced)
+            if (place := self._places.get(key)) and not place.is_deliberate:
+                with self.tracer.paused():
+                    self._check(place, values, frame)
+
+    def after_update(self) -> None:
+        is_over = self.ledger.observation.own_updates >= self._followed_from + _UPDATES_IN_A_FOLLOWING
+        if self._open and (is_over or not self._meter.is_on):
+            self._end_following()
+        if self.tracer.meter.sample != self._sample or self.tracer.meter.is_on:
+            self._sample = self.tracer.meter.sample
+            self._look_in_the_samples()
+        self._count_again()
+
+    def next_update_to_see(self) -> int:
+        return 0 if self._open else sys.maxsize
+
+    def catch_up(self) -> None:
+        self._count_again()
+
+    def on_harm(self, harm: Harm) -> None:
+        self.stop()
+
+    def stop(self) -> None:
+        self._meter.end()
+        self._open = []
+
+    def at_end(self, is_early: bool | None) -> None:
+        self._end_following()
+        self._look_in_the_samples()
+        self._count_again()
+
+    # The calls that are heard.
+
+    def _caller(self) -> FrameType | None:
+        """Returns the frame of the user's or a library's that is making a call, unless torch is."""
+        for frame in stack_of(sys._getframe()):
+            if (owner := self.tracer.frames.owner(file_of(frame))) is not Owner.PLUMBING:
+                return None if owner is Owner.TORCH else frame
+        return None
+
+    def _check(self, place: _Place, values: Any, frame: FrameType) -> None:
+        place.checked += 1
+        if leaf_is_finite(values) or (place.is_a_choice and worst(values) != "nan"):
+            return
+        place.hidden += 1
+        if place.has_warned or (place not in self._open and place.followings == len(_FOLLOWINGS)):
+            return
+        self.ledger.count_routine_updates()
+        place.first_update, place.is_nan = place.first_update or self.ledger.traced_update(), worst(values) == "nan"
+        if place.is_a_choice and values.dim():
+            is_nan = values.isnan()
+            place.has_a_mixed_row |= bool((is_nan.any(-1) & ~is_nan.all(-1)).any())
+        if place not in self._open:
+            self._begin_following(place, frame)
+        elif self._meter.is_on:
+            self._settle(place, is_last_chance=False)
+        else:
+            self._end_following()
+
+    def _begin_following(self, place: _Place, frame: FrameType) -> None:
+        if statement := statement_at(frame):
+            self._meter.read_stack()  # the value may never come again
+            if not self._meter.is_on:
+                self._meter.begin(*_FOLLOWINGS[place.followings])
+            place.line, self._followed_from = self._meter.line_of(frame, statement), self.ledger.observation.own_updates
+            place.followings += 1
+            self._open.append(place)
+            self._note_which_have_hidden()
+
+    def _end_following(self) -> None:
+        for place in list(self._open):
+            self._settle(place, is_last_chance=True)
+        self.stop()
+        self._note_which_have_hidden()
+
+    def _settle(self, place: _Place, is_last_chance: bool) -> None:
+        """Warn of the place, or pass it for good, if the meter has seen what makes its value."""
+        assert place.line
+        maker = maker_at(self._meter.flow, place.line, place.is_nan)
+        if maker.how == "masked" and place.is_a_choice:  # such as inf * 0, which was meant to be a mask
+            place.has_warned = place.has_a_mixed_row or place.hidden == place.checked >= _FEWEST_TO_BE_ALWAYS
+        else:
+            place.is_deliberate = maker.how in ("masked", "placed")
+            # A mask is there at every call, so one that a function hands back would have been followed to its line.
+            is_stray = is_last_chance and maker.how == "received" and not maker.is_nan
+            place.has_warned = maker.how == "computed" or is_stray
+        if place.has_warned:
+            self._warn("comparison" if place.is_a_choice else "hidden", maker, place.first_update, place.effect)
+        if place.has_warned or place.is_deliberate:
+            self._open.remove(place)
+            self._note_which_have_hidden()
+            if not self._open:
+                self.stop()
+
+    def _note_which_have_hidden(self) -> None:
+        self._have_hidden = {each.operation for each in self._places.values() if each.has_warned or each in self._open}
+
+    # The samples.
+
+    def _look_in_the_samples(self) -> None:
+        flow, heard = self.tracer.meter.flow, {each.line.place for each in self._places.values() if each.line}
+        for quantity in flow.quantities:
+            if not quantity.readings_with_nan or quantity in self._sampled or quantity.line.place in heard:
+                continue
+            is_compared = "compared" in quantity.uses
+            if is_compared or (quantity.kind == "network" and not quantity.has_gradient):
+                maker = maker_of(flow, quantity)
+                if maker.how == "computed":
+                    self._sampled.add(quantity)
+                    kind: Kind = "comparison" if is_compared else "hidden"
+                    self._warn(kind, maker, self.ledger.progress.updates, partial(_effect_of, quantity))
+
+    # The warnings.
+
+    def _warn(self, kind: Kind, maker: Maker, update: int, effect: Effect) -> None:
+        (file, line), known = maker.line.place, [each.key for each in self.ledger.observation.warnings]
+        if self.ledger.is_harmed or len(self._warnings) >= _MOST_WARNINGS or (kind, file, line) in known:
+            return
+        subject, value = f"`{maker.name}`" if maker.name else "a value", "NaN" if maker.is_nan else "infinite"
+        warning = EarlyWarning(kind, update, file, line, maker.name, "", excerpt=maker.line.excerpt)
+        self._warnings.append((warning, f"By update {update:,}, {subject} was {value} at {file}:{line}.", effect))
+        self._count_again()
+        self.ledger.warn(warning)
+
+    def _count_again(self) -> None:
+        for warning, start, effect in self._warnings:
+            sentences, warning.incidents = effect()
+            warning.message = f"{start} {sentences}"
+
+
+def _is_ordinary(tensor: Any) -> bool:
+    """Whether the tensor can be read, and is no gradient. What hides a gradient has a detector of its own."""
+    return is_plain_float_tensor(tensor) and torch_private.current_autograd_node() is None
+
+
+def _effect_of(quantity: Quantity) -> tuple[str, int]:
+    where = "{}:{}".format(*quantity.line.place)
+    often = f"{quantity.readings_with_nan:,} of {plural(quantity.readings, 'sample')}"
+    sentences = f"The network's output at {where} was then NaN, in {often}, outside any update."
+    if "compared" in quantity.uses:
+        sentences = (
+            f"`{quantity.name}` then decided a comparison at {where}, in {often}. "
+            "Every comparison with NaN is false, and argmax() picks it."
+        )
+    return sentences, quantity.readings_with_nan

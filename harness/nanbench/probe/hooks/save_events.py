@@ -1,0 +1,24 @@
+"""Hearing what a script gives to the functions of torch and numpy that save arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+import torch
+
+from nanbench.probe.hooks.patching import intercept
+
+
+def listen(undo: ExitStack, listener: Callable[[list[object]], None]) -> None:
+    """Call `listener` with the arguments of each save, before anything is written."""
+
+    def save(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        listener([*args, *kwargs.values()])
+        return original(*args, **kwargs)
+
+    intercept(undo, torch, "save", save)
+    for name in ("save", "savez", "savez_compressed"):
+        intercept(undo, np, name, save)
