@@ -9,9 +9,10 @@ from nanbench.checkpoints.judge.purposes import Purpose, purpose_of
 from nanbench.checkpoints.judge.rules import CheckpointFinding, Kind, judge
 from nanbench.checkpoints.judge.scan import summarise_all
 from nanbench.checkpoints.read.contents import Contents, spell
+from nanbench.checkpoints.read.distributed_files import DISTRIBUTED, SHARD_SUFFIX
+from nanbench.checkpoints.read.folders import read_folder
 from nanbench.checkpoints.read.formats import PICKLE, TORCH, Part, read_file
 from nanbench.checkpoints.read.rebuild import Rebuilder
-from nanbench.checkpoints.read.rllib_files import is_rllib_checkpoint, read_rllib
 from nanbench.checkpoints.read.walk import walk
 from nanbench.checkpoints.read.workspace import Foreign, Refused, Workspace
 from nanbench.errors import InputError
@@ -57,7 +58,7 @@ class NotACheckpoint(InputError):
 
 
 def inspect_checkpoint(path: str | os.PathLike[str], trust: bool = False) -> Checkpoint:
-    """Inspect one file or RLlib folder. Raises InputError if it cannot be read.
+    """Inspect one file, or a folder that is one checkpoint. Raises InputError if it cannot be read.
 
     With `trust`, a pickle that cannot be fully read as data is loaded, which runs the code that it names.
     """
@@ -75,12 +76,9 @@ def inspect_checkpoint(path: str | os.PathLike[str], trust: bool = False) -> Che
 
 
 def _inspect(path: Path, trust: bool, workspace: Workspace) -> Checkpoint:
-    if not path.is_dir():
-        format_name, parts = read_file(path, workspace)
-    elif is_rllib_checkpoint(path):
-        format_name, parts = "RLlib", read_rllib(path, workspace)
-    else:
-        raise Foreign("a folder, but not an RLlib checkpoint")
+    if path.suffix == SHARD_SUFFIX and path.is_file():
+        raise Refused(f"only one rank's part of a {DISTRIBUTED}: inspect its folder")
+    format_name, parts = read_folder(path, workspace) if path.is_dir() else read_file(path, workspace)
     contents = Contents()
     for part in parts:
         contents.add(_contents_of(part, trust, workspace))

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nanbench.checkpoints.inspection import Checkpoint, NotACheckpoint, inspect_checkpoint
-from nanbench.checkpoints.read.formats import NUMPY, PICKLE
+from nanbench.checkpoints.read.folders import is_one_checkpoint
+from nanbench.checkpoints.read.formats import NUMPY, PICKLE, PICKLES
 from nanbench.checkpoints.read.listing import files_under
-from nanbench.checkpoints.read.rllib_files import is_rllib_checkpoint
 from nanbench.checkpoints.read.workspace import Refused
 from nanbench.errors import InputError
 
@@ -85,11 +85,11 @@ class Timeline:
 
 
 def survey_paths(paths: Iterable[Path], trust: bool = False) -> Survey:
-    """Inspect files, RLlib checkpoints and folders of either. What cannot be read is listed, not raised."""
+    """Inspect checkpoints and folders of them. What cannot be read is listed, not raised."""
     result = Survey()
     for path in dict.fromkeys(paths):
         try:
-            if path.is_dir() and not is_rllib_checkpoint(path):
+            if path.is_dir() and not is_one_checkpoint(path):
                 _survey_folder(path, trust, result)
             else:
                 result.checkpoints.append(inspect_checkpoint(path, trust))
@@ -104,7 +104,7 @@ def survey_paths(paths: Iterable[Path], trust: bool = False) -> Survey:
 def _survey_folder(folder: Path, trust: bool, result: Survey) -> None:
     found: dict[Path, Checkpoint | None] = {}
     unfamiliar: dict[Path, Checkpoint | None] = {}
-    for path in files_under(folder, is_whole=is_rllib_checkpoint):
+    for path in files_under(folder, is_whole=is_one_checkpoint):
         try:
             checkpoint = inspect_checkpoint(path, trust)
         except InputError as error:
@@ -116,7 +116,7 @@ def _survey_folder(folder: Path, trust: bool, result: Survey) -> None:
             if checkpoint.format == NUMPY and not checkpoint.names_weights:
                 unfamiliar[path] = checkpoint
                 continue
-            if checkpoint.holds_model or checkpoint.format != PICKLE:
+            if checkpoint.holds_model or checkpoint.format not in (PICKLE, PICKLES):
                 found[path] = checkpoint
                 continue
         result.passed_over.append(path)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from nanbench.analysis.recoveries import clocks_of_weights_left_behind
 from nanbench.checkpoints import Checkpoint, inspect_checkpoint
+from nanbench.checkpoints.read.distributed_files import SHARD_SUFFIX
 from nanbench.checkpoints.read.rllib_files import is_rllib_checkpoint
 from nanbench.errors import InputError
 from nanbench.evidence.runs import SavedCheckpoint
@@ -34,7 +35,7 @@ def newest_good(run: ScriptRun, update: int, clock: float) -> SavedCheckpoint | 
             best = found
     if best is None:
         return None
-    whole = next(filter(is_rllib_checkpoint, reversed(best.path.parents)), best.path)
+    whole = next(filter(is_rllib_checkpoint, reversed(best.path.parents)), _whole(best.path))
     return replace(saved[best.path], path=str(whole))
 
 
@@ -69,7 +70,14 @@ def _written_at(path: Path) -> float:
 
 
 def _inspected(path: Path) -> Checkpoint | None:
-    return _inspect_once(path, _written_at(path))
+    whole = _whole(path)
+    found = _inspect_once(whole, max(_written_at(path), _written_at(whole)))
+    return found and replace(found, path=path)
+
+
+def _whole(file: Path) -> Path:
+    """Returns the folder of a rank's shards, which can be judged only together, and any other file as it is."""
+    return file.parent if file.suffix == SHARD_SUFFIX else file
 
 
 @functools.lru_cache(maxsize=4 * _MOST_INSPECTED)

@@ -192,6 +192,7 @@ class Flow:
     """The user's `return None` statements that were seen to run."""
     entropy_bonuses: list[Excerpt] = field(default_factory=list)
     """The user's lines that give a library an entropy bonus."""
+    has_float16_weights: bool = False
     with_float16: list[Line] = field(default_factory=list)
     """The user's statements that ask for float16, if an optimizer was given such weights."""
     refusal: RejectedParameter | None = None

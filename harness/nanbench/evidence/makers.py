@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from typing import Literal, NamedTuple
 
 from nanbench.evidence.flow import Flow, Line, Quantity, carriers
@@ -34,7 +35,9 @@ class Maker(NamedTuple):
 def maker_of(flow: Flow, quantity: Quantity) -> Maker:
     path = carriers([flow], quantity, "nan" if "nan" in quantity.held else "inf")
     first = path[0]
-    if spelled := next((each.line for each in path if each.line.has_constant), None):
+    # A line that writes NaN into some elements does not account for an infinity among the others.
+    constants = (each for each in path if each.line.has_constant)
+    if spelled := next((q.line for q in constants if "nan" in q.held or not _SPELLS_NAN.search(q.line.code)), None):
         return _of_a_constant(spelled)
     if first.role == "read" or first.kind == "table" or first.line.calls & _UNINITIALISED:
         return Maker(first.line, first.name, "unknown")
@@ -47,6 +50,14 @@ def maker_at(flow: Flow, line: Line, is_nan: bool) -> Maker:
     if makers:
         return min(makers, key=lambda maker: ("computed", "placed", "masked", "received", "unknown").index(maker.how))
     return (_of_a_constant(line) if line.has_constant else _of_finite_inputs(flow, line, ""))._replace(is_nan=is_nan)
+
+
+def maker_of_an_infinity(flow: Flow, file: str, lines: Collection[int]) -> Maker | None:
+    """Returns the maker of the first infinity that any of these lines was seen to write."""
+    written = (each for each in flow.quantities if each.role == "write" and each.held == {"inf"})
+    on_the_lines = (each for each in written if each.line.excerpt.file == file and each.line.excerpt.line in lines)
+    first = min(on_the_lines, key=lambda each: each.line.place, default=None)
+    return maker_of(flow, first) if first else None
 
 
 def _of_a_constant(line: Line) -> Maker:

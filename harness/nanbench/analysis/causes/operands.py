@@ -16,6 +16,7 @@ from nanbench.evidence.origin import Origin
 _LOG_RATIO = re.compile(r"log_?p\w*.* - .*log_?p", re.I)
 _CLIPS = frozenset({"clamp", "clip"})
 _OPTIMIZER = re.compile("Adam|Adagrad|Adadelta|RMSprop|SGD")
+_KEEP_FLOAT32 = "Keep the weights in float32 here, and use mixed precision for speed. bfloat16 has float32's range."
 _OF_A_BONUS = "An entropy bonus rewards a larger std without limit, so a small reward cannot hold it down. Lower it."
 
 
@@ -81,12 +82,29 @@ def of_an_optimizers_arithmetic(origin: Origin, fault: Fault, flow: Flow, advice
     line = flow.optimizers[0] if len(flow.optimizers) == 1 else None
     if fault != "low_precision" or not flow.with_float16 or (line and any(map(_OPTIMIZER.search, line.calls))):
         return cause_at_origin(origin, fault, advice, line)
-    first, *others = sorted(flow.with_float16, key=lambda each: "model" not in each.code.lower())
-    edit = "Keep the weights in float32 here, and use mixed precision for speed. bfloat16 has float32's range."
-    cause = cause_at_origin(origin, fault, Advice(advice.explanation, edit), first)
-    cause.candidates = [Candidate(*each.place, each.code, "It too asks for float16.") for each in others]
-    del cause.candidates[MOST_CANDIDATES:]
+    first, candidates = _lines_that_ask_for_float16(flow)
+    cause = cause_at_origin(origin, fault, Advice(advice.explanation, _KEEP_FLOAT32), first)
+    cause.candidates = candidates
     return cause
+
+
+def of_float16_weights(flow: Flow) -> RootCause | None:
+    """Names float16 as the likeliest cause, for a run that trains such weights and whose origin is not known."""
+    if not (flow.has_float16_weights and (flow.with_float16 or flow.optimizers)):
+        return None
+    first, candidates = _lines_that_ask_for_float16(flow) if flow.with_float16 else (flow.optimizers[0], [])
+    explanation = (
+        "The weights are trained in float16, where nothing passes 65,504 and a small gradient's square is 0. "
+        "That is the likeliest cause, though the operation that failed was not found."
+    )
+    cause = cause_at(first, "low_precision", "", Advice(explanation, _KEEP_FLOAT32), [])
+    cause.candidates = candidates
+    return cause
+
+
+def _lines_that_ask_for_float16(flow: Flow) -> tuple[Line, list[Candidate]]:
+    first, *others = sorted(flow.with_float16, key=lambda each: "model" not in each.code.lower())
+    return first, [Candidate(*each.place, each.code, "It too asks for float16.") for each in others[:MOST_CANDIDATES]]
 
 
 def with_set_up(cause: RootCause, origin: Origin | None, flow: Flow) -> RootCause:

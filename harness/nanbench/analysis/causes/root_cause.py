@@ -8,7 +8,13 @@ from nanbench.analysis.causes import local_advice
 from nanbench.analysis.causes.chains import cause_at_origin
 from nanbench.analysis.causes.data import of_a_checked_bound, of_an_infinite_divisor, of_data
 from nanbench.analysis.causes.drift import AT_A_POLE, of_a_drift, of_a_jump, of_a_sudden_overflow
-from nanbench.analysis.causes.operands import of_a_ratio, of_an_optimizers_arithmetic, source_of_a_zero, with_set_up
+from nanbench.analysis.causes.operands import (
+    of_a_ratio,
+    of_an_optimizers_arithmetic,
+    of_float16_weights,
+    source_of_a_zero,
+    with_set_up,
+)
 from nanbench.analysis.causes.operations import fault_of, lost_margin
 from nanbench.analysis.causes.refusal import of_a_refusal
 from nanbench.evidence.causes import RootCause
@@ -34,7 +40,7 @@ def _by_the_first_rule_that_fits(
         return found
     if origin is None:
         found = of_an_infinite_divisor(flows) if harm.kind == "zeroed" else of_a_checked_bound(flow)
-        return found or of_a_drift(flow, None, None)
+        return found or of_a_drift(flow, None, None) or of_float16_weights(flow)
     if fault == "data":
         return of_data(origin, flows)
     if fault in AT_A_POLE and (margin := lost_margin(origin, flow)):

@@ -17,8 +17,12 @@ from nanbench.checkpoints.read.workspace import BLOCK, LONGEST_HEADER, Foreign, 
 
 TORCH = "torch.save"
 PICKLE = "pickle"
+PICKLES = "several pickles"
 NUMPY = "numpy"
 _ZIP_MAGIC = b"PK\x03\x04"
+_END_MAGIC, _END_RECORD = b"PK\x05\x06", 22
+_MORE_THAN_ONE = "holds more than one thing, as when several saves go to one file, and only a part could be read"
+_MAY_HOLD_ARRAYS = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".distcp", ".pkl", ".npy", ".npz", ".zip")
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError, OverflowError)
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
@@ -37,6 +41,10 @@ class _Archive:
             self._zip = zipfile.ZipFile(region.stream())
         except _ZIP_ERRORS:
             raise Refused("truncated or damaged: the zip directory at its end cannot be read") from None
+        # zipfile reads the last of several archives that are joined, and overlooks a little that follows one.
+        end = region.part(max(0, region.size - _END_RECORD - len(self._zip.comment)), len(_END_MAGIC)).read()
+        if end != _END_MAGIC or min((info.header_offset for info in self._zip.infolist()), default=0) > 0:
+            raise Refused(_MORE_THAN_ONE)
         self.names = dict.fromkeys(self._zip.namelist())
         workspace.objects.spend(len(self.names))
 
@@ -96,10 +104,13 @@ def read_file(path: Path, workspace: Workspace) -> tuple[str, list[Part]]:
     # macOS adds a "._" twin of every file that it zips.
     members = [name for name in archive.names if "/._" not in f"/{name}"]
     names = [name for name in members if name.endswith(".pth")]
-    if not names and (arrays := [name for name in members if name.endswith(".npy")]):
-        return _read_arrays(region, {name: archive.member(name) for name in arrays}, workspace)
-    if not names:
+    arrays = [] if names else [name for name in members if name.endswith(".npy")]
+    if not (names or arrays):
         raise Foreign("a zip file, but not one written by torch, numpy or Stable-Baselines3")
+    if others := {name for name in members if name.endswith(_MAY_HOLD_ARRAYS)}.difference(names, arrays):
+        raise Refused(f"a zip of several kinds of file, of which {min(others)[:80]} would not be read: unpack it first")
+    if arrays:
+        return _read_arrays(region, {name: archive.member(name) for name in arrays}, workspace)
     parts = []
     for name in names:
         try:
@@ -117,10 +128,16 @@ def read_part(name: str, region: Region, workspace: Workspace) -> Part:
         if part := _read_torch_zip(name, region, _Archive(region, workspace), workspace):
             return part
     elif _is_pickle(head):
-        root, _ = read_pickle(region, workspace)
+        root, rest = read_pickle(region, workspace)
         if root == _LEGACY_MAGIC:
             return Part(name, TORCH, region, _read_legacy(region, workspace))
-        return Part(name, PICKLE, region, root)
+        roots = [root]
+        while rest.size:  # a script may dump one object after another into a file
+            if not _is_pickle(rest.head(2)):
+                raise Refused(_MORE_THAN_ONE)
+            root, rest = read_pickle(rest, workspace)
+            roots.append(root)
+        return Part(name, PICKLE, region, root) if len(roots) == 1 else Part(name, PICKLES, region, roots)
     if not head:
         raise Foreign("the file is empty")
     if head.startswith(b"version https://git-lfs"):
@@ -139,9 +156,12 @@ def _is_pickle(head: bytes) -> bool:
 
 
 def _read_torch_zip(name: str, region: Region, archive: _Archive, workspace: Workspace) -> Part | None:
-    folder = next((member[:-9] for member in archive.names if member.partition("/")[2] == "data.pkl"), None)
-    if folder is None:
+    folders = [member[:-9] for member in archive.names if member.partition("/")[2] == "data.pkl"]
+    if not folders:
         return None
+    if len(folders) > 1:
+        raise Refused(_MORE_THAN_ONE)
+    (folder,) = folders
     root = _read_record(archive, folder, "data", workspace)
     if f"{folder}/constants.pkl" not in archive.names:
         return Part(name, TORCH, region, root)
@@ -192,6 +212,8 @@ def _read_legacy(region: Region, workspace: Workspace) -> Any:
         offset += size
     if storages:
         raise Refused("damaged: a storage is missing")
+    if offset < rest.size:
+        raise Refused(_MORE_THAN_ONE)
     return root
 
 
@@ -220,16 +242,18 @@ def _read_safetensors(region: Region) -> Node:
         raise Refused("damaged: its safetensors header is not valid JSON, or is nested too deeply") from None
     data = region.part(8 + length, region.size - 8 - length)
     header.pop("__metadata__", None)
-    root = Node()
+    root, last = Node(), 0
     for name, description in header.items():
         match description:
             case {"dtype": str(code), "shape": shape, "data_offsets": [int(start), int(end)]}:
-                part = data.part(start, end - start)
+                part, last = data.part(start, end - start), max(last, end)
                 dtype = dtypes.BY_SAFETENSORS_NAME.get(code)
                 value = dense(part, dtype, shape) if dtype else Unread(f"unknown element type {code[:20]}")
                 root.pairs.append((name, value))
             case _:
                 raise Refused(f"damaged: the header does not describe {name[:80]} as a tensor")
+    if last < data.size:
+        raise Refused(_MORE_THAN_ONE)
     return root
 
 
@@ -243,7 +267,10 @@ def read_npy(region: Region, workspace: Workspace) -> object:
         raise Refused("truncated or damaged: its .npy header cannot be read") from None
     data = region.part(stream.tell(), region.size - stream.tell())
     if dtype.hasobject:
-        return read_pickle(data, workspace)[0]
+        objects, rest = read_pickle(data, workspace)
+        if rest.size:
+            raise Refused(_MORE_THAN_ONE)
+        return objects
     if dtype.kind in "USMm":
         return None
     if dtype.str[1:] not in dtypes.BY_NUMPY_CODE:

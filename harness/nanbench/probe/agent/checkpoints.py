@@ -18,6 +18,7 @@ from nanbench.probe.steps.ledger import Ledger
 
 MOST_BYTES_KEPT = 20 * 10**9
 _SUFFIXES = frozenset(".pt .pth .ckpt .safetensors .distcp .bin .zip .tar .pkl .pickle .npz .h5 .model".split())  # noqa: SIM905
+_INDEX_OF_SHARDS = ".metadata"
 _ROOM_FOR_THE_SCRIPT = 3
 """A file is kept only if the disk has this many times its size free, so that the script's next saves fit too."""
 _MOST_FOLLOWED = 2000
@@ -58,7 +59,7 @@ class Checkpoints:
         return self._shared.updates(self._ledger.observation.process)
 
     def _is_a_checkpoint(self, path: Path) -> bool:
-        return str(path) in self._known or path.suffix.lower() in _SUFFIXES
+        return str(path) in self._known or path.suffix.lower() in _SUFFIXES or path.name == _INDEX_OF_SHARDS
 
     def _add(self, path: Path, checkpoint: SavedCheckpoint) -> None:
         self._known.pop(str(path), None)

@@ -11,12 +11,13 @@ from typing import Any, Literal
 
 from nanbench.evidence.causes import EarlyWarning
 from nanbench.evidence.flow import Line, Quantity
-from nanbench.evidence.makers import Maker, maker_at, maker_of
+from nanbench.evidence.makers import Maker, maker_at, maker_of, maker_of_an_infinity
 from nanbench.evidence.observation import Harm
 from nanbench.evidence.text import plural
 from nanbench.probe.follow.meter import Depth, Meter
 from nanbench.probe.hooks import torch_private
 from nanbench.probe.introspect.frames import Owner, stack_of
+from nanbench.probe.introspect.loops import statements_behind
 from nanbench.probe.introspect.values import is_plain_float_tensor, is_tensor, leaf_is_finite, may_read, worst
 from nanbench.probe.source.index import file_of, statement_at
 from nanbench.probe.steps.checks import CheckQueue
@@ -46,6 +47,8 @@ class _Place:
     hidden: int = 0
     """The calls that were found to hide a value."""
     line: Line | None = None
+    lines_behind: frozenset[int] = frozenset()
+    """The lines of its function that may have given it a value."""
     first_update: int = 0
     is_nan: bool = False
     has_a_mixed_row: bool = False
@@ -169,6 +172,7 @@ class HiddenValueDetector(Detector):
             if not self._meter.is_on:
                 self._meter.begin(*_FOLLOWINGS[place.followings])
             place.line, self._followed_from = self._meter.line_of(frame, statement), self.ledger.observation.own_updates
+            place.lines_behind = frozenset(each.line for each in statements_behind(frame, statement))
             place.followings += 1
             self._open.append(place)
             self._note_which_have_hidden()
@@ -183,6 +187,8 @@ class HiddenValueDetector(Detector):
         """Warn of the place, or pass it for good, if the meter has seen what makes its value."""
         assert place.line
         maker = maker_at(self._meter.flow, place.line, place.is_nan)
+        if is_last_chance and maker.how == "unknown":  # which branch the value came by was not seen
+            maker = maker_of_an_infinity(self._meter.flow, place.line.excerpt.file, place.lines_behind) or maker
         if maker.how == "masked" and place.is_a_choice:  # such as inf * 0, which was meant to be a mask
             place.has_warned = place.has_a_mixed_row or place.hidden == place.checked >= _FEWEST_TO_BE_ALWAYS
         else:

@@ -12,15 +12,17 @@ from nanbench.probe.source.index import source_of, statement_in
 from nanbench.probe.source.statements import Statement
 
 _FLOAT16 = ("float16", "half")
+_NAMED_TYPE = re.compile(r"'?(\w+\.)?(b?float|u?int|bool|long|double)\d*'?")
 _ENTROPY_BONUS = re.compile(r"ent(ropy)?_(coef+|weight|bonus|cost)")
 
 
-def statements_with_float16(frames: Frames) -> Iterator[tuple[str, Statement]]:
-    """Yield each with its file."""
-    for file in frames.users_modules():
-        lines = sorted(_lines_with_float16(source_of(file).tree))
-        for statement in dict.fromkeys(filter(None, (statement_in(file, line) for line in lines))):
-            yield file, statement
+def statements_with_float16(frames: Frames) -> list[tuple[str, Statement]]:
+    """Returns each that spells out float16 with its file, or if none does, each that takes a type from a setting."""
+    for find in (_lines_with_float16, _lines_with_a_chosen_type):
+        lines = ((file, line) for file in frames.users_modules() for line in sorted(find(source_of(file).tree)))
+        if found := dict.fromkeys((file, each) for file, line in lines if (each := statement_in(file, line))):
+            return list(found)
+    return []
 
 
 def entropy_bonuses(frames: Frames) -> Iterator[Site]:
@@ -67,3 +69,10 @@ def _lines_with_float16(node: ast.AST) -> Iterator[int]:
         yield node.value.lineno
     for child in ast.iter_child_nodes(node):
         yield from _lines_with_float16(child)
+
+
+def _lines_with_a_chosen_type(tree: ast.AST) -> Iterator[int]:
+    for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call) and called_name(node) != "autocast"):
+        for value in (keyword.value for keyword in call.keywords if "dtype" in (keyword.arg or "")):
+            if not _NAMED_TYPE.fullmatch(ast.unparse(value)):
+                yield value.lineno

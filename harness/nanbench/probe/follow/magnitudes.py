@@ -12,7 +12,7 @@ from weakref import ref
 import numpy as np
 
 from nanbench.evidence.flow import Magnitude, ValueKind
-from nanbench.probe.hooks.torch_private import version_of
+from nanbench.probe.hooks.torch_private import is_computed, version_of
 from nanbench.probe.introspect.values import is_tensor, leaves, may_read
 from nanbench.probe.introspect.variables import attributes
 
@@ -113,7 +113,7 @@ def _tensor(tensor: Any) -> Reading | None:
     if not math.isfinite(high - low):
         finite, held = values[values.isfinite()], _held(values.isnan().any(), values.isinf().any())
         magnitude = Magnitude(finite.min().item(), finite.max().item(), dtype, size) if len(finite) else None
-    return Reading(magnitude, held, "parameter" if has_gradient and tensor.is_leaf else "value", has_gradient)
+    return Reading(magnitude, held, "parameter" if has_gradient and not is_computed(tensor) else "value", has_gradient)
 
 
 def _array(array: Any) -> Reading | None:

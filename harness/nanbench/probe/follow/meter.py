@@ -143,6 +143,7 @@ class Meter(Consumer):
         earlier, self._graph = self._graph, Graph(self._frames)
         self._graph.sample = earlier.sample
         self.flow.optimizers, self.flow.with_float16 = list(earlier.flow.optimizers), earlier.flow.with_float16
+        self.flow.has_float16_weights = earlier.flow.has_float16_weights
 
     def line_of(self, frame: FrameType, statement: Statement) -> Line:
         return self._graph.line(file_of(frame), frame.f_code.co_name, statement)
@@ -160,7 +161,8 @@ class Meter(Consumer):
             self._graph.note_set_up()
 
     def note_float16_weights(self) -> None:
-        if not self.flow.with_float16:
+        if not self.flow.has_float16_weights:
+            self.flow.has_float16_weights = True
             self.flow.with_float16 = [
                 self._graph.line(file, "", each) for file, each in statements_with_float16(self._frames)
             ]

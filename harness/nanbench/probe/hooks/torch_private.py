@@ -62,6 +62,11 @@ def local_part(tensor: Tensor) -> Tensor:
     return getattr(tensor, "_local_tensor", tensor)
 
 
+def is_computed(tensor: Any) -> bool:
+    """Whether the tensor is inside an autograd graph. Asking a view for its `grad_fn` can rebuild that, or raise."""
+    return bool(tensor.requires_grad and (tensor._is_view() or not tensor.is_leaf))
+
+
 def is_a_shard(parameter: Any) -> bool:
     """Whether FSDP has sharded the parameter, as a DTensor or, in its first version, as part of a flat parameter."""
     is_flat = getattr(parameter, "_is_flat_param", False) or getattr(parameter, "_fsdp_flattened", False)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import re
 import traceback
 from collections.abc import Iterator
@@ -12,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nanbench.probe.introspect.frames import Frames
-from nanbench.probe.introspect.loops import statements_up_to
+from nanbench.probe.introspect.loops import statements_behind
 from nanbench.probe.introspect.values import is_tensor, nonfinite_leaves, size_of, worst
 from nanbench.probe.introspect.variables import peek, variables_of
 from nanbench.probe.source.index import file_of, statement_at
-from nanbench.probe.source.statements import Statement, references
+from nanbench.probe.source.statements import Statement
 
 # What x86 makes of NaN and infinity, perhaps with a small offset added since.
 _LOWEST_INTEGER = re.compile(r"-(92233720368547\d{5}|21474836\d\d)\b")
@@ -66,15 +65,4 @@ def _leading_to(error: BaseException, frames: Frames) -> Iterator[tuple[FrameTyp
     """Yield the user's statements that the failing one depends on, going back from it and out through its callers."""
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
         if frames.is_users(file_of(frame)) and (failing := statement_at(frame, line)):
-            tested = [node for condition in failing.conditions for node in references(condition)]
-            wanted = set(map(_variable, (*failing.reads, *tested)))
-            for statement in reversed(statements_up_to(frame, failing)):
-                if statement is failing or wanted.intersection(map(_variable, statement.writes)):
-                    wanted.update(map(_variable, statement.reads))
-                    yield frame, statement
-
-
-def _variable(node: ast.expr) -> str:
-    while isinstance(node, ast.Subscript):
-        node = node.value
-    return ast.unparse(node)
+            yield from ((frame, statement) for statement in statements_behind(frame, failing))

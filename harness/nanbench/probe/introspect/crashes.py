@@ -19,8 +19,9 @@ from nanbench.evidence.text import clipped
 from nanbench.probe.introspect import casts
 from nanbench.probe.introspect.crash_text import describe_crash
 from nanbench.probe.introspect.frames import Frames, Owner, stack_of
+from nanbench.probe.introspect.loops import statements_up_to
 from nanbench.probe.introspect.values import is_tensor, leaves, nonfinite_leaves, worst
-from nanbench.probe.introspect.variables import attributes, evaluate, peek, variables_of
+from nanbench.probe.introspect.variables import MISSING, attributes, evaluate, peek, variables_of
 from nanbench.probe.source.guards import FINITENESS_CHECK
 from nanbench.probe.source.index import file_of, statement_at, statement_in
 from nanbench.probe.source.statements import Statement, references
@@ -117,6 +118,8 @@ def classify(error: BaseException, frames: Frames) -> tuple[bool, str]:
         return True, evidence
     if cast := casts.evidence(error, frames):
         return True, cast.reason
+    if reason := _branch_not_taken(error, frames):
+        return True, reason
     if is_unrelated:
         return False, f"{type(error).__name__} is not a kind of error that the value of a number causes."
     if word := _NAMES_THE_VALUE.search(message):
@@ -184,6 +187,28 @@ def _evidence(message: str, running: list[RunningStatement]) -> Iterator[str]:
             yield f"Its message is about a non-finite value, and {_holds(name, leaf)}."
     if running:
         yield from _values_checked(*running[0])
+
+
+def _branch_not_taken(error: BaseException, frames: Frames) -> str:
+    """Say why a variable of the failing line was never set, if a comparison with NaN stands before its assignment."""
+    is_of_none = isinstance(error, (TypeError, AttributeError)) and "NoneType" in str(error)
+    for frame, failing in _running(error, frames)[:1] if is_of_none or isinstance(error, UnboundLocalError) else ():
+        unset = {
+            ast.unparse(node) for node in failing.reads if evaluate(node, frame) is (None if is_of_none else MISSING)
+        }
+        for statement in statements_up_to(frame, failing):
+            name = next((name for name in map(ast.unparse, statement.writes) if name in unset), None)
+            orders = (node for test in statement.conditions for node in ast.walk(test) if _is_an_ordering(node))
+            for order in orders if name else ():
+                if any(
+                    worst(leaf) == "nan" for node in references(order) for leaf in nonfinite_leaves(peek(node, frame))
+                ):
+                    return f"{name} is set only if {clipped(ast.unparse(order), 120)}, which NaN made false."
+    return ""
+
+
+def _is_an_ordering(node: ast.AST) -> bool:
+    return isinstance(node, ast.Compare) and isinstance(node.ops[0], (ast.Lt, ast.LtE, ast.Gt, ast.GtE))
 
 
 def _values_named(running: list[RunningStatement]) -> Iterator[str]:

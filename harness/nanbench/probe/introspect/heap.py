@@ -118,7 +118,7 @@ def _is_number(value: Any) -> bool:
         return True
     if kind is np.ndarray:
         return bool(value.dtype.kind == "f" and 0 < value.size <= _LARGEST_ARRAY)
-    is_state = is_tensor(value) and value.is_leaf and is_plain_float_tensor(value)
+    is_state = is_tensor(value) and is_plain_float_tensor(value) and not torch_private.is_computed(value)
     return is_state and 0 < value.numel() <= _LARGEST_ARRAY
 
 

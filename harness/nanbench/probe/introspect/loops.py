@@ -38,6 +38,22 @@ def statements_up_to(frame: FrameType, current: Statement) -> list[Statement]:
     return sorted((each for each in statements if each.expressions), key=lambda each: each.line <= current.line)
 
 
+def statements_behind(frame: FrameType, current: Statement) -> Iterator[Statement]:
+    """Yield the statement, and going back from it, those of its function that may have given it a value."""
+    tested = [node for condition in current.conditions for node in references(condition)]
+    wanted = set(map(_variable, (*current.reads, *tested)))
+    for statement in reversed(statements_up_to(frame, current)):
+        if statement is current or wanted.intersection(map(_variable, statement.writes)):
+            wanted.update(map(_variable, statement.reads))
+            yield statement
+
+
+def _variable(node: ast.expr) -> str:
+    while isinstance(node, ast.Subscript):
+        node = node.value
+    return ast.unparse(node)
+
+
 def _can_be_left(loop: ast.For | ast.While) -> bool:
     if isinstance(loop, ast.While):
         # It must only count, as `while step < steps` does, with no branch that can change the count.

@@ -20,21 +20,15 @@ _SELF_COMPARISON = re.compile(r"(?<![\w.])([\w.]+(?:\(\))?) ?[!=]= ?\1(?![\w.(\[
 _CATCHES_A_BAD_VALUE = re.compile(r"(Base)?Exception|(Value|Runtime|Assertion|Arithmetic|FloatingPoint|LinAlg)Error")
 
 
-@functools.lru_cache(maxsize=1024)
-def has_a_check(source: SourceFile) -> bool:
-    """Whether the file's text seems to test for non-finite values."""
-    return bool(FINITENESS_CHECK.search("".join(source.lines))) or _compares_with_itself(source.lines)
+def has_a_check(lines: list[str]) -> bool:
+    """Whether the text seems to test for non-finite values, by a function or by `x != x`."""
+    comparisons = (line for line in lines if "==" in line or "!=" in line)
+    return bool(FINITENESS_CHECK.search("".join(lines))) or any(map(_SELF_COMPARISON.search, comparisons))
 
 
-def function_has_a_check(source: SourceFile, code: CodeType) -> bool:
-    last = max((line for *_, line in code.co_lines() if line), default=0)
-    lines = source.lines[max(0, code.co_firstlineno - 1) : last]
-    return any(map(FINITENESS_CHECK.fullmatch, code.co_names)) or _compares_with_itself(lines)
-
-
-def _compares_with_itself(lines: list[str]) -> bool:
-    """Whether the lines have the other test for NaN, `x != x`."""
-    return any(_SELF_COMPARISON.search(line) for line in lines if "==" in line or "!=" in line)
+def lines_of(source: SourceFile, function: CodeType) -> list[str]:
+    last = max((line for *_, line in function.co_lines() if line), default=0)
+    return source.lines[max(0, function.co_firstlineno - 1) : last]
 
 
 @functools.lru_cache(maxsize=4096)

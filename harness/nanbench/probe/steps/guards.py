@@ -136,7 +136,7 @@ class Guards(Consumer):
     def note_optimizer(self, watched: WatchedOptimizer) -> None:
         if not self._has_read_the_modules:
             self._has_read_the_modules = True
-            if any(guards.has_a_check(source_of(file)) for file in self._frames.users_modules()):
+            if any(guards.has_a_check(source_of(file).lines) for file in self._frames.users_modules()):
                 self._listen()
         self._updates.setdefault(watched, _Updates())
 
@@ -165,7 +165,7 @@ class Guards(Consumer):
 
     def _listen_if_guarded(self, frame: FrameType) -> None:
         source, is_users = source_of(file_of(frame)), self._frames.is_users(file_of(frame))
-        if guards.has_a_check(source) if is_users else self._has_a_check(frame):
+        if guards.has_a_check(source.lines) if is_users else self._has_a_check(frame):
             self._listen()
         if is_users and "except" in "".join(source.lines) and guards.may_catch_a_bad_value(source, frame.f_lineno):
             self._listen()
@@ -332,7 +332,7 @@ class Guards(Consumer):
         values: list[Any],
     ) -> None:
         place = f"{self._frames.display(file_of(frame))}:{guard.lineno}"
-        losses = [each for each in values if is_tensor(each) and each.grad_fn is not None]
+        losses = [each for each in values if is_tensor(each) and torch_private.is_computed(each)]
         updates = {line: self._likeliest(optimizers, losses) for line, optimizers in updates.items()}
         if self._look([watched for optimizers in updates.values() for watched in optimizers]):
             hold = Hold(place, self._frames.sites(frame), origin, any(each.numel() == 1 for each in losses))
@@ -417,8 +417,8 @@ class Guards(Consumer):
                 self._harmless.clear()
             owner, has_a_check = self._frames.owner(file_of(frame)), None
             if owner is Owner.USER:
-                has_a_check = guards.function_has_a_check(source_of(file_of(frame)), code)
-            elif owner is not Owner.PLUMBING:
+                has_a_check = guards.has_a_check(guards.lines_of(source_of(file_of(frame)), code))
+            elif owner is not Owner.PLUMBING:  # reading the source of every library would be slow
                 has_a_check = owner is Owner.LIBRARY and any(map(guards.FINITENESS_CHECK.fullmatch, code.co_names))
             self._checking[id(code)] = has_a_check, code
         return self._checking[id(code)][0]
