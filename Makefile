@@ -7,6 +7,7 @@ DEVICE ?= all
 OLDEST_PYTHON ?= python3.10
 OTHER_PYTHON ?= python3.12
 OTHER_LIBRARIES ?= torch numpy
+DEEPSPEED ?= deepspeed==0.20.4 einops==0.8.2 hjson==3.1.0 ninja==1.13.2 py-cpuinfo==9.0.0
 OTHER_VENV ?= .venv-$(notdir $(OTHER_PYTHON))
 
 BIN := $(VENV)/bin
@@ -17,13 +18,13 @@ INSTALLED := $(VENV)/.installed
 WITH_EXTRAS := $(VENV)/.installed-extras
 COMMON := $(if $(PROFILE),--profile $(PROFILE)) $(if $(SEEDS),--seeds $(SEEDS)) $(if $(OUT),--out "$(OUT)") $(ARGS)
 
-.PHONY: help install reproduce nightly gpu-check test test-all test-quick test-python test-oldest recordings lint format bench
+.PHONY: help install reproduce nightly gpu-check test test-all test-quick test-python test-oldest test-deepspeed recordings lint format bench
 
 help:
 	@echo "make reproduce SCENARIO=ppo_logstd|all [DEVICE=all|cpu|cuda] [SEEDS=5] [PROFILE=quick|full] [OUT=DIR] [ARGS=...]"
 	@echo "make nightly [DEVICE=cpu] [STACK=latest] [OUT=DIR]    run everything and compare with reports/reference"
 	@echo "make gpu-check [PARTS='tests scenarios diagnose contained cost'] [DEVICE=cpu] [SEEDS=3] [OUT=DIR]"
-	@echo "make install | test | test-all | test-quick | test-python [OTHER_PYTHON=python3.12] | test-oldest | recordings | lint | format | bench"
+	@echo "make install | test | test-all | test-quick | test-python [OTHER_PYTHON=python3.12] | test-oldest | test-deepspeed | recordings | lint | format | bench"
 
 install: $(WITH_EXTRAS)
 
@@ -81,6 +82,14 @@ test-python: $(INSTALLED) $(OTHER_VENV)/.installed
 # The oldest Python, torch and numpy that diagnose, verify and watch() promise to work in.
 test-oldest:
 	@$(MAKE) test-python OTHER_PYTHON=$(OLDEST_PYTHON) OTHER_VENV=.venv-oldest OTHER_LIBRARIES="torch==2.3.0 numpy==1.23.5"
+
+# DeepSpeed lies beside the environment, because transformers and accelerate behave differently once they can import it.
+$(VENV)/deepspeed: $(INSTALLED)
+	DS_ACCELERATOR=cpu $(PIP) --no-deps --upgrade --target $@ $(DEEPSPEED)
+	@touch $@
+
+test-deepspeed: $(VENV)/deepspeed
+	$(PYTEST) tests/diagnose/test_sharded.py $(ARGS)
 
 # The evidence of the programs with known answers, from which make test works out their diagnoses.
 recordings: install

@@ -12,7 +12,7 @@ from typing import Any
 
 PROGRAMS = Path(__file__).parents[1] / "tests" / "diagnose"
 DEVELOPMENT_SETS = ("cases", "causes")
-SETS = (*DEVELOPMENT_SETS, "unseen", "from_reports", "projects")
+SETS = (*DEVELOPMENT_SETS, "unseen", "from_reports", "projects", "deceptive")
 _HELPER = "_lib.py"
 Place = tuple[str, int]
 """A file, as it is named from the script's folder, and a line in it."""

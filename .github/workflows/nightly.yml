@@ -76,6 +76,8 @@ jobs:
             make: test-all
           - name: every known answer, recorded afresh
             make: test-all ARGS="tests/diagnose/test_known_answers.py --afresh all"
+          - name: two ranks under FSDP and DeepSpeed
+            make: test-deepspeed
           - name: diagnose, on the newest torch
             make: test-all STACK=latest ARGS="tests/diagnose tests/probe --afresh cases,causes"
           - name: diagnose, on Python 3.10 and torch 2.3

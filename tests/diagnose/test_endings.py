@@ -1,13 +1,15 @@
 """`healthy` is a claim: every process and thread must be accounted for, and all that is said must be true."""
 
+import platform
 import sys
 import tempfile
 import textwrap
 
 import psutil
 import pytest
+from packaging.version import Version
 
-from support import FAULTY_LINE, TRAIN, diagnose, nanbench, strict_json
+from support import FAULTY_LINE, TRAIN, diagnose, exhaustive, nanbench, strict_json
 
 pytestmark = pytest.mark.slow
 IMPORTS = "import concurrent.futures, multiprocessing, os, signal, subprocess, sys, threading, time\n"
@@ -27,6 +29,7 @@ def run(folder, source, *options):
     ("source", "updates"),
     [
         ("train(-1)\nos._exit(0)", 100),
+        ("import ctypes\ntrain(-1)\nctypes.CDLL(None)._exit(0)", 99),  # nothing tells that the last one is over
         ("train(-1)\nos.execv(sys.executable, [sys.executable, '-c', ''])", 100),
         ("with multiprocessing.Pool(2) as pool:\n    pool.map(train, [-1] * 3, 1)", 300),
         ("thread = threading.Thread(target=lambda: (train(-1), sys.exit()))\nthread.start()", 100),
@@ -35,7 +38,17 @@ def run(folder, source, *options):
         ("def test():\n    try: 1 / 0\n    except Exception as e: sys.last_value = e\ntest()\ntrain(-1)", 100),
         ("train(-1)\nsubprocess.Popen(['sleep', '3'], stdout=-3, stderr=-3)", 100),
     ],
-    ids=["os._exit", "exec", "pool", "thread exits", "failure is fetched", "queue", "test runner", "helper lingers"],
+    ids=[
+        "os._exit",
+        "exit from C",
+        "exec",
+        "pool",
+        "thread exits",
+        "failure is fetched",
+        "queue",
+        "test runner",
+        "helper lingers",
+    ],
 )
 def test_an_orderly_end_is_healthy_with_every_update_counted(tmp_path, source, updates):
     diagnosis = run(tmp_path, source)
@@ -238,3 +251,75 @@ def test_the_env_runners_of_a_ray_cluster_that_the_script_starts_are_watched(tmp
         done = nanbench(*command, cwd=tmp_path, env={"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"})
     diagnosis = strict_json(tmp_path / "out" / "diagnosis.json")
     assert (diagnosis["verdict"], (diagnosis["root_cause"] or {}).get("code")) == (verdict, line), done.stderr
+
+
+LEARNER = """
+import ctypes
+
+def learn(is_bad=lambda step: False, steps=60):
+    weights = torch.ones(2, requires_grad=True)
+    optimizer = torch.optim.SGD([weights], lr=0.01)
+    for step in range(steps):
+        loss = (weights * (-1 if is_bad(step) else 1)).sqrt().sum()
+        if not loss.isfinite():
+            continue
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+"""
+LEAVES_FROM_C = "ctypes.CDLL(None)._exit(0)"
+
+
+@pytest.mark.parametrize(
+    ("source", "kind"),
+    [
+        (f"learn(lambda step: step >= 10)\n{LEAVES_FROM_C}", "skipped"),
+        (f"{DIES_OF_NAN}\ntry:\n    learn()\nfinally:\n    {LEAVES_FROM_C}", "stopped"),
+    ],
+    ids=["skips", "error under finally"],
+)
+def test_an_exit_from_c_with_code_0_hides_no_harm(tmp_path, source, kind):
+    diagnosis = run(tmp_path, LEARNER + source, "--no-replay")
+    assert (diagnosis["verdict"], diagnosis["harm"]["kind"], diagnosis["exit_code"]) == ("failed", kind, 0)
+
+
+@pytest.mark.parametrize(("end", "is_clean"), [(LEAVES_FROM_C, True), ("os.kill(os.getpid(), 9)", False)])
+def test_under_a_launcher_an_exit_from_c_is_told_from_a_kill(tmp_path, end, is_clean):
+    (tmp_path / "train.py").write_text(f"import torch\n{IMPORTS}{LEARNER}\nlearn()\ntime.sleep(1)\n{end}")
+    nanbench("diagnose", "--out", "out", "--", "sh", "-c", f"{sys.executable} train.py; echo done", cwd=tmp_path)
+    kernel_tells = Version(".".join(platform.release().replace("-", ".").split(".")[:2])) >= Version("6.15")
+    verdict = strict_json(tmp_path / "out" / "diagnosis.json")["verdict"]
+    assert verdict == ("healthy" if is_clean and kernel_tells else "inconclusive")
+
+
+IN_A_RAY_ACTOR = """
+import ray
+
+ray.init(num_cpus=1, include_dashboard=False, object_store_memory=80 * 2**20, _node_ip_address="127.0.0.1")
+
+@ray.remote
+class Learner:
+    def train(self):
+        {}
+
+learner = Learner.remote()
+ray.wait([learner.train.remote()])
+"""
+
+
+@pytest.mark.parametrize(
+    ("task", "verdict"),
+    [
+        ("learn()", "healthy"),
+        exhaustive("learn(lambda step: step >= 10)", "failed"),
+        exhaustive("learn(), torch.distributions.Normal(0, torch.tensor(-1.0).sqrt())", "failed"),
+        exhaustive("learn(), {}['key']", "inconclusive"),
+    ],
+)
+def test_a_ray_actor_is_judged_by_the_end_of_its_last_task(tmp_path, task, verdict):
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
+    source = LEARNER + IN_A_RAY_ACTOR.format(task)
+    done, diagnosis = diagnose(
+        tmp_path, source, "--no-replay", python=sys.executable, env={"HOME": str(tmp_path)}, cold=True
+    )
+    assert diagnosis["verdict"] == verdict, done.stderr

@@ -32,7 +32,7 @@ IS_CUDA_LIKE = cuda_like.VARIABLE in os.environ
 if IS_CUDA_LIKE:  # its sampler fails an assertion
     MAY_NEED_A_SECOND_RUN.add("zero_temperature")
 # How many origins and lines to change are right in the sets that no rule may be fitted to. Raise them as they rise.
-SCORES = {"unseen": (0, 21), "from_reports": (14, 15), "projects": (5, 3)}
+SCORES = {"unseen": (0, 21), "from_reports": (14, 15), "projects": (5, 3), "deceptive": (10, 9)}
 # A recording cannot show that the probe still records, so these are run every time.
 ALWAYS_RUN = [
     "cases/beacon_search",
@@ -159,6 +159,10 @@ def test_every_recording_is_of_a_program_as_it_is_now():
 @pytest.mark.parametrize("name", ALWAYS_RUN)
 def test_a_run_gives_the_right_answers_too(name):
     assert_all_is_right(KNOWN[name], from_a_run(name))
+
+
+def test_a_value_from_an_environments_process_is_dated_by_the_learners_count():
+    assert from_the_recording("cases/stable_baselines_subprocess")["origin"]["update"] == 29
 
 
 @pytest.mark.slow

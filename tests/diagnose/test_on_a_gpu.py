@@ -133,37 +133,6 @@ for step in range(3):
     assert (tmp_path / "out" / "replay.log").read_text().splitlines()[0] == done.stdout.splitlines()[0]
 
 
-SHARDED = """
-import os, sys, torch.distributed as dist
-from torch.distributed.fsdp import fully_shard
-
-def work(rank):
-    dist.init_process_group("gloo", f"file://{sys.argv[1]}/{os.getppid()}", rank=rank, world_size=2)
-    net = fully_shard(torch.nn.Linear(2, 4), mesh=dist.init_device_mesh("cpu", (2,)))
-    optimizer = torch.optim.Adam(net.parameters())
-    for step in range(20):
-        optimizer.zero_grad()
-        (net(torch.randn(4, 2)).square() * (step != int(sys.argv[2]))).sqrt().sum().backward()  # here
-        optimizer.step()
-    dist.destroy_process_group()
-
-if __name__ == "__main__":
-    torch.multiprocessing.start_processes(work, nprocs=2, start_method="fork")
-"""
-
-
-@pytest.mark.parametrize(("bad_step", "variables"), [(12, {}), (-1, {}), (12, cuda_like.variables())])
-def test_sharded_parameters_are_watched(tmp_path, bad_step, variables):
-    env = {"GLOO_SOCKET_IFNAME": "lo", **variables}
-    done, diagnosis = diagnose(tmp_path, SHARDED, "--replay", arguments=[tmp_path, bad_step], env=env)
-    if bad_step < 0:
-        assert (diagnosis["verdict"], diagnosis["updates"], diagnosis["notes"]) == ("healthy", 20, []), done.stderr
-        return
-    assert (diagnosis["harm"]["update"], (diagnosis["origin"] or {}).get("op")) == (13, "sqrt"), done.stderr
-    assert diagnosis["origin"]["line"] == line_in_the_script(SHARDED)
-    assert ("last_good.pt" in diagnosis["saved"], "only a shard" in done.stderr) == (False, True)
-
-
 @pytest.mark.cuda_like
 @pytest.mark.parametrize(
     ("name", "optimizers"),

@@ -62,7 +62,7 @@ def front(name):
         probe.check_values("policy_output", [net[0].bias])
 
     with probe.undo:
-        probe.watch_torch(search_heap=False).guard = StepListener() if name == "diagnose" else None
+        probe.watch_torch(search_heap=False).listener = StepListener() if name == "diagnose" else None
         yield measure if name == "trial" else lambda net: None
     assert probe.ledger.observation.own_updates == 5
 

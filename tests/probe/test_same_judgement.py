@@ -36,6 +36,11 @@ JUDGEMENTS = {
     "skips_once": ("contained", "healthy", None),
     "skips_for_ever": ("contained", "failed", "skipped"),
     "rewrites": ("contained", "healthy", None),
+    "guards_once": ("contained", "healthy", None),
+    "guards_for_ever": ("contained", "failed", "skipped"),
+    "catches": ("contained", "failed", "skipped"),
+    "gives_up": ("failed", "failed", "stopped"),
+    "averages": ("failed", "failed", "other_weights"),
 }
 
 

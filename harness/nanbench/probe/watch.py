@@ -59,9 +59,9 @@ class _Gate(StepListener):
     def __init__(self, probe: Probe) -> None:
         self._probe, self._observation, self._copy = probe, probe.ledger.observation, StepCopy()
         self._told: set[object] = set()
-        self._counts_told: list[tuple[EarlyWarning, int | None]] = []
+        self._issued: list[tuple[EarlyWarning, str]] = []
         probe.ledger.on_harm.append(self._refuse)
-        probe.ledger.on_warning += [lambda warning: self._counts_told.append((warning, warning.incidents)), _warn]
+        probe.ledger.on_warning += [lambda warning: self._issued.append((warning, warning.message)), _warn]
         probe.ledger.on_alarm.append(self._warn_of_a_drift)
         probe.ledger.on_recovery.append(self._warn_of_a_recovery)
         probe.ledger.on_news.append(self._tell_of_gaps)
@@ -78,8 +78,8 @@ class _Gate(StepListener):
         """Close the run, and raise if it was harmed."""
         self._probe.ledger.on_harm.remove(self._refuse)
         self._probe.close(error)
-        for warning, count in self._counts_told:
-            if warning.incidents != count:  # only now is it known how often
+        for warning, message in self._issued:
+            if warning.message != message:  # only now is it known how often
                 _warn(warning)
         outcome = judge([self._observation])
         if (harm := outcome.harm) is None:

@@ -30,14 +30,14 @@ Effect = Callable[[], tuple[str, int]]
 """Gives the sentences on what has become of a value, and how often that has happened so far."""
 _ALWAYS_CHECKED, _CHECKED_EVERY = 64, 17  # a prime, so that it does not keep in step with a loop
 _FEWEST_TO_BE_ALWAYS = 4
-_MOST_PLACES, _MOST_WARNINGS = 256, 8
+_MOST_HIDERS, _MOST_WARNINGS = 256, 8
 _FOLLOWINGS: tuple[tuple[Depth, int], ...] = (("whole", 4_000), ("thorough", 100_000))
 """How a value is followed back, each time that the one before has told nothing: closely, and then for longer."""
 _UPDATES_IN_A_FOLLOWING = 4
 
 
 @dataclass(eq=False)
-class _Place:
+class _Hider:
     """A line that calls `nan_to_num` or an argmax."""
 
     operation: str
@@ -53,6 +53,7 @@ class _Place:
     is_nan: bool = False
     has_a_mixed_row: bool = False
     """Whether an argmax had a NaN and another value to choose between. A row of padding is NaN all through."""
+    had_a_number: bool = False
     followings: int = 0
     is_deliberate: bool = False
     has_warned: bool = False
@@ -80,11 +81,11 @@ class HiddenValueDetector(Detector):
 
     def __init__(self, ledger: Ledger, tracer: Tracer, checks: CheckQueue) -> None:
         super().__init__(ledger, tracer, checks)
-        self._places: dict[tuple[str, int], _Place] = {}
+        self._hiders: dict[tuple[str, int], _Hider] = {}
         self._meter = Meter(tracer.frames, ledger.traced_update, tracer.paused)
         self._meter.counts_calls = False
-        self._open: list[_Place] = []
-        """The places that the meter is following the code for, since `_followed_from`."""
+        self._open: list[_Hider] = []
+        """The hiders that the meter is following the code for, since `_followed_from`."""
         self._followed_from = self._sample = 0
         self._warnings: list[tuple[EarlyWarning, str, Effect]] = []
         """Each warning, with the first sentence of its message and what gives the rest."""
@@ -105,11 +106,11 @@ class HiddenValueDetector(Detector):
             return
         if frame := self._caller():
             key = file_of(frame), frame.f_lineno
-            if key not in self._places and len(self._places) < _MOST_PLACES:
-                self._places[key] = _Place(operation, is_paced)
-            if (place := self._places.get(key)) and not place.is_deliberate:
+            if key not in self._hiders and len(self._hiders) < _MOST_HIDERS:
+                self._hiders[key] = _Hider(operation, is_paced)
+            if (hider := self._hiders.get(key)) and not hider.is_deliberate:
                 with self.tracer.paused():
-                    self._check(place, values, frame)
+                    self._check(hider, values, frame)
 
     def after_update(self) -> None:
         is_over = self.ledger.observation.own_updates >= self._followed_from + _UPDATES_IN_A_FOLLOWING
@@ -147,70 +148,72 @@ class HiddenValueDetector(Detector):
                 return None if owner is Owner.TORCH else frame
         return None
 
-    def _check(self, place: _Place, values: Any, frame: FrameType) -> None:
-        place.checked += 1
-        if leaf_is_finite(values) or (place.is_a_choice and worst(values) != "nan"):
+    def _check(self, hider: _Hider, values: Any, frame: FrameType) -> None:
+        hider.checked += 1
+        if leaf_is_finite(values) or (hider.is_a_choice and worst(values) != "nan"):
             return
-        place.hidden += 1
-        if place.has_warned or (place not in self._open and place.followings == len(_FOLLOWINGS)):
+        hider.hidden += 1
+        if hider.has_warned or (hider not in self._open and hider.followings == len(_FOLLOWINGS)):
             return
         self.ledger.count_routine_updates()
-        place.first_update, place.is_nan = place.first_update or self.ledger.traced_update(), worst(values) == "nan"
-        if place.is_a_choice and values.dim():
+        hider.first_update, hider.is_nan = hider.first_update or self.ledger.traced_update(), worst(values) == "nan"
+        if hider.is_a_choice:
             is_nan = values.isnan()
-            place.has_a_mixed_row |= bool((is_nan.any(-1) & ~is_nan.all(-1)).any())
-        if place not in self._open:
-            self._begin_following(place, frame)
+            hider.had_a_number |= not is_nan.all()
+            hider.has_a_mixed_row |= bool((is_nan.any(-1) & ~is_nan.all(-1)).any())
+        if hider not in self._open:
+            self._begin_following(hider, frame)
         elif self._meter.is_on:
-            self._settle(place, is_last_chance=False)
+            self._settle(hider, is_last_chance=False)
         else:
             self._end_following()
 
-    def _begin_following(self, place: _Place, frame: FrameType) -> None:
+    def _begin_following(self, hider: _Hider, frame: FrameType) -> None:
         if statement := statement_at(frame):
             self._meter.read_stack()  # the value may never come again
             if not self._meter.is_on:
-                self._meter.begin(*_FOLLOWINGS[place.followings])
-            place.line, self._followed_from = self._meter.line_of(frame, statement), self.ledger.observation.own_updates
-            place.lines_behind = frozenset(each.line for each in statements_behind(frame, statement))
-            place.followings += 1
-            self._open.append(place)
+                self._meter.begin(*_FOLLOWINGS[hider.followings])
+            hider.line, self._followed_from = self._meter.line_of(frame, statement), self.ledger.observation.own_updates
+            hider.lines_behind = frozenset(each.line for each in statements_behind(frame, statement))
+            hider.followings += 1
+            self._open.append(hider)
             self._note_which_have_hidden()
 
     def _end_following(self) -> None:
-        for place in list(self._open):
-            self._settle(place, is_last_chance=True)
+        for hider in list(self._open):
+            self._settle(hider, is_last_chance=True)
         self.stop()
         self._note_which_have_hidden()
 
-    def _settle(self, place: _Place, is_last_chance: bool) -> None:
-        """Warn of the place, or pass it for good, if the meter has seen what makes its value."""
-        assert place.line
-        maker = maker_at(self._meter.flow, place.line, place.is_nan)
+    def _settle(self, hider: _Hider, is_last_chance: bool) -> None:
+        """Warn of the hider, or pass it for good, if the meter has seen what makes its value."""
+        assert hider.line
+        maker = maker_at(self._meter.flow, hider.line, hider.is_nan)
         if is_last_chance and maker.how == "unknown":  # which branch the value came by was not seen
-            maker = maker_of_an_infinity(self._meter.flow, place.line.excerpt.file, place.lines_behind) or maker
-        if maker.how == "masked" and place.is_a_choice:  # such as inf * 0, which was meant to be a mask
-            place.has_warned = place.has_a_mixed_row or place.hidden == place.checked >= _FEWEST_TO_BE_ALWAYS
+            maker = maker_of_an_infinity(self._meter.flow, hider.line.excerpt.file, hider.lines_behind) or maker
+        if maker.how == "masked" and hider.is_a_choice:  # such as inf * 0, which was meant to be a mask
+            is_always = hider.hidden == hider.checked >= _FEWEST_TO_BE_ALWAYS
+            hider.has_warned = hider.has_a_mixed_row or (is_always and not hider.had_a_number)
         else:
-            place.is_deliberate = maker.how in ("masked", "placed")
+            hider.is_deliberate = maker.how in ("masked", "placed")
             # A mask is there at every call, so one that a function hands back would have been followed to its line.
             is_stray = is_last_chance and maker.how == "received" and not maker.is_nan
-            place.has_warned = maker.how == "computed" or is_stray
-        if place.has_warned:
-            self._warn("comparison" if place.is_a_choice else "hidden", maker, place.first_update, place.effect)
-        if place.has_warned or place.is_deliberate:
-            self._open.remove(place)
+            hider.has_warned = maker.how == "computed" or is_stray
+        if hider.has_warned:
+            self._warn("comparison" if hider.is_a_choice else "hidden", maker, hider.first_update, hider.effect)
+        if hider.has_warned or hider.is_deliberate:
+            self._open.remove(hider)
             self._note_which_have_hidden()
             if not self._open:
                 self.stop()
 
     def _note_which_have_hidden(self) -> None:
-        self._have_hidden = {each.operation for each in self._places.values() if each.has_warned or each in self._open}
+        self._have_hidden = {each.operation for each in self._hiders.values() if each.has_warned or each in self._open}
 
     # The samples.
 
     def _look_in_the_samples(self) -> None:
-        flow, heard = self.tracer.meter.flow, {each.line.place for each in self._places.values() if each.line}
+        flow, heard = self.tracer.meter.flow, {each.line.place for each in self._hiders.values() if each.line}
         for quantity in flow.quantities:
             if not quantity.readings_with_nan or quantity in self._sampled or quantity.line.place in heard:
                 continue

@@ -5,6 +5,7 @@ The training code may skip every update from some update on, or may stop the run
 
 from __future__ import annotations
 
+import functools
 import sys
 from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
@@ -65,6 +66,7 @@ class SkipDetector(Detector):
         self._streaks: list[_SkipStreak] = []
         self._unused: dict[WatchedOptimizer, _Unused] = {}
         self._warning: EarlyWarning | None = None
+        self._runs_to_its_end = functools.lru_cache(runs_to_its_end)  # it is asked at every skip
 
     def on_gradients(self, watched: WatchedOptimizer, gradients: Check) -> None:
         if gradients.finite_norm is None and gradients.may_be_bad() and not self.ledger.is_harmed:
@@ -72,7 +74,7 @@ class SkipDetector(Detector):
             self._unused[watched] = _Unused(gradients, harm, self.tracer.frames.sites(sys._getframe()))
             if self._was_in_first_run(harm) and gradients.is_bad():
                 self._declare_stop(self._unused[watched])
-            elif self.ledger.is_lean:
+            elif self.ledger.is_lean and not gradients.is_on_device:
                 self.ledger.expect(self.harm_if_it_ends())
         elif self._unused:
             self._unused.pop(watched, None)
@@ -203,7 +205,7 @@ class SkipDetector(Detector):
         if is_early is not None:
             return is_early
         own_lines = tuple(site for site in unused.callers if self.tracer.frames.is_users(site.file))
-        return streak.length >= streak.longest_recovered and not runs_to_its_end(own_lines)
+        return streak.length >= streak.longest_recovered and not self._runs_to_its_end(own_lines)
 
     def _declare_stop(self, unused: _Unused) -> None:
         self.checks.settle()

@@ -12,7 +12,7 @@ from contextlib import ExitStack
 
 import torch
 
-from nanbench.probe.hooks import torch_private
+from nanbench.probe.hooks import torch_private, versions
 
 OperatorListener = Callable[[torch.Tensor], object]
 
@@ -32,6 +32,8 @@ _kernels: dict[str, _Kernel] = {}
 
 def listen(undo: ExitStack, name: str, listener: OperatorListener) -> None:
     """Call `listener` with the first argument of each call of an operator such as "max.dim", before it runs."""
+    if not versions.kernels_can_pass_a_call_on():
+        return
     kernel = _kernels[name] = _kernels.get(name) or _Kernel(name)
 
     def leave() -> None:

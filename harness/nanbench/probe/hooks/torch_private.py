@@ -12,7 +12,7 @@ import pkgutil
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable
-from operator import attrgetter, methodcaller, or_
+from operator import attrgetter, methodcaller
 from typing import Any, TypeVar
 
 Tensor = TypeVar("Tensor")
@@ -103,14 +103,13 @@ def add_kernel(name: str, before: Callable[[Any], None]) -> Callable[[], None]:
     # Only the operators that make tensors have a kernel of their own at this key.
     below = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
 
-    def kernel(*args: Any, **kwargs: Any) -> Any:
+    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
         with torch._C.DisableTorchFunction():  # the call has been past that already
             before(args[0])
-            keys = functools.reduce(or_, [torch._C._dispatch_keys(each) for each in args if torch.is_tensor(each)])
-            return operator._op_dk((keys & below).highestPriorityTypeId(), *args, **kwargs)
+            return operator.redispatch(keys & below, *args, **kwargs)
 
     library = torch.library.Library("aten", "IMPL")
-    library.impl(name, kernel, "BackendSelect")
+    library.impl(name, kernel, "BackendSelect", with_keyset=True)
     remove: Callable[[], None] = library._destroy
     return remove
 

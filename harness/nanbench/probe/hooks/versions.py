@@ -24,6 +24,11 @@ def foreach_norm_takes_a_dtype() -> bool:
     return torch_release() >= (2, 4)
 
 
+def kernels_can_pass_a_call_on() -> bool:
+    """Whether a kernel that is written in Python is told which kernels are left to run."""
+    return torch_release() >= (2, 4)
+
+
 def compiler_has_stances() -> bool:
     """Whether torch has `compiler.set_stance`, and runs compiled code as it is under any dispatch mode."""
     return torch_release() >= (2, 6)

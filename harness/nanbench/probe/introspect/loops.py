@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import ast
-import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import FrameType
 
 from nanbench.evidence.operations import called_name
@@ -13,8 +12,7 @@ from nanbench.probe.source.index import FUNCTIONS, LOOPS, file_of, source_of, st
 from nanbench.probe.source.statements import EXITS, Statement, references
 
 
-@functools.lru_cache(maxsize=64)
-def runs_to_its_end(stack: tuple[Site, ...]) -> bool:
+def runs_to_its_end(stack: Sequence[Site]) -> bool:
     """Whether these calls are inside loops that nothing in their source can cut short."""
     blocks = [block for site in stack for block in source_of(site.file).statements_around(site.line)]
     loops = [block for block in blocks if isinstance(block, LOOPS)]

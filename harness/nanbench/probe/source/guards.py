@@ -95,7 +95,7 @@ def guard_on_an_error(source: SourceFile, line: int, updates: Collection[int]) -
 
 def passed_over(guard: ast.stmt, updates: Collection[int], then: ast.stmt | None) -> set[int]:
     """Returns those of the lines that are left out if this is the next statement after the guard, or none is."""
-    inside = {line for line in updates if holds(guard, line)}
+    inside = {line for line in updates if _is_under(guard, line)}
     later = {line for line in updates if line > (guard.end_lineno or 0)}
     if isinstance(then, LOOPS) and holds(then, guard.lineno):
         return inside | {line for line in later if holds(then, line)}
@@ -108,7 +108,14 @@ def loops_around(source: SourceFile, line: int) -> list[ast.stmt]:
 
 
 def _can_hold_back(node: ast.stmt, updates: Collection[int]) -> bool:
-    return any(holds(node, line) for line in updates) or any(map(_is_an_exit, ast.walk(node)))
+    return any(_is_under(node, line) for line in updates) or any(map(_is_an_exit, ast.walk(node)))
+
+
+def _is_under(guard: ast.stmt, line: int) -> bool:
+    """Whether the guard decides if the line's update runs. In `if isnan(update()): continue`, it has run already."""
+    if isinstance(guard, ast.If) and line <= (guard.test.end_lineno or 0):
+        return line == guard.body[0].lineno and not _is_an_exit(guard.body[0])
+    return holds(guard, line)
 
 
 def _is_an_exit(node: ast.AST) -> bool:

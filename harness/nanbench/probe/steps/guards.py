@@ -13,6 +13,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import dropwhile
 from types import CodeType, FrameType
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -366,7 +367,10 @@ class Guards(Consumer):
 
     def _has_left_the_training(self, frame: FrameType, guard: ast.stmt, then: ast.stmt | None) -> bool:
         loops = guards.loops_around(source_of(file_of(frame)), guard.lineno)
-        callers = self._shown_frames(frame.f_back)
+        # A test runner's loops are no part of the training.
+        callers = dropwhile(
+            lambda each: not self._frames.is_users(file_of(each)), self._shown_frames(frame.f_back)[::-1]
+        )
         is_outermost = not any(guards.loops_around(source_of(file_of(each)), each.f_lineno) for each in callers)
         return bool(loops) and is_outermost and not (then and holds(loops[0], then.lineno))
 
