@@ -21,22 +21,30 @@ COLUMNS = (
 WORKLOAD = WORKLOADS / "ppo.py"
 DIAGNOSE = (*NANBENCH, "diagnose", "--", sys.executable)
 ITERATIONS = {"small": 32, "wide": 6}
+_GUARD = "if not torch.isfinite(loss): continue\n            opt.zero_grad()"
 
 
 def measure() -> Iterator[Row]:
     for size, short in ITERATIONS.items():
         for iterations in (short, 10 * short):
-            pairs = beside_plain(WORKLOAD, size, iterations)
-            ((beside, anomaly),) = beside_plain(WORKLOAD, size, iterations, prefix=WITH_ANOMALY_DETECTION, pairs=1)
-            yield (
-                size,
-                iterations,
-                ratio([loop_seconds(watched) / loop_seconds(bare) for bare, watched in pairs]),
-                ratio([watched.cpu_seconds / bare.cpu_seconds for bare, watched in pairs]),
-                "yes" if len({_printed(run, "weights_hash") for pair in pairs for run in pair}) == 1 else "NO",
-                f"{loop_seconds(anomaly) / loop_seconds(beside):.1f}x",
-                ratio([_peak_memory(watched) / _peak_memory(bare) for bare, watched in pairs]),
-            )
+            yield size, *_measures(WORKLOAD, size, iterations)
+    with tempfile.TemporaryDirectory() as folder:
+        guarded = Path(folder, WORKLOAD.name)
+        guarded.write_text(WORKLOAD.read_text().replace("opt.zero_grad()", _GUARD))
+        yield "small, with a guard", *_measures(guarded, "small", 10 * ITERATIONS["small"])
+
+
+def _measures(script: Path, size: str, iterations: int) -> Row:
+    pairs = beside_plain(script, size, iterations)
+    ((beside, anomaly),) = beside_plain(script, size, iterations, prefix=WITH_ANOMALY_DETECTION, pairs=1)
+    return (
+        iterations,
+        ratio([loop_seconds(watched) / loop_seconds(bare) for bare, watched in pairs]),
+        ratio([watched.cpu_seconds / bare.cpu_seconds for bare, watched in pairs]),
+        "yes" if len({_printed(run, "weights_hash") for pair in pairs for run in pair}) == 1 else "NO",
+        f"{loop_seconds(anomaly) / loop_seconds(beside):.1f}x",
+        ratio([_peak_memory(watched) / _peak_memory(bare) for bare, watched in pairs]),
+    )
 
 
 def beside_plain(

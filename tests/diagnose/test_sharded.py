@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 SCRIPT = PROGRAMS / "workloads" / "sharded.py"
 DEEPSPEED = Path(sys.prefix) / "deepspeed"
 FSDP = ["fsdp2", "fsdp1", exhaustive("fsdp1-original-parameters")]
-ZERO = [exhaustive(f"deepspeed-{kind}") for kind in ("1-bf16", "2-bf16", "3-bf16", "2-fp32", "0-fp32", "3-fp16")]
+ZERO = [exhaustive(f"deepspeed-{kind}") for kind in ("1-bf16", "2-bf16", "3-bf16", "2-fp32", "0-fp32")]
 UPDATES, FIRST_BAD = 50, 9
 
 
@@ -28,11 +28,11 @@ def diagnose(folder, wrapper, fault, variables=()):
     command = ["diagnose", "--out", "out", "--replay", "--", SCRIPT_PYTHON, SCRIPT, wrapper, fault]
     done = nanbench(*command, cwd=folder, env=env, cold=is_deepspeed)
     diagnosis = strict_json(folder / "out" / "diagnosis.json")
-    assert diagnosis["exit_code"] == 0, done.stderr
+    assert diagnosis["exit_code"] == (wrapper.endswith("fp16") and fault == "root"), done.stderr
     return diagnosis
 
 
-@pytest.mark.parametrize("wrapper", [*FSDP, *ZERO])
+@pytest.mark.parametrize("wrapper", [*FSDP, *ZERO, exhaustive("deepspeed-3-fp16")])
 def test_a_sound_run_is_healthy_and_each_update_is_counted_once(tmp_path, wrapper):
     diagnosis = diagnose(tmp_path, wrapper, "none")
     assert (diagnosis["verdict"], diagnosis["updates"], diagnosis["warnings"]) == ("healthy", UPDATES, [])
@@ -51,6 +51,12 @@ def assert_the_root_is_named(diagnosis, is_sharded=True):
 @pytest.mark.parametrize("wrapper", [*FSDP, *ZERO])
 def test_a_value_that_one_rank_makes_for_the_others_shard_is_traced_to_its_line(tmp_path, wrapper):
     assert_the_root_is_named(diagnose(tmp_path, wrapper, "root"), is_sharded=wrapper != "deepspeed-0-fp32")
+
+
+@pytest.mark.exhaustive
+def test_a_loss_scale_that_runs_out_is_a_failure(tmp_path):
+    diagnosis = diagnose(tmp_path, "deepspeed-3-fp16", "root")
+    assert (diagnosis["verdict"], diagnosis["origin"]["line"]) == ("failed", line_of(SCRIPT.read_text()))
 
 
 @pytest.mark.cuda_like

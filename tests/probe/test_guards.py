@@ -4,6 +4,7 @@ import math
 import runpy
 import sys
 import textwrap
+import threading
 import warnings
 
 import pytest
@@ -178,7 +179,8 @@ def test_hearing_a_guard_changes_no_method_and_no_warning_and_leaves_nothing_beh
     weight, methods = torch.ones((), requires_grad=True), dict(vars(torch.Tensor))
     with nanbench.watch():
         torch.optim.SGD([weight])
-        weight.square().backward()  # this file has checks, so it is listened to
+        if weight.isfinite():
+            weight.square().backward()
         assert "item" in vars(torch.Tensor) and torch.Tensor.item is torch._C.TensorBase.item
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
@@ -196,7 +198,17 @@ def test_code_that_compiles_whole_still_does(monkeypatch):
     weight, logits = torch.ones((), requires_grad=True), torch.rand(2, 3)
     with nanbench.watch() as seen, torch._dynamo.config.patch(capture_scalar_outputs=True):
         torch.optim.SGD([weight])
-        weight.square().backward()
+        if weight.isfinite():
+            weight.square().backward()
         for compiled in (torch.compile(choose, backend="aot_eager", fullgraph=True), torch.jit.script(choose)):
             assert torch.equal(compiled(logits), choose(logits))
     assert not seen.notes
+
+
+def test_a_script_whose_checks_can_hold_nothing_back_is_not_listened_to(tmp_path):
+    source = loop("learn(loss)\nassert 'item' not in vars(torch.Tensor)", "False")
+    outside_the_tests = threading.Thread(target=lambda: found.append(watched(tmp_path, source)[1].own_updates))
+    found = []
+    outside_the_tests.start()
+    outside_the_tests.join()
+    assert found == [100]

@@ -264,6 +264,8 @@ class Probe:
         self.note_harm_if_it_ends()
         if error is None or self.ledger.is_harmed:
             self._close_the_record()
+        else:
+            self.ledger.reopen()
 
     def _close_the_record(self) -> None:
         if self.steps and self.steps.has_lost_track:

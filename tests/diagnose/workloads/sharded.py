@@ -34,13 +34,14 @@ def with_deepspeed(net):
     import deepspeed
 
     sys.modules["deepspeed.comm.torch"].build_shm_op = lambda: None  # compiling it takes minutes
+    deepspeed.get_accelerator().is_fp16_supported = lambda: True  # it is only slow on this processor
     _, stage, precision = WRAPPER.split("-")
     config = {
         "train_batch_size": 2,
         "gradient_clipping": 1.0,
         "zero_optimization": {"stage": int(stage), "reduce_bucket_size": 1000, "allgather_bucket_size": 1000},
         "bf16": {"enabled": precision == "bf16"},
-        "fp16": {"enabled": precision == "fp16", "initial_scale_power": 18, "hysteresis": 1, "min_loss_scale": 1e-30},
+        "fp16": {"enabled": precision == "fp16", "initial_scale_power": 18, "hysteresis": 1},
     }
     optimizer = torch.optim.AdamW([{"params": [net.weight]}, {"params": [net.bias], "weight_decay": 0}])
     engine, *_ = deepspeed.initialize(model=net, optimizer=optimizer, config=config)

@@ -20,7 +20,7 @@ from nanbench.evidence.runs import KEPT
 from nanbench.evidence.swallowed import Swallow
 from nanbench.probe.agent.checkpoints import Checkpoints
 from nanbench.probe.agent.command_trial import CommandTrial
-from nanbench.probe.agent.file_changes import FileChange, FileChanges
+from nanbench.probe.agent.file_changes import FILE_EVENTS, FileChange, FileChanges
 from nanbench.probe.agent.harm_handler import HarmHandler, Stop
 from nanbench.probe.agent.imports import ImportWatch
 from nanbench.probe.agent.private_copy import CopyFinder, let_rmtree_through_links, let_saves_into_absent_folders
@@ -29,7 +29,7 @@ from nanbench.probe.agent.reporter import Reporter
 from nanbench.probe.agent.seeding import Seeding
 from nanbench.probe.agent.shared_folder import NEWS, TRACING, SharedFolder
 from nanbench.probe.hooks import torch_private
-from nanbench.probe.hooks.patching import intercept
+from nanbench.probe.hooks.patching import intercept, listen_to_audit_events
 from nanbench.probe.source.index import remember_what_runs
 from nanbench.probe.steps.ledger import Ledger
 
@@ -101,8 +101,7 @@ class Agent:
             intercept(self._patches, os, name, self._exec)
         intercept(self._patches, builtins, "input", self._input)
         at_the_very_end.callback(lambda: self._end(_uncaught_exception()))
-        self._changes.install()
-        remember_what_runs()
+        listen_to_audit_events({"exec": remember_what_runs, **dict.fromkeys(FILE_EVENTS, self._changes.on_audit_event)})
 
     def _begin(self) -> None:
         """Start this process's record: when it starts, and again in a forked child."""
@@ -204,13 +203,23 @@ class Agent:
 
     def _on_ray(self, module: Any) -> None:
         def end_task(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
-            # Ray kills its idle workers, so the end of each task may be the last that is heard of one.
-            if self._probe and self._probe.steps and self._probe.steps.threads:
-                self._probe.pause(sys.exc_info()[1])
-                self._reporter.write()
+            self._end_a_ray_task(None)
             original(*args, **kwargs)
 
+        def fail_task(original: Callable[..., None], wrapper: Any, *args: Any, **kwargs: Any) -> None:
+            original(wrapper, *args, **kwargs)
+            causes = (each for each in (*args, *kwargs.values()) if isinstance(each, BaseException))
+            if (cause := next(causes, None)) and cause.__traceback__:  # or it has come from another process
+                self._end_a_ray_task(cause)
+
         intercept(self._patches, module.Worker, "record_task_log_end", end_task)
+        intercept(self._patches, module.RayTaskError, "__init__", fail_task)
+
+    def _end_a_ray_task(self, error: BaseException | None) -> None:
+        """Ray kills its idle workers, so the end of each task may be the last that is heard of one."""
+        if self._probe and self._probe.steps and self._probe.steps.threads:
+            self._probe.pause(error)
+            self._reporter.write()
 
     def _on_connections(self, module: Any) -> None:
         def receive(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

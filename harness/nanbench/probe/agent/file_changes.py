@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import sys
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -17,7 +16,7 @@ FileChange = Literal["write", "save", "remove", "move"]
 """A save is a write by a function that is known to write checkpoints. A move has two paths, and the others one."""
 _WRITING = os.O_WRONLY | os.O_RDWR
 # For each audit event, the places of its arguments that are a path and the folder that the path is relative to.
-_EVENTS: dict[str, tuple[FileChange, list[tuple[int, int | None]]]] = {
+FILE_EVENTS: dict[str, tuple[FileChange, list[tuple[int, int | None]]]] = {
     "open": ("write", [(0, None)]),
     "os.truncate": ("write", [(0, None)]),
     "os.remove": ("remove", [(0, 1)]),
@@ -38,13 +37,11 @@ class FileChanges:
         self._busy: set[int] = set()
         """The threads that are inside `before_change`, whose own changes are none of the script's."""
 
-    def install(self) -> None:
-        def audit(event: str, arguments: tuple[Any, ...]) -> None:  # called very often, so it is a plain function
-            if event in _EVENTS and (event != "open" or arguments[2] & _WRITING):
-                change, places = _EVENTS[event]
-                self._note(change, [(arguments[path], folder and arguments[folder]) for path, folder in places])
-
-        sys.addaudithook(audit)
+    def on_audit_event(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """Hear of one of `FILE_EVENTS`."""
+        if event != "open" or arguments[2] & _WRITING:
+            change, places = FILE_EVENTS[event]
+            self._note(change, [(arguments[path], folder and arguments[folder]) for path, folder in places])
 
     def watch_saves(self, undo: ExitStack, owner: Any, name: str) -> None:
         """Hear of the calls of a function whose second argument is the file that it saves to."""

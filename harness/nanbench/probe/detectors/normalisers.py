@@ -52,7 +52,8 @@ class NormaliserDetector(Detector):
         self._searches = ledger.schedule.variable_searches
         self._readings = ledger.schedule.variable_readings
         self._warnings_followed = 0
-        self._has_met_a_bad_value = False
+        self._candidates: list[VariableHistory] = []
+        """The variables that may be broken normalisers."""
 
     def after_update(self) -> None:
         update, tracer = self.ledger.observation.own_updates, self.tracer
@@ -103,7 +104,7 @@ class NormaliserDetector(Detector):
             self._histories, self._doubtful = {k: each for k, each in self._histories.items() if not each.spoiled}, []
 
     def harm_if_it_ends(self) -> Harm | None:
-        return self._harm_of(self._last_suspects()) if self._has_met_a_bad_value else None
+        return self._harm_of(self._last_suspects()) if self._candidates else None
 
     def at_end(self, is_early: bool | None) -> None:
         if not self.ledger.is_harmed:
@@ -137,7 +138,7 @@ class NormaliserDetector(Detector):
             if value is None:
                 continue
             if is_clean := math.isfinite(_total(value)):
-                history.last_clean = update
+                history.last_clean = self.tracer.variables.last_clean[history.variable.name] = update
             if not history.is_bad(largest := 0.0 if is_clean else _largest(value)):
                 history.recovers |= history.spoiled is not None
                 history.spoiled = None
@@ -150,11 +151,11 @@ class NormaliserDetector(Detector):
             if history.may_be_a_normaliser and not is_last:
                 self._follow(history, value, holders)
         recent = update - _UPDATES_TO_SEE_A_RECOVERY
-        candidates = (history for history in self._histories.values() if history.may_be_a_normaliser)
-        self._doubtful = [each for each in candidates if max(each.spoiled_at, each.followed_from or 0) >= recent]
+        self._candidates = [each for each in self._histories.values() if each.spoiled and each.may_be_a_normaliser]
+        self._doubtful = [each for each in self._candidates if max(each.spoiled_at, each.followed_from or 0) >= recent]
 
     def _note_spoiling(self, history: VariableHistory, holders: Holders, scan: Scan) -> None:
-        history.spoiled, self._has_met_a_bad_value = self.ledger.moment(self.ledger.progress.updates), True
+        history.spoiled = self.ledger.moment(self.ledger.progress.updates)
         history.spoiled_at = self.ledger.observation.own_updates
         owner = self.tracer.frames.owner_of_class(type(holders[-1])) if holders else None
         history.in_library = owner in (Owner.LIBRARY, Owner.TORCH)

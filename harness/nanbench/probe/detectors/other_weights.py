@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakValueDictionary
@@ -36,7 +37,7 @@ class _Weight:
 
 
 class OtherWeightsDetector(Detector):
-    """Reads the weights that the user's variables can reach now and then, before a save, and at the end.
+    """Reads the parameters that the user's variables can reach now and then, and all that is saved.
 
     A module's parameters are weights for certain, so one that turns bad is harm if it is saved or stays so. An array
     that the script updates from its own value may be weights or a statistic, so it is harm only once it is saved.
@@ -58,7 +59,7 @@ class OtherWeightsDetector(Detector):
     def after_update(self) -> None:
         update, first = self.ledger.observation.own_updates, self._harm_of_the_first_run()
         is_traced = self.tracer.is_on
-        if is_traced or self._found is not self.tracer.variables.found or self._pace.is_due(update):
+        if is_traced or self._found is not self.tracer.variables.found or (self._weights and self._pace.is_due(update)):
             with self._pace.turn(update):
                 self._read(searches=bool(first and is_traced and not self._weights.keys() >= set(first.tensors)))
         elif self._spoiled and update == self._spoiled[0].harm.own_update + _UPDATES_TO_SEE_A_RECOVERY:  # type: ignore[union-attr]
@@ -71,6 +72,8 @@ class OtherWeightsDetector(Detector):
             self._declare(self._spoiled_parameters())
 
     def next_update_to_see(self) -> int:
+        if not self._weights:
+            return sys.maxsize
         harm, updates = self._spoiled[0].harm if self._spoiled else None, self.ledger.observation.own_updates
         due = harm.own_update + _UPDATES_TO_SEE_A_RECOVERY if harm else 0
         return min(due, self._pace.next_update) if due > updates else self._pace.next_update
@@ -83,15 +86,15 @@ class OtherWeightsDetector(Detector):
         saved = [each for each in leaves(arguments, _MOST_SAVED_ITEMS, _fields) if size_of(each) and _is_spoiled(each)]
         if not saved or self.ledger.is_harmed:
             return
-        values = self._read(searches=True)
-        spoiled = []
-        for name, value in values.items():
-            weight = self._weights[name]
-            if _is_spoiled(value) and any(_are_alike(value, each) for each in saved):
-                if not weight.harm and weight.variable.is_a_parameter and worst(value) == "nan":  # it was never read
-                    weight.harm = self._harm_in(value, None)
-                spoiled += [weight] if weight.harm else []
-        self._declare(spoiled)
+        with Scan(self.tracer.frames) as scan:
+            self.tracer.variables.search(scan)
+            found = self.tracer.variables.found
+            read = zip(found, scan.read(found), strict=True)
+            held = [
+                (each, value, holders) for each, (value, holders) in read if any(_are_alike(value, s) for s in saved)
+            ]
+        self._read()
+        self._declare(list(filter(None, (self._if_weights(*each) for each in held))))
         if not self.ledger.is_harmed and (parameters := self._parameters_among(saved)):
             self.ledger.declare(replace(self._harm_in(parameters[0], None), tensors=names_of(parameters)))
         self._is_saved = self.ledger.is_harmed
@@ -122,12 +125,12 @@ class OtherWeightsDetector(Detector):
         harm = self.ledger.trace_plan.harm if self.ledger.trace_plan else None
         return harm if harm and harm.kind == "other_weights" else None
 
-    def _read(self, searches: bool = False) -> dict[str, Any]:
-        """Read the weights that can be reached from here, and return them by name."""
+    def _read(self, searches: bool = False) -> None:
+        """Read the weights that can be reached from here."""
         update, variables = self.ledger.observation.own_updates, self.tracer.variables
         self._read_at = update
         if not (self._weights or searches or self._found is not variables.found):
-            return {}
+            return
         with Scan(self.tracer.frames) as scan:
             if searches:
                 variables.search(scan)
@@ -140,6 +143,8 @@ class OtherWeightsDetector(Detector):
                 for each, (value, _) in read
                 if value is not None and id(value) not in self._optimized
             }
+        if not values:
+            return
         tensors = [value.detach() for value in values.values() if is_tensor(value)]
         are_tensors_finite = not Check(norms.read(tensors)).is_bad()
         for name, value in values.items():
@@ -150,17 +155,29 @@ class OtherWeightsDetector(Detector):
                 weight.harm = self._harm_in(value, weight.last_finite)
         self._spoiled = sorted((w for w in weights if w.harm), key=lambda each: each.harm.own_update)  # type: ignore[union-attr]
         self._withdraw_if_mended()
-        return values
 
     def _choose_among(self, found: list[Variable], scan: Scan) -> None:
-        known, self._found = self._weights, found
+        """Keep the parameters to read, and in a replay whatever was harmed in the first run."""
+        known, first, self._found = self._weights, self._harm_of_the_first_run(), found
         self._weights = {name: weight for name, weight in known.items() if weight.harm}
-        for variable, (value, holders) in zip(found, scan.read(found), strict=True):
-            if value is None or id(value) in self._optimized:
-                continue
-            if variable.is_a_parameter or (size_of(value) > 1 and self._is_fed_back(variable, holders)):
+        chosen = [each for each in found if each.is_a_parameter or (first and each.name in first.tensors)]
+        for variable, (value, _) in zip(chosen, scan.read(chosen), strict=True):
+            if value is not None and id(value) not in self._optimized:
                 weight = self._weights[variable.name] = known.get(variable.name) or _Weight(variable)
                 weight.variable = variable
+
+    def _if_weights(self, variable: Variable, value: Any, holders: tuple[object, ...]) -> _Weight | None:
+        """Returns a variable that is being saved and is not finite, with its harm, if it holds weights."""
+        if id(value) in self._optimized or not _is_spoiled(value):
+            return None
+        if (weight := self._weights.get(variable.name)) and weight.harm:
+            return weight
+        last_finite = self.tracer.variables.last_clean.get(variable.name)
+        is_learned = last_finite is not None and size_of(value) > 1 and self._is_fed_back(variable, holders)
+        if not (is_learned or (variable.is_a_parameter and worst(value) == "nan")):
+            return None
+        weight = self._weights[variable.name] = _Weight(variable, last_finite, self._harm_in(value, last_finite))
+        return weight
 
     def _is_fed_back(self, variable: Variable, holders: tuple[object, ...]) -> bool:
         frames = self.tracer.frames

@@ -30,33 +30,49 @@ class GuardHooks:
 
     def __init__(self, undo: ExitStack) -> None:
         self.listener: GuardListener | None = None
-        self._undo = undo
+        self.conversions = self.due_at = 0
+        """The conversions that the listener has counted or been spared, and the count from which it hears them all."""
+        self.callers: dict[int, bool | None] = {}
+        """Whether each function that the listener knows has a check, by its code's id. None is for plumbing."""
+        self._undo, self._conversions = undo, undo.enter_context(ExitStack())
         self._hears_conversions = self._hears_operators = False
         intercept(undo, torch.distributions.Distribution, "__repr__", self._describe_distribution)
 
-    def hear_conversions(self) -> None:
-        """Hear of each tensor that is about to become a Python value, as one must for an `if` to test it."""
-        if not self._hears_conversions:
-            self._hears_conversions = True
-            hear(self._undo, torch.Tensor, "__bool__", self._telling("on_truth_value"))
+    def hear_conversions(self, is_wanted: bool) -> None:
+        """Hear of each tensor that is about to become a Python value, as one must for an `if` to test it, or stop."""
+        if not is_wanted:
+            self._conversions.close()
+        elif not self._hears_conversions:
+            hear(self._conversions, torch.Tensor, "__bool__", self._sparing("on_truth_value"))
             for name in ("item", "__float__"):
-                hear(self._undo, torch.Tensor, name, self._telling("on_number"))
+                hear(self._conversions, torch.Tensor, name, self._sparing("on_number"))
             for name in ("numpy", "tolist", "__int__"):
-                hear(self._undo, torch.Tensor, name, self._telling("on_conversion"))
+                hear(self._conversions, torch.Tensor, name, self._sparing("on_conversion"))
+        self._hears_conversions = is_wanted
 
     def hear_refusing_operators(self) -> None:
         """Hear of the operators that raise an error for a bad value, which the script may catch."""
         if not self._hears_operators:
             self._hears_operators = True
             for name in _REFUSING_OPERATORS:
-                operator_events.listen(self._undo, name, self._telling("before_an_operator_that_refuses"))
+                operator_events.listen(self._undo, name, self._before_an_operator)
 
-    def _telling(self, event: str) -> Callable[..., None]:
-        def tell(*args: Any) -> None:
-            if self.listener:
-                getattr(self.listener, event)(*args)
+    def _sparing(self, event: str) -> Callable[[torch.Tensor, FrameType], None]:
+        """Returns what tells the listener of a conversion. Most are only counted, as those of a rollout are."""
+        callers, may_be_a_loss = self.callers, event == "on_number"
+
+        def tell(tensor: torch.Tensor, caller: FrameType) -> None:
+            has_a_check = callers.get(id(caller.f_code), True)
+            if has_a_check is False and self.conversions < self.due_at and not (may_be_a_loss and tensor.requires_grad):
+                self.conversions += 1
+            elif has_a_check is not None and self.listener:
+                getattr(self.listener, event)(tensor, caller)
 
         return tell
+
+    def _before_an_operator(self, first: torch.Tensor) -> None:
+        if self.listener:
+            self.listener.before_an_operator_that_refuses(first)
 
     def _describe_distribution(self, original: Callable[[Any], str], distribution: object) -> str:
         callers = sys._getframe(2), sys._getframe(2).f_back  # one distribution may describe another inside it

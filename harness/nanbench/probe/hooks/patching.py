@@ -1,4 +1,4 @@
-"""Replacing an attribute for a while, hearing the calls of a method, and wrapping the closure of an optimizer step."""
+"""The ways to patch: replacing an attribute, hearing a method or an audit event, and wrapping a step's closure."""
 
 from __future__ import annotations
 
@@ -66,6 +66,16 @@ def hear(undo: ExitStack, owner: type, name: str, listener: Callable[[Any, Frame
     setattr(owner, name, heard)
     undo.callback(leave)
     return heard
+
+
+def listen_to_audit_events(listeners: dict[str, Callable[[str, tuple[Any, ...]], None]]) -> None:
+    """Give each of these events to its listener, for good. Python calls each hook at every id(), so there is one."""
+
+    def audit(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in listeners:
+            listeners[event](event, arguments)
+
+    sys.addaudithook(audit)
 
 
 def with_closure_wrapped(

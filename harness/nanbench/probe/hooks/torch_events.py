@@ -104,18 +104,16 @@ class TorchHooks:
             self._on_unwatched(_OLDER_GRAPH)
         return original(graph, *args, **kwargs)
 
-    def _is_captured(self) -> bool:
-        if is_captured := is_capturing():
-            self._on_unwatched(_CAPTURED)
-        return is_captured
-
     def _create(self, original: Callable[..., None], optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
         original(optimizer, *args, **kwargs)
         keep_the_compiler_out()  # making an optimizer loads it
         self.listener.adopt(optimizer)
 
     def _backward(self, original: Callable[..., None], tensors: Any, *args: Any, **kwargs: Any) -> None:
-        if torch_private.current_autograd_node() is not None or self._is_captured():  # checkpointing re-enters
+        if torch_private.current_autograd_node() is not None:  # checkpointing re-enters
+            return original(tensors, *args, **kwargs)
+        if is_capturing():
+            self._on_unwatched(_CAPTURED)
             return original(tensors, *args, **kwargs)
         if deepspeed_events.ENGINE_MODULE in sys.modules and not self._hears_deepspeed:
             self._hears_deepspeed = True
@@ -167,7 +165,8 @@ class TorchHooks:
         return result
 
     def _before_step(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self._is_captured():
+        if is_capturing():
+            self._on_unwatched(_CAPTURED)
             return None
         frame = sys._getframe(1)
         # Hooks fire again when one optimizer's step calls another's.

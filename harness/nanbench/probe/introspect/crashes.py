@@ -36,6 +36,7 @@ _ONLY_FOR_NON_FINITE = {
     "numpy or scipy": r"[Pp]robabilities contain NaN|[Aa]rray must not contain infs or NaNs"
     r"|(autodetected|supplied) range of \[.*\] is not finite",
     "scikit-learn": r"Input (\w+ )?contains (NaN|infinity)",
+    "DeepSpeed": r"Current loss scale already at minimum",
     "Stable-Baselines3": r"found (nan|inf) in [^\n]*\nOriginated from",
 }
 _BEFORE_A_KERNEL = re.compile(r"\w+ was given a non-finite value, which its GPU kernel asserts against")

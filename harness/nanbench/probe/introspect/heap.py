@@ -129,9 +129,12 @@ class Variables:
         self.found: list[Variable] = []
         self.files: set[str] = set()
         """The user's files that were running at that search."""
+        self.last_clean: dict[str, int] = {}
+        """The last update at which each variable that collects no gradients was read and finite, by its name."""
 
     def search(self, scan: Scan) -> None:
         self.found, self.files = list(scan.search()), scan.files
+        self.last_clean = {each.name: self.last_clean[each.name] for each in self.found if each.name in self.last_clean}
 
 
 class Scan:

@@ -52,10 +52,21 @@ def _is_a_check(node: ast.AST) -> bool:
     return isinstance(node, ast.Call) and bool(FINITENESS_CHECK.fullmatch(called_name(node)))
 
 
+def may_hold_back(source: SourceFile, line: int) -> bool:
+    """Whether the function around this line has an `if` that could keep it from the line, whatever that tests."""
+    nodes = _in_the_function(source, line, "if")
+    return any(
+        isinstance(node, ast.If) and _can_hold_back(node, [line]) and not _is_the_main_guard(node) for node in nodes
+    )
+
+
+def _is_the_main_guard(node: ast.If) -> bool:
+    return isinstance(node.test, ast.Compare) and getattr(node.test.left, "id", "") == "__name__"
+
+
 def may_catch_a_bad_value(source: SourceFile, line: int) -> bool:
     """Whether the function around this line has a `try` that would go on after an error about a bad value."""
-    around = source.statements_around(line)
-    handlers = (node for node in ast.walk(around[0]) if isinstance(node, ast.ExceptHandler)) if around else ()
+    handlers = (node for node in _in_the_function(source, line, "except") if isinstance(node, ast.ExceptHandler))
     return any(
         (each.type is None or _CATCHES_A_BAD_VALUE.search(ast.unparse(each.type)))
         and not isinstance(each.body[-1], ast.Raise)
@@ -70,7 +81,7 @@ def ends_an_error(guard: ast.stmt) -> bool:
 
 def lines_that_call_backward(source: SourceFile, line: int) -> set[int]:
     """Returns those of the function around this line."""
-    calls = (node for each in source.statements_around(line)[:1] for node in ast.walk(each))
+    calls = _in_the_function(source, line, "backward")
     return {call.lineno for call in calls if isinstance(call, ast.Call) and called_name(call) == "backward"}
 
 
@@ -105,6 +116,13 @@ def passed_over(guard: ast.stmt, updates: Collection[int], then: ast.stmt | None
 def loops_around(source: SourceFile, line: int) -> list[ast.stmt]:
     """Returns the loops that hold the line in its function, the outermost first."""
     return [each for each in source.statements_around(line) if isinstance(each, LOOPS)]
+
+
+def _in_the_function(source: SourceFile, line: int, word: str) -> Iterator[ast.AST]:
+    """Yield the nodes of the function or the outermost statement around a line, if it has this word. That is slow."""
+    for outermost in source.statements_around(line)[:1]:
+        if re.search(rf"\b{word}\b", "".join(source.lines[outermost.lineno - 1 : outermost.end_lineno])):
+            yield from ast.walk(outermost)
 
 
 def _can_hold_back(node: ast.stmt, updates: Collection[int]) -> bool:

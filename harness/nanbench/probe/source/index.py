@@ -6,7 +6,6 @@ import ast
 import gc
 import linecache
 import re
-import sys
 import sysconfig
 import warnings
 from collections import deque
@@ -19,6 +18,7 @@ from nanbench.probe.source.statements import Statement, negated
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 LOOPS = (ast.For, ast.While)
+_OF_PYTHON = ("<", sysconfig.get_path("stdlib"))
 
 
 class SourceFile:
@@ -130,18 +130,13 @@ def remember(filename: str) -> None:
         _files[filename] = SourceFile(lines)
 
 
-def remember_what_runs() -> None:
-    """From now on, remember each file as it is run or imported, unless it is installed or part of Python."""
-    of_python = ("<", sysconfig.get_path("stdlib"))
-
-    def audit(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "exec" and getattr(arguments[0], "co_name", "") == "<module>":
-            filename = arguments[0].co_filename
-            if not (filename.startswith(of_python) or "-packages" in filename):
-                with Swallow():  # it would be raised in the script's own import
-                    remember(filename)
-
-    sys.addaudithook(audit)
+def remember_what_runs(event: str, arguments: tuple[Any, ...]) -> None:
+    """Remember the file of an "exec" audit event as it is run or imported, unless it is installed or part of Python."""
+    if getattr(arguments[0], "co_name", "") == "<module>":
+        filename = arguments[0].co_filename
+        if not (filename.startswith(_OF_PYTHON) or "-packages" in filename):
+            with Swallow():  # it would be raised in the script's own import
+                remember(filename)
 
 
 def remember_again() -> None:

@@ -120,25 +120,27 @@ class Guards(Consumer):
         self._updates: WeakKeyDictionary[WatchedOptimizer, _Updates] = WeakKeyDictionary()
         self._on_the_way: dict[int, CodeType] = {}
         """The functions that lead to an update, by their ids, since hashing code is slow."""
-        self._checking: dict[int, tuple[bool | None, CodeType]] = {}
-        """Whether each function has a check, or None if it is plumbing."""
+        self._known: list[CodeType] = []
+        """The functions in the hooks' `callers`, which are kept so that their ids stay theirs."""
         self._harmless: set[tuple[int, int, bool]] = set()
         """The function, instruction and outcome of each check that has been seen to pass finite values."""
         self._false_alarms: Counter[ast.stmt] = Counter()
         self._numpy_warnings: Counter[tuple[str, int]] = Counter()
         self._awaited: dict[WatchedOptimizer, int] = {}
         """The optimizers whose next steps will end the look, each with its `last_node`."""
-        self._conversions, self._due_at = 0, _FIRST_PATIENCE
-        self._has_read_the_modules = self._has_guards = False
+        hooks.conversions, hooks.due_at = 0, _FIRST_PATIENCE
+        hooks.callers.clear()
+        self._has_checks: bool | None = None
+        """Whether the user's code tests for non-finite values anywhere, once that has been read."""
+        self._has_guards = False
         self.is_on = True
 
     # Learning where the updates are.
 
     def note_optimizer(self, watched: WatchedOptimizer) -> None:
-        if not self._has_read_the_modules:
-            self._has_read_the_modules = True
-            if any(guards.has_a_check(source_of(file).lines) for file in self._frames.users_modules()):
-                self._listen()
+        if self._has_checks is None:
+            self._has_checks = any(guards.has_a_check(source_of(file).lines) for file in self._frames.users_modules())
+            self._hooks.hear_conversions(self._has_checks)  # a guard may hold back the very first update
         self._updates.setdefault(watched, _Updates())
 
     def note_update(self, watched: WatchedOptimizer) -> None:
@@ -155,26 +157,27 @@ class Guards(Consumer):
         running = self._shown_frames(sys._getframe())
         if (stack := _stack(running)) not in updates.stacks:
             updates.stacks.add(stack)
-            for frame in (each for each in running if id(each.f_code) not in self._on_the_way):
-                self._on_the_way[id(frame.f_code)] = frame.f_code
-                self._listen_if_guarded(frame)
+            self._on_the_way.update({id(frame.f_code): frame.f_code for frame in running})
+            self._listen_if_guarded(running)
 
     def is_superseded(self, watched: WatchedOptimizer) -> bool:
         """Whether another optimizer has been made since this one's last step."""
         others = (updates for each, updates in list(self._updates.items()) if each is not watched)
         return any(each.first_node >= watched.last_node >= 0 for each in others)
 
-    def _listen_if_guarded(self, frame: FrameType) -> None:
-        source, is_users = source_of(file_of(frame)), self._frames.is_users(file_of(frame))
-        if guards.has_a_check(source.lines) if is_users else self._has_a_check(frame):
-            self._listen()
-        if is_users and "except" in "".join(source.lines) and guards.may_catch_a_bad_value(source, frame.f_lineno):
-            self._listen()
-            self._hooks.hear_refusing_operators()
-
-    def _listen(self) -> None:
-        self._has_guards = True
-        self._hooks.hear_conversions()
+    def _listen_if_guarded(self, running: list[FrameType]) -> None:
+        for frame in running:
+            source, line = source_of(file_of(frame)), frame.f_lineno
+            if self._frames.is_users(file_of(frame)):
+                self._has_checks = self._has_checks or guards.has_a_check(source.lines)  # as a notebook's cell may
+                if guards.may_catch_a_bad_value(source, line):
+                    self._has_guards = True
+                    self._hooks.hear_refusing_operators()
+            elif not self._has_a_check(frame):
+                continue
+            if self._has_checks or self._has_a_check(frame):
+                self._has_guards |= guards.may_hold_back(source, line)
+        self._hooks.hear_conversions(self._has_guards)
 
     # What the hooks hear.
 
@@ -209,18 +212,16 @@ class Guards(Consumer):
         self._look()
 
     def on_numpy_warning(self, frame: FrameType) -> None:
-        if self._has_guards:
+        if self._has_guards or (self._has_checks and not self._on_the_way):
             self._numpy_warnings[place := (file_of(frame), frame.f_lineno)] += 1
             if (count := self._numpy_warnings[place]) <= _ALWAYS_NOTED or not count & (count - 1):
                 self._look()
 
     def _count_a_conversion(self, caller: FrameType) -> bool | None:
         """Count one unless plumbing made it. Returns whether the caller has a check, or None for plumbing."""
-        known = self._checking.get(id(caller.f_code))
-        has_a_check = known[0] if known else self._has_a_check(caller)
-        if has_a_check is not None:
-            self._conversions += 1
-            if self._conversions >= self._due_at:
+        if (has_a_check := self._has_a_check(caller)) is not None:
+            self._hooks.conversions += 1
+            if self._hooks.conversions >= self._hooks.due_at:
                 self._look_if_updates_have_stopped()
         return has_a_check
 
@@ -228,12 +229,12 @@ class Guards(Consumer):
         """Look if an optimizer has had no step for longer than ever before, by the count of conversions."""
         stalled = []
         for watched, updates in list(self._updates.items()):
-            if self._conversions >= updates.due_at:
+            if self._hooks.conversions >= updates.due_at:
                 if updates.stacks and watched.last_node == updates.last_node:
                     stalled.append(watched)
                     updates.patience *= 4
-                updates.last_node, updates.due_at = watched.last_node, self._conversions + updates.patience
-        self._due_at = min((each.due_at for each in self._updates.values()), default=2 * self._conversions)
+                updates.last_node, updates.due_at = watched.last_node, self._hooks.conversions + updates.patience
+        self._hooks.due_at = min((each.due_at for each in self._updates.values()), default=2 * self._hooks.conversions)
         if stalled:
             self._look(stalled)
 
@@ -414,18 +415,21 @@ class Guards(Consumer):
         return not self._on_the_way and "backward" in frame.f_code.co_names and self._frames.is_users(file_of(frame))
 
     def _has_a_check(self, frame: FrameType) -> bool | None:
-        code = frame.f_code
-        if id(code) not in self._checking:
-            if len(self._checking) >= _MOST_FUNCTIONS:
-                self._checking.clear()
+        """Returns whether the frame's function tests for non-finite values, or None if it is plumbing."""
+        code, callers = frame.f_code, self._hooks.callers
+        if id(code) not in callers:
+            if len(callers) >= _MOST_FUNCTIONS:
+                callers.clear()
+                self._known.clear()
                 self._harmless.clear()
             owner, has_a_check = self._frames.owner(file_of(frame)), None
             if owner is Owner.USER:
                 has_a_check = guards.has_a_check(guards.lines_of(source_of(file_of(frame)), code))
             elif owner is not Owner.PLUMBING:  # reading the source of every library would be slow
                 has_a_check = owner is Owner.LIBRARY and any(map(guards.FINITENESS_CHECK.fullmatch, code.co_names))
-            self._checking[id(code)] = has_a_check, code
-        return self._checking[id(code)][0]
+            callers[id(code)] = has_a_check
+            self._known.append(code)
+        return callers[id(code)]
 
     def _shown_frames(self, innermost: FrameType | None) -> list[FrameType]:
         return [frame for frame in stack_of(innermost) if self._frames.owner(file_of(frame)) in _SHOWN]
@@ -438,4 +442,4 @@ def _stack(frames: list[FrameType]) -> Stack:
 def _is_one_value(tensor: Any) -> bool:
     """Whether the tensor has one element, which can be read without any effect."""
     is_ordinary = type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_meta
-    return is_ordinary and tensor.numel() == 1 and may_read(tensor) and has_memory(tensor)
+    return is_ordinary and may_read(tensor) and tensor.numel() == 1 and has_memory(tensor)

@@ -356,6 +356,9 @@ class Ledger:
     def close(self, running_threads: list[str]) -> None:
         self.observation.is_closed, self.observation.running_threads = True, running_threads
 
+    def reopen(self) -> None:
+        self.observation.is_closed = False
+
     def stand_aside(self, reason: str) -> None:
         """Record why some or all of the training cannot be watched. Only the first reason is kept."""
         if not self.observation.unwatched:
