@@ -4,13 +4,13 @@ import math
 import runpy
 import sys
 import textwrap
-import threading
 import warnings
 
 import pytest
 import torch
 
 import nanbench
+from support import line_of
 
 pytestmark = [
     pytest.mark.xdist_group("torch"),
@@ -44,6 +44,9 @@ SKIPPING = {
     "around the update": "if math.isfinite(loss):\n    learn(loss)",
     "with an else": "if np.isnan(loss.item()):\n    pass\nelse:\n    learn(loss)",
     "a number": "value = loss.item()\nif math.isnan(value):\n    continue\nlearn(loss)",
+    "a threshold": "if loss < 1e4:\n    learn(loss)",
+    "a count of rows": "ok = output.isfinite()\nif ok.sum() == 0:\n    continue\nlearn(output[ok].square().mean())",
+    "a loss of zero": "if loss.isnan():\n    loss = torch.zeros((), requires_grad=True)\nlearn(loss)",
     "a helper": "if not is_sound(float(loss)):\n    continue\nlearn(loss)",
     "a flag": "ok = bool(output.isfinite().all())\nprint(end='')\nif not ok:\n    continue\nlearn(loss)",
     "a comprehension": "if any(each.isnan().any() for each in (output, loss)):\n    continue\nlearn(loss)",
@@ -73,11 +76,12 @@ def loop(body, is_bad="step >= 20"):
 @pytest.mark.parametrize("style", SKIPPING)
 def test_a_guard_that_holds_back_every_later_update_fails_the_run(tmp_path, style):
     harm, seen = watched(tmp_path, loop(SKIPPING[style]))
-    assert (harm.kind, harm.moment.update, list(seen.held_back.values())) == ("skipped", 21, [80])
+    missed = style == "a count of rows"  # its first hold only starts the following
+    assert (harm.kind, harm.moment.update, list(seen.held_back.values())) == ("skipped", 21, [80 - missed])
     assert "the guard at" in str(harm) and not seen.notes
 
 
-@pytest.mark.parametrize("style", SKIPPING)
+@pytest.mark.parametrize("style", [style for style in SKIPPING if style != "a count of rows"])
 def test_a_guard_that_holds_back_a_few_updates_is_only_counted(tmp_path, style):
     harm, seen = watched(tmp_path, loop(SKIPPING[style], "step % 30 == 20"))
     assert (harm, list(seen.held_back.values()), seen.own_updates) == (None, [3], 100)
@@ -150,6 +154,53 @@ def test_a_check_that_keeps_nothing_from_an_update_is_no_skip(tmp_path, body):
     assert (harm, seen.skipped_updates, seen.notes) == (None, 0, [])
 
 
+@pytest.mark.parametrize("handler", ["KeyboardInterrupt", "Exception"])
+def test_a_loop_whose_last_update_is_held_back_has_not_given_up(tmp_path, handler):
+    harm, seen = watched(
+        tmp_path, loop(SKIPPING["isfinite"], "step == 99"), f"try:\n    train()\nexcept {handler}:\n    pass"
+    )
+    assert (harm, list(seen.held_back.values())) == (None, [1])
+
+
+@pytest.mark.parametrize("context", ["torch.no_grad()", "torch.enable_grad()"])
+def test_a_guard_in_a_validation_pass_holds_no_update_back(tmp_path, context):
+    body = "if not loss.isfinite():\n    continue\nif learns:\n    learn(loss)"
+    then = f"learns = True\ntrain()\nlearns = False\nwith {context}:\n    train()"
+    harm, seen = watched(tmp_path, loop(body, "not learns and step % 2 == 0"), then)
+    assert (harm, seen.held_back, seen.own_updates) == (None, {}, 100)
+
+
+def test_an_optimizer_that_is_held_back_from_its_start_fails_the_run(tmp_path):
+    critic = "weight = torch.ones((), requires_grad=True)\ncritic = torch.optim.SGD([weight], lr=0.01)\ntrain()"
+    harm, _ = watched(
+        tmp_path, loop(f"weight.square().backward()\ncritic.step()\n{SKIPPING['isfinite']}", "True"), critic
+    )
+    assert (harm.kind, harm.moment.update) == ("skipped", 2)
+
+
+@pytest.mark.exhaustive
+def test_a_training_step_that_gives_lightning_no_loss_is_a_guard(tmp_path):
+    source = """
+import lightning, torch
+
+class Agent(lightning.LightningModule):
+    def training_step(self, batch, number):
+        loss = self.weight * torch.tensor(19.5 - number).sqrt()
+        if not loss.isfinite():  # here
+            return None
+        return loss
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters())
+
+agent = Agent()
+agent.weight = torch.nn.Parameter(torch.ones(()))
+trainer = lightning.Trainer(max_epochs=1, barebones=True, accelerator="cpu")
+"""
+    harm, _ = watched(tmp_path, source, "trainer.fit(agent, torch.utils.data.DataLoader(torch.ones(60)))")
+    assert (harm.kind, harm.moment.update, harm.guard) == ("skipped", 21, f"{tmp_path}/loop.py:{line_of(source)}")
+
+
 def test_bad_gradients_behind_a_guard_are_counted_once(tmp_path):
     body = "optimizer.zero_grad()\nloss.backward()\nif not loss.isfinite():\n    continue\noptimizer.step()"
     harm, seen = watched(tmp_path, loop(body, "step % 30 == 20"))
@@ -206,9 +257,7 @@ def test_code_that_compiles_whole_still_does(monkeypatch):
 
 
 def test_a_script_whose_checks_can_hold_nothing_back_is_not_listened_to(tmp_path):
-    source = loop("learn(loss)\nassert 'item' not in vars(torch.Tensor)", "False")
-    outside_the_tests = threading.Thread(target=lambda: found.append(watched(tmp_path, source)[1].own_updates))
-    found = []
-    outside_the_tests.start()
-    outside_the_tests.join()
-    assert found == [100]
+    (file := tmp_path / "loop.py").write_text(loop("learn(loss)\nassert 'item' not in vars(torch.Tensor)", "False"))
+    with nanbench.watch() as seen:
+        runpy.run_path(str(file))["train"]()
+    assert seen.own_updates == 100

@@ -88,6 +88,11 @@ def test_infinity_times_a_mask_decides_an_argmax(tmp_path):
     assert (warning.kind, warning.line, warning.incidents) == ("comparison", line, 60)
 
 
+def test_a_nan_that_decides_an_early_stop_is_found_in_the_samples(tmp_path):
+    (warning,), line = warnings_of(tmp_path, "kl = (obs - 2).log().mean().item()  # here\nif kl > 0.02: break")
+    assert (warning.kind, warning.line, " samples." in warning.message) == ("comparison", line, True)
+
+
 def test_a_nan_that_goes_through_a_network_outside_any_update_is_found(tmp_path):
     body = (
         "noise = torch.tensor(-1.0).sqrt()  # here\nwith torch.no_grad():\n    score = net(obs + noise).mean().item()"

@@ -2,6 +2,7 @@
 
 import copy
 import io
+import pickle
 
 import numpy as np
 import pytest
@@ -91,6 +92,20 @@ def test_an_array_that_is_updated_from_itself_counts_only_when_it_is_saved(is_sa
 
     harm = harm_of(run)
     assert (harm and harm.tensors) == (["table"] if is_saved else None)
+
+
+@pytest.mark.parametrize(("library", "save"), [(torch, "save"), (pickle, "dump")])
+def test_an_average_that_is_a_plain_dict_is_known_by_its_shapes(library, save):
+    shadow = {}
+
+    def remember(net, drift):
+        shadow.update({name: tensor + drift for name, tensor in net.state_dict().items()})
+
+    def run():
+        train(remember)
+        getattr(library, save)({"ema": shadow}, io.BytesIO())
+
+    assert harm_of(run).tensors == ["weight", "bias"]
 
 
 def test_masks_placeholders_and_statistics_may_be_saved():

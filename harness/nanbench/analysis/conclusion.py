@@ -249,7 +249,7 @@ def _notes(outcome: Outcome, verdict: Health, first: Run) -> Iterator[str]:
         yield f"The script itself skipped {plural(skips, 'update')} with non-finite gradients."
     for guard in dict.fromkeys(guard for each in observations for guard in each.held_back):
         held = count_steps(observations, lambda each, guard=guard: each.held_back.get(guard, 0))  # type: ignore[misc]
-        yield f"The guard at {guard} held back {plural(held, 'update')} with a non-finite value."
+        yield f"The guard at {guard} was seen to hold back {plural(held, 'update')} with a non-finite value."
     if in_a_row >= 10:
         yield f"An optimizer's last {in_a_row:,} updates were all skipped."
     if outcome.is_harmed and crash and not crash.is_harm:

@@ -74,6 +74,7 @@ def record_of(scenario: ScenarioRecord, job: Job, result: JobResult, chosen: Cho
         updates=result.updates,
         env_steps=result.env_steps,
         seconds=round(result.seconds, 3),
+        held_back_updates=sum(sum(observation.held_back.values()) for observation in observations),
         bad_gradient_updates=sum(observation.bad_gradient_updates for observation in observations),
         gradient_pattern={name: _norm(norm) for name, norm in pattern.items()},
         hazard_peak=None if peak is None else _short(_finite32(peak)),

@@ -97,6 +97,8 @@ def _is_an_indicator(quantity: Quantity) -> bool:
 
 def _is_read_twice(line: Line, quantity: Quantity) -> bool:
     """Whether the statement is like `p * p.log()`, which is meant to be 0 where `p` is."""
+    if quantity.late and quantity.late.low < 0:
+        return False
     return "*" in line.code and len(re.findall(rf"(?<![\w.]){re.escape(quantity.name)}(?!\w)", line.code)) > 1
 
 

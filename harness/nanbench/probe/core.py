@@ -35,7 +35,13 @@ if TYPE_CHECKING:
 Target = TypeVar("Target")
 _LOST_TRACK = "The last backward passes had no optimizer step, and their gradients were out of nanbench's sight."
 # Every form of nan_to_num ends in the one with an `out`.
-_HIDING_OPERATORS = {"nan_to_num.out": "nan_to_num", "argmax": "argmax", "argmin": "argmin", "max.dim": "max"}
+_HIDING_OPERATORS = {
+    "nan_to_num.out": "nan_to_num",
+    "argmax": "argmax",
+    "argmin": "argmin",
+    "max.dim": "max",
+    "topk": "topk",
+}
 
 
 class Probe:
@@ -196,6 +202,14 @@ class Probe:
             self.steps.on_hold(watched, hold)
             self.note_harm_if_it_ends()
 
+    def on_idle_guard(self) -> None:
+        if self.steps:
+            self.steps.withdraw_hold()
+            self.note_harm_if_it_ends()
+
+    def on_unfollowed(self, reason: str) -> None:
+        self.ledger.stand_aside(reason)
+
     def note_harm_if_it_ends(self) -> None:
         if self.ledger.is_lean:  # only a script's process can end unseen
             with self.tracer.paused():
@@ -247,6 +261,8 @@ class Probe:
         if error:
             self.on_error(error)
         self.settle()
+        if self.steps:
+            self.steps.guards.at_end()
         self.ledger.stamp()
         with self.tracer.paused():
             for detector in self._detectors["at_end"]:
@@ -373,8 +389,7 @@ class Probe:
         from nanbench.probe.steps.tracker import StepTracker
 
         hooks = self._guard_hooks = self._guard_hooks or GuardHooks(self.undo)
-        shielded = self._shielded(self)
-        guards = Guards(self.tracer, hooks, shielded.on_guarded_value, shielded.on_hold, self.ledger.stand_aside)
+        guards = Guards(self.tracer, hooks, self._shielded(self))
         hooks.listener = self._shielded(guards)
         self._add_detectors("torch")
         self.tracer.include_torch()

@@ -84,11 +84,9 @@ class _Gate(StepListener):
         outcome = judge([self._observation])
         if (harm := outcome.harm) is None:
             return
-        if harm.is_rewritten:
-            _issue(DivergenceWarning(f"{harm}. {self._observation.relapse}", self._root_cause(harm)))
-        elif outcome.is_harmed and harm.kind != "refused":  # that error says it all
+        if outcome.is_harmed and harm.kind != "refused":  # that error says it all
             raise NonFiniteError(harm, self._root_cause(harm)) from error
-        elif harm.kind == "device_assert" and error is None:  # only the probe has met it
+        if harm.kind == "device_assert" and error is None:  # only the probe has met it
             raise RuntimeError(f"{harm} (CUDA error: device-side assert triggered).")
 
     def before_step(self, watched: WatchedOptimizer) -> None:

@@ -39,6 +39,8 @@ def what_was_contained(trial: TrialRecord) -> str:
         what = "first bad gradient at"
     elif trial.detections.get("loss") == trial.time_to_nan.updates:
         what = "first bad loss at"
+    elif trial.held_back_updates:
+        what = "first held back by a guard at"
     else:
         what = "gradients stuck at 0 from"
     return f"{what} update {trial.time_to_nan.updates:,}, "

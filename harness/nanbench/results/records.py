@@ -109,6 +109,8 @@ class TrialRecord(Record):
     updates: Count = 0
     env_steps: Count = 0
     seconds: float = 0.0
+    held_back_updates: Count = 0
+    """The updates that a guard kept from backward() or from their step."""
     bad_gradient_updates: Count = 0
     gradient_pattern: dict[str, float | Literal["nan", "inf"]] = {}
     hazard_peak: float | None = None

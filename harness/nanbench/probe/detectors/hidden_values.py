@@ -220,7 +220,7 @@ class HiddenValueDetector(Detector):
             is_compared = "compared" in quantity.uses
             if is_compared or (quantity.kind == "network" and not quantity.has_gradient):
                 maker = maker_of(flow, quantity)
-                if maker.how == "computed":
+                if maker.how == "computed" or (maker.how == "received" and is_compared and quantity.line.is_users):
                     self._sampled.add(quantity)
                     kind: Kind = "comparison" if is_compared else "hidden"
                     self._warn(kind, maker, self.ledger.progress.updates, partial(_effect_of, quantity))

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import sys
+from collections import Counter, deque
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakValueDictionary
@@ -24,7 +26,7 @@ from nanbench.probe.steps.optimizers import WatchedOptimizer
 from nanbench.probe.trace.tracer import Tracer
 
 _UPDATES_TO_SEE_A_RECOVERY = 64
-_MOST_SAVED_ITEMS = 4096
+_MOST_SAVED_ITEMS, _MOST_MODELS = 4096, 16
 
 
 @dataclass
@@ -47,6 +49,8 @@ class OtherWeightsDetector(Detector):
         super().__init__(ledger, tracer, checks)
         self._optimized: WeakValueDictionary[int, torch.Tensor] = WeakValueDictionary()
         """The tensors that an optimizer holds or once held, by their ids. They have detectors of their own."""
+        self._models: deque[Counter[torch.Size]] = deque(maxlen=_MOST_MODELS)
+        """The shapes of the latest optimizers' parameters. An optimizer may be gone before its average is saved."""
         self._weights: dict[str, _Weight] = {}
         self._found: list[Variable] = []
         self._spoiled: list[_Weight] = []
@@ -54,6 +58,9 @@ class OtherWeightsDetector(Detector):
         self._is_saved = False
 
     def on_optimizer(self, watched: WatchedOptimizer) -> None:
+        sized = (each for each in watched.parameters() if not torch.nn.parameter.is_lazy(each))
+        if (shapes := Counter(parameter.shape for parameter in sized)) not in self._models:
+            self._models.append(shapes)
         self._optimized.update({id(parameter): parameter for parameter in watched.parameters()})
 
     def after_update(self) -> None:
@@ -97,6 +104,8 @@ class OtherWeightsDetector(Detector):
         self._declare(list(filter(None, (self._if_weights(*each) for each in held))))
         if not self.ledger.is_harmed and (parameters := self._parameters_among(saved)):
             self.ledger.declare(replace(self._harm_in(parameters[0], None), tensors=names_of(parameters)))
+        if not self.ledger.is_harmed and (copies := self._copies_of_a_model(arguments)):
+            self.ledger.declare(replace(self._harm_in(next(iter(copies.values())), None), tensors=list(copies)))
         self._is_saved = self.ledger.is_harmed
 
     def on_recovery(self, incident: Incident) -> None:
@@ -198,6 +207,18 @@ class OtherWeightsDetector(Detector):
         loose = (each for each in parameters if id(each) not in self._optimized and is_plain_float_tensor(each))
         return [each for each in loose if any(_are_alike(each, tensor) for tensor in with_nan)]
 
+    def _copies_of_a_model(self, arguments: list[object]) -> dict[str, Any]:
+        """Returns the spoiled tensors of a saved dict or list that is shaped like an optimizer's parameters."""
+        # A script may save its bad gradients, or the weights that it has since rolled back, to look at them later.
+        if self.ledger.observation.bad_gradient_updates or self.ledger.observation.incidents:
+            return {}
+        for items in _containers_in(arguments):
+            shapes = Counter(each.shape for each in items.values())
+            for model in (each for each in self._models if each.total() > 1 and each <= shapes):
+                if spoiled := {name: t for name, t in items.items() if t.shape in model and _is_spoiled(t)}:
+                    return spoiled
+        return {}
+
     def _withdraw_if_mended(self) -> None:
         harm = self.ledger.observation.harm
         if harm and harm.kind == "other_weights" and self.ledger.may_recover:
@@ -223,6 +244,16 @@ def _are_alike(one: Any, other: Any) -> bool:
         return False
     first, second = (each.isfinite().cpu().numpy() if is_tensor(each) else np.isfinite(each) for each in (one, other))
     return bool(np.array_equal(first, second))
+
+
+def _containers_in(value: Any, depth: int = 4) -> Iterator[dict[str, Any]]:
+    """Yield the tensors that lie directly in each dict or list, by name."""
+    if depth and issubclass(type(value), (dict, list, tuple)) and len(value) <= _MOST_SAVED_ITEMS:
+        items = list(dict.items(value) if isinstance(value, dict) else enumerate(value))
+        tensors = ((key, item) for key, item in items if is_tensor(item) and is_plain_float_tensor(item))
+        yield {key if isinstance(key, str) else f"item {key}": item for key, item in tensors}
+        for _, item in items:
+            yield from _containers_in(item, depth - 1)
 
 
 def _fields(item: Any, depth: int) -> list[Any]:

@@ -16,7 +16,7 @@ from nanbench.evidence.observation import FEWEST_SKIPS, POISONING, Harm, Inciden
 from nanbench.probe.introspect.parameters import names_of, state_of
 from nanbench.probe.steps import norms
 from nanbench.probe.steps.checks import Check, CheckQueue
-from nanbench.probe.steps.detector import Detector
+from nanbench.probe.steps.detector import Detector, RoutineStep
 from nanbench.probe.steps.ledger import Ledger
 from nanbench.probe.steps.optimizers import HUGE, WatchedOptimizer
 from nanbench.probe.trace.tracer import Tracer
@@ -131,9 +131,9 @@ class RecoveryDetector(Detector):
             if self._open:
                 self._after_a_good_step(self._open, stepped)
 
-    def after_routine_updates(self, last_steps: dict[WatchedOptimizer, int]) -> None:
+    def after_routine_updates(self, updates: Sequence[RoutineStep]) -> None:
         if self._rewriting:
-            for watched in last_steps:
+            for _, watched, _ in updates:
                 self._end_rewriting(watched)
 
     def harm_if_it_ends(self) -> Harm | None:

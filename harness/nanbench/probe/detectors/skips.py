@@ -46,6 +46,7 @@ class _Unused:
     harm: Harm
     """The harm to declare if the run has stopped on it."""
     callers: list[Site]
+    hold: Hold | None = None
 
     def may_be_bad(self) -> bool:
         return self.gradients is None or self.gradients.may_be_bad()
@@ -76,15 +77,15 @@ class SkipDetector(Detector):
                 self._declare_stop(self._unused[watched])
             elif self.ledger.is_lean and not gradients.is_on_device:
                 self.ledger.expect(self.harm_if_it_ends())
-        elif self._unused:
-            self._unused.pop(watched, None)
+        elif (unused := self._unused.get(watched)) and not (unused.hold and unused.hold.how == "replaced"):
+            del self._unused[watched]
 
-    def on_hold(self, watched: WatchedOptimizer, hold: Hold) -> None:
-        if not self.ledger.is_harmed:
+    def on_hold(self, watched: WatchedOptimizer, hold: Hold | None) -> None:
+        if hold is None:
+            self._unused.pop(watched, None)
+        elif not self.ledger.is_harmed:
             harm = replace(self.ledger.harm_now("stopped", hold.origin), guard=hold.guard)
-            self._unused[watched] = _Unused(None, harm, hold.callers)
-            if hold.is_of_a_loss:
-                self.ledger.fire("loss")
+            self._unused[watched] = _Unused(None, harm, hold.callers, hold)
             if self._was_in_first_run(harm):
                 self._declare_stop(self._unused[watched])
 
@@ -114,7 +115,8 @@ class SkipDetector(Detector):
         streak.latest = unused and replace(unused, gradients=None)  # which would keep the weights alive
         self.ledger.count_skip(streak.length)
         held_back = unused.harm if unused and unused.harm.guard else None
-        if held_back:
+        if unused and held_back:
+            self._fire_for(unused)
             self.ledger.count_held_back(held_back.guard, held_back.moment)
         if streak.length == 1:
             origin = watched.gradients.origin if watched.gradients else None
@@ -204,15 +206,22 @@ class SkipDetector(Detector):
             return False
         if is_early is not None:
             return is_early
+        if unused.hold and unused.hold.how in ("went on", "replaced") and not streak.length:
+            return False
         own_lines = tuple(site for site in unused.callers if self.tracer.frames.is_users(site.file))
         return streak.length >= streak.longest_recovered and not self._runs_to_its_end(own_lines)
 
     def _declare_stop(self, unused: _Unused) -> None:
+        self._fire_for(unused)
         self.checks.settle()
         self.ledger.stamp()
         if not self.ledger.is_harmed:
             tensors = unused.gradients.bad_among(names_of(unused.gradients.subjects)) if unused.gradients else []
             self.ledger.declare(replace(unused.harm, tensors=tensors))
+
+    def _fire_for(self, unused: _Unused) -> None:
+        if unused.hold and unused.hold.is_of_a_loss:
+            self.ledger.fire("loss", clock=unused.harm.moment.clock)
 
     def _was_in_first_run(self, harm: Harm) -> bool:
         """Whether this replay has reached the harm that its first run could know of only at the end."""

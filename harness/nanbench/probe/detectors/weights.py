@@ -9,7 +9,7 @@ from functools import partial
 from nanbench.probe.introspect.parameters import names_of
 from nanbench.probe.steps import norms
 from nanbench.probe.steps.checks import Check, CheckQueue
-from nanbench.probe.steps.detector import Detector
+from nanbench.probe.steps.detector import Detector, RoutineStep
 from nanbench.probe.steps.ledger import Ledger
 from nanbench.probe.steps.optimizers import WatchedOptimizer
 from nanbench.probe.trace.tracer import Tracer
@@ -53,8 +53,8 @@ class WeightDetector(Detector):
     def next_update_to_see(self) -> int:
         return self._pace.next_update
 
-    def after_routine_updates(self, last_steps: dict[WatchedOptimizer, int]) -> None:
-        self._unread.update(last_steps)
+    def after_routine_updates(self, updates: Sequence[RoutineStep]) -> None:
+        self._unread.update({watched: update for update, watched, _ in updates})
 
     def on_gradients_used(self, watched: WatchedOptimizer, gradients: Check) -> None:
         self.catch_up()

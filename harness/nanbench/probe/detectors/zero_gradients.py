@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
 from nanbench.evidence.flow import infinite_divisors
 from nanbench.evidence.observation import FEWEST_SKIPS, Harm
 from nanbench.probe.steps.checks import Check, CheckQueue
-from nanbench.probe.steps.detector import Detector
+from nanbench.probe.steps.detector import Detector, RoutineStep
 from nanbench.probe.steps.ledger import Ledger
 from nanbench.probe.steps.optimizers import HUGE, WatchedOptimizer
 from nanbench.probe.trace.tracer import Tracer
@@ -45,8 +46,8 @@ class ZeroGradientDetector(Detector):
         if self._norms and (raw := self._norms.pop(watched, None)):
             self.checks.add(raw, lambda check: self._judge(watched, check.total()))
 
-    def after_routine_updates(self, last_steps: dict[WatchedOptimizer, int]) -> None:
-        for watched in last_steps:
+    def after_routine_updates(self, updates: Sequence[RoutineStep]) -> None:
+        for _, watched, _ in updates if self._streaks else ():
             self._streaks.pop(watched, None)
 
     def _judge(self, watched: WatchedOptimizer, norm: float) -> None:

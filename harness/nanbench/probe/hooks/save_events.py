@@ -1,7 +1,8 @@
-"""Hearing what a script gives to the functions of torch and numpy that save arrays."""
+"""Hearing what a script gives to the functions that save arrays."""
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
@@ -20,5 +21,6 @@ def listen(undo: ExitStack, listener: Callable[[list[object]], None]) -> None:
         return original(*args, **kwargs)
 
     intercept(undo, torch, "save", save)
-    for name in ("save", "savez", "savez_compressed"):
+    intercept(undo, pickle, "dump", save)
+    for name in ("save", "savez", "savez_compressed", "savetxt"):
         intercept(undo, np, name, save)

@@ -24,7 +24,7 @@ from nanbench.probe.introspect.values import is_tensor, leaves, nonfinite_leaves
 from nanbench.probe.introspect.variables import MISSING, attributes, evaluate, peek, variables_of
 from nanbench.probe.source.guards import FINITENESS_CHECK
 from nanbench.probe.source.index import file_of, statement_at, statement_in
-from nanbench.probe.source.statements import Statement, references
+from nanbench.probe.source.statements import Statement, is_an_ordering, references
 
 _ABOUT_SOMETHING_ELSE = (LookupError, OSError, ImportError, NameError, AttributeError, TypeError, SyntaxError)
 _ONLY_FOR_NON_FINITE = {
@@ -199,17 +199,13 @@ def _branch_not_taken(error: BaseException, frames: Frames) -> str:
         }
         for statement in statements_up_to(frame, failing):
             name = next((name for name in map(ast.unparse, statement.writes) if name in unset), None)
-            orders = (node for test in statement.conditions for node in ast.walk(test) if _is_an_ordering(node))
+            orders = (node for test in statement.conditions for node in ast.walk(test) if is_an_ordering(node))
             for order in orders if name else ():
                 if any(
                     worst(leaf) == "nan" for node in references(order) for leaf in nonfinite_leaves(peek(node, frame))
                 ):
                     return f"{name} is set only if {clipped(ast.unparse(order), 120)}, which NaN made false."
     return ""
-
-
-def _is_an_ordering(node: ast.AST) -> bool:
-    return isinstance(node, ast.Compare) and isinstance(node.ops[0], (ast.Lt, ast.LtE, ast.Gt, ast.GtE))
 
 
 def _values_named(running: list[RunningStatement]) -> Iterator[str]:

@@ -17,7 +17,7 @@ def runs_to_its_end(stack: Sequence[Site]) -> bool:
     blocks = [block for site in stack for block in source_of(site.file).statements_around(site.line)]
     loops = [block for block in blocks if isinstance(block, LOOPS)]
     # A helper that raises or exits ends its caller's loop, and so can anything at all under a `try`.
-    can_raise = any(isinstance(block, ast.Try) and block.handlers for block in blocks) or any(
+    can_raise = any(isinstance(block, ast.Try) and _catches_errors(block) for block in blocks) or any(
         isinstance(node, ast.Raise) or (isinstance(node, ast.Call) and called_name(node) in EXITS)
         for block in blocks
         if isinstance(block, FUNCTIONS) or block in loops
@@ -50,6 +50,10 @@ def _variable(node: ast.expr) -> str:
     while isinstance(node, ast.Subscript):
         node = node.value
     return ast.unparse(node)
+
+
+def _catches_errors(block: ast.Try) -> bool:
+    return any(getattr(handler.type, "id", "") != "KeyboardInterrupt" for handler in block.handlers)
 
 
 def _can_be_left(loop: ast.For | ast.While) -> bool:

@@ -27,7 +27,7 @@ from nanbench.probe.introspect.values import leaf_is_finite, nonfinite_leaves
 from nanbench.probe.introspect.variables import peek
 from nanbench.probe.redo.failure import Failure, FailureKind, Likeness
 from nanbench.probe.redo.stretches import Stretch
-from nanbench.probe.source.guards import checked_by
+from nanbench.probe.source.guards import bounded_by, checked_by
 from nanbench.probe.source.index import file_of
 from nanbench.probe.source.statements import Statement
 from nanbench.probe.trace.tracer import Tracer
@@ -96,7 +96,7 @@ class Attempt(Consumer):
         real = self._real.places[0]
         if self._real.kind == "check" and statement and (file_of(frame), statement.line) == (real.file, real.line):
             with self._tracer.paused():
-                for nodes in (checked_by(statement), statement.reads):
+                for nodes in (checked_by(statement), bounded_by(statement), statement.reads):
                     if values := nonfinite_leaves([peek(node, frame) for node in nodes]):
                         self._fail(Failure.of_check(frame, self._tracer.frames), self._tracer.origin_of(values))
 

@@ -54,7 +54,9 @@ class SourceFile:
         pending: deque[tuple[ast.AST, tuple[ast.expr, ...]]] = deque([(self.tree, ())])
         while pending:
             node, conditions = pending.popleft()
-            if isinstance(node, ast.stmt):
+            # Of `if test: continue` on one line, only the test has anything to read.
+            is_bare = isinstance(node, (ast.Break, ast.Continue, ast.Pass)) and node.lineno in by_line
+            if isinstance(node, ast.stmt) and not is_bare:
                 statement = Statement(node, conditions)
                 last = statement.last_line if hasattr(node, "body") else node.end_lineno or statement.last_line
                 by_line.update(dict.fromkeys(range(node.lineno, last + 1), statement))
@@ -83,7 +85,8 @@ class SourceFile:
     @cached_property
     def fed_back(self) -> frozenset[str]:
         """The variables and attributes that a statement gives a value which it computes from their old one."""
-        targets = (target for each in set(self.statements.values()) for target in each.updated)
+        every = (Statement(node, ()) for node in ast.walk(self.tree) if isinstance(node, ast.stmt))
+        targets = (target for each in every for target in each.updated)
         return frozenset(
             ast.unparse(each).partition("[")[0].removesuffix(".data").rpartition(".")[2] for each in targets
         )

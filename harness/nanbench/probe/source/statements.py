@@ -151,6 +151,10 @@ def references(node: ast.AST) -> Iterator[ast.expr]:
         yield from references(child.value if is_method else child)  # type: ignore[attr-defined]
 
 
+def is_an_ordering(node: ast.AST) -> bool:
+    return isinstance(node, ast.Compare) and isinstance(node.ops[0], (ast.Lt, ast.LtE, ast.Gt, ast.GtE))
+
+
 def is_constant(node: ast.AST) -> bool:
     if isinstance(node, ast.Attribute):
         return node.attr.lower() in _CONSTANT_NAMES and isinstance(node.value, ast.Name)
@@ -266,8 +270,7 @@ def _is_reference(node: ast.AST) -> bool:
 
 def _operands(node: ast.AST, uses: Uses) -> list[tuple[ast.AST, Uses]]:
     if isinstance(node, ast.Compare):
-        is_order = isinstance(node.ops[0], (ast.Lt, ast.LtE, ast.Gt, ast.GtE))
-        return [(side, frozenset({"compared"})) for side in (node.left, *node.comparators) if is_order]
+        return [(side, frozenset({"compared"})) for side in (node.left, *node.comparators) if is_an_ordering(node)]
     if isinstance(node, ast.Subscript):
         return [(node.value, uses)]
     if isinstance(node, ast.BinOp):

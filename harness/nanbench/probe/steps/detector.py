@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from nanbench.probe.steps.guards import Hold
     from nanbench.probe.steps.optimizers import WatchedOptimizer
 
+RoutineStep = tuple[int, "WatchedOptimizer", float]
+"""A routine update's number, the optimizer that stepped in it, and the norm of its gradients."""
+
 
 class Detector:
     """Watches one thing and tells the ledger.
@@ -45,7 +48,7 @@ class Detector:
         """Called with the array or tensor that `nan_to_num` or an argmax is about to be given."""
 
     def on_save(self, arguments: list[object]) -> None:
-        """Called with the arguments of `torch.save` or `np.save`, before anything is written."""
+        """Called with the arguments of a save by torch, numpy or pickle, before anything is written."""
 
     def on_hazard(self, value: torch.Tensor | float, alarm: float | None) -> None:
         """Called when a scenario logs its hazard."""
@@ -65,8 +68,8 @@ class Detector:
     def on_gradients_used(self, watched: WatchedOptimizer, gradients: Check) -> None:
         """Called when a step is taken with bad gradients, even if they have been rewritten since."""
 
-    def on_hold(self, watched: WatchedOptimizer, hold: Hold) -> None:
-        """Called when a guard has held back an optimizer's update. If the training goes on, a skip follows."""
+    def on_hold(self, watched: WatchedOptimizer, hold: Hold | None) -> None:
+        """Called when a guard has held back an update. A skip follows, or the run's end, or None to withdraw it."""
 
     def on_skip(self, watched: WatchedOptimizer) -> None:
         """Called when an optimizer's update was left out because of non-finite gradients, or by a guard."""
@@ -81,8 +84,8 @@ class Detector:
         """Returns the next update that must bring it events even if it is routine. See `Routine`."""
         return sys.maxsize
 
-    def after_routine_updates(self, last_steps: dict[WatchedOptimizer, int]) -> None:
-        """Called in the place of their events, with the last of them in which each optimizer stepped."""
+    def after_routine_updates(self, updates: Sequence[RoutineStep]) -> None:
+        """Called in the place of their events."""
 
     def catch_up(self) -> None:
         """Called for any reading that was put off: before an error is judged, a file is changed or the run ends."""

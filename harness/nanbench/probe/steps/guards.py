@@ -1,8 +1,8 @@
 """Noticing when a script's own guard keeps a non-finite value from an update.
 
-`if not torch.isfinite(loss): continue` leaves no bad gradient for a detector to see. So the calls that lead to each
-optimizer's updates are remembered. When one of those functions meets a non-finite value in a check or an exception,
-its next statements are followed, to see whether it passes the update over.
+`if not torch.isfinite(loss): continue` leaves no bad gradient for a detector to see. So when a function that leads
+to an update meets a non-finite value in a check or an exception, its next statements are followed, to see whether it
+passes the update over.
 """
 
 from __future__ import annotations
@@ -11,23 +11,20 @@ import ast
 import math
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import dropwhile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from types import CodeType, FrameType
-from typing import Any
-from weakref import WeakKeyDictionary
+from typing import Any, Literal, Protocol
 
 import torch
 
 from nanbench.evidence.origin import Origin
 from nanbench.probe.follow.follower import Consumer, this_threads_follower
 from nanbench.probe.follow.schedule import Window
-from nanbench.probe.hooks import torch_private
 from nanbench.probe.hooks.guard_events import GuardHooks
+from nanbench.probe.hooks.torch_private import is_computed
 from nanbench.probe.introspect import crashes
 from nanbench.probe.introspect.frames import Owner, Site, stack_of
-from nanbench.probe.introspect.parameters import leaves_of
 from nanbench.probe.introspect.values import (
     has_finite_sum,
     has_memory,
@@ -37,24 +34,27 @@ from nanbench.probe.introspect.values import (
     leaves,
     may_read,
 )
-from nanbench.probe.introspect.variables import peek, release_locals
+from nanbench.probe.introspect.variables import evaluate, peek, release_locals
 from nanbench.probe.source import guards
 from nanbench.probe.source.index import file_of, holds, source_of, statement_at
-from nanbench.probe.source.statements import Statement
+from nanbench.probe.source.statements import Statement, references
 from nanbench.probe.steps.optimizers import WatchedOptimizer
+from nanbench.probe.steps.update_sites import FIRST_PATIENCE, UpdateSites
 from nanbench.probe.trace.tracer import Tracer
 
-_ALWAYS_NOTED, _NOTED_EVERY, _MOST_STACKS = 8, 64, 16
-_FIRST_PATIENCE = 16
-"""The conversions of tensors without a step after which updates are first taken to have stopped coming."""
-_EVENTS_IN_A_LOOK = 1_000_000
+_EVENTS_IN_A_LOOK, _CALLS_BETWEEN_CHECKS = 1_000_000, 16
+_WARNINGS_ALWAYS_LOOKED_AT = 8
 _FALSE_ALARMS = 16
 """A check that has met a non-finite value this often in a row, and held nothing back, is taken to be of a mask."""
 _MOST_ITEMS, _MOST_FUNCTIONS = 256, 20_000
 _UNFOLLOWED = "The guard at {} met a non-finite value, and could not be followed under a debugger or a coverage tool."
-_SHOWN = (Owner.USER, Owner.LIBRARY)
-Stack = tuple[tuple[CodeType, int], ...]
-"""The running functions of the user's and of libraries with their lines, the outermost first."""
+Response = Literal["went on", "left", "ended", "replaced"]
+"""
+went on: the guard's loop went on to its next item.
+left: the guard left its loop or its function, which may or may not end the training.
+ended: the guard only ended the training or passed an error on, so that it never counts as a skip.
+replaced: the guard put another value in the place of the loss, which is a skip if that gives no gradient.
+"""
 
 
 @dataclass
@@ -66,22 +66,14 @@ class Hold:
     callers: list[Site]
     origin: Origin | None
     is_of_a_loss: bool
-    is_an_update: bool = True
-    """False if the guard only ends the training or passes an error on, so that it never counts as a skip."""
+    how: Response = "left"
 
 
-@dataclass
-class _Updates:
-    """Where one optimizer's backward() and step() are called from, and when its last step was."""
-
-    stacks: set[Stack] = field(default_factory=set)
-    calls: int = 0
-    first_node: int = field(default_factory=lambda: torch_private.next_sequence_number())
-    last_node: int = -1
-    """Its `WatchedOptimizer.last_node` when that was last looked at."""
-    patience: int = _FIRST_PATIENCE
-    due_at: int = _FIRST_PATIENCE
-    """The count of conversions by which it is expected to have stepped again."""
+class HoldListener(Protocol):
+    def on_guarded_value(self, frame: FrameType, error: BaseException | None) -> None: ...
+    def on_hold(self, watched: WatchedOptimizer, hold: Hold) -> None: ...
+    def on_idle_guard(self) -> None: ...
+    def on_unfollowed(self, reason: str) -> None: ...
 
 
 @dataclass
@@ -89,7 +81,7 @@ class _Suspicion:
     """A guard that has met a non-finite value, and has yet to show what it does about it."""
 
     guard: ast.stmt
-    updates: dict[int, list[WatchedOptimizer]]
+    updates: dict[int, WatchedOptimizer]
     """The lines of the guard's function that lead to updates and have not been run since, with their optimizers."""
     hold: Hold
     has_begun: bool
@@ -97,87 +89,71 @@ class _Suspicion:
 
 
 class Guards(Consumer):
-    """Finds the updates that guards hold back, and gives each to `on_hold` with its optimizer.
+    """Finds the updates that guards hold back, and tells its listener.
 
     A check of a tensor is heard as it happens. Any other is seen only during a look, in which statements are followed.
     A look begins at a numpy warning, at an error that torch is about to raise, and when updates have stopped coming.
-    A script whose source has no guard is not listened to at all.
+    A script whose source has no guard is not listened to.
     """
 
     followed: dict[FrameType, _Suspicion | None]
 
-    def __init__(
-        self,
-        tracer: Tracer,
-        hooks: GuardHooks,
-        on_bad_value: Callable[[FrameType, BaseException | None], None],
-        on_hold: Callable[[WatchedOptimizer, Hold], None],
-        on_unfollowed: Callable[[str], None],
-    ) -> None:
+    def __init__(self, tracer: Tracer, hooks: GuardHooks, listener: HoldListener) -> None:
         super().__init__()
-        self._tracer, self._frames, self._hooks = tracer, tracer.frames, hooks
-        self._on_bad_value, self._on_hold, self._on_unfollowed = on_bad_value, on_hold, on_unfollowed
-        self._updates: WeakKeyDictionary[WatchedOptimizer, _Updates] = WeakKeyDictionary()
-        self._on_the_way: dict[int, CodeType] = {}
-        """The functions that lead to an update, by their ids, since hashing code is slow."""
+        self._tracer, self._frames, self._hooks, self._listener = tracer, tracer.frames, hooks, listener
+        self.sites = UpdateSites()
         self._known: list[CodeType] = []
         """The functions in the hooks' `callers`, which are kept so that their ids stay theirs."""
         self._harmless: set[tuple[int, int, bool]] = set()
-        """The function, instruction and outcome of each check that has been seen to pass finite values."""
+        """The function, instruction and outcome of each condition that has been seen to pass finite values."""
         self._false_alarms: Counter[ast.stmt] = Counter()
         self._numpy_warnings: Counter[tuple[str, int]] = Counter()
         self._awaited: dict[WatchedOptimizer, int] = {}
         """The optimizers whose next steps will end the look, each with its `last_node`."""
-        hooks.conversions, hooks.due_at = 0, _FIRST_PATIENCE
-        hooks.callers.clear()
+        self._last_guard: ast.stmt | None = None
+        self._runs_since_its_hold = 0
         self._has_checks: bool | None = None
         """Whether the user's code tests for non-finite values anywhere, once that has been read."""
-        self._has_guards = False
-        self.is_on = True
+        self._has_guards, self._is_on = False, True
+        hooks.conversions, hooks.due_at = 0, FIRST_PATIENCE
+        hooks.callers.clear()
 
-    # Learning where the updates are.
+    # Deciding whether to listen.
 
     def note_optimizer(self, watched: WatchedOptimizer) -> None:
         if self._has_checks is None:
             self._has_checks = any(guards.has_a_check(source_of(file).lines) for file in self._frames.users_modules())
             self._hooks.hear_conversions(self._has_checks)  # a guard may hold back the very first update
-        self._updates.setdefault(watched, _Updates())
+        self.sites.add_optimizer(watched)
 
     def note_update(self, watched: WatchedOptimizer) -> None:
         """Remember the calls that have led to this backward() or step(), and listen if they have guards."""
+        self._last_guard = None
         for frame, suspicion in list(self.followed.items()):
             if suspicion and frame.f_lineno == suspicion.guard.lineno:  # as in `if is_finite: update()`
                 self.followed[frame] = None
-        if (updates := self._updates.get(watched)) is None:
-            self.note_optimizer(watched)
-            updates = self._updates[watched]
-        updates.calls += 1
-        if (updates.calls > _ALWAYS_NOTED and updates.calls % _NOTED_EVERY > 1) or len(updates.stacks) >= _MOST_STACKS:
-            return
-        running = self._shown_frames(sys._getframe())
-        if (stack := _stack(running)) not in updates.stacks:
-            updates.stacks.add(stack)
-            self._on_the_way.update({id(frame.f_code): frame.f_code for frame in running})
-            self._listen_if_guarded(running)
+        self.note_optimizer(watched)
+        if self.sites.count_a_call(watched) and self.sites.add_stack(watched, running := self._shown(sys._getframe())):
+            for frame in running:
+                self._has_guards |= self._may_have_a_guard(frame)
+            self._hooks.hear_conversions(self._has_guards)
 
-    def is_superseded(self, watched: WatchedOptimizer) -> bool:
-        """Whether another optimizer has been made since this one's last step."""
-        others = (updates for each, updates in list(self._updates.items()) if each is not watched)
-        return any(each.first_node >= watched.last_node >= 0 for each in others)
-
-    def _listen_if_guarded(self, running: list[FrameType]) -> None:
-        for frame in running:
-            source, line = source_of(file_of(frame)), frame.f_lineno
-            if self._frames.is_users(file_of(frame)):
-                self._has_checks = self._has_checks or guards.has_a_check(source.lines)  # as a notebook's cell may
-                if guards.may_catch_a_bad_value(source, line):
-                    self._has_guards = True
-                    self._hooks.hear_refusing_operators()
-            elif not self._has_a_check(frame):
-                continue
-            if self._has_checks or self._has_a_check(frame):
-                self._has_guards |= guards.may_hold_back(source, line)
-        self._hooks.hear_conversions(self._has_guards)
+    def _may_have_a_guard(self, frame: FrameType) -> bool:
+        file, line = file_of(frame), frame.f_lineno
+        if not self._frames.is_users(file):  # it may act on what the user's check gives it, as Lightning does
+            is_worth_reading = not self._has_guards and (self._has_checks or self._has_a_check(frame))
+            return bool(is_worth_reading and guards.conditions_on(source_of(file), line))
+        source = source_of(file)
+        self._has_checks = self._has_checks or guards.has_a_check(source.lines)  # as a notebook's cell may
+        if may_catch := guards.may_catch_a_bad_value(source, line):
+            self._hooks.hear_refusing_operators()
+        conditions = guards.conditions_on(source, line)
+        tested = [evaluate(node, frame) for condition in conditions for node in references(condition)]
+        release_locals(frame)
+        if has_a_threshold := any(map(_is_a_loss, tested)):
+            self._has_a_check(frame)
+            self._hooks.callers[id(frame.f_code)] = True
+        return may_catch or has_a_threshold or bool(conditions and self._has_checks)
 
     # What the hooks hear.
 
@@ -187,6 +163,8 @@ class Guards(Consumer):
                 outcome = id(caller.f_code), caller.f_lasti, bool(tensor)
             if outcome not in self._harmless and not self._examine(caller):
                 self._harmless.add(outcome)
+                if (*outcome[:2], not outcome[2]) in self._harmless:  # it may have tested the result of a check
+                    self._look()
 
     def on_number(self, tensor: Any, caller: FrameType) -> None:
         has_a_check = self._count_a_conversion(caller)
@@ -196,132 +174,137 @@ class Guards(Consumer):
                 is_bad = tensor.is_floating_point() and not math.isfinite(tensor.item())
             if is_bad:
                 self._look()
-                if (statement := statement_at(caller)) and not guards.checked_by(statement):
-                    self._suspect(caller, [tensor])
-                else:
-                    self._examine(caller, tensor)
+                self._examine(caller, tensor)
 
     def on_conversion(self, tensor: Any, caller: FrameType) -> None:
         self._count_a_conversion(caller)
 
     def before_an_operator_that_refuses(self, tensor: Any) -> None:
-        if tensor.is_cpu and is_plain_float_tensor(tensor) and may_read(tensor) and not has_finite_sum(tensor.detach()):
+        if tensor.is_cpu and may_read(tensor) and is_plain_float_tensor(tensor) and not has_finite_sum(tensor.detach()):
             self._look()
 
     def before_a_refusal(self) -> None:
         self._look()
 
     def on_numpy_warning(self, frame: FrameType) -> None:
-        if self._has_guards or (self._has_checks and not self._on_the_way):
+        if self._has_guards or (self._has_checks and not self.sites.functions):
             self._numpy_warnings[place := (file_of(frame), frame.f_lineno)] += 1
-            if (count := self._numpy_warnings[place]) <= _ALWAYS_NOTED or not count & (count - 1):
+            if (count := self._numpy_warnings[place]) <= _WARNINGS_ALWAYS_LOOKED_AT or not count & (count - 1):
                 self._look()
 
     def _count_a_conversion(self, caller: FrameType) -> bool | None:
         """Count one unless plumbing made it. Returns whether the caller has a check, or None for plumbing."""
+        hooks = self._hooks
         if (has_a_check := self._has_a_check(caller)) is not None:
-            self._hooks.conversions += 1
-            if self._hooks.conversions >= self._hooks.due_at:
-                self._look_if_updates_have_stopped()
+            hooks.conversions += 1
+            if hooks.conversions >= hooks.due_at:
+                stalled, hooks.due_at = self.sites.stalled(hooks.conversions)
+                if stalled:
+                    self._look(stalled)
         return has_a_check
-
-    def _look_if_updates_have_stopped(self) -> None:
-        """Look if an optimizer has had no step for longer than ever before, by the count of conversions."""
-        stalled = []
-        for watched, updates in list(self._updates.items()):
-            if self._hooks.conversions >= updates.due_at:
-                if updates.stacks and watched.last_node == updates.last_node:
-                    stalled.append(watched)
-                    updates.patience *= 4
-                updates.last_node, updates.due_at = watched.last_node, self._hooks.conversions + updates.patience
-        self._hooks.due_at = min((each.due_at for each in self._updates.values()), default=2 * self._hooks.conversions)
-        if stalled:
-            self._look(stalled)
 
     # Looking.
 
+    def at_end(self) -> None:
+        if self._last_guard and self._runs_since_its_hold:  # it has since let a value pass, which led to no update
+            self._listener.on_idle_guard()
+
+    def stop(self) -> None:
+        self._is_on = False
+        if this_threads_follower().has(self):
+            self._end_look(None)
+
     def _look(self, until_steps_of: Sequence[WatchedOptimizer] | None = None) -> bool:
-        """Follow the guards until these optimizers, or else all, have stepped. Returns whether that can be done."""
+        """Follow the guards until these optimizers, or else the latest, step again. Returns whether it can."""
         follower = this_threads_follower()
-        if not (self.is_on and follower.add(self)):
+        if not (self._is_on and follower.add(self)):
             return False
         self.window = Window(_EVENTS_IN_A_LOOK)
-        self._awaited.update({watched: watched.last_node for watched in until_steps_of or list(self._updates)})
+        optimizers = until_steps_of or sorted(self.sites.optimizers, key=lambda each: each.last_node)[-1:]
+        self._awaited.update({watched: watched.last_node for watched in optimizers})
         follower.join_running_frames(self)
         return True
 
     def _is_look_over(self) -> bool:
-        if any(self.followed.values()) and self.is_on:
+        if any(self.followed.values()) and self._is_on:
             return False
         has_stepped = all(each.last_node != node or not each.optimizer() for each, node in self._awaited.items())
-        return has_stepped or self.window.is_over or not self.is_on
+        return has_stepped or self.window.is_over or not self._is_on
 
     def _end_look(self, innermost: FrameType | None) -> None:
         self._awaited.clear()
         self.stop_following(innermost)
 
-    def stop(self) -> None:
-        self.is_on = False
-        if this_threads_follower().has(self):
-            self._end_look(None)
-
     def join(self, frame: FrameType) -> None:
-        if id(frame.f_code) in self._on_the_way or self._has_a_check(frame) or self._is_before_any_update(frame):
+        is_known = id(frame.f_code) in self.sites.functions
+        if is_known or self._has_a_check(frame) or (not self.sites.functions and self._frames.is_users(file_of(frame))):
             self.followed[frame] = None
 
     def on_call(self, frame: FrameType) -> None:
         self.window.spent += 1
-        if self.window.spent % _FIRST_PATIENCE == 0 and self._is_look_over():
+        if not self.window.spent % _CALLS_BETWEEN_CHECKS and self._is_look_over():
             self._end_look(frame.f_back)
         else:
             self.join(frame)
 
     def on_statement(self, frame: FrameType, statement: Statement | None) -> None:
-        if statement is None or not self.is_on:
+        if statement is None or not self._is_on:
             return
         if suspicion := self.followed[frame]:
             self._follow_the_guard(frame, suspicion, statement)
+        if self._last_guard and _begins(self._last_guard, statement) and id(frame.f_code) in self.sites.functions:
+            self._runs_since_its_hold += 1
+            if self._runs_since_its_hold > 1:  # it has let a value pass, and that led to no update either
+                self._last_guard = None
+                self._listener.on_idle_guard()
         if guards.checked_by(statement):
             self._examine(frame)
 
     def on_exception(self, frame: FrameType, error: BaseException) -> None:
-        if self.is_on and isinstance(error, Exception) and (updates := self._lines_to_updates(frame)):
-            guard = guards.guard_on_an_error(source_of(file_of(frame)), frame.f_lineno, updates)
-            with self._tracer.paused():
-                if guard and not self.followed[frame] and crashes.numerical_cause(error, self._frames):
-                    self._on_bad_value(frame, error)
-                    self._open(frame, guard, updates, self._tracer.origin_of_error(error), [])
-            if guard and (suspicion := self.followed[frame]) and any(holds(guard, line) for line in updates):
-                suspicion.hold.is_an_update = guards.ends_an_error(guard)
-                self._settle(frame, suspicion, None)  # at once, since a handler may exit from C
+        if not (self._is_on and isinstance(error, Exception)) or self.followed[frame]:
+            return
+        updates = self._lines_to_updates(frame, [])
+        guard = guards.guard_on_an_error(source_of(file_of(frame)), frame.f_lineno, updates) if updates else None
+        with self._tracer.paused():
+            if not (guard and crashes.numerical_cause(error, self._frames)):
+                return
+            self._listener.on_guarded_value(frame, error)
+            suspicion = self._open(frame, guard, updates, self._tracer.origin_of_error(error), [])
+        if suspicion and any(holds(guard, line) for line in updates):  # at once, since a handler may exit from C
+            self._hold(frame, suspicion, set(updates), "left" if guards.ends_an_error(guard) else "ended")
 
     def on_return(self, frame: FrameType, value: object) -> None:
-        if self.is_on and (suspicion := self.followed[frame]) and suspicion.has_begun:
+        if self._is_on and (suspicion := self.followed[frame]) and suspicion.has_begun:
             self._settle(frame, suspicion, None)
 
     # Judging.
 
     def _examine(self, frame: FrameType, *more: Any) -> bool:
         """Suspect the guard that this frame's check decides, if that has a non-finite value. Returns whether it has."""
-        statement = statement_at(frame)
-        checked = [peek(node, frame) for node in guards.checked_by(statement)] if statement else []
-        release_locals(frame)
+        checked = list(more)
+        if statement := statement_at(frame):
+            checked += [peek(node, frame) for node in guards.checked_by(statement)]
+            checked += filter(_is_a_loss, (evaluate(node, frame) for node in guards.bounded_by(statement)))
+            release_locals(frame)
         with self._tracer.paused():
-            found = leaves([*more, *checked], _MOST_ITEMS)
-            bad = [leaf for leaf in found if may_read(leaf) and not leaf_is_finite(leaf)]
+            bad = [leaf for leaf in leaves(checked, _MOST_ITEMS) if may_read(leaf) and not leaf_is_finite(leaf)]
         if bad:
             self._suspect(frame, bad)
         return bool(bad)
 
     def _suspect(self, checker: FrameType, values: list[Any]) -> None:
-        for frame in self._shown_frames(checker):
+        losses = [each for each in values if is_tensor(each) and is_computed(each)]
+        for frame in self._shown(checker):
             if self.followed.get(frame):
                 return
-            updates = self._lines_to_updates(frame)
+            updates = self._lines_to_updates(frame, losses)
             guard = updates and guards.guard_on_a_check(source_of(file_of(frame)), frame.f_lineno, updates)
-            if guard and self._false_alarms[guard] < _FALSE_ALARMS:
-                self._on_bad_value(checker, None)
-                self._open(frame, guard, updates, self._tracer.origin_of(values), values)
+            if guard and self._false_alarms[guard] < _FALSE_ALARMS and not _is_only_evaluating(frame):
+                self._listener.on_guarded_value(checker, None)
+                suspicion = self._open(frame, guard, updates, self._tracer.origin_of(values), losses)
+                if suspicion and self._frames.is_users(file_of(checker)) and not self._frames.is_users(file_of(frame)):
+                    suspicion.hold.guard = f"{self._frames.display(file_of(checker))}:{checker.f_lineno}"
+                    suspicion.hold.callers = self._frames.sites(checker)
                 return
         self._look()  # it may raise, and a caller catch that
 
@@ -331,16 +314,17 @@ class Guards(Consumer):
         guard: ast.stmt,
         updates: dict[int, list[WatchedOptimizer]],
         origin: Origin | None,
-        values: list[Any],
-    ) -> None:
+        losses: list[Any],
+    ) -> _Suspicion | None:
         place = f"{self._frames.display(file_of(frame))}:{guard.lineno}"
-        losses = [each for each in values if is_tensor(each) and torch_private.is_computed(each)]
-        updates = {line: self._likeliest(optimizers, losses) for line, optimizers in updates.items()}
-        if self._look([watched for optimizers in updates.values() for watched in optimizers]):
-            hold = Hold(place, self._frames.sites(frame), origin, any(each.numel() == 1 for each in losses))
-            self.followed[frame] = _Suspicion(guard, updates, hold, holds(guard, frame.f_lineno))
-        elif self.is_on:
-            self._on_unfollowed(_UNFOLLOWED.format(place))
+        chosen = {line: self.sites.likeliest(optimizers, losses) for line, optimizers in updates.items()}
+        if not self._look():
+            if self._is_on:
+                self._listener.on_unfollowed(_UNFOLLOWED.format(place))
+            return None
+        hold = Hold(place, self._frames.sites(frame), origin, any(map(_is_a_loss, losses)))
+        self.followed[frame] = suspicion = _Suspicion(guard, chosen, hold, holds(guard, frame.f_lineno))
+        return suspicion
 
     def _follow_the_guard(self, frame: FrameType, suspicion: _Suspicion, statement: Statement) -> None:
         guard, node = suspicion.guard, statement.node
@@ -357,62 +341,41 @@ class Guards(Consumer):
 
     def _settle(self, frame: FrameType, suspicion: _Suspicion, then: ast.stmt | None) -> None:
         """Tell of the update that the guard has held back, if it has, now that this statement has come after it."""
-        self.followed[frame], guard, hold = None, suspicion.guard, suspicion.hold
-        lines = guards.passed_over(guard, suspicion.updates, then)
-        if not lines and self._has_left_the_training(frame, guard, then):
-            lines, hold.is_an_update = set(suspicion.updates), False
-        self._false_alarms[guard] = 0 if lines else self._false_alarms[guard] + 1
-        if optimizers := next((suspicion.updates[line] for line in sorted(lines)), None):
-            self._look(optimizers[:1])
-            self._on_hold(optimizers[0], hold)
-
-    def _has_left_the_training(self, frame: FrameType, guard: ast.stmt, then: ast.stmt | None) -> bool:
+        guard, updates = suspicion.guard, set(suspicion.updates)
         loops = guards.loops_around(source_of(file_of(frame)), guard.lineno)
-        # A test runner's loops are no part of the training.
-        callers = dropwhile(
-            lambda each: not self._frames.is_users(file_of(each)), self._shown_frames(frame.f_back)[::-1]
-        )
-        is_outermost = not any(guards.loops_around(source_of(file_of(each)), each.f_lineno) for each in callers)
-        return bool(loops) and is_outermost and not (then and holds(loops[0], then.lineno))
+        if lines := guards.passed_over(guard, updates, then):
+            goes_on = loops and then and isinstance(loops[-1], ast.For) and holds(loops[-1], then.lineno)
+            self._hold(frame, suspicion, lines, "went on" if goes_on else "left")
+        elif guards.replaces_what_it_checks(guard) and suspicion.hold.is_of_a_loss:
+            self._hold(frame, suspicion, {line for line in updates if line > guard.lineno}, "replaced")
+        elif loops and not (then and holds(loops[0], then.lineno)) and not self._is_in_a_callers_loop(frame):
+            self._hold(frame, suspicion, updates, "ended")
+        else:
+            self._hold(frame, suspicion, set(), "left")
 
-    def _lines_to_updates(self, frame: FrameType) -> dict[int, list[WatchedOptimizer]]:
+    def _hold(self, frame: FrameType, suspicion: _Suspicion, lines: set[int], how: Response) -> None:
+        self.followed[frame], guard = None, suspicion.guard
+        self._false_alarms[guard] = 0 if lines else self._false_alarms[guard] + 1
+        if lines:
+            watched = suspicion.updates[min(lines, key=lambda line: (line < guard.lineno, line))]
+            self._look([watched])
+            self._last_guard, self._runs_since_its_hold = guard, 0
+            self._listener.on_hold(watched, replace(suspicion.hold, how=how))
+
+    def _is_in_a_callers_loop(self, frame: FrameType) -> bool:
+        callers = self._shown(frame)[1:]
+        return any(guards.loops_around(source_of(file_of(each)), each.f_lineno) for each in callers)
+
+    def _lines_to_updates(self, frame: FrameType, losses: list[Any]) -> dict[int, list[WatchedOptimizer]]:
         """Returns the lines of this frame's function that lead to updates, with the optimizers that they are of."""
-        if self._is_before_any_update(frame):
-            lines = guards.lines_that_call_backward(source_of(file_of(frame)), frame.f_lineno)
-            return {line: list(self._updates) for line in lines if self._updates}
-        if id(frame.f_code) not in self._on_the_way:
-            return {}
-        callers = _stack(self._shown_frames(frame.f_back))
-        found = list(self._calls_from(frame.f_code))
-        # One function may serve several optimizers, each of which has callers of its own.
-        own = [each for each in found if each[0] == callers] or found
-        by_line: dict[int, list[WatchedOptimizer]] = {}
-        for _, line, watched in own:
-            by_line.setdefault(line, []).append(watched)
-        return by_line
-
-    def _calls_from(self, function: CodeType) -> Iterator[tuple[Stack, int, WatchedOptimizer]]:
-        """Yield the function's callers, its line and the optimizer, for each way in which it has led to an update."""
-        for watched, updates in list(self._updates.items()):
-            for stack in updates.stacks if watched.optimizer() else ():
-                for depth, (code, line) in enumerate(stack):
-                    if code is function:
-                        yield stack[:depth], line, watched
-
-    def _likeliest(self, optimizers: list[WatchedOptimizer], losses: list[Any]) -> list[WatchedOptimizer]:
-        """Order a line's optimizers: those that the bad value reaches, are in use, and have waited longest first."""
-        if len(set(optimizers)) == 1:
-            return optimizers[:1]
-        reached = set(map(id, leaves_of(losses)))
-        newest = max(self._updates[watched].first_node for watched in optimizers)
-
-        def order(watched: WatchedOptimizer) -> tuple[bool, bool, int]:
-            return reached.isdisjoint(map(id, watched.parameters())), watched.last_node < newest, watched.last_node
-
-        return sorted(optimizers, key=order)
-
-    def _is_before_any_update(self, frame: FrameType) -> bool:
-        return not self._on_the_way and "backward" in frame.f_code.co_names and self._frames.is_users(file_of(frame))
+        found = self.sites.lines_in(self._shown(frame)) if id(frame.f_code) in self.sites.functions else {}
+        statement = statement_at(frame)
+        if statement and self._frames.is_users(file_of(frame)) and (idle := self.sites.never_updated(losses)):
+            names = [ast.unparse(node) for node in guards.checked_by(statement) if _is_a_loss(evaluate(node, frame))]
+            release_locals(frame)
+            lines = guards.lines_that_may_learn(source_of(file_of(frame)), frame.f_lineno, names)
+            found = {line: list(idle) for line in lines} | found
+        return found
 
     def _has_a_check(self, frame: FrameType) -> bool | None:
         """Returns whether the frame's function tests for non-finite values, or None if it is plumbing."""
@@ -431,12 +394,28 @@ class Guards(Consumer):
             self._known.append(code)
         return callers[id(code)]
 
-    def _shown_frames(self, innermost: FrameType | None) -> list[FrameType]:
-        return [frame for frame in stack_of(innermost) if self._frames.owner(file_of(frame)) in _SHOWN]
+    def _shown(self, innermost: FrameType | None) -> list[FrameType]:
+        """Returns the running frames of the user's and of libraries, from this one outwards.
+
+        What lies outside all of the user's, such as a test runner or a notebook's kernel, is no part of the training.
+        """
+        owned = [(frame, self._frames.owner(file_of(frame))) for frame in stack_of(innermost)]
+        last = max((depth for depth, (_, owner) in enumerate(owned) if owner is Owner.USER), default=len(owned))
+        return [frame for frame, owner in owned[: last + 1] if owner in (Owner.USER, Owner.LIBRARY)]
 
 
-def _stack(frames: list[FrameType]) -> Stack:
-    return tuple((frame.f_code, frame.f_lineno) for frame in reversed(frames))
+def _is_only_evaluating(frame: FrameType) -> bool:
+    """Whether the function's caller has switched gradients off, so that it could not have taken an update."""
+    around = source_of(file_of(frame)).statements_around(frame.f_lineno)
+    return not (torch.is_grad_enabled() or any(isinstance(each, ast.With) for each in around))
+
+
+def _begins(guard: ast.stmt, statement: Statement) -> bool:
+    return statement.node is guard or (statement.line == guard.lineno and statement.node in getattr(guard, "body", ()))
+
+
+def _is_a_loss(value: Any) -> bool:
+    return is_tensor(value) and _is_one_value(value) and is_computed(value)
 
 
 def _is_one_value(tensor: Any) -> bool:

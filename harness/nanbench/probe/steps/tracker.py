@@ -77,6 +77,7 @@ class StepTracker:
         self._unread = UnreadGradients()
         self._held_back: WatchedOptimizer | None = None
         """The optimizer whose update a guard has just held back. That is a skip unless the run ends on it."""
+        self._is_loss_replaced = False
         self._guarded_gradients: Check | None = None
         """The latest bad gradients that a guard has kept from their step."""
 
@@ -111,14 +112,14 @@ class StepTracker:
     ) -> None:
         """Record routine updates, and then what has been read of the update in progress."""
         with self._lock:
-            last_steps = {watched: update for update, (watched, _) in enumerate(finished, self.updates + 1)}
+            steps = [(update, watched, norm) for update, (watched, (_, norm)) in enumerate(finished, self.updates + 1)]
             if finished:
                 self._unread.count_a_step()
             self._ledger.finish_routine_updates([measures for _, measures in finished])
-            for watched in last_steps:
+            for watched in {watched for watched, _ in finished}:
                 watched.gradients, watched.state = None, _TAKEN
             for detector in self._detectors["after_routine_updates"]:
-                detector.after_routine_updates(last_steps)
+                detector.after_routine_updates(steps)
             if loss is not None:
                 self._ledger.measure("loss", loss)
             for watched, norm in gradient_norms.items():
@@ -141,7 +142,7 @@ class StepTracker:
         with self._lock:
             if (thread := threading.get_ident()) != self._last_thread:
                 self._note_thread()
-            if self._held_back:
+            if self._held_back and not self._is_loss_replaced:
                 self._skip_what_was_held_back()
             if self._hand_written or not self.watched:
                 self._follow_by_hand(thread, losses)
@@ -198,7 +199,11 @@ class StepTracker:
             if watched.thread != threading.get_ident():
                 watched.thread = self._note_thread()
             self.guards.note_update(watched)
-            if self._held_back and (self._held_back is not watched or watched.gradients):
+            if self._held_back and self._is_loss_replaced:
+                with self._tracer.paused():
+                    if self._held_back is not watched or watched.gradient_norm() != 0:
+                        self.withdraw_hold()
+            elif self._held_back and (self._held_back is not watched or watched.gradients):
                 self._skip_what_was_held_back()
             check, is_as_read = watched.gradients, not watched.gradients_have_changed(but_for_clipping=True)
             norm = check.finite_norm if check and is_as_read else None
@@ -217,7 +222,7 @@ class StepTracker:
                 check = watched.gradients
                 if check and check.is_on_device:
                     self._checks.settle(check, *watched.read_ahead(self._tracer))
-                if self._held_back is watched:  # its backward() was left out, so the step had nothing to go on
+                if self._held_back is watched:  # the guard left the step no gradient to go on
                     self._held_back = None
                     self._skip(watched)
                 elif check and check.finite_norm and watched.read_in == self._ledger.observation.own_updates:
@@ -271,9 +276,17 @@ class StepTracker:
                     return
             if self._held_back:
                 self._skip_what_was_held_back()
-            self._held_back = watched if hold.is_an_update else None
+            self._held_back, self._is_loss_replaced = None if hold.how == "ended" else watched, hold.how == "replaced"
             for detector in self._detectors["on_hold"]:
                 detector.on_hold(watched, hold)
+
+    def withdraw_hold(self) -> None:
+        """Forget the latest hold, which has proved to keep nothing from an update."""
+        with self._lock:
+            watched, self._held_back = self._held_back, None
+            if watched:
+                for detector in self._detectors["on_hold"]:
+                    detector.on_hold(watched, None)
 
     def flush(self) -> None:
         """Count the last hand-written update of this thread and of those that have ended."""
@@ -441,7 +454,7 @@ class StepTracker:
     def _skip_what_was_held_back(self) -> None:
         watched, self._held_back = self._held_back, None
         # One that the script has left for another optimizer has given up, and has not skipped.
-        if watched and (optimizer := watched.optimizer()) is not None and not self.guards.is_superseded(watched):
+        if watched and (optimizer := watched.optimizer()) is not None and not self.guards.sites.is_superseded(watched):
             self._skip(watched)
             self._on_done([optimizer])
 
