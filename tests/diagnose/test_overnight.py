@@ -295,3 +295,20 @@ def test_a_drift_begins_where_the_value_leaves_its_level(steady, drifting, ends)
     values = [first * (last / first) ** share if is_geometric else first + (last - first) * share for share in shares]
     points = [(10 * index, value) for index, value in enumerate([first] * steady + values, 1)]
     assert last_update_before_the_drift(History("x", points)) == 10 * steady
+
+
+@pytest.mark.parametrize("target", ["'average.pt'", "open('average.pt', 'wb')"])
+def test_the_last_good_save_of_an_average_is_kept(tmp_path, target):
+    source = f"""
+net, average = torch.nn.Linear(2, 1), torch.nn.Linear(2, 1)
+optimizer = torch.optim.SGD(net.parameters(), lr=0.01)
+for step in range(1, 31):
+    net(torch.ones(2)).sum().backward()
+    optimizer.step()
+    average.weight.data.lerp_(net.weight.data, torch.tensor(24.5 - step).sqrt() / 100)
+    if step % 10 == 0:
+        torch.save(average.state_dict(), {target})
+"""
+    _, diagnosis = diagnose(tmp_path, source, "--no-replay")
+    assert (diagnosis["harm"]["kind"], diagnosis["resume_update"]) == ("other_weights", 20)
+    assert torch.load(diagnosis["resume_from"])["weight"].isfinite().all()

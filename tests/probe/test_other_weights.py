@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+import zipfile
 
 import numpy as np
 import pytest
@@ -49,7 +50,7 @@ def averaging(average):
 @pytest.mark.parametrize(
     "saved", [nn.Module.state_dict, copy.deepcopy, lambda net: {"net": [p.detach().clone() for p in net.parameters()]}]
 )
-def test_an_average_that_is_saved_with_nan_fails_before_the_file_is_written(any_device, saved):
+def test_an_average_that_is_saved_with_nan_fails_and_the_save_is_not_lost(any_device, saved):
     file = io.BytesIO()
 
     def run():
@@ -58,7 +59,11 @@ def test_an_average_that_is_saved_with_nan_fails_before_the_file_is_written(any_
         torch.save(saved(average), file)
 
     harm = harm_of(run)
-    assert (harm.kind, harm.tensors, file.getvalue()) == ("other_weights", ["average.weight", "average.bias"], b"")
+    assert (harm.kind, harm.tensors, zipfile.is_zipfile(file)) == (
+        "other_weights",
+        ["average.weight", "average.bias"],
+        True,
+    )
 
 
 def test_one_that_is_never_saved_fails_once_it_has_lasted():

@@ -187,7 +187,6 @@ class Probe:
             detector.on_hiding(operation, values)
 
     def on_save(self, arguments: list[object]) -> None:
-        self._leave_routine()
         with self.tracer.paused():
             for detector in self._detectors["on_save"]:
                 detector.on_save(arguments)
@@ -277,7 +276,6 @@ class Probe:
         if error:
             self.on_possible_error(error)
         self.settle()
-        self.note_harm_if_it_ends()
         if error is None or self.ledger.is_harmed:
             self._close_the_record()
         else:
@@ -304,6 +302,7 @@ class Probe:
             self._checks.settle()
             for detector in self._detectors["catch_up"]:
                 detector.catch_up()
+        self.note_harm_if_it_ends()
 
     def _answer_fault(self, fault: Exception) -> bool:
         """Deal with an exception from the probe's own work. Returns False if it is to be raised."""

@@ -159,13 +159,13 @@ class Agent:
     def _on_torch(self, torch: Any) -> None:
         if self._probe is None:
             raise ImportError("nanbench needs numpy, which this environment does not have")
-        self._probe.watch_torch(search_heap=False)
-        self._start_recording(self._probe)
-        self._reporter.write_status(0)  # so that the runner knows of the process before it can end
         scripted = (getattr(torch.jit, name, None) for name in ("ScriptModule", "RecursiveScriptModule"))
         for owner in (torch, *scripted):
             if hasattr(owner, "save"):  # TorchScript can be switched off, and torch is dropping it
                 self._changes.watch_saves(self._patches, owner, "save")
+        self._probe.watch_torch(search_heap=False)  # after those, so that it sees a save before a file is replaced
+        self._start_recording(self._probe)
+        self._reporter.write_status(0)  # so that the runner knows of the process before it can end
         if self._plan.replay:
             let_saves_into_absent_folders(self._patches, torch)
         if self._trial:

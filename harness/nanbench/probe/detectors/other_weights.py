@@ -90,9 +90,12 @@ class OtherWeightsDetector(Detector):
             self._read()
 
     def on_save(self, arguments: list[object]) -> None:
-        saved = [each for each in leaves(arguments, _MOST_SAVED_ITEMS, _fields) if size_of(each) and _is_spoiled(each)]
-        if not saved or self.ledger.is_harmed:
+        if self.ledger.is_harmed:
             return
+        saved = [each for each in leaves(arguments, _MOST_SAVED_ITEMS, _fields) if size_of(each) and _is_spoiled(each)]
+        if not saved:
+            return
+        self.ledger.count_routine_updates()
         with Scan(self.tracer.frames) as scan:
             self.tracer.variables.search(scan)
             found = self.tracer.variables.found

@@ -17,8 +17,11 @@ def listen(undo: ExitStack, listener: Callable[[list[object]], None]) -> None:
     """Call `listener` with the arguments of each save, before anything is written."""
 
     def save(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        listener([*args, *kwargs.values()])
-        return original(*args, **kwargs)
+        try:
+            listener([*args, *kwargs.values()])
+        finally:  # even if the listener ends the run, since the rest of what is saved may be the only good copy
+            result = original(*args, **kwargs)
+        return result
 
     intercept(undo, torch, "save", save)
     intercept(undo, pickle, "dump", save)

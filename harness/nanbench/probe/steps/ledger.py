@@ -108,7 +108,9 @@ class Ledger:
     @property
     def poisoned_since(self) -> float | None:
         """The clock after which what this process saves is not to be trusted."""
-        return self.observation.harm.moment.clock if self.observation.harm else self.skipping_since
+        expected = self.observation.harm_if_it_ends
+        harm = self.observation.harm or (expected if expected and expected.kind == "other_weights" else None)
+        return harm.moment.clock if harm else self.skipping_since
 
     def harm(self, kind: HarmKind, tensors: list[str], origin: Origin | None) -> None:
         """Record harm that was done in the update in progress."""

@@ -78,8 +78,8 @@ class StepTracker:
         self._held_back: WatchedOptimizer | None = None
         """The optimizer whose update a guard has just held back. That is a skip unless the run ends on it."""
         self._is_loss_replaced = False
-        self._guarded_gradients: Check | None = None
-        """The latest bad gradients that a guard has kept from their step."""
+        self._guarded_gradients = 0.0
+        """The clock of the latest bad gradients that a guard has kept from their step."""
 
     @property
     def optimizers(self) -> list[Any]:
@@ -271,8 +271,8 @@ class StepTracker:
             self.flush()
             with self._tracer.paused():
                 gradients = watched.gradients
-                if gradients and gradients is not self._guarded_gradients and gradients.is_bad():
-                    self._guarded_gradients = gradients  # what becomes of those is seen without the guard
+                if gradients and gradients.clock != self._guarded_gradients and gradients.is_bad():
+                    self._guarded_gradients = gradients.clock  # what becomes of those is seen without the guard
                     return
             if self._held_back:
                 self._skip_what_was_held_back()
