@@ -324,3 +324,24 @@ def test_a_bad_index_is_numerical_only_if_it_was_cast_from_nan(provoke, is_numer
     with pytest.raises(IndexError) as raised:
         provoke()
     assert crashes.describe(raised.value, Frames()).numerical == is_numerical
+
+
+def nearest(distances):
+    least, axis = np.inf, None
+    for distance in distances:
+        if distance < least:
+            least, axis = distance, 1.0
+    return 2 * axis
+
+
+@pytest.mark.parametrize(("distances", "is_numerical"), [([NAN], True), ([INF], False), ([], False)])
+def test_a_variable_that_is_still_none_is_numerical_only_if_nan_kept_it_so(distances, is_numerical):
+    with pytest.raises(TypeError) as raised:
+        nearest(distances)
+    assert crashes.describe(raised.value, Frames()).numerical == is_numerical
+
+
+def test_a_message_that_only_mentions_a_distribution_is_no_refusal():
+    with pytest.raises(ValueError) as raised:
+        raise ValueError("Unknown name of the distribution in config.yaml: 'gausian'")
+    assert not crashes.describe(raised.value, Frames()).is_harm

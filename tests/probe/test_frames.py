@@ -1,6 +1,10 @@
 """Telling the user's code from a library's."""
 
-from nanbench.probe.introspect.frames import Frames, Owner
+import sys
+
+import torch
+
+from nanbench.probe.introspect.frames import Frames, Owner, phase_of
 
 
 def test_what_pip_put_in_a_target_folder_is_a_library_and_the_users_files_beside_it_are_not(tmp_path, monkeypatch):
@@ -23,3 +27,16 @@ def test_what_pip_put_in_a_target_folder_is_a_library_and_the_users_files_beside
     ]
     assert owners == [Owner.LIBRARY, Owner.TORCH, Owner.USER, Owner.USER]
     assert frames.display(str(tmp_path / "gym_lib/core.py")) == "gym_lib/core.py"
+
+
+def test_an_environment_may_be_a_module_and_a_trainer_is_none():
+    class Pendulum(torch.nn.Module):
+        def reset(self): ...
+
+        def step(self):
+            return phase_of(sys._getframe(), "data")
+
+    class Trainer(Pendulum):
+        def train(self): ...
+
+    assert (Pendulum().step(), Trainer().step()) == ("env", "data")

@@ -192,3 +192,16 @@ def test_an_optimizer_may_be_collected_at_any_point_of_anothers_update(count):
 
     watched(lambda: torch.optim.SGD(nn.Linear(1, 1).parameters()), is_lean=True)  # torch holds on to its first one
     assert next(point for point in itertools.count(step=5) if not train_and_collect_at(point)) > 20
+
+
+@pytest.mark.parametrize("spike", [30, 150, 290])
+def test_a_spike_among_routine_updates_is_dated_exactly(spike):
+    def train():
+        weight = torch.ones(2, requires_grad=True)
+        optimizer = torch.optim.SGD([weight], lr=0.0)
+        for update in range(1, 301):
+            optimizer.zero_grad()
+            (weight.sum() * (40 if update == spike else 1 + update % 3)).backward()
+            optimizer.step()
+
+    assert watched(train, is_lean=True).detections["gradient_spike"].update == spike

@@ -161,3 +161,40 @@ def test_a_subclass_says_which_tensors_it_keeps_its_values_in():
     jagged = torch.nested.nested_tensor([torch.ones(2), torch.ones(1)], layout=torch.jagged)
     parts = torch_private.plain_parts(jagged)
     assert ({type(part) for part in parts}, parts[0].tolist()) == ({torch.Tensor}, [1, 1, 1])
+
+
+def test_a_kernel_hears_every_spelling_of_its_operator_and_changes_no_result():
+    heard, values = [], torch.tensor([1.0, torch.nan])
+    remove = torch_private.add_kernel("nan_to_num.out", heard.append)
+    results = [torch.nan_to_num(values, 2.0), values.nan_to_num(2.0), values.clone().nan_to_num_(2.0)]
+    remove()
+    values.nan_to_num()
+    assert (len(heard), [each.tolist() for each in results]) == (3, [[1, 2]] * 3)
+
+
+def test_a_distribution_describes_itself_only_to_refuse_a_value(monkeypatch):
+    callers = []
+    monkeypatch.setattr(torch.distributions.Normal, "__repr__", lambda _: callers.append(functions_running()[-3]) or "")
+    normal = torch.distributions.Normal(0, 1, validate_args=True)
+    normal.log_prob(torch.ones(()))
+    for refused in (lambda: type(normal)(0, -1, validate_args=True), lambda: normal.log_prob(torch.tensor(torch.nan))):
+        with pytest.raises(ValueError):
+            refused()
+    assert tuple(callers) == torch_private.DISTRIBUTION_CHECKS
+
+
+def test_a_view_that_has_gone_stale_is_known_to_be_computed():
+    weight = torch.ones(2, requires_grad=True)
+    view, _ = weight.split(1)
+    with torch.no_grad():
+        weight += 1
+    assert [torch_private.is_computed(each) for each in (view, weight * 2, weight)] == [True, True, False]
+
+
+def test_fsdp_marks_its_flat_parameters():
+    from torch.distributed.fsdp import FlatParameter
+
+    assert [torch_private.is_a_shard(kind(torch.ones(2))) for kind in (FlatParameter, torch.nn.Parameter)] == [
+        True,
+        False,
+    ]

@@ -417,3 +417,24 @@ def test_tracing_changes_no_bit_in_inference_mode(layout):
     with nanbench.watch(trace=True) as seen:
         traced = outputs()
     assert (traced, seen.notes) == (outputs(), [])
+
+
+def test_float16_is_named_where_no_origin_is_known():
+    net = nn.Linear(2, 1).half()
+    with pytest.raises(nanbench.NonFiniteError) as raised, nanbench.watch():
+        optimizer = torch.optim.SGD(net.parameters(), lr=0.01)
+        (net(torch.ones(2).half()).float().sum() * 1e6).backward()
+        optimizer.step()
+    assert raised.value.root_cause.fault == "low_precision" and "float16" in str(raised.value)
+
+
+@pytest.mark.filterwarnings("ignore::nanbench.DivergenceWarning")
+def test_gradients_that_are_rewritten_to_the_end_raise_as_they_fail_a_diagnosis():
+    weight = torch.ones(2, requires_grad=True)
+    with pytest.raises(nanbench.NonFiniteError, match="At update 11"), nanbench.watch():
+        optimizer = torch.optim.SGD([weight], lr=0.01)
+        for number in range(50):
+            optimizer.zero_grad()
+            (weight * (number < 10)).sqrt().sum().backward()
+            weight.grad.nan_to_num_()
+            optimizer.step()

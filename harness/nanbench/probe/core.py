@@ -75,7 +75,7 @@ class Probe:
         self._checks = CheckQueue()
         self._detectors = Detectors()
         self._error: BaseException | None = None
-        ledger.count_routine_updates = self._leave_routine
+        ledger.count_routine_updates, ledger.catch_up = self._leave_routine, self._settle_if_training
         ledger.on_harm.insert(0, self._on_harm)
         ledger.on_recovery.insert(0, self._on_recovery)
         self.tracer.meter.counts_calls = not ledger.is_trial
@@ -303,6 +303,10 @@ class Probe:
             for detector in self._detectors["catch_up"]:
                 detector.catch_up()
         self.note_harm_if_it_ends()
+
+    def _settle_if_training(self) -> None:
+        if self.steps and threading.get_ident() in self.steps.threads:
+            self.settle()
 
     def _answer_fault(self, fault: Exception) -> bool:
         """Deal with an exception from the probe's own work. Returns False if it is to be raised."""

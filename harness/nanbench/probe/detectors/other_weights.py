@@ -90,16 +90,16 @@ class OtherWeightsDetector(Detector):
             self._read()
 
     def on_save(self, arguments: list[object]) -> None:
+        found = () if self.ledger.is_harmed else leaves(arguments, _MOST_SAVED_ITEMS, _fields)
+        if not (saved := [each for each in found if size_of(each) and _is_spoiled(each)]):
+            return
+        self.ledger.catch_up()
         if self.ledger.is_harmed:
             return
-        saved = [each for each in leaves(arguments, _MOST_SAVED_ITEMS, _fields) if size_of(each) and _is_spoiled(each)]
-        if not saved:
-            return
-        self.ledger.count_routine_updates()
         with Scan(self.tracer.frames) as scan:
             self.tracer.variables.search(scan)
-            found = self.tracer.variables.found
-            read = zip(found, scan.read(found), strict=True)
+            variables = self.tracer.variables.found
+            read = zip(variables, scan.read(variables), strict=True)
             held = [
                 (each, value, holders) for each, (value, holders) in read if any(_are_alike(value, s) for s in saved)
             ]

@@ -19,9 +19,10 @@ def listen(undo: ExitStack, listener: Callable[[list[object]], None]) -> None:
     def save(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         try:
             listener([*args, *kwargs.values()])
-        finally:  # even if the listener ends the run, since the rest of what is saved may be the only good copy
-            result = original(*args, **kwargs)
-        return result
+        except Exception:  # watch() raises, and the rest of what is saved may be the only good copy
+            original(*args, **kwargs)
+            raise
+        return original(*args, **kwargs)
 
     intercept(undo, torch, "save", save)
     intercept(undo, pickle, "dump", save)

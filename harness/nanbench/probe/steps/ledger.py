@@ -75,6 +75,8 @@ class Ledger:
         self.on_alarm: list[Callable[[Alarm], None]] = []
         self.count_routine_updates: Callable[[], None] = lambda: None
         """Brings the counts up to date, for an event that comes between routine updates and proves to matter."""
+        self.catch_up: Callable[[], None] = lambda: None
+        """Does that, and takes the readings that were put off, for an event that an earlier harm may explain."""
         self.updates_of_the_learner: Callable[[], int] = lambda: 0
         """Gives the count by which a process that takes no updates, such as an environment's, dates its values."""
         self.on_rank: Callable[[int], None] = lambda rank: None
