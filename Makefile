@@ -77,7 +77,7 @@ $(OTHER_VENV)/.installed:
 test-python: $(INSTALLED) $(OTHER_VENV)/.installed
 	SCRIPT_PYTHON="$(CURDIR)/$(OTHER_VENV)/bin/python" $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 \
 		$(patsubst %,tests/diagnose/test_%.py,recovery redo same_bits second_run) tests/test_no_deps.py \
-		tests/verify/test_command_trials.py tests/diagnose/test_known_answers.py --afresh cases,causes $(ARGS)
+		tests/verify/test_command_trials.py tests/diagnose/test_known_answers.py --afresh cases,causes,deceptive $(ARGS)
 
 # The oldest Python, torch and numpy that diagnose, verify and watch() promise to work in.
 test-oldest:

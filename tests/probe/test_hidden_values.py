@@ -93,6 +93,12 @@ def test_a_nan_that_decides_an_early_stop_is_found_in_the_samples(tmp_path):
     assert (warning.kind, warning.line, " samples." in warning.message) == ("comparison", line, True)
 
 
+def test_the_mean_of_an_empty_group_that_decides_a_comparison_is_found(tmp_path):
+    body = "hits = torch.zeros(3)\nscore = hits.sum() / legal[1].sum()  # here\nis_better = score > 0.5"
+    (warning,), line = warnings_of(tmp_path, body)
+    assert (warning.kind, warning.line) == ("comparison", line)
+
+
 def test_a_nan_that_goes_through_a_network_outside_any_update_is_found(tmp_path):
     body = (
         "noise = torch.tensor(-1.0).sqrt()  # here\nwith torch.no_grad():\n    score = net(obs + noise).mean().item()"

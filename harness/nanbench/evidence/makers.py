@@ -11,6 +11,7 @@ from nanbench.evidence.operations import operation_named
 
 _STEPS_TO_A_MASK = 8
 """How far back among its sources a value is searched for a mask. A statement is two steps, a read and a write."""
+_BY_WEIGHT = ("computed", "placed", "empty", "masked", "received", "unknown")
 _UNINITIALISED = frozenset({"empty", "empty_like", "new_empty"})
 _SPELLS_NAN = re.compile(r"\bnan\b(?!\s*=)", re.IGNORECASE)
 
@@ -21,11 +22,12 @@ class Maker(NamedTuple):
     line: Line
     name: str
     """The source text that gives the value, if it has any."""
-    how: Literal["computed", "masked", "placed", "received", "unknown"]
+    how: Literal["computed", "masked", "placed", "empty", "received", "unknown"]
     """
     computed: its arithmetic made the value from finite ones.
     masked: the value is a deliberate infinity, or comes of one.
-    placed: the value is a NaN that was spelled out, or stands for an empty group.
+    placed: the value is a NaN that was spelled out.
+    empty: it stands for nothing, as the mean of an empty group and 0 * log(0) do.
     received: it had the value from a call that was not followed.
     """
     is_nan: bool = True
@@ -48,7 +50,7 @@ def maker_at(flow: Flow, line: Line, is_nan: bool) -> Maker:
     """Returns the maker of a value that this statement has hidden, and which it may have computed itself."""
     makers = [maker_of(flow, each) for each in flow.inputs_at(*line.place) if each.held]
     if makers:
-        return min(makers, key=lambda maker: ("computed", "placed", "masked", "received", "unknown").index(maker.how))
+        return min(makers, key=lambda maker: _BY_WEIGHT.index(maker.how))
     return (_of_a_constant(line) if line.has_constant else _of_finite_inputs(flow, line, ""))._replace(is_nan=is_nan)
 
 
@@ -73,10 +75,10 @@ def _of_finite_inputs(flow: Flow, line: Line, name: str) -> Maker:
     if logarithms and (_is_near_a_mask(flow, logarithms) or any(_is_an_indicator(each) for each in logarithms)):
         return Maker(line, name, "masked")
     if any(_is_read_twice(line, each) for each in logarithms) or any(map(_is_a_count, divisors)):
-        return Maker(line, name, "placed")
+        return Maker(line, name, "empty")
     # A divisor that was not measured is a whole number, as a count is.
     if "/" in line.code and not divisors and faults <= {"variance"} and not is_huge:
-        return Maker(line, name, "placed" if inputs else "unknown")
+        return Maker(line, name, "empty" if inputs else "unknown")
     if faults or is_huge or any(map(_may_be_zero, divisors)):
         return Maker(line, name, "computed")
     return Maker(line, name, "received" if name and line.calls else "unknown")

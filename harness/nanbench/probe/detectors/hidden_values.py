@@ -195,7 +195,7 @@ class HiddenValueDetector(Detector):
             is_always = hider.hidden == hider.checked >= _FEWEST_TO_BE_ALWAYS
             hider.has_warned = hider.has_a_mixed_row or (is_always and not hider.had_a_number)
         else:
-            hider.is_deliberate = maker.how in ("masked", "placed")
+            hider.is_deliberate = maker.how in ("masked", "placed", "empty")
             # A mask is there at every call, so one that a function hands back would have been followed to its line.
             is_stray = is_last_chance and maker.how == "received" and not maker.is_nan
             hider.has_warned = maker.how == "computed" or is_stray
@@ -220,7 +220,9 @@ class HiddenValueDetector(Detector):
             is_compared = "compared" in quantity.uses
             if is_compared or (quantity.kind == "network" and not quantity.has_gradient):
                 maker = maker_of(flow, quantity)
-                if maker.how == "computed" or (maker.how == "received" and is_compared and quantity.line.is_users):
+                # A score of 0 / 0 is meant to be left out, but no later one ever beats it.
+                is_a_users_test = is_compared and quantity.line.is_users and maker.how in ("received", "empty")
+                if maker.how == "computed" or is_a_users_test:
                     self._sampled.add(quantity)
                     kind: Kind = "comparison" if is_compared else "hidden"
                     self._warn(kind, maker, self.ledger.progress.updates, partial(_effect_of, quantity))
