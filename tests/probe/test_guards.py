@@ -201,6 +201,24 @@ trainer = lightning.Trainer(max_epochs=1, barebones=True, accelerator="cpu")
     assert (harm.kind, harm.moment.update, harm.guard) == ("skipped", 21, f"{tmp_path}/loop.py:{line_of(source)}")
 
 
+def test_an_error_that_is_caught_raised_again_and_caught_holds_back_one_update(tmp_path):
+    helper = """
+def attempt(output, loss):
+    try:
+        torch.distributions.Normal(output, 1)
+        learn(loss)
+    except Exception as error:
+        return error
+
+def attempt_or_raise(output, loss):
+    if error := attempt(output, loss):
+        raise RuntimeError("in a tower") from error
+"""
+    body = "try:\n    attempt_or_raise(output, loss)\nexcept RuntimeError:\n    pass"
+    _, seen = watched(tmp_path, loop(body, "step % 30 == 20") + helper)
+    assert (sum(seen.held_back.values()), seen.own_updates) == (3, 100)
+
+
 def test_bad_gradients_behind_a_guard_are_counted_once(tmp_path):
     body = "optimizer.zero_grad()\nloss.backward()\nif not loss.isfinite():\n    continue\noptimizer.step()"
     harm, seen = watched(tmp_path, loop(body, "step % 30 == 20"))

@@ -22,7 +22,7 @@ from nanbench.evidence.origin import Origin
 from nanbench.probe.follow.follower import Consumer, this_threads_follower
 from nanbench.probe.follow.schedule import Window
 from nanbench.probe.hooks.guard_events import GuardHooks
-from nanbench.probe.hooks.torch_private import is_computed
+from nanbench.probe.hooks.torch_private import is_computed, next_sequence_number
 from nanbench.probe.introspect import crashes
 from nanbench.probe.introspect.frames import Owner, Site, stack_of
 from nanbench.probe.introspect.values import (
@@ -112,6 +112,8 @@ class Guards(Consumer):
         """The optimizers whose next steps will end the look, each with its `last_node`."""
         self._last_guard: ast.stmt | None = None
         self._runs_since_its_hold = 0
+        self._last_caught: tuple[int, int, int] | None = None
+        """What tells the latest error that a guard has caught, which may be raised again and caught further out."""
         self._has_checks: bool | None = None
         """Whether the user's code tests for non-finite values anywhere, once that has been read."""
         self._has_guards, self._is_on = False, True
@@ -266,8 +268,12 @@ class Guards(Consumer):
         updates = self._lines_to_updates(frame, [])
         guard = guards.guard_on_an_error(source_of(file_of(frame)), frame.f_lineno, updates) if updates else None
         with self._tracer.paused():
-            if not (guard and crashes.numerical_cause(error, self._frames)):
+            cause = crashes.numerical_cause(error, self._frames) if guard else None
+            # Keeping the exception would keep its frames alive. Another with its id needs more work to come about.
+            identity = id(cause), next_sequence_number(), self._hooks.conversions
+            if not (guard and cause) or identity == self._last_caught:
                 return
+            self._last_caught = identity if guards.ends_an_error(guard) else None
             self._listener.on_guarded_value(frame, error)
             suspicion = self._open(frame, guard, updates, self._tracer.origin_of_error(error), [])
         if suspicion and any(holds(guard, line) for line in updates):  # at once, since a handler may exit from C
