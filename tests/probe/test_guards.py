@@ -47,6 +47,7 @@ SKIPPING = {
     "a threshold": "if loss < 1e4:\n    learn(loss)",
     "a count of rows": "ok = output.isfinite()\nif ok.sum() == 0:\n    continue\nlearn(output[ok].square().mean())",
     "a loss of zero": "if loss.isnan():\n    loss = torch.zeros((), requires_grad=True)\nlearn(loss)",
+    "an array": "if np.isnan(output.detach().numpy()).any():\n    continue\nlearn(loss)",
     "a helper": "if not is_sound(float(loss)):\n    continue\nlearn(loss)",
     "a flag": "ok = bool(output.isfinite().all())\nprint(end='')\nif not ok:\n    continue\nlearn(loss)",
     "a comprehension": "if any(each.isnan().any() for each in (output, loss)):\n    continue\nlearn(loss)",
@@ -115,7 +116,8 @@ def test_a_guard_that_holds_back_the_very_first_update_is_seen(tmp_path):
 
 
 def test_a_silent_guard_in_numpy_is_found_once_the_updates_stop_coming(tmp_path):
-    harm, _ = watched(tmp_path, loop("if np.isnan(output.detach().numpy()).any():\n    continue\nlearn(loss)"))
+    body = "array = array_of(output)\nif np.isnan(array).any():\n    continue\nlearn(loss)"
+    harm, _ = watched(tmp_path, loop(body) + "def array_of(tensor):\n    return tensor.detach().numpy()")
     assert (harm.kind, harm.moment.update) == ("skipped", 21)
 
 

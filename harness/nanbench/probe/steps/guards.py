@@ -43,7 +43,7 @@ from nanbench.probe.steps.update_sites import FIRST_PATIENCE, UpdateSites
 from nanbench.probe.trace.tracer import Tracer
 
 _EVENTS_IN_A_LOOK, _CALLS_BETWEEN_CHECKS = 1_000_000, 16
-_WARNINGS_ALWAYS_LOOKED_AT = 8
+_SIGNS_ALWAYS_LOOKED_AT = 8
 _FALSE_ALARMS = 16
 """A check that has met a non-finite value this often in a row, and held nothing back, is taken to be of a mask."""
 _MOST_ITEMS, _MOST_FUNCTIONS = 256, 20_000
@@ -92,8 +92,8 @@ class Guards(Consumer):
     """Finds the updates that guards hold back, and tells its listener.
 
     A check of a tensor is heard as it happens. Any other is seen only during a look, in which statements are followed.
-    A look begins at a numpy warning, at an error that torch is about to raise, and when updates have stopped coming.
-    A script whose source has no guard is not listened to.
+    A look begins at a numpy warning, when a bad tensor becomes an array, at an error that torch is about to raise, and
+    when updates have stopped coming. A script whose source has no guard is not listened to.
     """
 
     followed: dict[FrameType, _Suspicion | None]
@@ -107,7 +107,7 @@ class Guards(Consumer):
         self._harmless: set[tuple[int, int, bool]] = set()
         """The function, instruction and outcome of each condition that has been seen to pass finite values."""
         self._false_alarms: Counter[ast.stmt] = Counter()
-        self._numpy_warnings: Counter[tuple[str, int]] = Counter()
+        self._signs: Counter[tuple[str, int]] = Counter()
         self._awaited: dict[WatchedOptimizer, int] = {}
         """The optimizers whose next steps will end the look, each with its `last_node`."""
         self._last_guard: ast.stmt | None = None
@@ -179,7 +179,11 @@ class Guards(Consumer):
                 self._examine(caller, tensor)
 
     def on_conversion(self, tensor: Any, caller: FrameType) -> None:
-        self._count_a_conversion(caller)
+        if self._count_a_conversion(caller) and tensor.is_cpu and may_read(tensor) and is_plain_float_tensor(tensor):
+            with self._tracer.paused():
+                is_bad = not has_finite_sum(tensor.detach())
+            if is_bad and self._look_now_and_then(caller):
+                self._examine(caller)  # its statement has begun, and may be the check
 
     def before_an_operator_that_refuses(self, tensor: Any) -> None:
         if tensor.is_cpu and may_read(tensor) and is_plain_float_tensor(tensor) and not has_finite_sum(tensor.detach()):
@@ -190,9 +194,13 @@ class Guards(Consumer):
 
     def on_numpy_warning(self, frame: FrameType) -> None:
         if self._has_guards or (self._has_checks and not self.sites.functions):
-            self._numpy_warnings[place := (file_of(frame), frame.f_lineno)] += 1
-            if (count := self._numpy_warnings[place]) <= _WARNINGS_ALWAYS_LOOKED_AT or not count & (count - 1):
-                self._look()
+            self._look_now_and_then(frame)
+
+    def _look_now_and_then(self, frame: FrameType) -> bool:
+        """Look at the first signs from a line, and then ever more seldom, since a mask gives one at every step."""
+        self._signs[place := (file_of(frame), frame.f_lineno)] += 1
+        count = self._signs[place]
+        return (count <= _SIGNS_ALWAYS_LOOKED_AT or not count & (count - 1)) and self._look()
 
     def _count_a_conversion(self, caller: FrameType) -> bool | None:
         """Count one unless plumbing made it. Returns whether the caller has a check, or None for plumbing."""
