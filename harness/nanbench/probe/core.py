@@ -286,6 +286,11 @@ class Probe:
             self.ledger.stand_aside(_LOST_TRACK)
         self.ledger.close(self._running_threads())
 
+    @property
+    def has_trained(self) -> bool:
+        """Whether any thread of this process has trained."""
+        return bool(self.steps and self.steps.threads)
+
     def _running_threads(self) -> list[str]:
         """Returns the names of the other threads that have trained and are still running."""
         others = set(self.steps.threads.values() if self.steps else ())

@@ -217,7 +217,7 @@ class Agent:
 
     def _end_a_ray_task(self, error: BaseException | None) -> None:
         """Ray kills its idle workers, so the end of each task may be the last that is heard of one."""
-        if self._probe and self._probe.steps and self._probe.steps.threads:
+        if self._probe and self._probe.has_trained:
             self._probe.pause(error)
             self._reporter.write()
 
@@ -251,8 +251,7 @@ class Agent:
                 self._shared.raise_flag(TRACING)
 
     def _updates_of_the_learner(self) -> int:
-        trains = self._probe and self._probe.steps and self._probe.steps.threads
-        return 0 if trains else self._shared.updates_of_the_learner()
+        return 0 if self._probe and self._probe.has_trained else self._shared.updates_of_the_learner()
 
     def _before_a_file_changes(self, change: FileChange, paths: list[Path]) -> None:
         with self._forgiving():

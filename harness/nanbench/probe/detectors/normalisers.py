@@ -26,11 +26,10 @@ from nanbench.probe.introspect.heap import Holders, Scan, Variable
 from nanbench.probe.introspect.values import is_tensor, size_of
 from nanbench.probe.source.index import source_of
 from nanbench.probe.steps.checks import CheckQueue
-from nanbench.probe.steps.detector import Detector
+from nanbench.probe.steps.detector import UPDATES_TO_SEE_A_RECOVERY, Detector
 from nanbench.probe.steps.ledger import Ledger
 from nanbench.probe.trace.tracer import Tracer
 
-_UPDATES_TO_SEE_A_RECOVERY = 64
 _UPDATES_TO_SEE_A_DIVISION = 64
 _STATEMENTS_TO_SEE_A_DIVISION = 5000
 # It may be used only in a rollout, which one window can miss.
@@ -79,7 +78,7 @@ class NormaliserDetector(Detector):
             if update > first.own_update + _UPDATES_TO_SEE_A_DIVISION or any(each.is_confirmed for each in again):
                 self._declare(again)
         else:
-            lasting = (each for each in spoiled if update >= each.spoiled_at + _UPDATES_TO_SEE_A_RECOVERY)
+            lasting = (each for each in spoiled if update >= each.spoiled_at + UPDATES_TO_SEE_A_RECOVERY)
             self._declare([each for each in lasting if each.is_suspect and each.is_confirmed and each.cannot_recover])
 
     def next_update_to_see(self) -> int:
@@ -150,7 +149,7 @@ class NormaliserDetector(Detector):
                 self._note_spoiling(history, holders, scan)
             if history.may_be_a_normaliser and not is_last:
                 self._follow(history, value, holders)
-        recent = update - _UPDATES_TO_SEE_A_RECOVERY
+        recent = update - UPDATES_TO_SEE_A_RECOVERY
         self._candidates = [each for each in self._histories.values() if each.spoiled and each.may_be_a_normaliser]
         self._doubtful = [each for each in self._candidates if max(each.spoiled_at, each.followed_from or 0) >= recent]
 

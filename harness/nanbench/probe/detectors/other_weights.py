@@ -20,12 +20,11 @@ from nanbench.probe.introspect.variables import attributes
 from nanbench.probe.source.index import source_of
 from nanbench.probe.steps import norms
 from nanbench.probe.steps.checks import Check, CheckQueue
-from nanbench.probe.steps.detector import Detector
+from nanbench.probe.steps.detector import UPDATES_TO_SEE_A_RECOVERY, Detector
 from nanbench.probe.steps.ledger import Ledger
 from nanbench.probe.steps.optimizers import WatchedOptimizer
 from nanbench.probe.trace.tracer import Tracer
 
-_UPDATES_TO_SEE_A_RECOVERY = 64
 _MOST_SAVED_ITEMS, _MOST_MODELS = 4096, 16
 
 
@@ -69,20 +68,20 @@ class OtherWeightsDetector(Detector):
         if is_traced or self._found is not self.tracer.variables.found or (self._weights and self._pace.is_due(update)):
             with self._pace.turn(update):
                 self._read(searches=bool(first and is_traced and not self._weights.keys() >= set(first.tensors)))
-        elif self._spoiled and update == self._spoiled[0].harm.own_update + _UPDATES_TO_SEE_A_RECOVERY:  # type: ignore[union-attr]
+        elif self._spoiled and update == self._spoiled[0].harm.own_update + UPDATES_TO_SEE_A_RECOVERY:  # type: ignore[union-attr]
             self._read()
         else:
             return
         if first and is_traced:
             self._declare([each for each in self._spoiled if each.variable.name in first.tensors])
-        elif (harm := self.harm_if_it_ends()) and update >= harm.own_update + _UPDATES_TO_SEE_A_RECOVERY:
+        elif (harm := self.harm_if_it_ends()) and update >= harm.own_update + UPDATES_TO_SEE_A_RECOVERY:
             self._declare(self._spoiled_parameters())
 
     def next_update_to_see(self) -> int:
         if not self._weights:
             return sys.maxsize
         harm, updates = self._spoiled[0].harm if self._spoiled else None, self.ledger.observation.own_updates
-        due = harm.own_update + _UPDATES_TO_SEE_A_RECOVERY if harm else 0
+        due = harm.own_update + UPDATES_TO_SEE_A_RECOVERY if harm else 0
         return min(due, self._pace.next_update) if due > updates else self._pace.next_update
 
     def catch_up(self) -> None:

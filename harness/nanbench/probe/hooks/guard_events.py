@@ -34,20 +34,20 @@ class GuardHooks:
         """The conversions that the listener has counted or been spared, and the count from which it hears them all."""
         self.callers: dict[int, bool | None] = {}
         """Whether each function that the listener knows has a check, by its code's id. None is for plumbing."""
-        self._undo, self._conversions = undo, undo.enter_context(ExitStack())
+        self._undo, self._conversion_patches = undo, undo.enter_context(ExitStack())
         self._hears_conversions = self._hears_operators = False
         intercept(undo, torch.distributions.Distribution, "__repr__", self._describe_distribution)
 
     def hear_conversions(self, is_wanted: bool) -> None:
         """Hear of each tensor that is about to become a Python value, as one must for an `if` to test it, or stop."""
         if not is_wanted:
-            self._conversions.close()
+            self._conversion_patches.close()
         elif not self._hears_conversions:
-            hear(self._conversions, torch.Tensor, "__bool__", self._sparing("on_truth_value"))
+            hear(self._conversion_patches, torch.Tensor, "__bool__", self._sparing("on_truth_value"))
             for name in ("item", "__float__"):
-                hear(self._conversions, torch.Tensor, name, self._sparing("on_number"))
+                hear(self._conversion_patches, torch.Tensor, name, self._sparing("on_number"))
             for name in ("numpy", "tolist", "__int__"):
-                hear(self._conversions, torch.Tensor, name, self._sparing("on_conversion"))
+                hear(self._conversion_patches, torch.Tensor, name, self._sparing("on_conversion"))
         self._hears_conversions = is_wanted
 
     def hear_refusing_operators(self) -> None:

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from nanbench.probe.steps.guards import Hold
     from nanbench.probe.steps.optimizers import WatchedOptimizer
 
+UPDATES_TO_SEE_A_RECOVERY = 64
+"""The updates for which a variable may stay non-finite before a detector takes it to be spoiled for good."""
+
 RoutineStep = tuple[int, "WatchedOptimizer", float]
 """A routine update's number, the optimizer that stepped in it, and the norm of its gradients."""
 
