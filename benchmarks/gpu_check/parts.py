@@ -26,10 +26,11 @@ _PAIRS = 3
 def tests(request: Request) -> Result:
     """Run the tests that need a GPU, or on the CPU, those in the CUDA-like mode."""
     marker, workers = "cuda" if request.device == "cuda" else "cuda_like", max(1, min(4, available_cores() // 3))
-    code, output = request.run("tests", sys.executable, "-m", "pytest", "-q", "-m", marker, "-n", workers, "--tb=short")
+    code, output = request.run("tests", sys.executable, "-m", "pytest", "-v", "-m", marker, "-n", workers, "--tb=short")
     lines = output.strip().splitlines()
+    failures = [line for line in lines if line.startswith("FAILED")]
     has_passed = code == 0 and " passed" in lines[-1]  # with every test skipped, the code is 0 too
-    return Result("passed" if has_passed else "failed", [*(x for x in lines if x.startswith("FAILED")), *lines[-1:]])
+    return Result("passed" if has_passed else "failed", [*failures, lines[-1].strip("= ")])
 
 
 def scenarios(request: Request) -> Result:
@@ -57,6 +58,8 @@ def scenarios(request: Request) -> Result:
 def _judge(study: Study, fix: str) -> tuple[bool, list[str]]:
     """A scenario is good if its baseline mostly fails, each NaN has an origin, and its fix never fails."""
     baseline, cure, name = study.baseline, study.arms[fix], study.scenario.name
+    if all(trial.status == "skipped" for trial in baseline.all_trials):
+        return True, [f"{name}: {trial_outcome(trial)}" for trial in baseline.all_trials[:1]]
     origins = Counter(str(trial.origin) if trial.origin else _without_origin(trial) for trial in baseline.failed)
     unusable = [trial for arm in (baseline, cure) for trial in arm.all_trials if not trial.usable]
     lines = [f"{name}: baseline: {baseline.describe()}. {fix}: {cure.describe()}."]

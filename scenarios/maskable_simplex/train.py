@@ -2,7 +2,7 @@ import numpy as np
 from sb3_contrib import MaskablePPO
 from stable_baselines3.common.env_util import make_vec_env
 
-from nanbench import Trial, mean_return
+from nanbench import Skip, Trial, mean_return
 from nanbench.adapters.sb3 import train_model
 
 from .config import Config
@@ -12,6 +12,8 @@ from .measure import log_the_miss
 
 
 def train(config: Config, trial: Trial) -> None:
+    if trial.device.type != "cpu":
+        raise Skip("a GPU adds up the probabilities too precisely for this failure")
     model = MaskablePPO(
         "MlpPolicy",
         make_vec_env(lambda: Slots(config.slots), 8, seed=trial.seed),

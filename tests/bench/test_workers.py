@@ -1,4 +1,7 @@
-"""A scenario whose workers do the training."""
+"""The processes in which a scenario trains."""
+
+import shutil
+import subprocess
 
 import pytest
 
@@ -45,3 +48,29 @@ def test_a_replay_names_a_workers_origin_and_traces_nothing_after_its_harm(tmp_p
     done = nanbench("reproduce", folder.name, *options, cwd=tmp_path)
     (trial,) = load_results(tmp_path / "out").trials
     assert (trial.failed_at, trial.origin.op, log.read_text().split()) == (11, "sqrt", ["plain", "plain"]), done.stderr
+
+
+# Like the real one, it refuses to work in a fork of the process that started it.
+DRIVER = """
+#include <unistd.h>
+static int started_in;
+int cuInit(unsigned flags) { if (!started_in) started_in = getpid(); return started_in == getpid() ? 0 : 3; }
+int cuDeviceGetCount(int *count) { *count = 1; return started_in == getpid() ? 0 : 3; }
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("cc"), reason="no C compiler")
+def test_a_scenario_whose_import_starts_the_gpus_driver_can_still_use_it(tmp_path):
+    driver, folder = tmp_path / "libcuda.so.1", tmp_path / "scenarios" / "starts_cuda"
+    compile_it = ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", driver, "-xc", "-"]
+    subprocess.run(compile_it, input=DRIVER, text=True, check=True)
+    folder.mkdir(parents=True)
+    start = f"import ctypes\nLOG, driver = '/dev/null', ctypes.CDLL({str(driver)!r})\ndriver.cuInit(0)"
+    source = SCENARIO.replace("    trial.run_workers", "    assert driver.cuInit(0) == 0\n    trial.run_workers")
+    (folder / "__init__.py").write_text(start + source)
+    options = "--scenario-path", folder.parent, "--trial", "far:0", "--device", "cpu", "--out", tmp_path / "out"
+    done = nanbench("reproduce", folder.name, *options, cwd=tmp_path, cold=True)
+    assert [(trial.status, trial.updates) for trial in load_results(tmp_path / "out").trials] == [("survived", 20)], (
+        done
+    )

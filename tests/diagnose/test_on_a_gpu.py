@@ -6,7 +6,7 @@ import pytest
 
 import cuda_like
 from benchmarks.known_answers import known_answers
-from support import TRAIN, diagnose, line_of, nanbench, strict_json
+from support import BUSY_THREAD, TRAIN, diagnose, line_of, nanbench, strict_json
 
 pytestmark = pytest.mark.slow
 KNOWN = {known.script.stem: known for known in known_answers("cases", "causes")}
@@ -63,6 +63,60 @@ def test_an_assertion_on_an_index_is_not_blamed_on_a_nan(tmp_path, gpu_variables
     done, diagnosis = sampling(tmp_path, gpu_variables, "index")
     assert (done.returncode, diagnosis["runs"], diagnosis["harm"]) == (3, 2, None), done.stderr
     assert ("gather's index " in diagnosis["summary"], diagnosis["next_command"]) == (True, "")
+
+
+SPOILED = """
+import os
+torch.set_default_device(device := os.environ["DEVICE"])
+model = net = torch.nn.Linear(4, 3)
+optimizer = torch.optim.Adam(net.parameters())
+batches = [torch.rand(8, 4, device="cpu") * (step != 40) for step in range(60)]
+{before}
+for batch in batches:
+    batch = batch.to(device, non_blocking=True)
+    output = model(batch / batch.sum())  # here
+    optimizer.zero_grad()
+    output.square().mean().backward()
+    optimizer.step()
+{after}
+"""
+IN_A_GROUP = """
+torch.distributed.init_process_group(store=torch.distributed.HashStore(), rank=0, world_size=1)
+model = torch.nn.parallel.DistributedDataParallel(net)
+"""
+PINNED = """
+torch.set_default_device("cpu")
+batches = torch.utils.data.DataLoader(batches, None, num_workers=2, pin_memory=True)
+"""
+CUDA_GRAPHS = """
+compiled = torch.compile(net, mode="reduce-overhead")
+model = lambda inputs: torch.compiler.cudagraph_mark_step_begin() or compiled(inputs)
+"""
+ENDS_ITS_GROUP = "torch.distributed.destroy_process_group()"
+
+
+@pytest.mark.parametrize(
+    ("device", "before", "after"),
+    [
+        pytest.param("cpu", IN_A_GROUP + BUSY_THREAD, ENDS_ITS_GROUP, id="gloo"),
+        pytest.param("cuda", IN_A_GROUP, ENDS_ITS_GROUP, id="nccl", marks=pytest.mark.cuda),
+        pytest.param("cuda", PINNED, "", id="pinned", marks=pytest.mark.cuda),
+        pytest.param("cuda", CUDA_GRAPHS, "", id="graphs", marks=pytest.mark.cuda),
+    ],
+)
+def test_the_origin_is_found_behind_the_fence_as_the_script_ends(tmp_path, device, before, after):
+    source, variables = SPOILED.format(before=before, after=after), {"DEVICE": device, "GLOO_SOCKET_IFNAME": "lo"}
+    done, diagnosis = diagnose(tmp_path, source, "--no-replay", env=variables)
+    assert (diagnosis["found_by"], diagnosis["notes"]) == ("redo", []), done.stderr
+    assert diagnosis["origin"]["line"] == line_in_the_script(source)
+
+
+def test_after_a_later_assertion_the_origin_of_an_earlier_harm_is_found_in_a_second_run(tmp_path, gpu_variables):
+    source = SPOILED.format(before="", after="torch.multinomial(output.softmax(1), 1).tolist()")
+    done, diagnosis = diagnose(tmp_path, source, env=gpu_variables)
+    assert (diagnosis["found_by"], diagnosis["origin"]["line"]) == ("second_run", line_in_the_script(source))
+    assert diagnosis["notes"] == ["The failing code was not run again, since a GPU kernel had failed an assertion."]
+    assert done.returncode == 1
 
 
 CAPTURED = """

@@ -12,7 +12,10 @@ SCRIPT = """
 import ctypes, mmap, os, pty, select, shutil, socket, subprocess, sys, threading
 from multiprocessing import shared_memory
 import numpy as np, torch
+from nanbench.probe.redo import fence
 from nanbench.probe.redo.fence import Fence
+
+fence.has_opened_a_gpu = lambda: bool(os.environ["HAS_A_GPU"])
 
 def snapshot():
     files = {name: (os.stat(name)[:7], os.stat(name).st_ctime_ns) for name in os.listdir()}
@@ -81,8 +84,8 @@ WAYS_OUT = [
 ]
 
 
-def changes(folder, is_fenced):
-    environment = {**os.environ, "FENCED": "yes" if is_fenced else ""}
+def changes(folder, is_fenced, has_a_gpu=False):
+    environment = {**os.environ, "FENCED": "yes" if is_fenced else "", "HAS_A_GPU": "yes" if has_a_gpu else ""}
     command = [sys.executable, "-c", SCRIPT, *WAYS_OUT]
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=True)
     return dict(zip(WAYS_OUT, map(ast.literal_eval, done.stdout.split()), strict=True))
@@ -92,11 +95,26 @@ def test_each_way_out_is_seen_to_change_something_with_no_fence(tmp_path):
     assert [code for code, has_changed in changes(tmp_path, False).items() if not has_changed] == []
 
 
-def test_none_does_behind_it(tmp_path):
+@pytest.mark.parametrize("has_a_gpu", [False, True])
+def test_none_does_behind_it(tmp_path, has_a_gpu):
     for name in ("new", "renamed"):
         (tmp_path / name).touch()
     (tmp_path / "folder").mkdir()
-    assert [code for code, has_changed in changes(tmp_path, True).items() if has_changed] == []
+    assert [code for code, has_changed in changes(tmp_path, True, has_a_gpu).items() if has_changed] == []
+
+
+def test_what_a_gpu_drivers_thread_waits_on_stays_quiet(tmp_path):
+    code = """
+import os, select, socket
+from nanbench.probe.redo import fence
+fence.has_opened_a_gpu = lambda: True
+(reader, writer), listener = os.pipe(), socket.socket(socket.AF_UNIX)
+listener.bind("listener"), listener.listen()
+fence.Fence([1])
+print(select.select([reader, listener], [], [], 0)[0], os.write(writer, b"wake") and os.read(reader, 9))
+"""
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert done.stdout == "[] b'wake'\n"
 
 
 def test_files_can_still_be_read_threads_started_and_a_kept_file_written(tmp_path):

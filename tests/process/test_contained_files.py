@@ -71,6 +71,22 @@ def test_in_a_second_run_a_change_seems_to_work_and_none_does(project, tmp_path)
     assert (done.run.exit_code, state(tmp_path)) == (0, before), done.output
 
 
+@pytest.mark.parametrize("pretend", [False, True])
+def test_an_empty_path_and_a_dot_mean_what_they_always_do(project, pretend):
+    """NVIDIA's driver does not start unless it is told that "" is missing."""
+    code = """
+for call in (os.unlink, os.rmdir, os.mkdir, lambda path: open(path, "w"), lambda path: os.symlink("a", path)):
+    try:
+        call("")
+    except OSError as error:
+        print(type(error).__name__)
+os.utime(".", (1, 1), follow_symlinks=False)
+print(os.stat(".").st_mtime)
+"""
+    done = contained(project, PRELUDE + code, pretend=pretend)
+    assert (done.output.split(), list(done.run.refusals)) == (["FileNotFoundError"] * 5 + ["1.0"], [])
+
+
 def test_a_hard_link_is_no_way_round(project, tmp_path):
     done = contained(project, PRELUDE + "os.link(F, 'mine'); open('mine', 'w')")
     assert (done.run.exit_code, (tmp_path / "outside" / "best.pt").read_text()) == (1, "good")

@@ -37,6 +37,7 @@ def test_sacs_temperature_runs_away_until_adams_state_overflows_and_clipping_onl
     assert clipped.status == "survived"
 
 
+@pytest.mark.parametrize("device", ["cpu"])  # the scenario skips a GPU
 def test_masking_refuses_probabilities_that_are_only_rounded(trial_of):
     failed = trial_of.first_failure("maskable_simplex")
     assert (failed.refused, failed.origin, 1e-6 < failed.hazard_peak < 1e-5) == (True, None, True)

@@ -194,7 +194,7 @@ class _Checks:
         if not gpu_ids():
             return Result(name, True, "no tensor is left off trial.device (audited on the CPU: there is no GPU here)")
         on_gpu = self._start(replace(audited.job, device="cuda", watched=True, audit_devices=False)).record
-        return Result(name, on_gpu.usable, f"on CUDA it {trial_outcome(on_gpu)}")
+        return Result(name, on_gpu.usable or on_gpu.status == "skipped", f"on CUDA it {trial_outcome(on_gpu)}")
 
 
 def _contract(faults: list[str], if_met: str) -> Result:

@@ -1,11 +1,12 @@
 """The fork server: imports a scenario once, then forks a process for each job.
 
-It has one thread and never touches CUDA, so forking is safe. When its connection closes, for whatever
+It has one thread and makes no use of CUDA, so forking is safe. When its connection closes, for whatever
 reason, it kills every job and removes their files. Run as `python -m nanbench.bench.server FD`.
 For a scenario that is a command it imports nothing, and each job's process starts the command.
 """
 
 import contextlib
+import ctypes
 import faulthandler
 import gc
 import os
@@ -32,6 +33,7 @@ from nanbench.process.processes import stop_and_remove
 
 _POLL_SECONDS = 0.01
 _LOG_TAIL = 2000
+_SAVED_JOB = "saved-job"
 # A command's trial keeps its own time, and may then have to wait for a save or for the search for an origin.
 _SECONDS_TO_STOP_A_COMMAND = 1200
 _ENVIRONMENT = {
@@ -70,12 +72,13 @@ def serve(connection: Connection) -> None:
             source = source.unpack(home / "code")
         if source:
             _preload(source)
+        needs_a_new_python = _has_started_cuda()
         connection.send(None)
         while True:
             if wait([connection], _POLL_SECONDS if children else None):
                 ticket, job = connection.recv()
                 scratch = home / str(ticket)
-                work = partial(_work, source, job, scratch, users_variables)
+                work = partial(_work, source, job, scratch, users_variables, needs_a_new_python)
                 children.append(_start(ticket, job, scratch, work, connection))
                 connection.send((ticket, children[-1].pid))
             for child in list(children):
@@ -130,6 +133,15 @@ def _preload(source: Source) -> None:
     gc.freeze()  # keeps the children's collections, and heap searches, off the shared pages
 
 
+def _has_started_cuda() -> bool:
+    """Whether an import has started the GPU's driver, as torch-geometric's does. It then fails in every fork."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return not driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int()))
+
+
 def _start(ticket: int, job: Job, scratch: Path, work: Callable[[], JobResult], connection: Connection) -> _Child:
     scratch.mkdir()
     pid = os.fork()
@@ -142,15 +154,27 @@ def _start(ticket: int, job: Job, scratch: Path, work: Callable[[], JobResult], 
     return _Child(ticket, pid, job, time.monotonic() + seconds, scratch)
 
 
-def _work(source: Source | None, job: Job, scratch: Path, users_variables: dict[str, str]) -> JobResult:
+def _work(
+    source: Source | None, job: Job, scratch: Path, users_variables: dict[str, str], needs_a_new_python: bool
+) -> JobResult:
     if job.command:
         return run_command(job, job.command, scratch, users_variables)
     if job.device == "cpu" or job.gpu is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = job.gpu or ""
+    if needs_a_new_python:
+        (scratch / ".job").write_bytes(pickle.dumps(source) + pickle.dumps(job))
+        os.execv(sys.executable, [sys.executable, "-P", "-m", "nanbench.bench.server", _SAVED_JOB])
     from nanbench.bench.child import run_in_child
 
     assert source
     return run_in_child(source, job, scratch)
+
+
+def _run_the_saved_job(scratch: Path) -> NoReturn:
+    with (scratch / ".job").open("rb") as file:
+        _preload(source := pickle.load(file))  # the job's settings may be of the scenario's own types
+        job = pickle.load(file)
+    _run_job(partial(_work, source, job, scratch, {}, False), scratch)
 
 
 def _run_job(work: Callable[[], JobResult], scratch: Path) -> NoReturn:
@@ -199,5 +223,7 @@ def _log_tail(child: _Child) -> str:
 
 
 if __name__ == "__main__":
+    if sys.argv[1] == _SAVED_JOB:
+        _run_the_saved_job(Path.cwd())
     serve(Connection(int(sys.argv[1])))
     os._exit(0)  # tearing down torch and Ray would only cost time

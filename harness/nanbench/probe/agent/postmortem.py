@@ -20,7 +20,7 @@ from nanbench.evidence.swallowed import SWALLOWED, noting
 from nanbench.probe.agent.forking import can_fork, finish_files, in_a_copy
 from nanbench.probe.agent.saved_state import last_good_state, save_inputs
 from nanbench.probe.agent.shared_folder import WAITING, SharedFolder, append_report, partial_file
-from nanbench.probe.hooks import torch_private
+from nanbench.probe.hooks import devices, torch_private
 from nanbench.probe.introspect.load import unloaded_time, without_waiting
 from nanbench.probe.introspect.parameters import is_sharded
 from nanbench.probe.redo.fence import Fence
@@ -72,7 +72,8 @@ class Postmortem:
         self._is_prepared = False
         self._channel: IO[bytes] | None = None
         self._is_sharded = any(map(is_sharded, steps.optimizers if steps else ()))
-        self._is_on_the_cpu = all(p.is_cpu for each in (steps.reached if steps else ()) for p in each.parameters())
+        weights = (weight for each in (steps.reached if steps else ()) for weight in each.parameters())
+        self._gpus = {weight.device for weight in weights if not weight.is_cpu}
         with noting(self._report.notes, "The last good weights could not be saved"):
             self._save_last_good(recorder.step_copy)
         self._tell()
@@ -94,7 +95,7 @@ class Postmortem:
             self._tell(pid=os.getpid(), is_in_a_copy=True, **_due_in(_SECONDS_TO_SAVE))
             self._search(pause)
 
-        return self._plan.is_the_users_own and self._is_on_the_cpu and can_fork() and in_a_copy(search)
+        return self._plan.is_the_users_own and not self._gpus and can_fork() and in_a_copy(search)
 
     def search_here(self, is_held: bool) -> None:
         """Search in this process, which never goes back to the script."""
@@ -102,6 +103,9 @@ class Postmortem:
             if is_held:
                 self._shared.raise_flag(WAITING)
             return
+        if self._redo_start and any(map(devices.has_failed_an_assertion, self._gpus)):
+            self._redo_start = None
+            self._report.notes.append("The failing code was not run again, since a GPU kernel had failed an assertion.")
         if self._redo_start and not is_held:
             finish_files()
         self._search(None)

@@ -25,13 +25,16 @@ def is_device_assert(error: BaseException) -> bool:
 
 def follows_a_device_assert(error: BaseException) -> bool:
     """Whether the error is a failed assertion, or what cuBLAS or cuDNN says when it is the first to meet one."""
-    if is_device_assert(error):
-        return True
-    if isinstance(error, RuntimeError) and re.search("CUBLAS_STATUS|CUDNN_STATUS", str(error)):
-        try:
-            sys.modules["torch"].cuda.synchronize()
-        except Exception as lasting:
-            return is_device_assert(lasting)
+    is_a_librarys = isinstance(error, RuntimeError) and re.search("CUBLAS_STATUS|CUDNN_STATUS", str(error))
+    return is_device_assert(error) or bool(is_a_librarys and has_failed_an_assertion())
+
+
+def has_failed_an_assertion(gpu: Any = None) -> bool:
+    """Whether a kernel has failed an assertion on this GPU, or else on the current one."""
+    try:
+        sys.modules["torch"].cuda.synchronize(gpu)
+    except Exception as lasting:
+        return is_device_assert(lasting)
     return False
 
 

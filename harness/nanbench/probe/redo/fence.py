@@ -8,9 +8,11 @@ import fcntl
 import os
 import resource
 import signal
+import socket
 import stat
 import sys
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,9 +36,11 @@ class Fence:
         self._size_limit, is_on_a_gpu = resource.getrlimit(resource.RLIMIT_FSIZE), has_opened_a_gpu()
         refuse_changes(allows_read_write=is_on_a_gpu)
         spared = (*_GPU, "anon_inode:") if self._holds_connections else ()
-        for descriptor, target in _descriptors().items():
-            if descriptor not in (*kept, self._null) and not target.startswith(spared):
-                self._cut(descriptor)
+        cut = {number: target for number, target in _descriptors().items() if number not in (*kept, self._null)}
+        stand_ins = _quiet_stand_ins(cut) if is_on_a_gpu else {}
+        for descriptor, target in cut.items():
+            if target and not target.startswith(spared):
+                self._cut(descriptor, stand_ins.get(descriptor, self._null))
         make_private(is_on_a_gpu)
         # These two close the gap that is left for a GPU's driver.
         sys.addaudithook(_refuse_read_write)
@@ -55,7 +59,7 @@ class Fence:
             signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (0, self._size_limit[1]))
 
-    def _cut(self, descriptor: int) -> None:
+    def _cut(self, descriptor: int, stand_in: int) -> None:
         try:
             mode, access = os.fstat(descriptor).st_mode, fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE
         except OSError:  # it has been closed since it was listed
@@ -74,7 +78,32 @@ class Fence:
                 return
         if not is_stored and self._holds_connections:
             os.dup(descriptor)  # never used, but the other end must not see it close
-        os.dup2(self._null, descriptor)
+        os.dup2(stand_in, descriptor)
+
+
+def _quiet_stand_ins(descriptors: Mapping[int, str]) -> dict[int, int]:
+    """Returns the ends of new pipes, to replace each listening socket, and each pipe whose two ends are both here.
+
+    A GPU's driver has threads that wait on those. /dev/null is always ready, which they take for the order to end.
+    """
+    stand_ins: dict[int, int] = {}
+    pipes: dict[str, dict[int, int]] = defaultdict(dict)
+    for descriptor, target in descriptors.items():
+        with contextlib.suppress(OSError):  # it has been closed since it was listed
+            if target.startswith("pipe:"):
+                pipes[target][descriptor] = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE
+            elif target.startswith("socket:") and _is_listening(descriptor):
+                stand_ins[descriptor], _ = os.pipe2(os.O_NONBLOCK)
+    for ends in pipes.values():
+        if set(ends.values()) == {os.O_RDONLY, os.O_WRONLY}:
+            reader, writer = os.pipe2(os.O_NONBLOCK)
+            stand_ins |= {end: reader if access == os.O_RDONLY else writer for end, access in ends.items()}
+    return stand_ins
+
+
+def _is_listening(descriptor: int) -> bool:
+    with socket.socket(fileno=os.dup(descriptor)) as own:
+        return bool(own.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN))
 
 
 def has_opened_a_gpu() -> bool:

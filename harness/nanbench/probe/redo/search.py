@@ -173,7 +173,7 @@ def run_alone(undo: ExitStack) -> None:
     if compiler_has_stances():  # or else the tracer does this
         with suppress(RuntimeError):  # the failure is inside compiled code
             torch.compiler.set_stance("force_eager")
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
+    if torch.distributed.is_available():  # a script that has ended has destroyed its group, but DDP still uses it
         group = torch.distributed.ProcessGroup
         for name in [
             name for name in vars(group) if name.lstrip("_").removeprefix("monitored_").startswith(_COLLECTIVES)

@@ -7,6 +7,7 @@ times, or tell the run's own entries in /dev/shm from those of others.
 from __future__ import annotations
 
 import contextlib
+import errno
 import hashlib
 import os
 import re
@@ -22,8 +23,8 @@ from nanbench.process.stand_ins import LARGEST_COPY, copy_for_writing
 _DEVICES = ("null", "zero", "full", "random", "urandom")
 _GPUS = ("nvidia*", "nvmap", "nvgpu", "nvhost-*", "host1x-fence", "dri", "kfd", "dxg")
 _SHARED_MEMORY = Path("/dev/shm").resolve()
-# Libraries try these and do as well without.
-_NOT_WORTH_NAMING = re.compile(r"/__pycache__(/|$)|^/dev/tty$|^/(proc|sys)/")
+# Libraries try these and do as well without. NVIDIA's driver links its devices into /dev/char.
+_NOT_WORTH_NAMING = re.compile(r"/__pycache__(/|$)|^/dev/(tty$|char/)|^/(proc|sys)/")
 _OWN_PROCESS = re.compile(r"^/proc/(self|thread-self)(?=/)")
 _STREAMS = {"/dev/stdin": "/dev/fd/0", "/dev/stdout": "/dev/fd/1", "/dev/stderr": "/dev/fd/2"}
 _FROM_THE_WORKING_FOLDER, _NO_FOLLOWING = -100, 0x100
@@ -129,9 +130,14 @@ class FileRules:
 
     def _prepare(self, call: Call, operand: _FileArgument) -> Path:
         """Returns the file that the call would change, once any stand-in on the way has become a copy."""
-        path = path_of(call, "" if operand.path is None else call.text(operand.path), operand.folder)
-        follows_link = operand.effect == "open" or (
-            operand.effect == "alter" and not _flags(call, operand) & _NO_FOLLOWING
+        typed = "" if operand.path is None else call.text(operand.path)
+        if not typed and operand.effect != "alter":  # NVIDIA's driver unlinks "", and takes any other error as fatal
+            raise FileNotFoundError(errno.ENOENT, "the path is empty")
+        path = path_of(call, typed, operand.folder)
+        follows_link = (
+            operand.effect == "open"
+            or (operand.effect == "alter" and not _flags(call, operand) & _NO_FOLLOWING)
+            or not Path(typed).parts  # for ".", the only link is the one in /proc
         )
         real = _resolved(path, follows_link)
         if (self.is_own(real) and not real.is_relative_to(self._original)) or _fails_anyway(call, operand, real):
