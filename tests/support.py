@@ -36,6 +36,7 @@ def exhaustive(*values, **options):
 def nanbench(*arguments, env=None, cold=False, **options):
     """Runs the command. Unless it is `cold`, it and the Pythons that it starts are forked from a warm one."""
     command, variables = [*NANBENCH, *map(str, arguments)], {**os.environ, **(env or {})}
+    cold |= variables.get("DEVICE") == "cuda"  # a GPU does not work in a fork of the warm one
     if not cold and options.keys() <= {"cwd", "input"}:
         return warm.run(command, env=variables, **options)
     options.setdefault("stdin", None if "input" in options else subprocess.DEVNULL)
