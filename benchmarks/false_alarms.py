@@ -38,7 +38,7 @@ def _run(reference: Results, arms: list[Arm], rates: list[float], seeds: int, rn
         for arm, rate in zip(arms, rates, strict=True)
         for seed in range(seeds)
     ]
-    return reference.model_copy(update={"trials": trials})
+    return reference.with_trials(trials)
 
 
 def _failure(arm: Arm, seed: int, rng: random.Random) -> TrialRecord:

@@ -19,7 +19,7 @@ def measure() -> Iterator[Row]:
         ]
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
-            save_results(folder, reference.model_copy(update={"trials": trials}))
+            save_results(folder, reference.with_trials(trials))
             run = timed(*NANBENCH, "report", folder)
             sizes = [f"{(folder / file).stat().st_size / 2**20:.1f} MB" for file in ("results.json", "index.html")]
         yield len(trials), f"{run.seconds:.1f}", f"{run.peak_megabytes:.0f} MB", *sizes

@@ -8,6 +8,7 @@ import pytest
 from markupsafe import Markup
 
 from nanbench import load_results
+from nanbench.bench.agenda import Agenda
 from nanbench.bench.plan import Request, plan
 from nanbench.report.page import render_report
 from nanbench.results.migration import migrate
@@ -47,7 +48,7 @@ def test_every_stored_trials_command_plans_that_trial_with_its_config(folder):
         variant, _, seed = trial.partition(":")
         request = Request([name], trial=(variant, int(seed)), assignments=options[1::2])
         (experiment,), _ = plan(request)
-        (job,) = experiment.jobs([device], request.seed_range)
+        (job,) = Agenda(experiment, device, request.seed_range).ready({}).values()
         planned.add((name, job.variant, job.device, job.seed))
         stored = next(scenario for scenario in run.scenarios if scenario.name == name)
         assert (flag, stored.config.items() <= experiment.record.config.items()) == ("--trial", True)

@@ -1,3 +1,4 @@
+import itertools
 import threading
 import time
 from collections import Counter
@@ -23,7 +24,8 @@ def test_each_gpu_gets_at_most_its_share_of_trials(monkeypatch):
     monkeypatch.setattr(backend, "gpu_ids", lambda: ["3", "5"])
     monkeypatch.setattr(backend, "run_task", run_task)
     (experiment,), _ = plan(Request(["toy"], scenario_paths=[PLUGINS]))
-    tasks = [(experiment, job) for job in experiment.jobs(["cpu", "cuda"], range(8))]
+    kinds = itertools.product(experiment.variants, ["cpu", "cuda"], range(8))
+    tasks = [(experiment, experiment.job(*kind)) for kind in kinds]
     assert len(list(backend.LocalBackend(jobs=16, trials_per_gpu=2).run(tasks))) == 48
     assert peaks.keys() == {None, "3", "5"}
     assert max(peaks["3"], peaks["5"]) <= 2

@@ -75,14 +75,24 @@ class ChosenOrigin:
         ranks = (each for each in self.run.observations if each.rank is not None)
         return max((each for each in ranks if each.harm and each.harm.moment.update == update), key=is_likely)
 
+    @property
+    def flows(self) -> list[Flow]:
+        """All that was measured, a replay's first."""
+        return [*_flows_of(self.repeated), *self._first_flows]
+
+    @property
+    def _first_flows(self) -> list[Flow]:
+        process = self.harmed.process
+        redone = [each.flow for each in self.run.searches_of_the_harm if each.flow and each.process == process]
+        return [*redone, *_flows_of(self.run.observations)]
+
     def root_cause(self) -> RootCause | None:
         """Returns the line to change, by what a replay measured, or else by what the first run did."""
-        harm, process = first_harm(self.run.observations), self.harmed.process
+        harm = first_harm(self.run.observations)
         assert harm
         if self.repeated and (cause := root_cause(harm, self.origin, _flows_of(self.repeated))):
             return cause
-        redone = [each.flow for each in self.run.searches_of_the_harm if each.flow and each.process == process]
-        return root_cause(harm, self.origin, [*redone, *_flows_of(self.run.observations)])
+        return root_cause(harm, self.origin, self._first_flows)
 
 
 def choose_origin(run: Run, replays: Sequence[Replay] = (), traced_from: int | None = None) -> ChosenOrigin:

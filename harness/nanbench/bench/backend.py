@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import replace
@@ -20,8 +20,11 @@ class Backend(Protocol):
     def no_gpu_message(self) -> str:
         """Returns a clause that says that there is no GPU, and why."""
 
-    def run(self, tasks: Sequence[PlannedJob]) -> Generator[Finished]:
-        """Yields each task's result as it ends. Closing the iterator stops whatever is running."""
+    def run(self, waiting: list[PlannedJob]) -> Generator[Finished]:
+        """Takes tasks from the list, and yields each result as it ends. Closing the iterator stops what is running.
+
+        After a result, the caller may put more of the same scenario's tasks into the list.
+        """
 
 
 @contextmanager
@@ -46,14 +49,13 @@ class LocalBackend:
     def no_gpu_message(self) -> str:
         return f"no CUDA device is visible on this machine ({why_no_gpu()})"
 
-    def run(self, tasks: Sequence[PlannedJob]) -> Generator[Finished]:
-        experiments = {experiment.plugin.name: experiment for experiment, _ in tasks}
+    def run(self, waiting: list[PlannedJob]) -> Generator[Finished]:
+        experiments = {experiment.plugin.name: experiment for experiment, _ in waiting}
         machine = describe_environment(r for e in experiments.values() for r in e.plugin.scenario.requires)
         launchers = {name: Launcher(experiment.code) for name, experiment in experiments.items()}
-        unfinished = Counter(experiment.plugin.name for experiment, _ in tasks)
-        waiting = list(tasks)
+        started = Counter[str]()
         free_gpus = gpu_ids() * self._trials_per_gpu
-        if not free_gpus and any(job.needs_a_gpu for _, job in tasks):
+        if not free_gpus and any(job.needs_a_gpu for _, job in waiting):
             raise RuntimeError("CUDA trials were planned on a machine with no GPU")
         running: dict[Future[Finished], str | None] = {}
         with ThreadPoolExecutor(self._jobs) as pool:
@@ -63,15 +65,16 @@ class LocalBackend:
                         experiment, job = task
                         job = replace(job, gpu=free_gpus.pop(0)) if job.needs_a_gpu else job
                         launcher = launchers[experiment.plugin.name]
+                        started[experiment.plugin.name] += 1
                         running[pool.submit(run_task, experiment.record, job, launcher.run, machine)] = job.gpu
                     for future in wait(running, return_when=FIRST_COMPLETED).done:
                         if (gpu := running.pop(future)) is not None:
                             free_gpus.append(gpu)
                         finished = future.result()
                         yield finished
-                        unfinished[finished.scenario] -= 1
-                        if not unfinished[finished.scenario]:
-                            launchers[finished.scenario].close()
+                        started[name := finished.scenario] -= 1
+                        if not (started[name] or any(each.plugin.name == name for each, _ in waiting)):
+                            launchers[name].close()
             finally:
                 for launcher in launchers.values():
                     launcher.close()

@@ -53,6 +53,7 @@ def _train(source: Source, job: Job, scratch: Path) -> TrialReport:
         watched=job.watched,
         audit_devices=job.audit_devices,
         plan=job.plan,
+        precedent=job.precedent,
     )
     train = source.function(scenario.train)
     session = Session(setup)

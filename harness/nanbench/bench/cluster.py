@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from http.client import HTTPConnection, HTTPException
@@ -84,22 +84,22 @@ class RayBackend:
     def no_gpu_message(self) -> str:
         return f"no CUDA device is visible in the Ray cluster at {self._address} (only nodes that are up count)"
 
-    def run(self, tasks: Sequence[PlannedJob]) -> Generator[Finished]:
+    def run(self, waiting: list[PlannedJob]) -> Generator[Finished]:
         ray = self._ray
         # max_calls=0 keeps a worker, and so its preloaded server, after a GPU task. The worker never uses CUDA.
         # Given any retries at all, Ray would repeat for ever a task that it kills for lack of memory.
         remote = ray.remote(max_retries=0, max_calls=0)(run_task_on_worker)
-        sources = {experiment.plugin.name: experiment.code for experiment, _ in tasks if experiment.code}
+        sources = {experiment.plugin.name: experiment.code for experiment, _ in waiting if experiment.code}
         packed_plugins = {
             name: ray.put(PackedPlugin.of(source)) for name, source in sources.items() if source.kind != "built-in"
         }
         largest_node = max([1, *(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"])])
-        waiting = [(task, RETRIES) for task in reversed(tasks)]
+        lost: list[tuple[PlannedJob, int]] = []
         running: dict[Any, tuple[PlannedJob, int]] = {}
         try:
-            while waiting or running:
-                while waiting and len(running) < (self._jobs or len(tasks)):
-                    (experiment, job), _ = attempt = waiting.pop()
+            while waiting or lost or running:
+                while (waiting or lost) and len(running) != self._jobs:
+                    (experiment, job), _ = attempt = lost.pop() if lost else (waiting.pop(0), RETRIES)
                     needs = remote.options(
                         name=f"nanbench {experiment.plugin.name} {job.variant} {job.device} {job.seed}",
                         num_cpus=min(experiment.plugin.scenario.processes, largest_node),
@@ -113,7 +113,7 @@ class RayBackend:
                     except ray.exceptions.RayError as error:
                         is_lost = isinstance(error, ServerDied) or not isinstance(error, ray.exceptions.RayTaskError)
                         if is_lost and retries and not isinstance(error, ray.exceptions.TaskCancelledError):
-                            waiting.append(((experiment, job), retries - 1))
+                            lost.append(((experiment, job), retries - 1))
                             continue
                         last_line = str(error).strip().splitlines()[-1]
                         finished = abandoned(experiment.record, job, f"Ray could not run it: {last_line[:300]}")

@@ -29,6 +29,7 @@ from nanbench.process.folder import WorkingFolder
 from nanbench.process.output import Output
 from nanbench.process.permissions import last_refusal
 from nanbench.process.private_copy import PrivateCopy
+from nanbench.process.reads import Reads
 from nanbench.process.runner import Launch, Listener, Runner
 from nanbench.process.script_run import ScriptRun
 from nanbench.process.waits import read_waits
@@ -77,7 +78,11 @@ class _TrialListener(Listener):
             grad_clip=self._config.grad_clip,
             lr_factor=self._config.lr_factor,
             skip_bad_updates=self._config.skip_bad_updates,
+            precedent=job.precedent,
         )
+        # What a server answers is not known, nor what a run opens when nothing holds its calls.
+        is_knowable = not (command.permissions.uncontained or command.permissions.network or command.is_short_start)
+        self._reads = Reads() if is_knowable else None
         self._progress = Progress(self._config.budget or sys.maxsize)
         self._output = Output(self._config.score, lambda: self._progress.updates)
         self._began, self._trains_since, self._is_over_since = time.monotonic(), math.inf, math.inf
@@ -116,7 +121,8 @@ class _TrialListener(Listener):
         if not self._command.chooses_its_device and (job.device == "cpu" or job.gpu is not None):
             variables["CUDA_VISIBLE_DEVICES"] = job.gpu or ""
         words = self._config.words(job.seed, job.device)
-        return Launch(words, variables, subprocess.DEVNULL, self._output, self._copy, self._command.permissions)
+        permissions = self._command.permissions
+        return Launch(words, variables, subprocess.DEVNULL, self._output, self._copy, permissions, self._reads)
 
     def _why_skipped(self, shared: SharedFolder) -> str:
         config = self._config
@@ -137,7 +143,7 @@ class _TrialListener(Listener):
         if why := self._why_skipped(shared):
             return Aborted("skipped", why)
         if output.misread:
-            return Aborted("error", f"the score pattern captured {output.misread[:40]!r}, which is not a number", log)
+            return Aborted("error", f"the score pattern captured {output.misread}", log)
         if outcome.harm:
             return None
         if run.is_stuck:
@@ -157,8 +163,7 @@ class _TrialListener(Listener):
     def _report(self, run: ScriptRun, shared: SharedFolder) -> CommandReport:
         output, progress = self._output, self._progress
         given = output.readings if self._config.score else shared.episodes()
-        readings = [(update, value) for update, value in given if math.isfinite(value)]
-        parts = in_parts(readings, CURVE_POINTS)
+        parts = in_parts([(update, value) for update, value in given if math.isfinite(value)], CURVE_POINTS)
         if parts:
             means = [(part[-1][0], statistics.mean(value for _, value in part)) for part in parts]
             run.observations[0].curves["score"] = Curve(means)
@@ -167,7 +172,7 @@ class _TrialListener(Listener):
             observations=run.observations,
             updates=progress.updates,
             seconds=time.monotonic() - self._began,
-            readings=readings,
+            readings=given,
             steps=progress.env_steps,
             spent_budget=budget if budget and progress.updates >= budget else None,
             searches=run.searches,
@@ -177,6 +182,8 @@ class _TrialListener(Listener):
             was_cut_short=run.exit_code is None and progress.updates < progress.stop_at,
             last_line=output.last_line(),
             refusals=run.refusals,
+            files_read=self._reads.states(self._copy, [shared.folder, shared.memory]) if self._reads else None,
+            has_episodes=not self._config.score,
         )
 
 

@@ -21,6 +21,7 @@ OWN_SOURCE = "nanbench-source"
 _RUNS_TRIALS = (
     "adapters/*.py",
     "analysis/origin.py",
+    "analysis/precedent.py",
     "analysis/replays.py",
     "bench/*.py",
     "evidence/*.py",

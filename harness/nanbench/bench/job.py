@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 from nanbench.evidence.plans import ReplayPlan
+from nanbench.evidence.precedent import Precedent
 from nanbench.evidence.runs import SearchReport
 from nanbench.evidence.trial import TrialReport
 from nanbench.plugin.command import Command
 from nanbench.process.patches import Patch
 from nanbench.process.permissions import Permissions, Refusal
+from nanbench.process.reads import FileStates
 from nanbench.results.records import Device
 
 
@@ -47,6 +49,8 @@ class Job:
     random_policy: bool = False
     """Measure the random policy instead of training."""
     command: CommandJob | None = None
+    precedent: Precedent | None = None
+    """How the baseline failed, for a variant to follow."""
 
     @property
     def needs_a_gpu(self) -> bool:
@@ -71,6 +75,10 @@ class CommandReport(TrialReport):
     last_line: str = ""
     refusals: list[Refusal] = field(default_factory=list)
     """What the command was kept from doing, and went on without."""
+    files_read: FileStates | None = None
+    """The files that it read besides the folder's own, or None if that cannot be known."""
+    has_episodes: bool = False
+    """Whether its readings are the returns of episodes, and were not printed."""
 
     @property
     def env_steps(self) -> int:

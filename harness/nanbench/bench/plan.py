@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -80,6 +80,8 @@ class Request:
     """A variant and a seed to run alone, in place of the profile, variants and seeds."""
     permissions: Permissions = field(default_factory=Permissions)
     """What the scenarios that are commands may do outside their private copies."""
+    search: int | None = None
+    """For `verify`, how many baseline runs may be spent on finding seeds that fail, if not the default number."""
 
     @property
     def seed_range(self) -> range:
@@ -94,6 +96,8 @@ class Request:
             words = ["--trial", "{}:{}".format(*self.trial)]
         else:
             words = ["--seeds", str(len(self.seed_range)), "--first-seed", str(self.first_seed)]
+        if self.search is not None:
+            words += ["--search", str(self.search)]
         if self.timeout:
             words += ["--timeout", spell(self.timeout).removesuffix(".0")]
         return words
@@ -143,9 +147,6 @@ class Experiment:
                 config, folder, digests, patch, setup.is_verification, setup.permissions, is_short_start
             )
         return Job(variant, device, seed, self.timeout, settings, command=command)
-
-    def jobs(self, devices: Sequence[Device], seeds: range) -> Iterator[Job]:
-        return (self.job(v, device, seed) for v in self.variants for seed in seeds for device in devices)
 
 
 def plan(request: Request) -> tuple[list[Experiment], list[Broken]]:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
+from nanbench.bench.agenda import Agenda, Ended
 from nanbench.bench.backend import Backend
 from nanbench.bench.environment import describe_environment
 from nanbench.bench.plan import Experiment, Request, default_folder, plan
+from nanbench.bench.reuse import InputLog, set_aside
 from nanbench.bench.trial import PlannedJob
 from nanbench.errors import InputError
 from nanbench.files import RESULTS_FILE, TRACEBACKS_FILE, claimed, write_atomically
@@ -27,7 +29,8 @@ from nanbench.results.verdicts import studies, with_verdicts
 
 class ProgressListener(Protocol):
     def on_start(self, folder: Path, to_run: int, reused: int, broken: Sequence[Broken]) -> None: ...
-    def on_trial(self, trial: TrialRecord) -> None: ...
+    def on_trial(self, trial: TrialRecord, left: int) -> None: ...
+    def on_stale(self, scenario: str, why: str, kept_in: Path) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ class Reproduction:
     def exit_code(self) -> int:
         if self.is_one_trial:
             return 0 if all(trial.usable for trial in self.trials) else 3
-        baselines = [study.baseline for study in studies(self.results.model_copy(update={"trials": self.trials}))]
+        baselines = [study.baseline for study in studies(self.results.with_trials(self.trials))]
         ran = [arm for arm in baselines if any(trial.status != "skipped" for trial in arm.all_trials)]
         if any(arm.trials and not arm.mostly_fails for arm in ran):
             return 1
@@ -66,16 +69,15 @@ class Batch:
     """The command that repeats the batch."""
     is_one_trial: bool = False
     broken: Sequence[Broken] = ()
-    needs_a_failing_baseline: bool = False
-    """Leave the other variants once the baseline is known not to fail, since none could get a verdict."""
+    search: int | None = None
+    """See `Agenda`."""
 
     @property
-    def tasks(self) -> dict[TrialKey, PlannedJob]:
-        return {
-            (experiment.plugin.name, job.variant, job.device, job.seed): (experiment, job)
-            for experiment in self.experiments
-            for job in experiment.jobs(self.devices, self.seeds)
-        }
+    def agendas(self) -> list[Agenda]:
+        return [Agenda(each, device, self.seeds, self.search) for each in self.experiments for device in self.devices]
+
+    def wanted(self, ended: Ended) -> list[TrialKey]:
+        return [key for agenda in self.agendas for key in agenda.wanted(ended)]
 
     def stored_results(self) -> Results:
         """Returns what the folder holds, with this batch described in it. Raises InputError if it does not belong."""
@@ -96,15 +98,15 @@ class Batch:
         unavailable = {plugin.name: plugin.reason for plugin in self.broken if plugin.name not in loaded}
         return results.model_copy(update={"commands": commands, "unavailable": unavailable})
 
-    def unfinished(self, results: Results) -> list[PlannedJob]:
-        finished = {trial.key for trial in results.trials if trial.usable}
-        tasks = [task for key, task in self.tasks.items() if key not in finished]
-        return [] if self.is_futile(results, sum(job.variant == BASELINE for _, job in tasks)) else tasks
+    def stale(self, stored: Results) -> dict[str, str]:
+        """Returns the commands whose stored trials cannot be reused, each with a clause on why."""
+        inputs, ran = InputLog(self.folder), {trial.scenario for trial in stored.trials if trial.usable}
+        commands = (each.plugin.name for each in self.experiments if each.setup and each.plugin.name in ran)
+        return {name: why for name in commands if (why := inputs.why_stale(name))}
 
-    def is_futile(self, results: Results, baselines_to_come: int) -> bool:
-        if baselines_to_come or not self.needs_a_failing_baseline:
-            return False
-        return not any(study.baseline.mostly_fails for study in studies(results))
+
+def reusable(stored: Results, stale: Container[str]) -> dict[TrialKey, TrialRecord]:
+    return {trial.key: trial for trial in stored.trials if trial.usable and trial.scenario not in stale}
 
 
 def reproduce(request: Request, backend: Backend, listener: ProgressListener, out: Path | None = None) -> Reproduction:
@@ -121,38 +123,67 @@ def reproduce(request: Request, backend: Backend, listener: ProgressListener, ou
 
 def run_batch(batch: Batch, backend: Backend, listener: ProgressListener) -> Reproduction:
     """Run the trials that the batch's folder does not have yet, and write its results and report."""
-    folder, requested = batch.folder, frozenset(batch.tasks)
+    folder = batch.folder
     with claimed(folder):
-        stored = batch.stored_results()
+        stored, inputs = _without_stale_trials(batch, listener), InputLog(folder)
         store.save_results(folder, stored)
-        trials, tasks = batch.unfinished(stored), list[PlannedJob]()
-        measured = {scenario.name for scenario in stored.scenarios if scenario.random_score is not None}
-        for experiment in batch.experiments:
-            plugin = experiment.plugin
-            if plugin.scenario.random_score and plugin.name not in measured and not batch.is_one_trial:
-                tasks.append((experiment, replace(experiment.job(), random_policy=True)))
-            tasks += [task for task in trials if task[0] is experiment]
-        reused = sum(trial.usable and trial.key in requested for trial in stored.trials)
-        listener.on_start(folder, len(trials), reused, batch.broken)
-        random_scores, baselines = {}, sum(job.variant == BASELINE for _, job in trials)
-        redactors = {experiment.plugin.name: experiment.redactor for experiment in batch.experiments}
-        with closing(backend.run(tasks)) as results_as_they_end:
+        ended = reusable(stored, ())
+        for name in {each.plugin.name for each in batch.experiments} - {name for name, *_ in ended}:
+            inputs.forget(name)
+        wanted, started = set(batch.wanted(ended)), set[TrialKey]()
+        listener.on_start(folder, len(wanted - ended.keys()), len(wanted & ended.keys()), batch.broken)
+
+        def newly_ready() -> Iterator[PlannedJob]:
+            for agenda in batch.agendas:
+                ready = {key: job for key, job in agenda.ready(ended).items() if key not in started}
+                started.update(ready)
+                yield from ((agenda.experiment, job) for job in ready.values())
+
+        experiments = {experiment.plugin.name: experiment for experiment in batch.experiments}
+        waiting = sorted(
+            [*_random_policies(batch, stored), *newly_ready()], key=lambda t: batch.experiments.index(t[0])
+        )
+        random_scores = {}
+        with closing(backend.run(waiting)) as results_as_they_end:
             for result in results_as_they_end:
                 if result.trial is None:
                     random_scores[result.scenario] = result.random_score
                     continue
-                trial = redactors[result.scenario].record(result.trial)
+                trial = ended[result.trial.key] = result.trial
+                if trial.usable and experiments[trial.scenario].setup:
+                    inputs.add(trial.scenario, result.files_read)
+                trial = experiments[trial.scenario].redactor.record(trial)
                 store.save_trial(folder, trial, result.machine)
-                listener.on_trial(trial)
                 if trial.variant == BASELINE:
-                    baselines -= 1
-                    if not baselines and batch.is_futile(store.load_results(folder), 0):
-                        break
+                    waiting[:0] = newly_ready()  # in front, so that few scenarios' servers are up at once
+                    wanted = set(batch.wanted(ended))
+                listener.on_trial(trial, len(wanted - ended.keys()))
         results = _conclude(store.load_results(folder), batch.experiments, random_scores)
         store.save_results(folder, results)
         write_report(results, folder)
         _write_tracebacks(folder / TRACEBACKS_FILE, results.trials)
-    return Reproduction(folder, results, requested, batch.is_one_trial)
+    return Reproduction(folder, results, frozenset(wanted), batch.is_one_trial)
+
+
+def _without_stale_trials(batch: Batch, listener: ProgressListener) -> Results:
+    stored = batch.stored_results()
+    if not (stale := batch.stale(stored)):
+        return stored
+    earlier = set_aside(with_verdicts(store.load_results(batch.folder)), batch.folder)
+    for name, why in stale.items():
+        listener.on_stale(name, why, earlier)
+    return stored.with_trials([trial for trial in stored.trials if trial.scenario not in stale])
+
+
+def _random_policies(batch: Batch, stored: Results) -> Iterator[PlannedJob]:
+    measured = {scenario.name for scenario in stored.scenarios if scenario.random_score is not None}
+    for experiment in batch.experiments:
+        if (
+            experiment.plugin.scenario.random_score
+            and experiment.plugin.name not in measured
+            and not batch.is_one_trial
+        ):
+            yield experiment, replace(experiment.job(), random_policy=True)
 
 
 def _write_tracebacks(file: Path, trials: Sequence[TrialRecord]) -> None:

@@ -16,6 +16,7 @@ from nanbench.evidence.plans import ReplayPlan
 from nanbench.evidence.runs import Replay, Run
 from nanbench.evidence.trial import TrialReport
 from nanbench.plugin.terms import BASELINE
+from nanbench.process.reads import FileStates
 from nanbench.results.records import Environment, ScenarioRecord, TrialRecord
 
 _MARGIN = 2
@@ -33,6 +34,8 @@ class Finished:
     machine: Environment
     trial: TrialRecord | None = None
     random_score: float | None = None
+    files_read: FileStates | None = None
+    """The files that a command's trial read, if that is known."""
 
 
 def run_task(scenario: ScenarioRecord, job: Job, run: Callable[[Job], JobResult], machine: Environment) -> Finished:
@@ -45,7 +48,8 @@ def run_task(scenario: ScenarioRecord, job: Job, run: Callable[[Job], JobResult]
         libraries = first.versions | own_versions()
         machine = machine.model_copy(update={"python": libraries.pop("python"), "libraries": libraries})
     trial = finish_trial(scenario, job, first, run, wants_origin=job.variant == BASELINE)
-    return Finished(scenario.name, machine, trial.model_copy(update={"machine": machine.id}))
+    files = first.files_read if isinstance(first, CommandReport) else None
+    return Finished(scenario.name, machine, trial.model_copy(update={"machine": machine.id}), files_read=files)
 
 
 def finish_trial(

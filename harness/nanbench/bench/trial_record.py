@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Collection, Iterable
+from itertools import takewhile
 from typing import Any, Literal
 
 from nanbench.analysis.causes.warnings import of_an_alarm
 from nanbench.analysis.origin import ChosenOrigin
+from nanbench.analysis.precedent import precedent_of
 from nanbench.analysis.replays import Observations
+from nanbench.bench.following import followed_record
 from nanbench.bench.job import Aborted, CommandReport, Job, JobResult
 from nanbench.evidence.observation import SAMPLED, Curve, Moment, Observation
 from nanbench.evidence.outcome import POISON_DETECTORS, Outcome, first_detections, first_skipped, judge
@@ -26,6 +29,7 @@ from nanbench.results.scores import summarise
 
 _NAN_DETECTORS = ("gradients", *POISON_DETECTORS)
 _LARGEST_FLOAT32 = 3.4028235e38
+_FEWEST_BAD_SCORES = 3
 
 
 def record_of(scenario: ScenarioRecord, job: Job, result: JobResult, chosen: ChosenOrigin | None = None) -> TrialRecord:
@@ -82,6 +86,10 @@ def record_of(scenario: ScenarioRecord, job: Job, result: JobResult, chosen: Cho
         curves=_curves(result),
         facts=result.facts,
         weights_digest=result.weights_digest,
+        followed=followed_record(job.precedent, observations) if job.precedent else None,
+        bad_score_at=_bad_score_at(result),
+        has_moved=max((each.has_moved for each in observations if each.has_moved is not None), default=None),
+        learning_rates=list(filter(math.isfinite, next(filter(None, (o.learning_rates for o in observations)), []))),
     )
     if status == "failed" and job.variant == BASELINE:
         record = record.model_copy(update=_traced(record, chosen))
@@ -104,7 +112,17 @@ def _only_the_scaler_skipped(observations: Observations) -> bool:
 
 def _scores(report: TrialReport, failed_at: float) -> ScoreRecord | None:
     readings = sorted(report.readings, key=lambda reading: reading[0])
-    return summarise([_finite32(value) for update, value in readings if update < failed_at])
+    return summarise([_finite32(value) for update, value in readings if update < failed_at and math.isfinite(value)])
+
+
+def _bad_score_at(report: TrialReport) -> int | None:
+    """Returns the update at which the score turned non-finite, if it did."""
+    readings = sorted(report.readings, key=lambda reading: reading[0])
+    if isinstance(report, CommandReport) and report.has_episodes:
+        return next((update for update, value in readings if not math.isfinite(value)), None)
+    # A script's mean is also NaN whenever no episode has ended, so only one that stays so counts.
+    bad = list(takewhile(lambda reading: not math.isfinite(reading[1]), reversed(readings)))
+    return bad[-1][0] if max(_FEWEST_BAD_SCORES, len(readings) / 10) <= len(bad) < len(readings) else None
 
 
 def _within_budget(outcome: Outcome, budget: float) -> dict[str, Moment]:
@@ -145,8 +163,10 @@ def _traced(record: TrialRecord, chosen: ChosenOrigin | None) -> dict[str, Any]:
     note, traced_from = (chosen.replay_note, chosen.replay.traced_from) if chosen.replay else (chosen.note, 0)
     if chosen.result == "diverged":
         note = f"The replay diverged: {note}."
+    cause = chosen.root_cause()
     fields = {
-        "root_cause": chosen.root_cause(),
+        "root_cause": cause,
+        "precedent": precedent_of(chosen, cause),
         "origin": chosen.origin,
         "replay": ReplayRecord(outcome=chosen.result, traced_from=traced_from, note=note),
     }

@@ -24,7 +24,7 @@ class ProgressDisplay:
         self._bar = Progress(*columns, console=self._console, transient=True)
         self._task = self._bar.add_task("starting")
         self._folder: Path | None = None
-        self._done = self._total = 0
+        self._done = 0
 
     def __enter__(self) -> Self:
         return self
@@ -36,7 +36,7 @@ class ProgressDisplay:
             say(f"\nFinished trials are saved in {self._folder}. The same command resumes.", err=True)
 
     def on_start(self, folder: Path, to_run: int, reused: int, broken: Sequence[Broken]) -> None:
-        self._folder, self._total = folder, to_run
+        self._folder = folder
         for plugin in broken:
             say(f"Leaving out {plugin.name} ({plugin.kind}): {plugin.explain()}", err=True)
         say(f"Trials to run: {to_run}{f', reusing {reused}' if reused else ''}. Saving to {folder}", err=True)
@@ -44,10 +44,13 @@ class ProgressDisplay:
             self._bar.update(self._task, total=to_run)
             self._bar.start()
 
-    def on_trial(self, trial: TrialRecord) -> None:
+    def on_stale(self, scenario: str, why: str, kept_in: Path) -> None:
+        say(f"The stored trials of {scenario} are not reused, because {why}. They are kept in {kept_in}", err=True)
+
+    def on_trial(self, trial: TrialRecord, left: int) -> None:
         self._done += 1
         line = plain(f"{trial.scenario} {trial.variant} {trial.device} seed {trial.seed}: {trial_outcome(trial)}")
         if self._console.is_terminal:
-            self._bar.update(self._task, advance=1, description=line[:90])
+            self._bar.update(self._task, advance=1, total=self._done + left, description=line[:90])
         else:
-            say(f"[{self._done}/{self._total}] {line}", err=True)
+            say(f"[{self._done}/{self._done + left}] {line}", err=True)

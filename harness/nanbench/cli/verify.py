@@ -5,7 +5,7 @@ import click
 
 from nanbench.cli import options
 from nanbench.errors import InputError, require_linux
-from nanbench.plugin.terms import FEWEST_TRIALS
+from nanbench.plugin.terms import FEWEST_TRIALS, SEARCH
 from nanbench.process.permissions import Permissions
 
 
@@ -18,6 +18,12 @@ from nanbench.process.permissions import Permissions
     help=f"A verdict needs {FEWEST_TRIALS}.  [default: 5]",
 )
 @options.first_seed
+@click.option(
+    "--search",
+    type=click.IntRange(0, options.MOST_SEEDS),
+    metavar="N",
+    help=f"If the baseline seldom fails, the most seeds to try for ones that do.  [default: {SEARCH}]",
+)
 @click.option("--trial", type=options.TRIAL, help="Run only this trial, in a folder of its own.")
 @click.option(
     "--jobs", type=options.JOBS, metavar="N", help="Runs at once.  [default: the available cores, or 1 on a GPU]"
@@ -30,6 +36,7 @@ from nanbench.process.permissions import Permissions
 def command(
     seeds: int | None,
     first_seed: int,
+    search: int | None,
     trial: tuple[str, int] | None,
     jobs: int | None,
     timeout: float | None,
@@ -41,8 +48,8 @@ def command(
 
     The command is run unchanged and with each variant, on several seeds, each time in a private copy of this folder,
     from which it can change no other file and reach no server. Without {seed}, the script's own seeds are shifted.
-    The same command again resumes. Exits 0 when some variant holds, 1 when none does, and 3 when the baseline did
-    not fail.
+    The same command again resumes. Exits 0 when some variant holds, 1 when none does, and 3 when none could be
+    judged.
     """
     require_linux("verify")
     from nanbench.bench.plan import Request
@@ -52,9 +59,11 @@ def command(
     from nanbench.verify.main import exit_code, verify
     from nanbench.verify.request import TypedCommand
 
-    if trial and (seeds or first_seed):
-        raise InputError("--trial names its own seed, so it cannot go with --seeds or --first-seed")
-    request = Request([], seeds=seeds, first_seed=first_seed, timeout=timeout, trial=trial, permissions=permissions)
+    if trial and (seeds or first_seed or search):
+        raise InputError("--trial names its own seed, so it cannot go with --seeds or --first-seed, or with --search")
+    request = Request(
+        [], seeds=seeds, first_seed=first_seed, timeout=timeout, trial=trial, permissions=permissions, search=search
+    )
     with ProgressDisplay() as display:
         done = verify(TypedCommand(**typed), request, jobs, out, display, lambda message: say(message, err=True), ask)
     show_reproduction(done)

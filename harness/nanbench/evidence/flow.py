@@ -12,6 +12,8 @@ from nanbench.evidence.origin import Excerpt
 
 DECADES_IN_A_UNIT = math.log10(math.e)
 """How many decades exp() grows by when its argument grows by 1."""
+GRADIENT_NORM = "the gradient norm"
+"""The name of the one quantity that is no expression in the source."""
 _HIGHEST_MASK = -1e4
 _MOST_PAST, _STRETCHES, _RECENT = 48, 32, 12
 Access = Literal["read", "call", "write"]

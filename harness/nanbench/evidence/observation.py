@@ -10,6 +10,7 @@ from typing import Literal
 from nanbench.evidence.causes import EarlyWarning
 from nanbench.evidence.flow import Flow, Limit
 from nanbench.evidence.origin import Excerpt, Origin
+from nanbench.evidence.precedent import Followed
 from nanbench.evidence.text import clipped
 
 HarmKind = Literal[
@@ -272,6 +273,12 @@ class Observation:
     first_held_back: Moment | None = None
     harm_if_it_ends: Harm | None = field(default=None, repr=False)
     """The harm that only the end of the run can show, for a process that may end without telling Python."""
+    learning_rates: list[float] = field(default_factory=list)
+    """The rate with which each group of parameters was given to its optimizer, for the first few."""
+    has_moved: bool | None = None
+    """Whether a step has changed the weights' norm. It is None until some optimizer's has been read twice."""
+    followed: Followed | None = field(default=None, repr=False)
+    """What a variant's trial saw of the way in which the baseline failed."""
 
     def withdraw_harm(self) -> None:
         """Forget the harm that stands, with the detections that were part of it."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nanbench.evidence.observation import Harm
+from nanbench.evidence.precedent import Precedent
 
 
 @dataclass
@@ -49,6 +50,7 @@ class TrialPlan:
     grad_clip: float | None = None
     lr_factor: float = 1.0
     skip_bad_updates: bool = False
+    precedent: Precedent | None = None
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import Any
 
 from nanbench.evidence.observation import Observation
 from nanbench.evidence.plans import ReplayPlan
+from nanbench.evidence.precedent import Precedent
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Setup:
     audit_devices: bool = False
     plan: ReplayPlan | None = None
     """How to trace the run, if it is a replay."""
+    precedent: Precedent | None = None
 
 
 @dataclass
@@ -38,7 +40,7 @@ class TrialReport:
     cpu_seconds: float = 0.0
     score: float | None = None
     readings: list[tuple[int, float]] = field(default_factory=list)
-    """The scores in training, each with the updates that had finished."""
+    """The scores in training, finite or not, each with the updates that had finished."""
     has_final_score: bool = False
     facts: dict[str, Any] = field(default_factory=dict)
     weights_digest: str | None = None

@@ -81,8 +81,11 @@ class Evidence:
     def _comparable(self, variants: Sequence[str]) -> list[Arm]:
         arms = [self[variant] for variant in variants]
         if any(arm.outcome == "inconclusive" for arm in arms):
-            why = "the baseline did not fail, or a variant's runs end before the baseline's fail"
+            why = "the baseline did not fail, or a variant's runs are too few or too short to tell"
             raise NotTestable(f"There are fewer than {FEWEST_TRIALS} usable trials, {why}.")
+        if put_off := [arm.variant.name for arm in arms if arm.judgement.rule == "forecast"]:
+            why = f"With {', '.join(put_off)} no trial failed, but one that ran for longer is forecast to."
+            raise NotTestable(f"{why} {self._side_by_side(arms)}")
         if stalled := [arm.variant.name for arm in arms if arm.outcome == "stalls"]:
             why = f"With {', '.join(stalled)} the agent neither failed nor learned, so a longer run may still fail."
             raise NotTestable(f"{why} {self._side_by_side(arms)}")

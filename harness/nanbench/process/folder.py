@@ -26,7 +26,7 @@ _LARGEST_SMALL_FILE, _MOST_BYTES_OF_SMALL_FILES = 16 * 2**20, 100 * 2**20
 # Linking a smaller folder would hardly bring the count down.
 _SMALLEST_FOLDER_IN_PLACE = MOST_FILES // 40
 _NOT_COPIED = frozenset({".git", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".ipynb_checkpoints"})
-# Editing these changes no trial. A patch belongs to its variant.
+# Editing these changes no trial, unless it reads them. A patch belongs to its variant.
 _NOT_DIGESTED = ("*.md", "*.log", "*.out", "*.diff", "*.patch", "*.swp", "*~", "*tfevents*")
 _CODE_AND_CONFIG = ("*.py", "*.sh", "*.yaml", "*.yml", "*.toml", "*.cfg", "*.ini", "*.gin")
 
@@ -98,7 +98,7 @@ class WorkingFolder:
             for path in paths:
                 with contextlib.suppress(FileNotFoundError):
                     status = (self.root / path).stat()
-                    if not (path.parent in diagnoses or _matches(path, _NOT_DIGESTED) or status[1:3] in our_output):
+                    if is_digested(path) and not (path.parent in diagnoses or status[1:3] in our_output):
                         yield path, status
 
         copied = self._digest_of(self.root / file for file, _ in kept(self.files))
@@ -146,6 +146,10 @@ class WorkingFolder:
             if size > _LARGEST_SMALL_FILE or total > _MOST_BYTES_OF_SMALL_FILES:
                 del self.files[file]
                 self.in_place.append(file)
+
+
+def is_digested(path: Path) -> bool:
+    return not _matches(path, _NOT_DIGESTED)
 
 
 def is_code_or_config(path: Path) -> bool:

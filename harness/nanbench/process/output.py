@@ -15,7 +15,11 @@ from click import unstyle
 
 _LINES_KEPT, _LONGEST_LINE = 200, 10_000
 _COMPLAINT = re.compile(r"error|unrecogni[sz]ed|no such|unknown|invalid|could not", re.IGNORECASE)
-_LIKE_A_NUMBER = re.compile(r"[-+−]?\.?\d")  # noqa: RUF001
+_LIKE_A_NUMBER = re.compile(r"[-+]?\.?\d")
+_AROUND_A_NUMBER = re.compile(r"""^(?:[\w.]+\(|[(\[{'"])+|[)\]}'",;.|%]+$""")
+_IN_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
+_REST_OF_A_NUMBER = re.compile(r"(?<=\d)(\.\d+)?([eE][-+]?\d+)?")
+_TO_THE_LAST_DIGIT = re.compile(r"[\d,.]*\d")
 
 
 class Output:
@@ -32,7 +36,7 @@ class Output:
         self.readings: list[tuple[int, float]] = []
         """Each score, with the updates that had finished when it was read."""
         self.misread = ""
-        """The first capture that begins as a number and is none, such as "1,250"."""
+        """A clause on the first capture that begins as a number, and is none or only a part of one."""
 
     def start(self, stream: IO[bytes]) -> None:
         self._reader = threading.Thread(target=self._read, args=[stream], daemon=True)
@@ -58,11 +62,25 @@ class Output:
                 self._on_line(line)
             if self._pattern:
                 for match in self._pattern.finditer(line):
-                    self._take((match[1] or "").strip())
+                    try:
+                        if (score := score_in(match)) is not None:
+                            self.readings.append((self._updates(), score))
+                    except ValueError as error:
+                        self.misread = self.misread or str(error)
 
-    def _take(self, captured: str) -> None:
-        try:
-            self.readings.append((self._updates(), float(captured.rstrip(",;."))))
-        except ValueError:
-            if not self.misread and _LIKE_A_NUMBER.match(captured):
-                self.misread = captured
+
+def score_in(match: re.Match[str]) -> float | None:
+    """Returns the number that the first group has captured, or None if that is a word. Raises ValueError if unsure."""
+    captured, line, end = (match[1] or "").strip().replace("\N{MINUS SIGN}", "-"), match.string, match.end(1)
+    if end == match.end():  # the pattern may have stopped inside the number
+        whole = captured + (rest[0] if (rest := _TO_THE_LAST_DIGIT.match(line, end)) else "")
+        if whole != captured and line[end] == "," and _IN_THOUSANDS.fullmatch(whole):
+            raise ValueError(f"only {captured!r} of {whole[:40]!r}. Let it take the comma too, as (\\S+) does")
+        captured += rest[0] if (rest := _REST_OF_A_NUMBER.match(line, end)) else ""
+    bare = _AROUND_A_NUMBER.sub("", captured)
+    try:
+        return float(bare.replace(",", "") if _IN_THOUSANDS.fullmatch(bare) else bare)
+    except ValueError:
+        if _LIKE_A_NUMBER.match(bare):
+            raise ValueError(f"{captured[:40]!r}, which is not a number") from None
+        return None

@@ -15,6 +15,7 @@ from nanbench.process.git import git, repository_of
 from nanbench.process.stand_ins import copy_for_writing
 
 LARGEST = 2**20
+_TWO_NAMES = re.compile(rb"^--- (?!/dev/null)(.+)\n\+\+\+ (?!/dev/null)(.+)\n(?=@@ )", re.MULTILINE)
 _COLOUR = re.compile(rb"\x1b\[[\d;]*m")
 
 
@@ -61,7 +62,11 @@ def read_patch(file: Path, folder: Path) -> Patch:
     content = _COLOUR.sub(b"", content) if content.startswith(b"\x1b") else content  # git's color.ui may be always
     # Line ends are ignored in matching, and an editor may have changed them or dropped the last.
     content = content.replace(b"\r\n", b"\n").rstrip(b"\n") + b"\n"
-    candidates = [Patch(file.name, content, strip) for strip in _possible_strips(file, content, folder)]
+    candidates = [
+        Patch(file.name, each, strip)
+        for each in _with_one_name_for_each_file(content)
+        for strip in _possible_strips(file, each, folder)
+    ]
     if fitting := next((patch for patch in candidates if not patch.complaint(folder, "--check")), None):
         return fitting
     if any(not patch.complaint(folder, "--check", "--reverse") for patch in candidates):
@@ -72,6 +77,13 @@ def read_patch(file: Path, folder: Path) -> Patch:
     complaint = candidates[0].complaint(folder, "--check")
     hint = ". It can change only files in the working folder" if "No such file" in complaint else ""
     raise InputError(f"the patch {file} does not apply in {folder}: {complaint}{hint}")
+
+
+def _with_one_name_for_each_file(content: bytes) -> list[bytes]:
+    """Returns what a patch may mean. In one from `diff -u train.py fixed.py`, either name may be the file to change."""
+    if re.search(rb"^diff --git ", content, re.MULTILINE):
+        return [content]
+    return list(dict.fromkeys(_TWO_NAMES.sub(rb"--- \g<%d>\n+++ \g<%d>\n" % (n, n), content) for n in (1, 2)))
 
 
 def _possible_strips(file: Path, content: bytes, folder: Path) -> list[int]:
@@ -98,5 +110,7 @@ def _paths_in(numstat: CompletedProcess[bytes]) -> list[Path]:
 
 def _git_apply(folder: Path, content: bytes, *options: str) -> CompletedProcess[bytes]:
     # In a repository, git would silently pass over the paths that are outside the current folder.
-    settings = ("--ignore-whitespace", "--whitespace=nowarn", "--recount")
+    settings = ["--ignore-whitespace", "--whitespace=nowarn", "--recount"]
+    if b"\n " not in content:  # git takes a hunk with no context to be at the end of its file
+        settings.append("--unidiff-zero")
     return git(folder, "apply", *settings, *options, given=content, GIT_DIR=os.devnull)

@@ -24,6 +24,7 @@ from nanbench.process.output import Output
 from nanbench.process.permissions import UNCONTAINED, Permissions, Refusal
 from nanbench.process.private_copy import PrivateCopy, caches_in_place, surround
 from nanbench.process.processes import family, kill, leftovers
+from nanbench.process.reads import Reads
 from nanbench.process.script_run import ScriptRun
 from nanbench.process.stopping import Standstill, StopRule
 
@@ -42,6 +43,8 @@ class Launch:
     copy: PrivateCopy | None = None
     """The copy of its folder in which the command runs, contained unless `permissions` say otherwise."""
     permissions: Permissions = field(default_factory=Permissions)
+    reads: Reads | None = None
+    """Is told of the files that it opens, if it is contained."""
 
 
 class Listener:
@@ -119,9 +122,8 @@ class Runner:
             memory, permissions = shared.memory.resolve(), launch.permissions
             if not permissions.uncontained:
                 own = [copy.mirror, shared.folder.resolve(), self._plan.out.resolve(), memory]
-                supervisor = Supervisor(
-                    [*own, *caches_in_place(variables)], copy.original, permissions, pretend=bool(self._plan.replay)
-                )
+                own += caches_in_place(variables)
+                supervisor = Supervisor(own, copy.original, permissions, bool(self._plan.replay), launch.reads)
                 self._supervisor = containment.enter_context(supervisor)
             words, variables = copy.redirect(words, variables, surround(copy, variables, permissions, memory / "t"))
             with contextlib.chdir(copy.path):

@@ -1,15 +1,11 @@
-"""Facts about a variant that its verdict does not show, and that could change a reader's decision."""
+"""Facts about a variant that its verdict does not show. None of them takes a verdict back."""
 
 import math
-import statistics
 from collections.abc import Iterator
 
-from nanbench.evidence.text import plural
 from nanbench.report.wording import number, share
 from nanbench.results.records import TrialRecord
 from nanbench.results.verdicts import Arm
-
-_SAFE_MULTIPLE = 3
 
 
 def cautions(arm: Arm) -> list[str]:
@@ -54,39 +50,12 @@ def _cautions(arm: Arm) -> Iterator[str]:
             f"The runs that survive do worse than a random policy: a median {scenario.score_name} of {number(score)}, "
             f"against {number(scenario.random_score)}."
         )
-    scores = [trial.scores for trial in arm.trials if trial.scores]
-    rises = [each.last - each.first - each.margin for each in scores]
-    if arm.holds and rises and statistics.median(rises) <= 0 and all(each.readings > 1 for each in scores):
-        yield f"Its {scenario.score_name} did not clearly rise during training, so the agent may not have learned."
     if settings := baseline_clipping(arm):
         yield f"The baseline already clips, with {settings}. This only changes the limit."
-    if (hazard := scenario.hazard) and arm.may_be_a_delay:
-        signs = []
-        if arm.climb:
-            before, after = map(number, arm.climb)
-            signs.append(f"is still climbing (a median peak of {before} by mid-run, {after} at the end)")
-        if arm.alarmed:
-            signs.append(
-                f"passed its alarm level of {number(hazard.alarm)} in {share(arm.alarmed, len(arm.trials), 'seed')}"
-            )
-        yield f"This may be only a long delay. The {hazard.name} {', and '.join(signs)}."
 
 
 def _of_a_command(arm: Arm) -> Iterator[str]:
-    seeds, baseline = len(arm.trials), {trial.seed: _course(trial) for trial in arm.study.baseline.trials}
-    length = statistics.median([trial.updates for trial in arm.trials] or [0])
-    failure = statistics.median([trial.failed_at or 0 for trial in arm.study.baseline.failed] or [0])
-    both = f"Its runs last a median of {plural(length, 'update')}, and the baseline fails at about {number(failure)}."
-    if arm.ends_too_soon:
-        yield f"{both} They are too short to show anything."
-    elif arm.holds and length * float(arm.variant.changes.get("lr_factor", 1)) < _SAFE_MULTIPLE * failure:
-        slower = " A lower learning rate takes longer to get there." if "lr_factor" in arm.variant.changes else ""
-        yield f"{both}{slower} Longer runs would be needed to rule out a delay."
-    if arm.alarmed:
-        warned = share(arm.alarmed, seeds, "seed")
-        yield f"This may be only a long delay. A value was heading for its limit in {warned}."
-    if arm.holds and (count := sum(trial.detections.get("env_io") is not None for trial in arm.trials)):
-        yield f"The environment still gave or was given a non-finite value in {share(count, seeds, 'seed')}."
+    baseline = {trial.seed: _course(trial) for trial in arm.study.baseline.trials}
     if arm.holds and (skips := sum(trial.bad_gradient_updates for trial in arm.trials)):
         steps = share(skips, sum(trial.updates for trial in arm.trials), "step")
         yield f"GradScaler skipped {steps}. A few are how it finds its scale, and many would hide a fault."

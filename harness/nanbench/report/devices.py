@@ -8,7 +8,8 @@ from nanbench.plugin.terms import FEWEST_TRIALS
 from nanbench.report import wording
 from nanbench.results import stats
 from nanbench.results.detections import first_to_fire
-from nanbench.results.verdicts import SIGNIFICANCE, Arm, Study
+from nanbench.results.rules import SIGNIFICANCE
+from nanbench.results.verdicts import Arm, Study
 
 
 def are_comparable(cpu: Study, cuda: Study) -> bool:

@@ -11,6 +11,7 @@ from nanbench.evidence.text import plural
 from nanbench.plugin.terms import FEWEST_TRIALS
 from nanbench.report import wording
 from nanbench.report.cautions import cautions
+from nanbench.report.reasons import certainty, preference, reason
 from nanbench.report.wording import number, share
 from nanbench.results.detections import first_to_fire
 from nanbench.results.records import ClaimRecord, Verdict
@@ -22,6 +23,7 @@ _FAILINGS: dict[Verdict, str] = {
     "delays": "Only delays it",
     "masks": "Only masks it",
     "stalls": "Does not learn within the budget",
+    "inconclusive": "Cannot be told",
 }
 _DEEDS: dict[Verdict, str] = {
     "cures": "cured it",
@@ -62,12 +64,16 @@ def answers(study: Study) -> list[tuple[str, str]]:
         line = origin.code if (origin := study.commonest_origin) else ""
         line = "" if (wording.LINE_TO_CHANGE, line) in found else line
         found += [("Where", where(study)), ("The line", line), ("First warning", first_warning(study))]
-    if study.baseline.mostly_fails:
+    if study.is_reproduced:
         best = study.recommended
         advice = f"{wording.variant(best.variant)}. {evidence_for(best)}" if best else why_no_fix(study)
-        found += [("What to do", advice), ("Other cures", _listed(study.other_cures, "cures"))]
+        found += [
+            ("What to do", advice),
+            ("How sure", f"{certainty(best)} {preference(study)}".strip() if best else ""),
+        ]
+        found.append(("Other cures", _listed(study.other_cures, "cures")))
         found.append(("Also prevents it", _listed(study.other_cures, "prevents")))
-        judged = [arm for arm in study.arms.values() if arm.verdict]
+        judged = [arm for arm in study.arms.values() if arm.verdict and (arm.verdict != "inconclusive" or reason(arm))]
         found += [(label, _listed(judged, verdict)) for verdict, label in _FAILINGS.items()]
         if study.scenario.learned_score is None and any(arm.holds or arm.verdict == "stalls" for arm in judged):
             found.append(("How scores were judged", how_it_was_judged(study)))
@@ -84,14 +90,20 @@ def what_broke(study: Study) -> str:
         reasons = [trial.reason for trial in baseline.all_trials if trial.reason]
         return f"No baseline trial was usable{f' ({wording.unusable(baseline)}): {reasons[0]}' if reasons else '.'}"
     count = share(len(baseline.failed), len(baseline.trials), "seed")
-    if not baseline.mostly_fails:
+    if not study.is_reproduced:
         budget = plural(study.scenario.budget, "update")
-        need = " A fix can be judged only if most seeds fail." if study.scenario.command else ""
+        need = (
+            f" A fix needs {FEWEST_TRIALS} failing seeds, and --search tries more."
+            if study.scenario.is_verification
+            else ""
+        )
         return f"The failure was not reproduced: the baseline failed on {count} in {budget}.{need}"
     times = [trial.failed_at or 0 for trial in baseline.failed]
     when = (
         f"at update {times[0]:,}" if min(times) == max(times) else f"between updates {min(times):,} and {max(times):,}"
     )
+    if len(baseline.failed) < len(baseline.trials):
+        count += f" (a rate of {wording.interval(baseline)})"
     if baseline.fails_by_refusal:
         return f"The baseline stopped on a finite value that was refused, on {count}, {when}."
     return f"The baseline went non-finite on {count}, {when}."
@@ -127,12 +139,10 @@ def first_warning(study: Study) -> str:
 def evidence_for(cure: Arm) -> str:
     scenario = cure.study.scenario
     if cure.median_score is None:
-        return f"None of {plural(len(cure.trials), 'seed')} failed. With no score, check that the agent still learns."
+        return "With no score, check that the agent still learns."
     random = "" if scenario.random_score is None else f", against {number(scenario.random_score)} for a random policy"
-    return (
-        f"None of {plural(len(cure.trials), 'seed')} failed, and the "
-        f"median final {scenario.score_name} was {number(cure.median_score)}{random}."
-    )
+    unproven = " It did not clearly rise, so check that the agent learns." if cure.verdict == "prevents" else ""
+    return f"Its median final {scenario.score_name} was {number(cure.median_score)}{random}.{unproven}"
 
 
 def why_no_fix(study: Study) -> str:
@@ -143,8 +153,8 @@ def why_no_fix(study: Study) -> str:
         return "No fix was run."
     if len(study.baseline.trials) < FEWEST_TRIALS:
         return f"A verdict needs at least {FEWEST_TRIALS} usable seeds of the baseline and of the fix."
-    if not study.baseline.mostly_fails:
-        return "The baseline did not fail on most seeds, so no fix can be judged."
+    if not study.is_reproduced:
+        return "The baseline failed on too few seeds, so no fix can be judged."
     if all(arm.verdict in (None, "inconclusive") for arm in study.arms.values()):
         return "No fix in this run could be judged."
     return "No fix in this run cures it."
@@ -167,7 +177,7 @@ def claims_tally(claims: Sequence[ClaimRecord]) -> str:
 
 
 def _listed(arms: list[Arm], verdict: Verdict) -> str:
-    return " ".join(f"{wording.variant(arm.variant)}." for arm in arms if arm.verdict == verdict)
+    return " ".join(f"{wording.variant(arm.variant)}. {reason(arm)}".strip() for arm in arms if arm.verdict == verdict)
 
 
 def how_it_was_judged(study: Study) -> str:
@@ -178,19 +188,21 @@ def how_it_was_judged(study: Study) -> str:
             "" if scenario.random_score is None else f", and a random policy scores {number(scenario.random_score)}"
         )
         return f"A final {name} of {number(needed)} counts as learned{random}."
+    if needed is None and _has_scores(study):
+        return (
+            f"The baseline failed before it had clearly learned, so its {name} is no bar. "
+            "A cure's own must rise from its first tenth to its last, by more than its noise."
+        )
     if needed is None:
         return f"{_why_no_score(study)}, so a cure cannot be told from a fix that stops the agent learning."
     before = study.scores_before_failing
     first, best = statistics.median(each.first for each in before), statistics.median(each.best for each in before)
-    sentences = [
+    return (
         f"A cure must score no worse than the baseline did before it failed. The baseline's median {name} began at "
         f"{number(first)} and was {number(best)} in the best tenth of its readings. So a variant's last tenth must "
         f"reach a median of {number(needed)}, which allows {STANDARD_ERRORS} standard errors or "
         f"{SHARE_OF_THE_RISE:.0%} of that rise, whichever is more."
-    ]
-    if needed <= first:
-        sentences.append("The baseline failed before it had clearly learned, so that is easy to reach.")
-    return " ".join(sentences)
+    )
 
 
 def source_of_scores(study: Study) -> str:
@@ -205,8 +217,6 @@ def source_of_scores(study: Study) -> str:
 
 def _why_no_score(study: Study) -> str:
     command = study.scenario.command
-    if _has_scores(study):
-        return "The baseline gave no score before it failed"
     if command is None:
         return "The scenario gave no score"
     if command.score_pattern:

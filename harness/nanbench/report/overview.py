@@ -30,7 +30,7 @@ class Conclusion(NamedTuple):
 
 def conclusions(sections: Sequence[Section]) -> list[Conclusion]:
     every = [study for section in sections for study in section.studies]
-    failing = [section.main for section in sections if section.main and section.main.baseline.mostly_fails]
+    failing = [section.main for section in sections if section.main and section.main.is_reproduced]
     found = [
         _failures(sections, every, failing),
         _root_causes(failing),
@@ -82,13 +82,10 @@ def _remedies(failing: list[Study]) -> Conclusion | None:
         arms = [arm for arm in arms if arm.verdict not in (None, "inconclusive")]
         tried = {arm.study.scenario.name for arm in arms}
         cured = {arm.study.scenario.name for arm in arms if arm.holds}
-        sure = {arm.study.scenario.name for arm in arms if arm.holds and not arm.may_be_a_delay}
         masked = {arm.study.scenario.name for arm in arms if arm.verdict == "masks"}
         if tried:
             total = len(tried) if counts else plural(len(tried), "scenario")
             counts.append(f"{label.lower()} cured {len(cured) or 'none'} of {total}")
-        if cured - sure:
-            details.append(f"{label} may only put off the failure of {listing(sorted(cured - sure))}.")
         if masked:
             details.append(f"{label} hid the fault without removing it in {plural(len(masked), 'scenario')}.")
         if clipping := sorted({arm.study.scenario.name for arm in arms if baseline_clipping(arm)}):

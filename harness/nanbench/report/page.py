@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nanbench.files import REPORT_FILE, write_atomically
-from nanbench.report import cautions, checks, devices, fix, headline, overview, seeds, strips, symptoms
+from nanbench.report import cautions, checks, devices, fix, headline, overview, reasons, seeds, strips, symptoms
 from nanbench.report.html import render
 from nanbench.report.sections import groups_of, sections_of
 from nanbench.results import detections
 from nanbench.results.records import Results
 
-_HELPERS = cautions, checks, detections, devices, fix, headline, overview, seeds, strips, symptoms
+_HELPERS = cautions, checks, detections, devices, fix, headline, overview, reasons, seeds, strips, symptoms
 
 
 def render_report(results: Results, notices: Sequence[str] = ()) -> str:

@@ -14,18 +14,17 @@ from nanbench.evidence.origin import Operand, Origin
 from nanbench.evidence.text import figure
 from nanbench.evidence.text import plural as plural
 from nanbench.evidence.text import scaler_note as scaler_note
-from nanbench.plugin.terms import FEWEST_TRIALS
 from nanbench.results.records import TrialRecord, VariantRecord, Verdict
 from nanbench.results.verdicts import Arm, Study
 
 VERDICTS: dict[Verdict, str] = {
     "cures": "no trial failed, and the agent learned",
-    "prevents": "no trial failed, and there is no score to tell whether the agent learned",
+    "prevents": "no trial failed, and no score shows whether the agent learned",
     "stalls": "finite, but the agent did not learn within the budget",
-    "masks": "no trial failed, but bad gradients still arise",
-    "delays": "still fails, but later or less often than the baseline",
+    "masks": "no trial failed, but the bad value is still made",
+    "delays": "fails later or less often than the baseline, or is still heading for its failure",
     "no_effect": "still fails, with no gain that these seeds can show",
-    "inconclusive": f"fewer than {FEWEST_TRIALS} usable trials, no failing baseline, or runs that are too short",
+    "inconclusive": "too few seeds or failures, or runs that are too short",
 }
 LINE_TO_CHANGE, THE_EDIT = "The line to change", "The edit"
 

@@ -39,8 +39,6 @@ class DetectorResult:
     caught: frozenset[TrialKey]
     """The failures in which it fired by the update of the NaN, and before weights or optimizer state were spoiled."""
     false_alarms: int
-    doubtful_alarms: int
-    """The false alarms in cures that may be only long delays."""
     cured_runs: int
     """The number of cures' trials in which the detector was run."""
     message: str
@@ -76,7 +74,6 @@ def detector_results(*studies: Study) -> list[DetectorResult]:
     """Returns each detector's result in the order that they fire, with the silent ones last."""
     failures = baseline_failures(*studies).values()
     cured = [trial for study in studies for arm in study.cures for trial in arm.trials]
-    doubtful = [trial for study in studies for arm in study.cures if arm.may_be_a_delay for trial in arm.trials]
     results = []
     orders = {trial.key: firing_order(trial.detections, trial.detection_order) for trial in failures}
     for name in usual_order(name for trial in failures for name in trial.detections):
@@ -88,7 +85,6 @@ def detector_results(*studies: Study) -> list[DetectorResult]:
                 failures=sum(name in trial.detections for trial in failures),
                 caught=frozenset(t.key for t, offset in fired if offset <= 0 and _precedes_harm(name, orders[t.key])),
                 false_alarms=sum(trial.detections.get(name) is not None for trial in cured),
-                doubtful_alarms=sum(trial.detections.get(name) is not None for trial in doubtful),
                 cured_runs=sum(name in trial.detections for trial in cured),
                 message=next((t.messages[name] for t in failures if name in t.messages), "").partition("\n")[0],
                 place=statistics.mean([orders[trial.key].index(name) for trial, _ in fired] or [0]),

@@ -8,9 +8,10 @@ from nanbench.results.records import Results, ScenarioRecord, TrialKey, TrialRec
 
 
 def merge(runs: Mapping[str, Results]) -> tuple[Results, list[str]]:
-    """Merge runs, which are named for messages. Returns the results, without verdicts, and notes on what was left out.
+    """Merge runs, which are named for messages. Returns the results, and notes on what was left out.
 
-    Libraries may differ between them, as a CUDA build of torch does, but source and config may not.
+    Libraries may differ between them, as a CUDA build of torch does, but source and config may not. A verdict is kept
+    only if no other run has added to the trials that it rests on.
     """
     scenarios: dict[str, ScenarioRecord] = {}
     trials: dict[TrialKey, TrialRecord] = {}
@@ -35,7 +36,9 @@ def merge(runs: Mapping[str, Results]) -> tuple[Results, list[str]]:
         scenarios=list(scenarios.values()),
         trials=sorted(trials.values(), key=lambda trial: trial.key),
     )
-    return merged.with_measured_budgets(), notes
+    kept = (each for run in runs.values() for each in run.with_trials(merged.trials).verdicts)
+    verdicts = {(each.scenario, each.variant, each.device): each for each in kept}
+    return merged.model_copy(update={"verdicts": list(verdicts.values())}).with_measured_budgets(), notes
 
 
 def _joined(first: ScenarioRecord, second: ScenarioRecord, run: str) -> ScenarioRecord:
@@ -82,4 +85,4 @@ def with_scenario(results: Results, scenario: ScenarioRecord) -> Results:
             trials = [each.model_copy(update={"variant": name}) if each.key in own else each for each in trials]
     updated = stored.model_copy(update={"variants": list(variants.values())})
     scenarios = [updated if each is stored else each for each in results.scenarios]
-    return results.model_copy(update={"scenarios": scenarios, "trials": trials})
+    return results.with_trials(trials).model_copy(update={"scenarios": scenarios})

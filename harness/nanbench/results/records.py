@@ -10,6 +10,7 @@ from pydantic import Field, JsonValue, model_validator
 from nanbench.evidence.causes import RootCause
 from nanbench.evidence.observation import Crash
 from nanbench.evidence.origin import Excerpt, Origin
+from nanbench.evidence.precedent import Precedent, Runaway
 from nanbench.plugin.terms import BASELINE, Remedy, Role
 from nanbench.results.base import Record
 
@@ -79,6 +80,19 @@ class ScoreRecord(Record):
     """How far below `best` a score still counts as no worse."""
 
 
+class FollowedRecord(Record):
+    """What a variant's trial showed of the value and the operation by which the baseline failed."""
+
+    runaway: Runaway | None = None
+    values: list[tuple[Count, float]] = []
+    """The runaway value at each update where it was sampled. There are none if its statement was never run."""
+    dtype: str = ""
+    remade_at: Count | None = None
+    """The update in which the operation was seen to make its bad value again."""
+    met_the_case: bool = False
+    """Whether the trial came to the baseline's failure with the same inputs or the same random numbers."""
+
+
 class TrialRecord(Record):
     """One scenario, variant, device and seed: how it ended, what fired when, and where the value was born."""
 
@@ -119,6 +133,14 @@ class TrialRecord(Record):
     facts: dict[str, JsonValue] = {}
     weights_digest: str | None = None
     machine: str = ""
+    precedent: Precedent | None = None
+    """What a failed baseline gives its variants to follow."""
+    followed: FollowedRecord | None = None
+    bad_score_at: Count | None = None
+    """The update at which the score turned non-finite."""
+    has_moved: bool | None = None
+    """Whether any step changed the weights, if that is known."""
+    learning_rates: list[float] = []
 
     @model_validator(mode="after")
     def _failures_have_a_time(self) -> TrialRecord:
@@ -300,6 +322,7 @@ class Results(Record):
     scenarios: list[ScenarioRecord]
     trials: list[TrialRecord]
     verdicts: list[VerdictRecord] = []
+    """The verdicts that were given. They stand for as long as their scenario gets no other trial on that device."""
 
     @model_validator(mode="after")
     def _trials_are_described(self) -> Results:
@@ -320,6 +343,13 @@ class Results(Record):
     def is_verification(self) -> bool:
         """Whether the results hold only what `verify` ran, where no device was chosen and so none was left out."""
         return bool(self.scenarios) and all(scenario.is_verification for scenario in self.scenarios)
+
+    def with_trials(self, trials: list[TrialRecord]) -> Results:
+        """Returns these results with other trials, and without the verdicts of any study that those change."""
+        before, after = ({trial.key: trial for trial in each} for each in (self.trials, trials))
+        changed = {(key[0], key[2]) for key in before | after if before.get(key) != after.get(key)}
+        verdicts = [each for each in self.verdicts if (each.scenario, each.device) not in changed]
+        return self.model_copy(update={"trials": trials, "verdicts": verdicts})
 
     def with_measured_budgets(self) -> Results:
         """Returns these results with each command's budget set to the length of its longest trial."""

@@ -55,7 +55,7 @@ def load_results(folder: str | os.PathLike[str]) -> Results:
         return results
     trials = {trial.key: trial for trial in [*results.trials, *(entry.trial for entry in entries)]}
     machines = results.machines | {entry.machine.id: entry.machine for entry in entries}
-    merged = {**dict(results), "trials": sorted(trials.values(), key=lambda t: t.key), "machines": machines}
+    merged = {**dict(results.with_trials(sorted(trials.values(), key=lambda t: t.key))), "machines": machines}
     with _as_input_error(file):
         return Results.model_validate(merged).with_measured_budgets()
 

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import math
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 from nanbench.evidence.causes import RootCause
 from nanbench.evidence.origin import Origin
 from nanbench.plugin.terms import BASELINE, FEWEST_TRIALS
-from nanbench.results import stats
+from nanbench.results import rules, stats
+from nanbench.results.forecast import Forecast
 from nanbench.results.records import (
     Device,
-    HazardRecord,
     Results,
     ScenarioRecord,
     ScoreRecord,
@@ -25,9 +23,6 @@ from nanbench.results.records import (
     Verdict,
     VerdictRecord,
 )
-
-SIGNIFICANCE = 0.05
-BUDGETS_AHEAD = 5
 
 
 @dataclass(eq=False)
@@ -89,21 +84,34 @@ class Arm:
         return stats.p_greater(self.times, self.study.baseline.times)
 
     @cached_property
-    def outcome(self) -> Verdict:
-        """The verdict rules applied to this variant, whatever its role. The first match wins."""
+    def p_fewer_failures(self) -> float:
+        """The p-value of the test that this variant fails less often than the baseline, whenever that is."""
         baseline = self.study.baseline
-        if min(len(self.trials), len(baseline.trials)) < FEWEST_TRIALS or not baseline.mostly_fails:
-            return "inconclusive"
-        if self.failed:
-            return "delays" if self.p_later <= SIGNIFICANCE + 1e-12 else "no_effect"
-        if self.contained or any(trial.passed_hazard_limit for trial in self.trials):
-            return "masks"
-        if self.ends_too_soon:
-            return "inconclusive"
-        score, needed = self.median_score, self.study.learned_score
-        if needed is None or (score is None and self.study.scenario.learned_score is None):
-            return "prevents"
-        return "cures" if score is not None and score >= needed else "stalls"
+        return stats.p_higher_rate(len(baseline.failed), len(baseline.trials), len(self.failed), len(self.trials))
+
+    @property
+    def that_met_the_case(self) -> list[TrialRecord]:
+        """The trials that came to the baseline's failure with the same inputs or the same random numbers."""
+        return [trial for trial in self.trials if trial.followed and trial.followed.met_the_case]
+
+    @property
+    def has_met_the_case(self) -> bool:
+        failing = {trial.seed for trial in self.study.baseline.failed}
+        return 2 * len(self.that_met_the_case) > sum(trial.seed in failing for trial in self.trials)
+
+    @cached_property
+    def forecasts(self) -> list[tuple[TrialRecord, Forecast]]:
+        """The trials in which a followed value is heading for its limit."""
+        return [(trial, found) for trial in self.trials if (found := rules.forecast_of(self, trial))]
+
+    @cached_property
+    def judgement(self) -> rules.Judgement:
+        """What today's rules make of this variant, whatever its role."""
+        return rules.judge(self)
+
+    @property
+    def outcome(self) -> Verdict:
+        return self.judgement.verdict
 
     @property
     def holds(self) -> bool:
@@ -123,31 +131,9 @@ class Arm:
 
     @property
     def verdict(self) -> Verdict | None:
-        """The outcome of a fix or workaround. Other variants are not judged."""
-        return self.outcome if self.variant.role in ("fix", "workaround") else None
-
-    @property
-    def alarmed(self) -> int:
-        """The number of a cure's trials in which the hazard passed its alarm level, a sign of a long delay.
-
-        A command declares no hazard, so `headroom` stands in for it.
-        """
-        if not self.holds or self.variant.hazard_is_harmless:
-            return 0
-        detector = "headroom" if self.study.scenario.command else "hazard"
-        return sum(trial.detections.get(detector) is not None for trial in self.trials)
-
-    @cached_property
-    def climb(self) -> Climb | None:
-        """How a cure's hazard is still rising at the end of the budget, or None if it is not."""
-        scenario = self.study.scenario
-        if not self.holds or self.variant.hazard_is_harmless or scenario.hazard is None:
-            return None
-        return climb_of([trial.curves.get("hazard", []) for trial in self.trials], scenario.hazard, scenario.budget)
-
-    @property
-    def may_be_a_delay(self) -> bool:
-        return bool(self.alarmed or self.climb)
+        """The verdict that a fix or workaround was stored with, or else its outcome. Others are not judged."""
+        is_judged = self.variant.role in ("fix", "workaround")
+        return (self.study.given.get(self.variant.name) or self.outcome) if is_judged else None
 
     def describe(self) -> str:
         """Returns a phrase such as "5 of 5 failed, median update 410"."""
@@ -160,8 +146,11 @@ class Arm:
 
 
 class Study:
-    def __init__(self, scenario: ScenarioRecord, device: Device, trials: Iterable[TrialRecord]) -> None:
-        self.scenario, self.device = scenario, device
+    def __init__(
+        self, scenario: ScenarioRecord, device: Device, trials: Iterable[TrialRecord], given: Mapping[str, Verdict] = {}
+    ) -> None:
+        """`given` has the verdicts that were stored with these trials, by variant."""
+        self.scenario, self.device, self.given = scenario, device, given
         by_variant = defaultdict(list)
         for trial in sorted(trials, key=lambda trial: trial.seed):
             by_variant[trial.variant].append(trial)
@@ -176,13 +165,36 @@ class Study:
         return self.arms[BASELINE]
 
     @property
+    def is_reproduced(self) -> bool:
+        """Whether the baseline failed on most seeds, or on enough of them to try a fix on."""
+        return self.baseline.mostly_fails or len(self.baseline.failed) >= FEWEST_TRIALS
+
+    @property
+    def can_judge(self) -> bool:
+        return self.is_reproduced and len(self.baseline.trials) >= FEWEST_TRIALS
+
+    @property
+    def typical_failure(self) -> float:
+        """The median update at which the baseline fails, when it does."""
+        return statistics.median([trial.failed_at or 0 for trial in self.baseline.failed] or [0])
+
+    def remade_at(self, trial: TrialRecord) -> int | None:
+        """Returns the update at which a variant's trial made the baseline's bad value again, if it did."""
+        if trial.followed and trial.followed.remade_at:
+            return trial.followed.remade_at
+        # An environment may have a process of its own, in which only what it gives is seen.
+        origin = self.commonest_origin
+        return trial.detections.get("env_io") if origin and origin.phase == "env" else None
+
+    @property
     def scores_before_failing(self) -> list[ScoreRecord]:
         return [trial.scores for trial in self.baseline.failed if trial.scores]
 
     @property
     def learned_score(self) -> float | None:
-        """The median score that a cure must reach: the scenario's, or else the baseline's best before it failed."""
-        if self.scenario.learned_score is not None or not self.scores_before_failing:
+        """The median score that a cure must reach: the scenario's, or else the baseline's best, if it had learned."""
+        has_learned = rules.in_most([t.scores for t in self.baseline.failed], lambda s: s.best - s.first)
+        if self.scenario.learned_score is not None or not has_learned:
             return self.scenario.learned_score
         return statistics.median(scores.best - scores.margin for scores in self.scores_before_failing)
 
@@ -231,12 +243,12 @@ class Study:
 
     @property
     def recommended(self) -> Arm | None:
-        """The scenario's own fix if it cures, or else the best-scoring fix that does. A doubtful cure comes last."""
+        """The scenario's own fix if it cures, or else the best-scoring fix that does."""
         fixes = [arm for arm in self.cures if arm.variant.role == "fix"]
 
-        def merit(arm: Arm) -> tuple[bool, bool, bool, float]:
+        def merit(arm: Arm) -> tuple[bool, bool, float]:
             is_only_a_remedy = self.scenario.is_verification and arm.variant.remedy is not None
-            return not arm.may_be_a_delay, arm.verdict == "cures", not is_only_a_remedy, arm.median_score or 0.0
+            return arm.verdict == "cures", not is_only_a_remedy, arm.median_score or 0.0
 
         best = max(fixes, key=merit, default=None)
         return next((arm for arm in fixes if arm.variant is self.scenario.own_fix), best)
@@ -254,7 +266,8 @@ def studies(results: Results) -> Iterator[Study]:
     for scenario in results.scenarios:
         for device in devices:
             if (scenario.name, device) in grouped:
-                yield Study(scenario, device, grouped[scenario.name, device])
+                stored = (each for each in results.verdicts if (each.scenario, each.device) == (scenario.name, device))
+                yield Study(scenario, device, grouped[scenario.name, device], {v.variant: v.verdict for v in stored})
 
 
 def with_verdicts(results: Results) -> Results:
@@ -265,27 +278,3 @@ def with_verdicts(results: Results) -> Results:
         if arm.verdict
     ]
     return results.model_copy(update={"verdicts": verdicts})
-
-
-class Climb(NamedTuple):
-    """The median peak of the hazard in the second quarter of the budget, and in the last."""
-
-    before: float
-    after: float
-
-
-def climb_of(curves: Sequence[Sequence[tuple[int, float]]], hazard: HazardRecord, budget: int) -> Climb | None:
-    """Returns the hazard's rise, if its last quarter is the highest and it is on pace to alarm in `BUDGETS_AHEAD`."""
-    second, third, last = (_median_peak(curves, budget * part / 4, budget * (part + 1) / 4) for part in (1, 2, 3))
-    if second is None or third is None or last is None or last <= max(second, third):
-        return None
-    heights = [second, last, hazard.alarm]
-    start, end, alarm = map(math.log, heights) if hazard.log_scale and min(heights) > 0 else heights
-    rise_in_a_budget = 2 * (end - start)
-    return Climb(second, last) if end + BUDGETS_AHEAD * rise_in_a_budget >= alarm else None
-
-
-def _median_peak(curves: Sequence[Sequence[tuple[int, float]]], start: float, end: float) -> float | None:
-    stretches = ([value for update, value in curve if start < update <= end] for curve in curves)
-    peaks = [max(values) for values in stretches if values]
-    return statistics.median(peaks) if peaks else None

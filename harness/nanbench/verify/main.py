@@ -16,12 +16,12 @@ from nanbench.bench.command_trial import SECONDS_FOR_A_SCORE
 from nanbench.bench.job import Aborted, CommandReport
 from nanbench.bench.launcher import Launcher
 from nanbench.bench.plan import CommandSetup, Experiment, Request, chosen_variants, default_folder, experiment_of
-from nanbench.bench.reproduce import Batch, ProgressListener, Reproduction, run_batch
+from nanbench.bench.reproduce import Batch, ProgressListener, Reproduction, reusable, run_batch
 from nanbench.errors import InputError
 from nanbench.evidence.text import plural
 from nanbench.files import REPORTS, escaped
 from nanbench.plugin.registry import Plugin, Source
-from nanbench.plugin.terms import BASELINE, FEWEST_TRIALS
+from nanbench.plugin.terms import BASELINE, FEWEST_TRIALS, SEARCH
 from nanbench.plugin.tracebacks import save_traceback
 from nanbench.process.attaching import require_program
 from nanbench.process.containment.supervisor import containable_or_agreed
@@ -29,7 +29,7 @@ from nanbench.process.folder import WorkingFolder
 from nanbench.process.patches import read_patch
 from nanbench.process.permissions import Permissions, describe_refusals
 from nanbench.redaction.redactor import Redactor
-from nanbench.results.records import Device, Results, changed_values
+from nanbench.results.records import Device
 from nanbench.results.verdicts import studies
 from nanbench.verify.request import TypedCommand
 
@@ -54,16 +54,18 @@ def verify(
     folder = out or REPORTS / f"verify-{default_folder(request, [experiment]).name}"
     batch = Batch([experiment], ["cpu"], request.seed_range, folder, _as_typed(typed, request), bool(request.trial))
     stored = batch.stored_results()
-    devices: list[Device] = [trial.device for trial in stored.trials if trial.usable][:1]
-    batch = replace(batch, devices=devices or batch.devices, needs_a_failing_baseline=not request.trial)
+    ended = reusable(stored, batch.stale(stored))
+    devices: list[Device] = [trial.device for trial in ended.values()][:1]
+    search = None if request.trial else SEARCH if request.search is None else request.search
+    batch = replace(batch, devices=devices or batch.devices, search=search)
 
-    if to_run := [job.variant for _, job in batch.unfinished(stored)]:
+    wanted = batch.wanted(ended)
+    if to_run := [key[1] for key in wanted if key not in ended]:
         own = [v.name for v in experiment.plugin.scenario.variants if v.name in to_run and not v.remedy]
-        for sentence in _forecast(experiment, batch, len(to_run), 1 + len(own)):
+        for sentence in _forecast(experiment, batch, len(to_run), len(wanted) - len(to_run), 1 + len(own)):
             announce(sentence)
         baseline = _start_briefly(experiment, own, batch.seeds[0], announce)
         batch = replace(batch, devices=["cuda" if baseline.is_on_cuda else "cpu"])
-        _refuse_other_libraries(folder, stored, baseline)
         jobs = jobs or (1 if baseline.is_on_cuda else None)  # how many copies fit on a GPU is not known
     return run_batch(batch, LocalBackend(jobs), listener)
 
@@ -77,7 +79,7 @@ def exit_code(done: Reproduction) -> int:
     verdicts = {arm.verdict for arm in arms if arm.verdict}
     if any(arm.holds for arm in arms):
         return 0
-    return 1 if any(arm.study.baseline.mostly_fails for arm in arms) and verdicts != {"inconclusive"} else 3
+    return 1 if any(arm.study.is_reproduced for arm in arms) and verdicts != {"inconclusive"} else 3
 
 
 def plan_command(typed: TypedCommand, request: Request) -> Experiment:
@@ -103,13 +105,12 @@ def _as_typed(typed: TypedCommand, request: Request) -> str:
     return escaped(shlex.join(words))
 
 
-def _forecast(experiment: Experiment, batch: Batch, runs: int, starts: int) -> Sequence[str]:
+def _forecast(experiment: Experiment, batch: Batch, runs: int, reused: int, starts: int) -> Sequence[str]:
     assert experiment.setup
     budget, folder = experiment.plugin.scenario.config.budget, experiment.setup.folder
     length = f"for up to {plural(budget, 'update')}" if budget else "to the script's own end"
     variants = plural(sum(name != BASELINE for name in experiment.variants), "variant")
     what = "" if batch.is_one_trial else f" (the baseline and {variants}, on {plural(len(batch.seeds), 'seed')})"
-    reused = len(experiment.variants) * len(batch.seeds) - runs
     if reused:
         what += f", beside {reused} that are done"
     size = f"{plural(len(folder.files), 'file')}, {folder.size / 2**20:.1f} MB"
@@ -120,6 +121,10 @@ def _forecast(experiment: Experiment, batch: Batch, runs: int, starts: int) -> S
         f"First, {plural(starts, 'short start')} will look for mistakes.",
         f"Each run is in a private copy of {folder.root} ({size}). {_reach(experiment.setup.permissions)}",
     ]
+    if FEWEST_TRIALS <= len(batch.seeds) < (batch.search or 0):
+        sentences.append(
+            f"If the baseline fails on only some seeds, up to {batch.search} are tried, to find those that do."
+        )
     if len(batch.seeds) < FEWEST_TRIALS and not batch.is_one_trial:
         sentences.append(
             f"Warning: a verdict needs at least {FEWEST_TRIALS} seeds, so every variant will be inconclusive."
@@ -133,14 +138,6 @@ def _reach(permissions: Permissions) -> str:
     allowed = f", other than {', '.join(map(str, permissions.writable))}" if permissions.writable else ""
     network = "can use the network" if permissions.network else "reaches no server"
     return f"It can change none of your files{allowed}, and {network}."
-
-
-def _refuse_other_libraries(folder: Path, stored: Results, now: CommandReport) -> None:
-    """Raise if the stored trials ran on other libraries, since an upgrade could pass for a fix."""
-    for machine in (stored.machines[trial.machine] for trial in stored.trials if trial.usable):
-        before = {name: machine.versions.get(name, "") for name in now.versions}
-        if changes := changed_values(before, now.versions):
-            raise InputError(f"{folder} holds trials from other libraries ({'; '.join(changes)}). Choose another --out")
 
 
 def _start_briefly(

@@ -23,7 +23,12 @@ from nanbench.probe.agent.command_trial import CommandTrial
 from nanbench.probe.agent.file_changes import FILE_EVENTS, FileChange, FileChanges
 from nanbench.probe.agent.harm_handler import HarmHandler, Stop
 from nanbench.probe.agent.imports import ImportWatch
-from nanbench.probe.agent.private_copy import CopyFinder, let_rmtree_through_links, let_saves_into_absent_folders
+from nanbench.probe.agent.private_copy import (
+    CopyFinder,
+    let_rmtree_through_links,
+    let_saves_into_absent_folders,
+    show_tests_of_existence,
+)
 from nanbench.probe.agent.process_names import ProcessNames
 from nanbench.probe.agent.reporter import Reporter
 from nanbench.probe.agent.seeding import Seeding
@@ -84,6 +89,7 @@ class Agent:
             imports.when_imported("shutil", lambda shutil: let_rmtree_through_links(self._patches, shutil))
         if self._trial:
             self._trial.install(imports)
+            show_tests_of_existence(self._patches)
         imports.when_imported("numpy", self._on_numpy)
         imports.when_imported("numpy.random", self._on_numpy_random)
         imports.when_imported("torch", self._on_torch)

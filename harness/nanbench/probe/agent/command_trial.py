@@ -36,6 +36,7 @@ class CommandTrial:
         """Returns the process's ledger: when it starts, and again in a forked child."""
         self._progress = Progress.join(self._shared.progress)
         self._ledger = Ledger(process, progress=self._progress, is_trial=True)
+        self._ledger.precedent = self._plan.precedent
         self._ledger.on_harm.append(self._on_harm)
         self._ledger.on_news.append(self._date_events)
         self._ledger.on_rank = self._count_alone_if_a_later_rank

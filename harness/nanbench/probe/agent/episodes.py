@@ -7,7 +7,6 @@ clips them. An episode ends when that environment says so, or is reset, as it is
 from __future__ import annotations
 
 import functools
-import math
 import threading
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -39,7 +38,8 @@ def watch_classes(core: Any) -> None:
 
     def on_subclass(kind: type[Any], /, **options: Any) -> None:
         super(core.Env, kind).__init_subclass__(**options)
-        if not issubclass(kind, core.Wrapper):
+        # Before Gymnasium 1.0 a vector of environments is itself one, with wrappers inside it.
+        if not (issubclass(kind, core.Wrapper) or any(base.__name__ == "VectorEnv" for base in kind.__mro__)):
             for name in ("step", "reset"):
                 method = next(vars(base)[name] for base in kind.__mro__ if name in vars(base))
                 if isinstance(method, type(on_subclass)) and not hasattr(method, "_nanbench_follows"):
@@ -89,5 +89,5 @@ def _count_step(env: object, observation: object, reward: Any, endings: Any) -> 
 
 
 def _end_episode(env: object) -> None:
-    if math.isfinite(total := _returns.pop(id(env), math.nan)):
+    if (total := _returns.pop(id(env), None)) is not None:
         _listeners[0].on_episode(total)

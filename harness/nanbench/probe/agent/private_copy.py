@@ -1,4 +1,4 @@
-"""Keeping imports, `shutil.rmtree` and `torch.save` working in a run's private copy of the user's folder."""
+"""What imports, `shutil.rmtree`, `torch.save` and tests of existence need in a run's private copy of a folder."""
 
 from __future__ import annotations
 
@@ -49,6 +49,19 @@ def let_rmtree_through_links(undo: ExitStack, shutil: Any) -> None:
         original(path, *args, **kwargs)
 
     intercept(undo, shutil, "rmtree", rmtree)
+
+
+def show_tests_of_existence(undo: ExitStack) -> None:
+    """Open each path that is tested for, since what a trial has read is known only by what it has opened."""
+
+    def test(original: Callable[..., bool], *args: Any, **kwargs: Any) -> bool:
+        with suppress(OSError, TypeError, ValueError, IndexError):
+            os.close(os.open(args[0], os.O_PATH))
+        return original(*args, **kwargs)
+
+    for owner, names in ((os.path, "exists isfile isdir"), (Path, "exists is_file is_dir")):
+        for name in names.split():
+            intercept(undo, owner, name, test)
 
 
 def let_saves_into_absent_folders(undo: ExitStack, torch: Any) -> None:

@@ -43,6 +43,7 @@ CATALOGUE = (
     CatalogueEntry("skips:SkipDetector", "torch", {}),
     CatalogueEntry("gradient_spike:GradientSpikeDetector", "torch", {"gradient_spike": _GRADIENT_SPIKE}),
     CatalogueEntry("headroom:HeadroomDetector", "torch", {"headroom": _HEADROOM}),
+    CatalogueEntry("precedent:PrecedentDetector", "torch", {}),
     CatalogueEntry("normalisers:NormaliserDetector", "torch", {}),
     CatalogueEntry("other_weights:OtherWeightsDetector", "torch", {}),
     CatalogueEntry("zero_gradients:ZeroGradientDetector", "torch", {}),

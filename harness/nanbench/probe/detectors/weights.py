@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import partial
+from weakref import WeakKeyDictionary
 
 from nanbench.probe.introspect.parameters import names_of
 from nanbench.probe.steps import norms
@@ -13,6 +14,8 @@ from nanbench.probe.steps.detector import Detector, RoutineStep
 from nanbench.probe.steps.ledger import Ledger
 from nanbench.probe.steps.optimizers import WatchedOptimizer
 from nanbench.probe.trace.tracer import Tracer
+
+_ROUNDING = 1e-7
 
 
 class WeightDetector(Detector):
@@ -28,6 +31,13 @@ class WeightDetector(Detector):
         self._unread: dict[WatchedOptimizer, int] = {}
         """The update of each optimizer's last step, if its weights have not been read since."""
         self._pace = ledger.schedule.weight_readings
+        self._first_norms: WeakKeyDictionary[WatchedOptimizer, float | None] = WeakKeyDictionary()
+
+    def on_optimizer(self, watched: WatchedOptimizer) -> None:
+        if self.ledger.is_trial and watched not in self._first_norms:
+            self._first_norms[watched] = None
+            rates = (group.get("lr") for group in getattr(watched.optimizer(), "param_groups", ()))
+            self.ledger.record_learning_rates([rate for rate in rates if isinstance(rate, (int, float))])
 
     def before_first_backward(self, reached: Sequence[WatchedOptimizer]) -> None:
         weights = [p.detach() for watched in reached for p in watched.parameters()]
@@ -48,7 +58,7 @@ class WeightDetector(Detector):
         if check.finite_norm is None:
             self.checks.add(check, partial(self._judge, watched))
         else:
-            self.ledger.measure("weights", check.finite_norm)
+            self._measure(watched, check.finite_norm)
 
     def next_update_to_see(self) -> int:
         return self._pace.next_update
@@ -78,9 +88,17 @@ class WeightDetector(Detector):
         watched.weight_norm = check.finite_norm
         return check
 
+    def _measure(self, watched: WatchedOptimizer, norm: float) -> None:
+        self.ledger.measure("weights", norm)
+        if self.ledger.is_trial and not self.ledger.observation.has_moved:
+            if (first := self._first_norms.get(watched)) is None:
+                self._first_norms[watched] = norm
+            else:
+                self.ledger.record_movement(not math.isclose(norm, first, rel_tol=_ROUNDING))
+
     def _judge(self, watched: WatchedOptimizer, check: Check) -> None:
         watched.weight_norm = check.finite_norm
-        self.ledger.measure("weights", norm := check.total())
+        self._measure(watched, norm := check.total())
         if not math.isfinite(norm):
             self.ledger.fire("weights", clock=check.clock)
             if not self.ledger.is_harmed:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from types import FrameType
 
-from nanbench.evidence.flow import Access, Flow, Line, Magnitude, Quantity
+from nanbench.evidence.flow import GRADIENT_NORM, Access, Flow, Line, Magnitude, Quantity
 from nanbench.evidence.operations import Uses
 from nanbench.evidence.text import clipped
 from nanbench.probe.follow.in_the_source import calls_of, entropy_bonuses, environment_classes
@@ -20,7 +20,7 @@ MOST_QUANTITIES = 4000
 _MOST_SOURCES = 24
 _MOST_KEYS = 8192
 _LONGEST_CODE = 400
-_GRADIENT_NORM = "the gradient norm"
+OnReading = Callable[[Quantity, Reading], None]
 
 
 class Graph:
@@ -30,12 +30,12 @@ class Graph:
     a library's buffers, is recognised by its extremes instead, which are as good as unique once they are abnormal.
     """
 
-    def __init__(self, frames: Frames) -> None:
+    def __init__(self, frames: Frames, on_reading: OnReading | None = None) -> None:
         self.flow, self.sample, self.update = Flow(), 0, 0
         self.is_at_the_harm = False
         self.simulators: dict[str, Line] = {}
         """The user's statement that last stepped each compiled simulator, by the simulator's package."""
-        self._frames = frames
+        self._frames, self._on_reading = frames, on_reading
         self._latest_loss: int | None = None
         self._lines: dict[tuple[str, int], Line] = {}
         self._indices: dict[tuple[Line, str, Access], int] = {}
@@ -122,6 +122,8 @@ class Graph:
             if len(self._by_extreme) > _MOST_KEYS:
                 self._by_extreme.clear()
             self._by_extreme.update(dict.fromkeys(_keys(magnitude), index))
+        if self._on_reading:
+            self._on_reading(quantity, reading)
         return index
 
     def record_gradient_norm(self, norm: float) -> None:
@@ -129,7 +131,7 @@ class Graph:
         if self._latest_loss is not None:
             line, reading = self.flow.quantities[self._latest_loss].line, Reading(Magnitude(norm, norm, "float32", 1))
             losses = [i for i, each in enumerate(self.flow.quantities) if each.line is line and "loss" in each.uses]
-            if (index := self.record(line, _GRADIENT_NORM, "call", frozenset(), reading)) is not None:
+            if (index := self.record(line, GRADIENT_NORM, "call", frozenset(), reading)) is not None:
                 self.link(index, losses)
 
     def mark_network(self, index: int, module: object) -> None:

@@ -16,7 +16,7 @@ from nanbench.evidence.swallowed import Swallow
 from nanbench.probe.follow import at_the_harm
 from nanbench.probe.follow.at_the_harm import refusal_in
 from nanbench.probe.follow.follower import Consumer, this_threads_follower
-from nanbench.probe.follow.graph import Graph
+from nanbench.probe.follow.graph import Graph, OnReading
 from nanbench.probe.follow.in_the_source import statements_with_float16
 from nanbench.probe.follow.magnitudes import Reader
 from nanbench.probe.follow.schedule import Window
@@ -57,10 +57,14 @@ class Meter(Consumer):
         frames: Frames,
         current_update: Callable[[], int],
         paused: Callable[[], contextlib.AbstractContextManager[None]],
+        only: Callable[[FrameType], bool] | None = None,
+        on_reading: OnReading | None = None,
     ) -> None:
+        """A meter with `only` follows the functions that it picks, and no others."""
         super().__init__()
+        self._only = only
         self._frames, self._current_update, self._paused = frames, current_update, paused
-        self._graph, self._reader = Graph(frames), Reader(0)
+        self._graph, self._reader = Graph(frames, on_reading), Reader(0)
         self._thread: threading.Thread | None = None
         self._ident: int | None = None
         self._known: dict[int, tuple[bool, CodeType]] = {}
@@ -216,7 +220,8 @@ class Meter(Consumer):
             is_named = not name.startswith("<") or (name == "<module>" and owner is Owner.USER)
             if len(self._known) >= _MOST_FUNCTIONS:
                 self._known.clear()
-            self._known[id(code)] = is_named and (owner is Owner.USER or is_numeric), code
+            is_wanted = self._only(frame) if self._only else is_named and (owner is Owner.USER or is_numeric)
+            self._known[id(code)] = is_wanted, code
         return self._known[id(code)][0]
 
     def join(self, frame: FrameType) -> None:

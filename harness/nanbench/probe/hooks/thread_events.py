@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -56,7 +57,9 @@ def listen_to_tasks(undo: ExitStack, listener: Callable[[object, BaseException |
                 listener(token, None)
 
     def set_exception(original: Callable[..., None], future: Any, exception: BaseException | None) -> None:
-        fail(future, exception)
+        # torch's compiler fails its own unused tasks as it shuts down.
+        if not str(sys._getframe(2).f_globals.get("__name__")).startswith("torch."):
+            fail(future, exception)
         original(future, exception)
 
     def create(original: Callable[..., None], result: Any, pool: Any, callback: Any, error_callback: Any) -> None:

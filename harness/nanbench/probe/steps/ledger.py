@@ -23,6 +23,7 @@ from nanbench.evidence.observation import (
 )
 from nanbench.evidence.origin import HABITUAL, Origin
 from nanbench.evidence.plans import TracePlan
+from nanbench.evidence.precedent import Precedent
 from nanbench.evidence.swallowed import SWALLOWED, note_swallowed
 from nanbench.probe.follow.schedule import Schedule
 from nanbench.probe.steps.progress import Progress
@@ -31,7 +32,7 @@ _RECENT_UPDATES = 40
 _LANDMARK_SPACING = 1.2
 # Tracing can send torch down other kernels, and a GPU may add in another order.
 _TOLERANCE = 1e-3
-_MOST_EXPORTS, _MOST_ALARMS = 16, 8
+_MOST_EXPORTS, _MOST_ALARMS, _MOST_RATES = 16, 8, 16
 _ALWAYS_EXAMINED, _MOST_INCIDENTS = 8, 32
 
 
@@ -71,6 +72,8 @@ class Ledger:
         """Whether an optimizer has taken no good step since the script last rewrote its gradients."""
         self.left_to_the_scenario: frozenset[str] = frozenset()
         """The scenario's own detectors. `headroom` and `gradient_spike` give way to one that has their name."""
+        self.precedent: Precedent | None = None
+        """How the baseline failed, in a variant's trial."""
         self.on_warning: list[Callable[[EarlyWarning], None]] = []
         self.on_alarm: list[Callable[[Alarm], None]] = []
         self.count_routine_updates: Callable[[], None] = lambda: None
@@ -286,6 +289,12 @@ class Ledger:
         if curve not in curves:
             curves[curve] = Curve()
         curves[curve].add(self.progress.updates if update is None else update, value)
+
+    def record_learning_rates(self, rates: list[float]) -> None:
+        self.observation.learning_rates = [*self.observation.learning_rates, *map(float, rates)][:_MOST_RATES]
+
+    def record_movement(self, has_moved: bool) -> None:
+        self.observation.has_moved = has_moved
 
     def record_hazard(self, value: float) -> None:
         peak = self.observation.hazard_peak

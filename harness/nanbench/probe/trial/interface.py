@@ -117,9 +117,9 @@ class Trial:
         if math.isfinite(value):
             self._report.score = float(value)
             self._report.has_final_score |= final
-            if not final:
-                self._report.readings.append((self.updates, float(value)))
-                self._ledger.plot("score", float(value))
+        if not final:
+            self._report.readings.append((self.updates, float(value)))
+            self._ledger.plot("score", float(value))
 
     def note(self, key: str, value: object) -> None:
         """Store a JSON value with the trial, for claims and exhibits to read."""

@@ -55,7 +55,7 @@ class Session:
         # A process that takes no updates has none to count, so it is traced from its start.
         replay = setup.plan.processes.get(process, TracePlan()) if setup.plan else None
         self._probe = Probe(Ledger(process, replay, self._progress, started, is_trial=True), Frames([setup.user_root]))
-        self._probe.ledger.left_to_the_scenario = setup.own_detectors
+        self._probe.ledger.left_to_the_scenario, self._probe.ledger.precedent = setup.own_detectors, setup.precedent
         self.report = TrialReport(observations=[self._probe.ledger.observation])
         self._workers_started = 0
         self._optimizers: list[torch.optim.Optimizer] = []

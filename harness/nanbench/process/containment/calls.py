@@ -9,7 +9,7 @@ import fcntl
 import functools
 import os
 import struct
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,14 +31,14 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "socket": (41, 198), "bind": (49, 200), "listen": (50, 201), "connect": (42, 203),
     "accept": (43, 202), "accept4": (288, 242), "sendto": (44, 206), "sendmsg": (46, 211), "sendmmsg": (307, 269),
     "shmget": (29, 194), "semget": (64, 190), "msgget": (68, 186), "mq_open": (240, 180), "mq_unlink": (241, 181),
-    "kill": (62, 129),
+    "kill": (62, 129), "execve": (59, 221),
 }
 # fmt: on
 # Told that io_uring_setup, openat2, setxattrat and removexattrat do not exist, libraries use the calls above.
 _HIDDEN = (425, 437, 463, 466)
-_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 # These are held only if this argument has any of these bits, so that reading and plain sending cost nothing.
-_HELD_ONLY_IF = {"open": (1, _WRITING), "openat": (2, _WRITING), "sendto": (4, 2**64 - 1), "kill": (1, 0xFF)}
+_HELD_ONLY_IF = {"open": (1, WRITING), "openat": (2, WRITING), "sendto": (4, 2**64 - 1), "kill": (1, 0xFF)}
 
 _NEW_LISTENER, _WAIT_KILLABLE = 1 << 3, 1 << 5
 _RECEIVE, _SEND, _IS_VALID, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103
@@ -47,15 +47,16 @@ _CONTINUE, _AT_THIS_NUMBER = 1, 1
 _LONGEST_PATH = 4096
 
 
-def hold(names: Iterable[str], has_killable_wait: bool) -> int:
+def hold(names: Iterable[str], always: Collection[str], has_killable_wait: bool) -> int:
     """Have these calls of this thread and its descendants held. Returns the descriptor on which they are received.
 
-    With `has_killable_wait`, which needs Linux 5.19, a signal does not interrupt a call that has been received.
+    Those in `always` are held whatever their arguments. With `has_killable_wait`, which needs Linux 5.19, a signal
+    does not interrupt a call that has been received.
     """
     rules = [seccomp.always(number, seccomp.fail_with(errno.ENOSYS)) for number in _HIDDEN]
-    wanted = set(names)
+    wanted = {*names, *always}
     for number, name in _names().items():
-        if name in wanted and name in _HELD_ONLY_IF:
+        if name in wanted and name in _HELD_ONLY_IF and name not in always:
             rules.append(seccomp.if_any_bit(number, *_HELD_ONLY_IF[name], seccomp.NOTIFY))
         elif name in wanted:
             rules.append(seccomp.always(number, seccomp.NOTIFY))

@@ -24,9 +24,11 @@ from nanbench.probe.redo import seccomp
 from nanbench.process.containment import calls, files, landlock, sockets
 from nanbench.process.containment.calls import Call
 from nanbench.process.permissions import UNCONTAINED, Permissions, Refusals
+from nanbench.process.reads import Reads
 
 _PR_SET_CHILD_SUBREAPER = 36
 _SECONDS_BETWEEN_CHORES = 0.1
+_OPENING = ("open", "openat", "execve")
 
 
 class Supervisor:
@@ -36,8 +38,16 @@ class Supervisor:
     dies, each held call fails, and so the command stays contained. `FileRules` explains the arguments.
     """
 
-    def __init__(self, own: Sequence[Path], original: Path, permissions: Permissions, pretend: bool = False) -> None:
-        self.refusals = Refusals()
+    def __init__(
+        self,
+        own: Sequence[Path],
+        original: Path,
+        permissions: Permissions,
+        pretend: bool = False,
+        reads: Reads | None = None,
+    ) -> None:
+        """`reads` is told of every file that the command opens."""
+        self.refusals, self._reads = Refusals(), reads
         self._files = files.FileRules(own, original, permissions, self.refusals, pretend)
         self._sockets = sockets.SocketRules(self._files, self.refusals, pretend)
         self._held = [*files.OPERANDS, "kill"]
@@ -67,7 +77,8 @@ class Supervisor:
         version = landlock.version()
         self._files.renames_for_the_caller = version == 1
         with ThreadPoolExecutor(1) as restricted:
-            listener = restricted.submit(calls.hold, self._held, has_killable_wait=version >= 2).result()
+            always = _OPENING if self._reads else ()
+            listener = restricted.submit(calls.hold, self._held, always, has_killable_wait=version >= 2).result()
             self._answering = threading.Thread(target=self._answer_calls, args=[listener], daemon=True)
             self._answering.start()
             restricted.submit(landlock.restrict, self._files.for_landlock).result()
@@ -100,7 +111,9 @@ class Supervisor:
 
     def _answer(self, call: Call) -> None:
         try:
-            if call.name == "kill":
+            if self._reads and call.name in _OPENING and not _note_the_opening(call, self._reads) & calls.WRITING:
+                call.proceed()
+            elif call.name == "kill":
                 self._on_kill(call)
             else:
                 (self._files if call.name in files.OPERANDS else self._sockets).answer(call)
@@ -132,6 +145,17 @@ class Supervisor:
                 for orphan in set(self.roots()) - {self._command}:
                     with contextlib.suppress(ChildProcessError):
                         os.waitpid(orphan, os.WNOHANG)
+
+
+def _note_the_opening(call: Call, reads: Reads) -> int:
+    """Returns the call's flags."""
+    flags = os.O_RDONLY if call.name == "execve" else call.integer(2 if call.name == "openat" else 1)
+    with contextlib.suppress(OSError):  # the kernel will refuse a bad address or descriptor itself
+        typed = call.text(1 if call.name == "openat" else 0)
+        if typed and not typed.startswith("/"):
+            typed = f"{files.path_of(call, '', 0 if call.name == 'openat' else None).readlink()}/{typed}"
+        reads.note(typed, flags)
+    return flags
 
 
 @functools.cache

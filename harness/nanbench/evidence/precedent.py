@@ -1,0 +1,74 @@
+"""How a baseline's trial failed, in terms that let a variant's trial look for the same, as plain data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from nanbench.evidence.flow import Access, Line
+
+
+@dataclass(frozen=True)
+class Statement:
+    """A statement of the baseline's code. It is known by its function and text, since a patch moves lines."""
+
+    file: str
+    line: int
+    function: str
+    code: str
+
+    @classmethod
+    def of(cls, line: Line) -> Statement:
+        return cls(*line.place, line.excerpt.function, line.code)
+
+    def is_at(self, line: Line) -> bool:
+        return (line.excerpt.file, line.excerpt.function, line.code) == (self.file, self.function, self.code)
+
+
+@dataclass(frozen=True)
+class Runaway:
+    """The value that drifted until the baseline failed. Of a chain of them, it is the nearest to the failure."""
+
+    statement: Statement
+    name: str
+    role: Access
+    start: float
+    limit: float
+    """The value when the baseline failed. If it is above `start`, the highest element is meant, or else the lowest."""
+    is_geometric: bool
+    """Whether it moved by a steady factor, and not by a steady amount."""
+    onset: int
+    """The update by which it was clearly on its way."""
+
+
+@dataclass
+class Precedent:
+    """What a variant's trial is to follow."""
+
+    runaway: Runaway | None = None
+    operation: Statement | None = None
+    """The statement that made the bad value. There is none for a backward pass or a step, which detectors see."""
+    op: str = ""
+    is_nan: bool = True
+    has_entered: bool = False
+    """Whether the statement only received the value, from code that cannot be traced."""
+    born_at: int = 0
+    """The update in which it did, or 0 if that is known only for another seed."""
+    inputs: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """The lowest and highest element of each of its variables that had changed by then."""
+    course: list[tuple[int, float]] = field(default_factory=list)
+    """The gradient norms of the updates just before."""
+
+
+@dataclass
+class Followed:
+    """What one process of a variant's trial saw of its precedent."""
+
+    values: list[tuple[int, float]] = field(default_factory=list)
+    """The runaway value at each update where it was sampled."""
+    dtype: str = ""
+    has_run_the_operation: bool = False
+    remade_at: int | None = None
+    """The update in which the operation was seen to make its bad value again."""
+    same_inputs: list[str] = field(default_factory=list)
+    """The precedent's inputs that had the same extremes here, in the same update."""
+    course: list[tuple[int, float]] = field(default_factory=list)

@@ -1,0 +1,108 @@
+"""Why a variant got its verdict, how sure a cure is, and why one fix is preferred to the others, in sentences."""
+
+from __future__ import annotations
+
+import statistics
+
+from nanbench.evidence.text import plural
+from nanbench.report.wording import interval, listing, number, place, share
+from nanbench.results.rules import SIGNIFICANCE, slowdown
+from nanbench.results.verdicts import Arm, Study
+
+
+def reason(arm: Arm) -> str:
+    """Returns what a variant's verdict rests on, where its count of failures and its score do not show that."""
+    if arm.verdict is None:
+        return ""
+    if arm.verdict != arm.outcome:
+        return f"An earlier release gave this verdict. By today's rules it would be {arm.outcome.replace('_', ' ')}."
+    found, study = arm.judgement, arm.study
+    seeds = share(len(found.trials), len(arm.trials), "seed")
+    length = plural(statistics.median([trial.updates for trial in arm.trials] or [0]), "update")
+    settled = f"Runs of {found.needs:,} updates would settle it."
+    match found.rule:
+        case "remade":
+            update = min(study.remade_at(trial) or 0 for trial in found.trials)
+            return f"{_operation(study).capitalize()} still makes its bad value, in {seeds}, from update {update:,}."
+        case "bad_score":
+            update = min(trial.bad_score_at or 0 for trial in found.trials)
+            return f"Its {study.scenario.score_name} turns non-finite, in {seeds}, from update {update:,}."
+        case "still":
+            return f"Its weights do not move, in {seeds}."
+        case "forecast" | "far_forecast" if found.forecast:
+            name, when = found.forecast.name, number(float(f"{found.forecast.update:.2g}"))
+            heading = f"In {seeds}, {name} is still heading for its limit, and should get there at about update {when}."
+            return heading if found.rule == "forecast" else f"{heading} That is too far ahead to be sure. {settled}"
+        case "short":
+            return f"Its runs last {length}, and the baseline fails at about {number(study.typical_failure)}. {settled}"
+        case "slowed":
+            return (
+                f"At {number(slowdown(arm))} times the learning rate, {length} may not be enough to reach "
+                f"what the baseline reaches at about {number(study.typical_failure)}. {settled}"
+            )
+        case "luck":
+            return (
+                f"It did not meet the case on which the baseline failed, so it may only have changed the random "
+                f"numbers. That passes {plural(len(arm.trials), 'seed')} {_by_luck(arm)}. "
+                f"--seeds {found.needs} would settle it."
+            )
+    return ""
+
+
+def certainty(arm: Arm) -> str:
+    """Says in one sentence how sure it is that this variant holds."""
+    baseline = arm.study.baseline
+    seeds, before = plural(len(arm.trials), "seed"), share(len(baseline.failed), len(baseline.trials), "seed")
+    length = plural(statistics.median(trial.updates for trial in arm.trials), "update")
+    if arm.p_fewer_failures > SIGNIFICANCE and arm.has_met_the_case:
+        return (
+            f"The baseline fails on only {before} ({interval(baseline)}), so this rests on the trace and not on "
+            f"counts: on {plural(len(arm.that_met_the_case), 'failing seed')} the fix met the very case that broke "
+            f"{_operation(arm.study)}, and no bad value came of it."
+        )
+    followed = next((each.runaway for trial in arm.trials if (each := trial.followed) and each.values), None)
+    at_rest = (
+        f", and `{followed.name}` is no longer heading for its limit" if followed and arm.outcome == arm.verdict else ""
+    )
+    return (
+        f"None of {seeds} failed in {length} where the baseline failed on {before}, "
+        f"which luck would give {_by_luck(arm)}{at_rest}."
+    )
+
+
+def preference(study: Study) -> str:
+    """Says why the recommended fix is preferred to the other variants that hold, if there are any."""
+    best, others = study.recommended, study.other_cures
+    if best is None or not others:
+        return ""
+    by_reason: dict[str, list[str]] = {}
+    for other in others:
+        by_reason.setdefault(_advantage(best, other), []).append(other.variant.name)
+    return f"It is preferred {listing([f'to {listing(names)} {why}' for why, names in by_reason.items()])}."
+
+
+def _advantage(best: Arm, other: Arm) -> str:
+    scenario = best.study.scenario
+    if other.variant.role == "workaround":
+        return "because a workaround gives something up"
+    if best.variant is scenario.own_fix:
+        return "because the scenario gives it as the fix of its fault"
+    if best.verdict != other.verdict:
+        return "because it was also seen to learn"
+    if scenario.is_verification and other.variant.remedy and not best.variant.remedy:
+        return "because it is aimed at this fault, where a remedy changes all of training"
+    if best.median_score == other.median_score:
+        return "only because it was given first"
+    return f"because its median {scenario.score_name} is higher"
+
+
+def _operation(study: Study) -> str:
+    origin = study.commonest_origin
+    if origin and origin.is_birth:
+        return f"the {origin.op} at {place(origin.file, origin.line)}"
+    return "the environment" if origin and origin.phase == "env" else "the traced code"
+
+
+def _by_luck(arm: Arm) -> str:
+    odds = 1 / arm.p_fewer_failures
+    return "most of the time" if odds < 1.5 else f"about 1 time in {number(float(f'{round(odds):.2g}'))}"
