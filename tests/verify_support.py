@@ -76,5 +76,11 @@ def one_trial(folder, *words, program=SCRIPT_PYTHON, variant="baseline", seed=0,
         return run_trial(experiment.record, experiment.job(variant, seed=seed), launcher.run)
 
 
+def command_report(folder, *words):
+    """Returns all that one run of `python WORDS` reported."""
+    with chdir(folder), Launcher(None) as launcher:
+        return launcher.run(plan_command(TypedCommand([SCRIPT_PYTHON, *words]), Request([])).job())
+
+
 def printed_by(code):
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout

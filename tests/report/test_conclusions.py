@@ -16,7 +16,7 @@ from nanbench.report.charts import Panel, Pen, Series
 from nanbench.report.page import render_report
 from nanbench.report.sections import sections_of
 from nanbench.results.detections import first_to_fire, ranked
-from nanbench.results.records import AnswerKey, HazardRecord
+from nanbench.results.records import AnswerKey
 from nanbench.results.verdicts import studies
 from report_examples import HAZARD, KEY, SURVIVORS, cause, line, mark, two_devices, variant
 from support import BUDGET, origin, results, study, trials
@@ -96,22 +96,6 @@ def test_a_baseline_that_already_clips_is_pointed_out(setting, count):
     assert sum(f"already clips, with max_norm={setting}" in each for each in cautions(arm)) == count
 
 
-@pytest.mark.parametrize(
-    ("hazard", "peaks", "is_climbing"),
-    [
-        (HAZARD, (2, 4, 8, 12), True),
-        (HAZARD, (2, 2, 2.1, 2.2), False),
-        (HAZARD, (2, 4, 19, 19), False),
-        (HAZARD, (18, 12, 8, 4), False),
-        (HazardRecord(name="size", limit=1e19, alarm=1e6, log_scale=True), (1, 3, 10, 30), True),
-        (HazardRecord(name="size", limit=1e19, alarm=1e6, log_scale=True), (9, 10, 11, 12), False),
-    ],
-)
-def test_a_cure_whose_hazard_is_still_climbing_is_pointed_out(hazard, peaks, is_climbing):
-    arm = fix_of(SURVIVORS, {"curves": {"hazard": line(*peaks)}}, {"hazard": hazard})
-    assert (arm.verdict, any("still climbing" in each for each in cautions(arm))) == ("cures", is_climbing)
-
-
 def test_a_cure_may_pass_a_limit_that_it_has_made_harmless_and_the_report_says_so():
     fields = {"hazard_peak": 50.0, "curves": {"hazard": line(10, 20, 40, 50)}}
     arm = fix_of(SURVIVORS, fields, {"hazard": HAZARD}, hazard_is_harmless=True)
@@ -166,13 +150,6 @@ def test_a_check_that_fires_in_every_run_is_not_advised_however_early():
     cured = trials("fix", SURVIVORS, detections={"noisy": 1, "gradients": None})
     (advice,) = checks.advice([study(failing(noisy=1, gradients=100), cured)])
     assert advice.sentence.startswith("Add the `gradients` check")
-
-
-@pytest.mark.parametrize(("peaks", "count"), [((2, 4, 8, 12), 5), ((2, 2, 2, 2), 0)])
-def test_a_false_alarm_is_doubtful_where_the_cure_may_be_a_delay(peaks, count):
-    cured = trials("fix", SURVIVORS, detections={"headroom": 900}, curves={"hazard": line(*peaks)})
-    (result,) = ranked(study(failing(headroom=50), cured, hazard=HAZARD))
-    assert (result.false_alarms, result.doubtful_alarms) == (5, count)
 
 
 def test_no_check_is_recommended_when_all_are_too_late():

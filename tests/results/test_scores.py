@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from nanbench import InputError
 from nanbench.report.cautions import cautions
-from nanbench.report.headline import how_it_was_judged
+from nanbench.report.headline import evidence_for, how_it_was_judged
 from nanbench.report.page import render_report
 from nanbench.results.comparison import Comparison
 from nanbench.results.merge import merge, with_scenario
@@ -51,7 +51,11 @@ def test_a_summary_lies_within_its_readings(readings):
         ([0, 50, 100], [100, 0], "stalls"),
         ([0, 25, 50, 75, 100, -500], [0, 0], "stalls"),
         ([-900, -200], [-900, -210], "cures"),
-        ([], [0, 100], "prevents"),
+        ([], [0, 100], "cures"),
+        ([5, 5], [5, 5], "prevents"),
+        ([5, 5], [5, 6], "cures"),
+        ([5], [5, 0], "stalls"),
+        ([100, 100], [0, 0], "stalls"),
         ([0, 100], [], "prevents"),
         ([], [], "prevents"),
     ],
@@ -77,17 +81,25 @@ def test_a_few_noisy_episodes_neither_condemn_a_fix_nor_hide_a_stall(readings):
     def runs(top):
         return [[top * step / readings + noise.gauss(0, 20) for step in range(readings)] for _ in range(5)]
 
-    assert sum(judged(runs(0), runs(0)).verdict == "cures" for _ in range(40)) >= 36
+    assert sum(judged(runs(0), runs(0)).verdict == "prevents" for _ in range(40)) >= 36
+    assert sum(judged(runs(0), runs(300)).verdict == "cures" for _ in range(40)) >= 38
     assert sum(judged(runs(300), runs(0)).verdict == "stalls" for _ in range(40)) >= 38
 
 
-def test_the_reader_is_told_when_the_bar_is_low_and_when_the_score_did_not_rise():
+@pytest.mark.parametrize("episodes", [1, 2, 5])
+def test_the_noise_of_an_untrained_policy_is_no_bar(episodes):
+    noise = random.Random(0)
+
+    def runs(top, count):
+        return [[top * step / count + noise.gauss(0, 20) for step in range(count)] for _ in range(3)]
+
+    for top, verdict in ((0, "prevents"), (100, "cures")):
+        assert sum(judged(runs(0, episodes), runs(top, 200)).verdict == verdict for _ in range(60)) >= 51
+
+
+def test_the_reader_is_told_how_the_score_was_judged():
     flat, learned = judged([[5, 5]] * 3, [[5, 5]] * 3), judged([[0, 100]] * 3, [[0, 100]] * 3)
-    assert ("easy to reach" in how_it_was_judged(flat.study), "did not clearly rise" in cautions(flat)[0]) == (
-        True,
-        True,
-    )
-    assert ("easy to reach" in how_it_was_judged(learned.study), cautions(learned)) == (False, [])
+    assert ("is no bar" in how_it_was_judged(flat.study), "did not clearly rise" in evidence_for(flat)) == (True, True)
     assert "must reach a median of 95," in how_it_was_judged(learned.study)
 
 
@@ -101,12 +113,6 @@ def test_the_reader_is_told_when_the_bar_is_low_and_when_the_score_did_not_rise(
 )
 def test_runs_that_end_before_the_baseline_fails_prove_nothing(fields, verdict):
     assert judged([[]] * 3, [[]] * 3, **fields).verdict == verdict
-
-
-@pytest.mark.parametrize(("updates", "count"), [(299, 1), (300, 0)])
-def test_runs_that_only_just_outlast_the_baseline_get_a_caution(updates, count):
-    found = cautions(judged([[]] * 3, [[]] * 3, updates=updates))
-    assert ["to rule out a delay" in sentence for sentence in found] == [True] * count
 
 
 def test_a_change_or_a_seed_that_does_nothing_is_pointed_out():

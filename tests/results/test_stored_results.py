@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from nanbench import load_results
+from nanbench import load_results, load_trials
 from nanbench.probe.detectors.catalogue import DETECTORS
 from nanbench.report.page import render_report
 from nanbench.results.records import FORMAT
@@ -71,7 +71,19 @@ def test_the_reference_is_whole_and_its_verdicts_follow_from_its_trials():
         (trial.scenario, trial.variant) for trial in results.trials if trial.usable and trial.device == "cpu"
     )
     assert usable == {(scenario.name, v.name): 10 for scenario in results.scenarios for v in scenario.variants}
-    assert with_verdicts(results).verdicts == results.verdicts
+    assert with_verdicts(results.model_copy(update={"verdicts": []})).verdicts == results.verdicts
+
+
+@pytest.mark.parametrize("folder", stored_folders("results.json"))
+def test_stored_results_keep_the_verdicts_that_they_were_given(folder, cli):
+    stored = json.loads((folder / "results.json").read_text())
+    for each in stored["verdicts"]:  # as rules that have since changed might have given them
+        each["verdict"] = "cures"
+    Path("results.json").write_text(json.dumps(stored))
+    code, output, _ = cli("report", "results.json", "--out", "again", "--csv", "trials.csv")
+    assert (code, {each.verdict for each in load_results("again").verdicts}) == (0, {"cures"})
+    assert set(load_trials("again").verdict.dropna()) == {"cures"}
+    assert "An earlier release gave this verdict" in Path("again/index.html").read_text(), output
 
 
 def test_a_detector_of_a_released_plugin_stays_its_own_though_nanbench_now_has_one_of_that_name(tmp_path):

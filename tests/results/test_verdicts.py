@@ -47,17 +47,6 @@ def test_the_scenarios_own_fix_is_recommended_if_it_cures_and_else_the_best_fix(
     assert (found.arms["workaround"].verdict, found.arms["control"].verdict) == ("cures", None)
 
 
-def test_a_cure_that_may_be_a_delay_is_recommended_last():
-    doubtful = trials("doubtful", SURVIVORS, score=99.0, detections={"hazard": 900})
-    found = study(BASELINE, trials("own", [5, 6, 7]), doubtful, trials("sure", SURVIVORS, score=60.0))
-    assert found.recommended.variant.name == "sure"
-
-
-def test_a_cure_whose_hazard_raised_the_alarm_is_marked():
-    near_misses = trials("fix", SURVIVORS[:2], detections={"hazard": 900})
-    assert study(BASELINE, near_misses, trials("fix", SURVIVORS[2:], first_seed=2)).arms["fix"].alarmed == 2
-
-
 @pytest.mark.parametrize(
     ("answer", "stored", "is_broken"),
     [

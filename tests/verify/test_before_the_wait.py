@@ -65,7 +65,7 @@ def test_an_uncontained_runs_folder_past_the_limit_is_refused_and_the_large_part
         (["--score", r"reward (\S+)", *COMMAND], r"--score 'reward (\S+)' matched no number"),
         (["--", SCRIPT_PYTHON, "-c", "import absent"], "No module named 'absent'"),
         (["--", SCRIPT_PYTHON, "-c", "print('usage: train')"], "No torch backward() or optimizer step was seen"),
-        (["--score", r"(\d+,\d+)", "--", "sh", "-c", "echo 1,250; sleep 9"], "'1,250', which is not a"),
+        (["--score", r"(\d+,\d+)", "--", "sh", "-c", "echo 0,25; sleep 9"], "'0,25', which is not a"),
     ],
 )
 def test_a_mistake_that_takes_a_start_to_show_ends_it_before_any_trial(verify, tmp_path, options, cause):
@@ -76,10 +76,10 @@ def test_a_mistake_that_takes_a_start_to_show_ends_it_before_any_trial(verify, t
 
 @pytest.mark.slow
 def test_a_baseline_that_does_not_fail_exits_with_3_and_no_variant_is_finished(verify):
-    options = ("--remedies", "--seeds", 3, "--jobs", 1, "--out", "out", *COMMAND, "--floor", "0.1")
+    options = ("--remedies", "--seeds", 3, "--search", 4, "--out", "out", *COMMAND, "--floor", "0.1")
     code, output, _ = verify(*options)
-    assert (code, "the baseline failed on 0 of 3 seeds in 60 updates" in output) == (3, True)
-    assert [trial.variant for trial in load_results("out").trials] == ["baseline"] * 3
+    assert (code, "the baseline failed on 0 of 4 seeds in 60 updates" in output) == (3, True)
+    assert [trial.variant for trial in load_results("out").trials] == ["baseline"] * 4
     assert verify(*options)[2].startswith("Trials to run: 0")
 
 

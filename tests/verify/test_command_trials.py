@@ -87,6 +87,23 @@ if __name__ == "__main__":
     assert trial.curves["score"][-1][0] >= 18
 
 
+def test_a_vector_of_environments_that_is_itself_one_is_not_scored_and_a_nan_return_is_kept(tmp_path):
+    """Gymnasium 0.29's are."""
+    source = """
+import gymnasium as gym
+class Ones(gym.Env):
+    def step(self, action): return 0, 1.0 if action < 7 else float("nan"), True, False, {}
+class VectorEnv(gym.Env): pass
+class Several(VectorEnv):
+    def step(self, action): return 0, 100 * Ones().step(action)[1], True, False, {}
+for step in range(8):
+    Several().step(step)
+    train(-1, steps=1)
+"""
+    trial = one_trial(write(tmp_path, {"train.py": TRAIN + source}), "train.py")
+    assert (trial.score, trial.scores.readings, trial.bad_score_at is not None) == (1.0, 7, True)
+
+
 @pytest.mark.parametrize(
     "change", ["open('{project}/best.pt', 'w')", "open('linked/best.pt', 'w')", "os.makedirs('{project}/runs')"]
 )

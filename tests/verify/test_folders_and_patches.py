@@ -1,6 +1,7 @@
 import codecs
 import json
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -35,6 +36,7 @@ def patched(project, content, tmp_path):
         (["--relative", "--no-prefix"], bytes),
         (["--no-prefix"], bytes),
         (["--color=always"], bytes),
+        (["-U0"], bytes),
         ([], lambda patch: codecs.BOM_UTF8 + patch.replace(b"\n", b"\r\n")),
         ([], lambda patch: patch.replace(b"\n \n", b"\n\n")),
         ([], lambda patch: patch.rstrip()),
@@ -45,6 +47,32 @@ def test_a_patch_applies_as_people_write_and_save_it(tmp_path, below, options, s
     project = repository(tmp_path / "top", {Path(below, "train.py"): SOURCE}) / below
     copy = patched(project, saved_as(diff(project / "train.py", "b = 2", "b = 20", *options)), tmp_path)
     assert ((copy / "train.py").read_text(), (project / "train.py").read_text()) == (SOURCE.replace("2", "20"), SOURCE)
+
+
+def test_a_line_that_a_patch_with_no_context_adds_goes_where_it_says(tmp_path):
+    project = repository(tmp_path / "top", {"train.py": SOURCE})
+    copy = patched(project, diff(project / "train.py", "b = 2\n", "b = 2\nb += 1\n", "-U0"), tmp_path)
+    assert (copy / "train.py").read_text() == SOURCE.replace("b = 2\n", "b = 2\nb += 1\n")
+
+
+@pytest.mark.parametrize("is_kept", [False, True])
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("train.py", "train_fixed.py"),
+        ("train.py", "t.py"),
+        ("train.py", "../new/train.py"),
+        ("train.py.orig", "train.py"),
+    ],
+)
+def test_a_patch_from_diff_changes_the_file_that_has_its_old_lines(tmp_path, old, new, is_kept):
+    project = write(tmp_path / "project", {"train.py": SOURCE})
+    write(project, {old: SOURCE, new: SOURCE.replace("2", "20")})
+    content = subprocess.run(["diff", "-u", old, new], cwd=project, capture_output=True, check=False).stdout
+    write(project, {"train.py": SOURCE})
+    if not is_kept:
+        (project / (old if new == "train.py" else new)).unlink()
+    assert (patched(project, content, tmp_path) / "train.py").read_text() == SOURCE.replace("2", "20")
 
 
 def test_a_patch_applies_to_a_file_with_windows_line_ends(tmp_path):

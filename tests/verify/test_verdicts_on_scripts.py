@@ -108,5 +108,5 @@ def test_the_command_that_a_diagnosis_ends_with_tries_the_remedies(tmp_path):
     diagnosed = nanbench("diagnose", "--", SCRIPT_PYTHON, "train.py", cwd=project)
     _, verb, *words = shlex.split(diagnosed.stderr.splitlines()[-1])
     done = nanbench(verb, "--seeds", 3, "--out", "out", *words, cwd=project)
-    assert done.returncode == 0, done.stderr
-    assert verdicts(project / "out") == {"clip": "no_effect", "lower_lr": "prevents", "skip": "masks"}
+    assert (done.returncode, "updates would settle it" in done.stdout) == (1, True), done.stderr
+    assert verdicts(project / "out") == {"clip": "no_effect", "lower_lr": "inconclusive", "skip": "masks"}

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from nanbench.analysis.origin import ChosenOrigin
 from nanbench.evidence.causes import Link, RootCause
 from nanbench.evidence.drift import is_geometric_at_all, progress
 from nanbench.evidence.flow import GRADIENT_NORM, Flow, Quantity
+from nanbench.evidence.operations import ARITHMETIC_USES
 from nanbench.evidence.origin import Origin
-from nanbench.evidence.precedent import Precedent, Runaway, Statement
+from nanbench.evidence.precedent import KnownStatement, Precedent, Runaway
 
 _UPDATES_IN_A_COURSE = 8
 _UNDER_WAY = 0.1, 0.9
@@ -35,9 +37,9 @@ def _add_the_operation(precedent: Precedent, origin: Origin, flows: Sequence[Flo
     precedent.op, precedent.is_nan, precedent.has_entered = origin.op, origin.value == "nan", not origin.is_birth
     measured = next(filter(None, (flow.at(origin.file, origin.line) for flow in flows)), [])
     if measured:
-        precedent.operation = Statement.of(measured[0].line)
+        precedent.operation = KnownStatement.of(measured[0].line)
     elif excerpt := next((each for each in (origin.user, origin.library) if each and each.file == origin.file), None):
-        precedent.operation = Statement(origin.file, origin.line, excerpt.function, origin.bare_code)
+        precedent.operation = KnownStatement(origin.file, origin.line, excerpt.function, origin.bare_code)
     for each in measured:
         if each.role == "read" and each.late and each.early and each.late != each.early and not each.held:
             precedent.inputs[each.name] = each.late.low, each.late.high
@@ -77,5 +79,7 @@ def _as_a_runaway(quantity: Quantity, link: Link) -> tuple[Runaway, bool] | None
     is_geometric = is_geometric_at_all(start, limit) and len(updates_under_way(True)) >= len(updates_under_way(False))
     under_way = updates_under_way(is_geometric)
     onset = min(under_way, default=quantity.late_update)
-    runaway = Runaway(Statement.of(quantity.line), quantity.name, quantity.role, start, limit, is_geometric, onset)
-    return runaway, len(under_way) >= 2
+    runaway = Runaway(KnownStatement.of(quantity.line), quantity.name, quantity.role, start, limit, is_geometric, onset)
+    has_no_mask = quantity.early is not None and not is_geometric_at_all(start, quantity.early.peak + 1)
+    has_any_sign, uses = is_geometric and abs(limit) > 1 and has_no_mask, sorted(quantity.uses & ARITHMETIC_USES)
+    return replace(runaway, has_any_sign=has_any_sign, uses=uses), len(under_way) >= 2

@@ -70,9 +70,10 @@ class Agenda:
         if self.search is None or len(trials) < len(seeds):
             return self.seeds
         failing = [trial.seed for trial in trials if trial.status == "failed"]
-        if self._is_rare(ended):
+        if len(seeds) > len(self.seeds):
             return failing if len(failing) >= FEWEST_TRIALS else []
-        return self.seeds if failing else []
+        usable = sum(trial.usable for trial in trials)
+        return self.seeds if len(failing) >= FEWEST_TRIALS or 2 * len(failing) > usable else []
 
     def _job(self, key: TrialKey, ended: Ended) -> Job:
         _, variant, _, seed = key

@@ -99,7 +99,7 @@ class _TrialListener(Listener):
                 run = replace(run, exit_code=None)
                 for observation in run.observations:  # what nanbench cut short is no gap in the watching
                     observation.is_closed, observation.running_threads = True, []
-            return self._why_unusable(run, shared) or self._report(run, shared)
+            return self._why_unusable(run, shared) or self._report(run, shared, scratch)
 
     def is_enough(self, runner: Runner) -> bool:
         if runner.has_ended or runner.rule.awaits_a_search:
@@ -160,7 +160,7 @@ class _TrialListener(Listener):
     def _as_the_user_knows_it(self, text: str) -> str:
         return text.replace(f"{self._copy.path}/", "").replace(str(self._copy.mirror), "")
 
-    def _report(self, run: ScriptRun, shared: SharedFolder) -> CommandReport:
+    def _report(self, run: ScriptRun, shared: SharedFolder, scratch: Path) -> CommandReport:
         output, progress = self._output, self._progress
         given = output.readings if self._config.score else shared.episodes()
         parts = in_parts([(update, value) for update, value in given if math.isfinite(value)], CURVE_POINTS)
@@ -182,7 +182,7 @@ class _TrialListener(Listener):
             was_cut_short=run.exit_code is None and progress.updates < progress.stop_at,
             last_line=output.last_line(),
             refusals=run.refusals,
-            files_read=self._reads.states(self._copy, [shared.folder, shared.memory]) if self._reads else None,
+            files_read=self._reads.states(self._copy, [scratch, shared.memory]) if self._reads else None,
             has_episodes=not self._config.score,
         )
 

@@ -24,21 +24,25 @@ def followed_record(precedent: Precedent, observations: Observations) -> Followe
     same_inputs = {name for each in processes for name in each.same_inputs}
     course = dict(point for each in processes for point in each.course)
     remade = [each.remade_at for each in processes if each.remade_at]
-    remade += _warnings_of_the_operation(precedent, observations, any(each.has_run_the_operation for each in processes))
+    lines = next(filter(None, (each.operation_lines for each in processes)), None)
+    remade += _warnings_of_the_operation(precedent, observations, lines)
     return FollowedRecord(
         runaway=precedent.runaway,
         values=[(update, float(f"{value:.5e}")) for update, value in fullest.values if abs(value) < 1e308],
         dtype=fullest.dtype,
+        warned_of=min((alarm.forecast for each in observations for alarm in each.alarms), default=None),
         remade_at=min(remade, default=None),
         met_the_case=bool(precedent.inputs and same_inputs >= precedent.inputs.keys())
         or _is_on_the_course(precedent.course, course),
     )
 
 
-def _warnings_of_the_operation(precedent: Precedent, observations: Observations, is_unedited: bool) -> Iterator[int]:
+def _warnings_of_the_operation(
+    precedent: Precedent, observations: Observations, lines: tuple[int, int] | None
+) -> Iterator[int]:
     """Yield the updates at which the operation's value was hidden by `nan_to_num`, or numpy warned of it.
 
-    If its statement has been edited, the operation is taken to be anywhere in the same function.
+    If no statement was like its own, the operation is taken to be anywhere in the same function.
     """
     if (operation := precedent.operation) is None:
         return
@@ -46,10 +50,9 @@ def _warnings_of_the_operation(precedent: Precedent, observations: Observations,
         hidden = [(warning.update, warning.excerpt) for warning in each.warnings if warning.kind == "hidden"]
         warned = [(origin.update, origin.user or origin.library) for origin in each.warned if origin.op == precedent.op]
         for update, excerpt in (*hidden, *warned):
-            if excerpt and (excerpt.file, excerpt.function) == (operation.file, operation.function):
-                text = excerpt.text.partition("#")[0].strip()
-                if not is_unedited or operation.code.startswith(text.rstrip("([{")):
-                    yield max(update, 1)
+            is_in_the_function = excerpt and (excerpt.file, excerpt.function) == (operation.file, operation.function)
+            if excerpt and is_in_the_function and (lines is None or lines[0] <= excerpt.line <= lines[1]):
+                yield max(update, 1)
 
 
 def _is_on_the_course(baseline: Sequence[tuple[int, float]], variant: dict[int, float]) -> bool:

@@ -17,9 +17,9 @@ from nanbench.results import store
 from nanbench.results.records import Results
 
 _FILE = ".inputs.json"
-# These tell one terminal or login from another.
+# These tell one terminal, login or test from another.
 _OF_THE_SHELL = re.compile(
-    r"_|OLDPWD|SHLVL|LINES|COLUMNS|STY|WINDOW(ID)?|GPG_TTY|DBUS_SESSION_BUS_ADDRESS"
+    r"_|OLDPWD|SHLVL|LINES|COLUMNS|STY|WINDOW(ID)?|GPG_TTY|DBUS_SESSION_BUS_ADDRESS|PYTEST_CURRENT_TEST"
     r"|(SSH|TMUX|TERM|ITERM|VSCODE|XDG_SESSION|GNOME_TERMINAL|KITTY|WT)(_\w+)?"
 )
 

@@ -27,6 +27,7 @@ loss: calls backward() on it. network_input: gives it to a module that has weigh
 sent: gives it to a file or another process. handed_over: returns it to code that is not followed.
 """
 Uses = frozenset[Use]
+ARITHMETIC_USES: Uses = frozenset({"exponent", "divisor", "logarithm", "edge", "saturates", "squared", "bounded"})
 
 
 class Operation(NamedTuple):

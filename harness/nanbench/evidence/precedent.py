@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from difflib import SequenceMatcher
 
 from nanbench.evidence.flow import Access, Line
+from nanbench.evidence.operations import Use
+
+_LEAST_LIKENESS = 0.6
 
 
 @dataclass(frozen=True)
-class Statement:
+class KnownStatement:
     """A statement of the baseline's code. It is known by its function and text, since a patch moves lines."""
 
     file: str
@@ -17,18 +21,22 @@ class Statement:
     code: str
 
     @classmethod
-    def of(cls, line: Line) -> Statement:
+    def of(cls, line: Line) -> KnownStatement:
         return cls(*line.place, line.excerpt.function, line.code)
 
-    def is_at(self, line: Line) -> bool:
-        return (line.excerpt.file, line.excerpt.function, line.code) == (self.file, self.function, self.code)
+    def likeness_of(self, line: Line) -> float:
+        """Returns 1 for this very statement, less for one that may be an edit of it, and 0 for any other."""
+        if (line.excerpt.file, line.excerpt.function) != (self.file, self.function):
+            return 0.0
+        likeness = SequenceMatcher(None, self.code, line.code, autojunk=False).ratio()
+        return likeness if likeness >= _LEAST_LIKENESS else 0.0
 
 
 @dataclass(frozen=True)
 class Runaway:
     """The value that drifted until the baseline failed. Of a chain of them, it is the nearest to the failure."""
 
-    statement: Statement
+    statement: KnownStatement
     name: str
     role: Access
     start: float
@@ -38,6 +46,10 @@ class Runaway:
     """Whether it moved by a steady factor, and not by a steady amount."""
     onset: int
     """The update by which it was clearly on its way."""
+    has_any_sign: bool = False
+    """Whether it exploded, which another run may do with the other sign. Its element furthest from 0 is then meant."""
+    uses: list[Use] = field(default_factory=list)
+    """What its statement does with it. An edit that changes this, as a clamp does, has changed its limit."""
 
 
 @dataclass
@@ -45,7 +57,7 @@ class Precedent:
     """What a variant's trial is to follow."""
 
     runaway: Runaway | None = None
-    operation: Statement | None = None
+    operation: KnownStatement | None = None
     """The statement that made the bad value. There is none for a backward pass or a step, which detectors see."""
     op: str = ""
     is_nan: bool = True
@@ -66,7 +78,8 @@ class Followed:
     values: list[tuple[int, float]] = field(default_factory=list)
     """The runaway value at each update where it was sampled."""
     dtype: str = ""
-    has_run_the_operation: bool = False
+    operation_lines: tuple[int, int] | None = None
+    """The first and last line of the operation's statement here, if that was run."""
     remade_at: int | None = None
     """The update in which the operation was seen to make its bad value again."""
     same_inputs: list[str] = field(default_factory=list)

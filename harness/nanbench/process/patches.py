@@ -83,7 +83,9 @@ def _with_one_name_for_each_file(content: bytes) -> list[bytes]:
     """Returns what a patch may mean. In one from `diff -u train.py fixed.py`, either name may be the file to change."""
     if re.search(rb"^diff --git ", content, re.MULTILINE):
         return [content]
-    return list(dict.fromkeys(_TWO_NAMES.sub(rb"--- \g<%d>\n+++ \g<%d>\n" % (n, n), content) for n in (1, 2)))
+    is_from_a_backup = re.search(rb"^--- \S+(\.orig|\.bak|\.old|~)\s", content, re.MULTILINE)
+    sides = (2, 1) if is_from_a_backup else (1, 2)
+    return list(dict.fromkeys(_TWO_NAMES.sub(rb"--- \g<%d>\n+++ \g<%d>\n" % (side, side), content) for side in sides))
 
 
 def _possible_strips(file: Path, content: bytes, folder: Path) -> list[int]:

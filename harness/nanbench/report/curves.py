@@ -116,7 +116,7 @@ def _guides(arm: Arm, metric: _Metric) -> list[Series]:
     if metric.curve == "score":
         finals = [t.score for t in arm.trials[:MOST_SEEDS] if t.status != "failed" and t.score is not None]
         guides += [Series([(scenario.budget, score)], _FINAL) for score in finals]
-        if (needed := arm.study.learned_score) is not None:
+        if (needed := arm.needed_score) is not None:
             guides.append(level("a cure needs" if scenario.learned_score is None else "learned", needed, "dashed"))
         if scenario.random_score is not None:
             guides.append(level("random policy", scenario.random_score, "dotted"))

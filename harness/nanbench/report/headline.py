@@ -64,7 +64,7 @@ def answers(study: Study) -> list[tuple[str, str]]:
         line = origin.code if (origin := study.commonest_origin) else ""
         line = "" if (wording.LINE_TO_CHANGE, line) in found else line
         found += [("Where", where(study)), ("The line", line), ("First warning", first_warning(study))]
-    if study.is_reproduced:
+    if study.baseline.fails_often_enough:
         best = study.recommended
         advice = f"{wording.variant(best.variant)}. {evidence_for(best)}" if best else why_no_fix(study)
         found += [
@@ -90,7 +90,7 @@ def what_broke(study: Study) -> str:
         reasons = [trial.reason for trial in baseline.all_trials if trial.reason]
         return f"No baseline trial was usable{f' ({wording.unusable(baseline)}): {reasons[0]}' if reasons else '.'}"
     count = share(len(baseline.failed), len(baseline.trials), "seed")
-    if not study.is_reproduced:
+    if not study.baseline.fails_often_enough:
         budget = plural(study.scenario.budget, "update")
         need = (
             f" A fix needs {FEWEST_TRIALS} failing seeds, and --search tries more."
@@ -153,7 +153,7 @@ def why_no_fix(study: Study) -> str:
         return "No fix was run."
     if len(study.baseline.trials) < FEWEST_TRIALS:
         return f"A verdict needs at least {FEWEST_TRIALS} usable seeds of the baseline and of the fix."
-    if not study.is_reproduced:
+    if not study.baseline.fails_often_enough:
         return "The baseline failed on too few seeds, so no fix can be judged."
     if all(arm.verdict in (None, "inconclusive") for arm in study.arms.values()):
         return "No fix in this run could be judged."
@@ -181,7 +181,7 @@ def _listed(arms: list[Arm], verdict: Verdict) -> str:
 
 
 def how_it_was_judged(study: Study) -> str:
-    scenario, needed = study.scenario, study.learned_score
+    scenario, needed = study.scenario, study.baseline.needed_score
     name = scenario.score_name
     if scenario.learned_score is not None:
         random = (
@@ -195,7 +195,7 @@ def how_it_was_judged(study: Study) -> str:
         )
     if needed is None:
         return f"{_why_no_score(study)}, so a cure cannot be told from a fix that stops the agent learning."
-    before = study.scores_before_failing
+    before = study.baseline.scores_before_failing
     first, best = statistics.median(each.first for each in before), statistics.median(each.best for each in before)
     return (
         f"A cure must score no worse than the baseline did before it failed. The baseline's median {name} began at "

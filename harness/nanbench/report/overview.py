@@ -30,7 +30,7 @@ class Conclusion(NamedTuple):
 
 def conclusions(sections: Sequence[Section]) -> list[Conclusion]:
     every = [study for section in sections for study in section.studies]
-    failing = [section.main for section in sections if section.main and section.main.is_reproduced]
+    failing = [section.main for section in sections if section.main and section.main.baseline.fails_often_enough]
     found = [
         _failures(sections, every, failing),
         _root_causes(failing),

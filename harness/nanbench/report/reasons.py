@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
-
 from nanbench.evidence.text import plural
 from nanbench.report.wording import interval, listing, number, place, share
 from nanbench.results.rules import SIGNIFICANCE, slowdown
@@ -18,27 +16,28 @@ def reason(arm: Arm) -> str:
         return f"An earlier release gave this verdict. By today's rules it would be {arm.outcome.replace('_', ' ')}."
     found, study = arm.judgement, arm.study
     seeds = share(len(found.trials), len(arm.trials), "seed")
-    length = plural(statistics.median([trial.updates for trial in arm.trials] or [0]), "update")
+    length = plural(arm.typical_length, "update")
+    failure = number(arm.baseline.typical_failure)
     settled = f"Runs of {found.needs:,} updates would settle it."
     match found.rule:
         case "remade":
-            update = min(study.remade_at(trial) or 0 for trial in found.trials)
+            update = min(arm.remade_at(trial) or 0 for trial in found.trials)
             return f"{_operation(study).capitalize()} still makes its bad value, in {seeds}, from update {update:,}."
         case "bad_score":
             update = min(trial.bad_score_at or 0 for trial in found.trials)
             return f"Its {study.scenario.score_name} turns non-finite, in {seeds}, from update {update:,}."
         case "still":
             return f"Its weights do not move, in {seeds}."
-        case "forecast" | "far_forecast" if found.forecast:
+        case "forecast" | "unsure_forecast" if found.forecast:
             name, when = found.forecast.name, number(float(f"{found.forecast.update:.2g}"))
             heading = f"In {seeds}, {name} is still heading for its limit, and should get there at about update {when}."
-            return heading if found.rule == "forecast" else f"{heading} That is too far ahead to be sure. {settled}"
+            return heading if found.rule == "forecast" else f"{heading} The evidence for that is thin. {settled}"
         case "short":
-            return f"Its runs last {length}, and the baseline fails at about {number(study.typical_failure)}. {settled}"
+            return f"Its runs last {length}, and the baseline fails at about {failure}. {settled}"
         case "slowed":
             return (
                 f"At {number(slowdown(arm))} times the learning rate, {length} may not be enough to reach "
-                f"what the baseline reaches at about {number(study.typical_failure)}. {settled}"
+                f"what the baseline reaches at about {failure}. {settled}"
             )
         case "luck":
             return (
@@ -53,7 +52,7 @@ def certainty(arm: Arm) -> str:
     """Says in one sentence how sure it is that this variant holds."""
     baseline = arm.study.baseline
     seeds, before = plural(len(arm.trials), "seed"), share(len(baseline.failed), len(baseline.trials), "seed")
-    length = plural(statistics.median(trial.updates for trial in arm.trials), "update")
+    length = plural(arm.typical_length, "update")
     if arm.p_fewer_failures > SIGNIFICANCE and arm.has_met_the_case:
         return (
             f"The baseline fails on only {before} ({interval(baseline)}), so this rests on the trace and not on "

@@ -180,7 +180,7 @@ def _stopped_curing(before: Arm, after: Arm) -> str | None:
         return None
     if after.median_score is None:
         return None if troubled else "its trials no longer have a score"
-    stalled = (needed := after.study.learned_score) is not None and after.median_score < needed
+    stalled = (needed := after.needed_score) is not None and after.median_score < needed
     if stalled and stats.p_greater_by_rank(before.scores, after.scores) <= _reachable(
         ALPHA, before.trials, after.trials
     ):

@@ -87,6 +87,8 @@ class FollowedRecord(Record):
     values: list[tuple[Count, float]] = []
     """The runaway value at each update where it was sampled. There are none if its statement was never run."""
     dtype: str = ""
+    warned_of: Count | None = None
+    """The update that the `headroom` detector forecast, which stands in for `values` if there are none."""
     remade_at: Count | None = None
     """The update in which the operation was seen to make its bad value again."""
     met_the_case: bool = False

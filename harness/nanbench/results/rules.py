@@ -5,15 +5,14 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from nanbench.plugin.terms import FEWEST_TRIALS
 from nanbench.results import forecast
-from nanbench.results.forecast import Forecast
-from nanbench.results.records import ScoreRecord, TrialRecord, Verdict
-
-if TYPE_CHECKING:
-    from nanbench.results.verdicts import Arm
+from nanbench.results.forecast import Arrival
+from nanbench.results.groups import TrialGroup
+from nanbench.results.records import TrialRecord, Verdict
+from nanbench.results.scores import is_clear_in_most
 
 SIGNIFICANCE = 0.05 + 1e-12
 LENGTHS_OF_A_DELAY, LENGTHS_OF_A_DOUBT = 10, 50
@@ -21,9 +20,8 @@ LENGTHS_OF_A_DELAY, LENGTHS_OF_A_DOUBT = 10, 50
 _SAFE_MULTIPLE = 3
 _FAILURES_TO_COUNT_ON = 7
 """With this many failures expected of the baseline, a variant that has none is nearly sure to be significant."""
-_FEWEST_READINGS = 4
 Rule = Literal[
-    "too_few", "fails", "contained", "hazard", "remade", "bad_score", "still", "forecast", "short", "far_forecast",
+    "too_few", "fails", "contained", "hazard", "remade", "bad_score", "still", "forecast", "short", "unsure_forecast",
     "luck", "slowed", "score",
 ]  # fmt: skip
 
@@ -33,137 +31,143 @@ class Judgement(NamedTuple):
     rule: Rule
     trials: tuple[TrialRecord, ...] = ()
     """The trials that show it."""
-    forecast: Forecast | None = None
+    forecast: Arrival | None = None
     needs: int = 0
     """The budget that would settle it, or for `luck`, the number of seeds."""
 
 
-def judge(arm: Arm) -> Judgement:
+def judge(group: TrialGroup) -> Judgement:
     """Returns the judgement of the first rule that matches."""
-    if len(arm.trials) < FEWEST_TRIALS or not arm.study.can_judge:
+    if (
+        len(group.trials) < FEWEST_TRIALS
+        or len(group.baseline.trials) < FEWEST_TRIALS
+        or not group.baseline.fails_often_enough
+    ):
         return Judgement("inconclusive", "too_few")
-    if arm.failed:
-        return Judgement("delays" if arm.p_later <= SIGNIFICANCE else "no_effect", "fails")
-    if found := _masking(arm) or _standing_still(arm) or _heading(arm) or _too_short(arm):
+    if group.failed:
+        return Judgement("delays" if group.p_later <= SIGNIFICANCE else "no_effect", "fails")
+    if found := _masking(group) or _standing_still(group) or _heading(group) or _too_short(group):
         return found
-    verdict = _by_score(arm)
-    doubts = () if verdict == "stalls" else (_far_off(arm), _luck(arm), _slowed(arm))
+    verdict = _by_score(group)
+    doubts = () if verdict == "stalls" else (_perhaps_heading(group), _luck(group), _slowed(group))
     return next(filter(None, doubts), Judgement(verdict, "score"))
 
 
-def _masking(arm: Arm) -> Judgement | None:
+def _masking(group: TrialGroup) -> Judgement | None:
     signs: dict[Rule, Callable[[TrialRecord], object]] = {
         "contained": lambda trial: trial.status == "contained",
         "hazard": lambda trial: trial.passed_hazard_limit,
-        "remade": arm.study.remade_at,
+        "remade": group.remade_at,
         "bad_score": lambda trial: trial.bad_score_at is not None,
     }
-    found = ((rule, tuple(filter(sign, arm.trials))) for rule, sign in signs.items())
+    found = ((rule, tuple(filter(sign, group.trials))) for rule, sign in signs.items())
     return next((Judgement("masks", rule, trials) for rule, trials in found if trials), None)
 
 
-def _standing_still(arm: Arm) -> Judgement | None:
-    still = tuple(trial for trial in arm.trials if trial.has_moved is False)
-    return Judgement("stalls", "still", still) if 2 * len(still) > len(arm.trials) else None
+def _standing_still(group: TrialGroup) -> Judgement | None:
+    still = tuple(trial for trial in group.trials if trial.has_moved is False)
+    return Judgement("stalls", "still", still) if 2 * len(still) > len(group.trials) else None
 
 
-def forecast_of(arm: Arm, trial: TrialRecord) -> Forecast | None:
-    """Returns the sooner forecast, of the value that ran away in the baseline and of a declared hazard."""
-    hazard = None if arm.variant.hazard_is_harmless else arm.study.scenario.hazard
-    both = (
-        forecast.of_the_runaway(trial, trial.followed) if trial.followed else None,
-        forecast.of_the_hazard(trial, hazard) if hazard else None,
-    )
-    return min(filter(None, both), key=lambda each: each.update, default=None)
+def _arrivals(group: TrialGroup, is_wanted: Callable[[Arrival], bool], share: float) -> Judgement | None:
+    """Returns a delay if more than this share of the trials have such a forecast.
 
-
-def _within(arm: Arm, lengths: float) -> Judgement | None:
-    """Returns a delay if most trials' values will reach their limit within this many lengths."""
-    near = [(each, trial) for trial, each in arm.forecasts if each.lengths <= lengths]
-    if 2 * len(near) <= len(arm.trials):
+    Each trial has up to two: of the value that ran away in the baseline, and of a declared hazard.
+    """
+    hazard, soonest = None if group.variant.hazard_is_harmless else group.scenario.hazard, []
+    for trial in group.trials:
+        both = (
+            forecast.of_the_runaway(trial, trial.followed) if trial.followed else None,
+            forecast.of_the_hazard(trial, hazard) if hazard else None,
+        )
+        if wanted := [each for each in both if each and is_wanted(each)]:
+            soonest.append((min(wanted, key=lambda each: each.update), trial))
+    if len(soonest) <= share * len(group.trials):
         return None
-    typical = sorted((each for each, _ in near), key=lambda each: each.update)[len(near) // 2]
-    return Judgement("delays", "forecast", tuple(trial for _, trial in near), typical)
+    typical = sorted((each for each, _ in soonest), key=lambda each: each.update)[len(soonest) // 2]
+    return Judgement("delays", "forecast", tuple(trial for _, trial in soonest), typical)
 
 
-def _heading(arm: Arm) -> Judgement | None:
-    return _within(arm, LENGTHS_OF_A_DELAY)
+def _heading(group: TrialGroup) -> Judgement | None:
+    return _arrivals(group, lambda each: each.is_steady and each.lengths <= LENGTHS_OF_A_DELAY, 1 / 2)
 
 
-def _far_off(arm: Arm) -> Judgement | None:
-    if not (found := _within(arm, LENGTHS_OF_A_DOUBT)):
+def _perhaps_heading(group: TrialGroup) -> Judgement | None:
+    """Doubts a variant whose values head for a limit unsteadily or in only some trials, or for one that is far off."""
+    some = _arrivals(group, lambda each: each.lengths <= LENGTHS_OF_A_DELAY, 1 / 4)
+    far = _arrivals(group, lambda each: each.is_steady and each.lengths <= LENGTHS_OF_A_DOUBT, 1 / 2)
+    if not ((found := some or far) and found.forecast):
         return None
-    assert found.forecast
-    needs = _rounded_up(2 * found.forecast.update / LENGTHS_OF_A_DELAY)
-    return found._replace(verdict="inconclusive", rule="far_forecast", needs=needs)
+    needs = _rounded_up(found.forecast.update * (2 if some else 2 / LENGTHS_OF_A_DELAY))
+    return found._replace(verdict="inconclusive", rule="unsure_forecast", needs=needs)
 
 
-def _too_short(arm: Arm) -> Judgement | None:
-    needs = _rounded_up(_SAFE_MULTIPLE * arm.study.typical_failure / (slowdown(arm) or 1))
-    return Judgement("inconclusive", "short", needs=needs) if arm.ends_too_soon else None
+def _too_short(group: TrialGroup) -> Judgement | None:
+    needs = _rounded_up(_SAFE_MULTIPLE * group.baseline.typical_failure / (slowdown(group) or 1))
+    return Judgement("inconclusive", "short", needs=needs) if group.ends_too_soon else None
 
 
-def _luck(arm: Arm) -> Judgement | None:
+def _luck(group: TrialGroup) -> Judgement | None:
     """A change of the random numbers passes a seed as often as the baseline does, so counts alone may show nothing."""
-    if arm.p_fewer_failures <= SIGNIFICANCE or arm.has_met_the_case:
+    if group.p_fewer_failures <= SIGNIFICANCE or group.has_met_the_case:
         return None
-    baseline = arm.study.baseline
+    baseline = group.baseline
     needs = math.ceil(_FAILURES_TO_COUNT_ON * len(baseline.trials) / len(baseline.failed))
     return Judgement("inconclusive", "luck", needs=needs)
 
 
-def slowdown(arm: Arm) -> float:
+def slowdown(group: TrialGroup) -> float:
     """Returns the smallest ratio of one of the variant's learning rates to the baseline's, or 1 if none is lower."""
-    own, before = arm.trials[0].learning_rates, arm.study.baseline.trials[0].learning_rates
+    own, before = group.trials[0].learning_rates, group.baseline.trials[0].learning_rates
     ratios = [now / then for now, then in zip(own, before, strict=False) if now > 0 and then > 0]
-    is_a_command = arm.study.scenario.command is not None
-    return min([1.0, *ratios]) * min(1.0, float(arm.variant.changes.get("lr_factor", 1)) if is_a_command else 1.0)
+    is_a_command = group.scenario.command is not None
+    return min([1.0, *ratios]) * min(1.0, float(group.variant.changes.get("lr_factor", 1)) if is_a_command else 1.0)
 
 
-def _slowed(arm: Arm) -> Judgement | None:
+def _slowed(group: TrialGroup) -> Judgement | None:
     """A lower learning rate may only be the baseline in slow motion, which has not yet come to its failure."""
-    ratio, failure = slowdown(arm), arm.study.typical_failure
-    reached = ratio * statistics.median(trial.updates for trial in arm.trials)
-    if not 0 < ratio < 1 or reached >= failure or _outdoes_the_baseline(arm):
+    ratio, failure = slowdown(group), group.baseline.typical_failure
+    reached = ratio * group.typical_length
+    if not 0 < ratio < 1 or reached >= failure or _outdoes_the_baseline(group):
         return None
     # A drift that was under way early in the baseline would have shown by now.
-    onsets = [each.runaway.onset for trial in arm.trials if (each := trial.followed) and each.runaway and each.values]
-    if 2 * len(onsets) > len(arm.trials) and statistics.median(onsets) <= reached:
+    onsets = [each.runaway.onset for trial in group.trials if (each := trial.followed) and each.runaway and each.values]
+    if 2 * len(onsets) > len(group.trials) and statistics.median(onsets) <= reached:
         return None
     return Judgement("inconclusive", "slowed", needs=_rounded_up(2 * failure / ratio))
 
 
-def _outdoes_the_baseline(arm: Arm) -> bool:
-    failed, score = arm.study.baseline.failed, arm.median_score
+def _outdoes_the_baseline(group: TrialGroup) -> bool:
+    failed, score = group.baseline.failed, group.median_score
     if score is None:
         return False
-    if arm.study.scenario.learned_score is None:
-        bests = [scores.best + scores.margin for scores in arm.study.scores_before_failing]
+    if group.scenario.learned_score is None:
+        bests = [scores.best + scores.margin for scores in group.baseline.scores_before_failing]
     else:
         bests = [max(value for _, value in curve) for trial in failed if (curve := trial.curves.get("score"))]
-    return score > statistics.median(bests) if bests else _learns(arm)
+    return score > statistics.median(bests) if bests else _learns(group)
 
 
-def _by_score(arm: Arm) -> Verdict:
-    score, needed = arm.median_score, arm.study.learned_score
-    if needed is not None and (score is not None or arm.study.scenario.learned_score is not None):
+def _by_score(group: TrialGroup) -> Verdict:
+    score, needed = group.median_score, group.needed_score
+    if needed is not None and (score is not None or group.scenario.learned_score is not None):
         return "cures" if score is not None and score >= needed else "stalls"
-    if _learns(arm):
-        return "cures"
-    return "stalls" if in_most([trial.scores for trial in arm.trials], lambda s: s.first - s.last) else "prevents"
+    return "cures" if _learns(group) else "stalls" if _is_worse_than_untrained(group) else "prevents"
 
 
-def _learns(arm: Arm) -> bool:
-    return in_most([trial.scores for trial in arm.trials], lambda scores: scores.last - scores.first)
+def _is_worse_than_untrained(group: TrialGroup) -> bool:
+    """Whether the score ends clearly below its own start, or below anything that the baseline began with."""
+    own = [trial.scores for trial in group.trials]
+    starts = [scores.first - scores.margin for scores in group.baseline.scores_before_failing]
+    floor = min(starts) - 2 * statistics.pstdev(starts) if starts else -math.inf
+    return is_clear_in_most(own, lambda scores: max(scores.first, floor) - scores.last)
 
 
-def in_most(summaries: list[ScoreRecord | None], change: Callable[[ScoreRecord], float]) -> bool:
-    """Whether this change of the score is more than its noise, in most of the trials."""
-    clear = [each for each in summaries if each and each.readings >= _FEWEST_READINGS and change(each) > each.margin]
-    return 2 * len(clear) > len(summaries)
+def _learns(group: TrialGroup) -> bool:
+    return is_clear_in_most([trial.scores for trial in group.trials], lambda scores: scores.last - scores.first)
 
 
 def _rounded_up(updates: float) -> int:
     """Returns a budget with two significant digits."""
-    unit = 10 ** max(0, len(str(math.ceil(updates))) - 2)
-    return int(math.ceil(updates / unit) * unit)
+    unit = 10 ** max(0, len(str(round(updates))) - 2)
+    return int(math.ceil(round(updates) / unit) * unit)

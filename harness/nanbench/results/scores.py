@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import TypeVar
 
 from nanbench.results.records import ScoreRecord
 
 Item = TypeVar("Item")
-_PARTS = 10
+_PARTS, _FEWEST_READINGS = 10, 4
 # The best of ten noisy means lies about 1.5 standard errors above the truth.
 STANDARD_ERRORS = 3
 SHARE_OF_THE_RISE = 0.05
@@ -34,6 +34,18 @@ def summarise(readings: Sequence[float]) -> ScoreRecord | None:
     error = statistics.stdev(best) / math.sqrt(len(best)) if len(best) > 1 else _noise(readings)
     margin = max(STANDARD_ERRORS * error, SHARE_OF_THE_RISE * (top - first))
     return ScoreRecord(readings=len(readings), first=first, best=top, last=last, margin=margin)
+
+
+def is_clear_in_most(summaries: Sequence[ScoreRecord | None], change: Callable[[ScoreRecord], float]) -> bool:
+    """Whether this change of the score is more than its noise, in most of these trials.
+
+    A trial with very few readings shows nothing of its noise, so such trials must also agree closely.
+    """
+    clear = [each for each in summaries if each and each.readings > 1 and change(each) > each.margin]
+    if 2 * sum(each.readings >= _FEWEST_READINGS for each in clear) > len(summaries):
+        return True
+    changes = list(map(change, clear))
+    return len(changes) == len(summaries) > 1 and statistics.mean(changes) > STANDARD_ERRORS * statistics.stdev(changes)
 
 
 def _noise(readings: Sequence[float]) -> float:

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 
 from nanbench.evidence.causes import RootCause
 from nanbench.evidence.origin import Origin
-from nanbench.plugin.terms import BASELINE, FEWEST_TRIALS
-from nanbench.results import rules, stats
-from nanbench.results.forecast import Forecast
+from nanbench.plugin.terms import BASELINE
+from nanbench.results import rules
+from nanbench.results.groups import TrialGroup
 from nanbench.results.records import (
     Device,
     Results,
     ScenarioRecord,
-    ScoreRecord,
     TrialRecord,
     VariantRecord,
     Verdict,
@@ -25,84 +22,12 @@ from nanbench.results.records import (
 )
 
 
-@dataclass(eq=False)
-class Arm:
-    """One variant's trials."""
+class Arm(TrialGroup):
+    """One variant's trials in a study, with their verdict."""
 
-    variant: VariantRecord
-    all_trials: list[TrialRecord]
-    study: Study
-
-    @cached_property
-    def trials(self) -> list[TrialRecord]:
-        """The usable trials."""
-        return [trial for trial in self.all_trials if trial.usable]
-
-    @cached_property
-    def failed(self) -> list[TrialRecord]:
-        return [trial for trial in self.trials if trial.status == "failed"]
-
-    @property
-    def contained(self) -> list[TrialRecord]:
-        return [trial for trial in self.trials if trial.status == "contained"]
-
-    @property
-    def fails_by_refusal(self) -> bool:
-        """Whether the variant has failures, and each was on a refused value, with nothing non-finite."""
-        return bool(self.failed) and all(trial.refused for trial in self.failed)
-
-    @property
-    def mostly_fails(self) -> bool:
-        return 2 * len(self.failed) > len(self.trials)
-
-    @property
-    def interval(self) -> tuple[float, float] | None:
-        return stats.failure_interval(len(self.failed), len(self.trials)) if self.trials else None
-
-    @property
-    def times(self) -> list[int]:
-        """min(time-to-NaN, budget) for each trial."""
-        budget = self.study.scenario.budget
-        return [budget if trial.failed_at is None else min(trial.failed_at, budget) for trial in self.trials]
-
-    @property
-    def median_time(self) -> float | None:
-        return stats.censored_median([trial.failed_at for trial in self.trials])
-
-    @property
-    def scores(self) -> list[float]:
-        """The scores of the trials that reached the budget."""
-        return [t.score for t in self.trials if t.status != "failed" and t.score is not None]
-
-    @property
-    def median_score(self) -> float | None:
-        return statistics.median(self.scores) if self.scores else None
-
-    @cached_property
-    def p_later(self) -> float:
-        """The p-value of the test that this variant fails later or less often than the baseline."""
-        return stats.p_greater(self.times, self.study.baseline.times)
-
-    @cached_property
-    def p_fewer_failures(self) -> float:
-        """The p-value of the test that this variant fails less often than the baseline, whenever that is."""
-        baseline = self.study.baseline
-        return stats.p_higher_rate(len(baseline.failed), len(baseline.trials), len(self.failed), len(self.trials))
-
-    @property
-    def that_met_the_case(self) -> list[TrialRecord]:
-        """The trials that came to the baseline's failure with the same inputs or the same random numbers."""
-        return [trial for trial in self.trials if trial.followed and trial.followed.met_the_case]
-
-    @property
-    def has_met_the_case(self) -> bool:
-        failing = {trial.seed for trial in self.study.baseline.failed}
-        return 2 * len(self.that_met_the_case) > sum(trial.seed in failing for trial in self.trials)
-
-    @cached_property
-    def forecasts(self) -> list[tuple[TrialRecord, Forecast]]:
-        """The trials in which a followed value is heading for its limit."""
-        return [(trial, found) for trial in self.trials if (found := rules.forecast_of(self, trial))]
+    def __init__(self, study: Study, variant: VariantRecord, trials: list[TrialRecord], baseline: Arm | None) -> None:
+        super().__init__(study.scenario, variant, trials, baseline)
+        self.study = study
 
     @cached_property
     def judgement(self) -> rules.Judgement:
@@ -118,31 +43,10 @@ class Arm:
         return self.verdict in ("cures", "prevents")
 
     @property
-    def ends_too_soon(self) -> bool:
-        """Whether a command's runs typically end before the baseline's fail, in updates and in environment steps."""
-        failures = [(trial, trial.time_to_nan) for trial in self.study.baseline.failed if trial.time_to_nan]
-        if not (self.study.scenario.command and self.trials and failures) or self.failed:
-            return False
-        # A failure after the last update, as in a final evaluation, takes no more updates to reach.
-        updates = statistics.median(min(trial.updates, time.updates) for trial, time in failures)
-        steps = statistics.median(time.env_steps for _, time in failures)
-        own_updates = statistics.median(trial.updates for trial in self.trials)
-        return own_updates < updates and statistics.median(trial.env_steps for trial in self.trials) <= steps
-
-    @property
     def verdict(self) -> Verdict | None:
         """The verdict that a fix or workaround was stored with, or else its outcome. Others are not judged."""
         is_judged = self.variant.role in ("fix", "workaround")
         return (self.study.given.get(self.variant.name) or self.outcome) if is_judged else None
-
-    def describe(self) -> str:
-        """Returns a phrase such as "5 of 5 failed, median update 410"."""
-        text = f"{len(self.failed)} of {len(self.trials)} failed"
-        if self.median_time is not None:
-            text += f", median update {self.median_time:g}"
-        if self.contained:
-            text += f", {len(self.contained)} contained"
-        return text
 
 
 class Study:
@@ -154,49 +58,12 @@ class Study:
         by_variant = defaultdict(list)
         for trial in sorted(trials, key=lambda trial: trial.seed):
             by_variant[trial.variant].append(trial)
+        variants = {each.name: each for each in scenario.variants if each.name in by_variant or each.name == BASELINE}
+        self.baseline = Arm(self, variants[BASELINE], by_variant[BASELINE], None)
         self.arms = {
-            variant.name: Arm(variant, by_variant[variant.name], self)
-            for variant in scenario.variants
-            if variant.name in by_variant or variant.name == BASELINE
+            name: self.baseline if name == BASELINE else Arm(self, variant, by_variant[name], self.baseline)
+            for name, variant in variants.items()
         }
-
-    @property
-    def baseline(self) -> Arm:
-        return self.arms[BASELINE]
-
-    @property
-    def is_reproduced(self) -> bool:
-        """Whether the baseline failed on most seeds, or on enough of them to try a fix on."""
-        return self.baseline.mostly_fails or len(self.baseline.failed) >= FEWEST_TRIALS
-
-    @property
-    def can_judge(self) -> bool:
-        return self.is_reproduced and len(self.baseline.trials) >= FEWEST_TRIALS
-
-    @property
-    def typical_failure(self) -> float:
-        """The median update at which the baseline fails, when it does."""
-        return statistics.median([trial.failed_at or 0 for trial in self.baseline.failed] or [0])
-
-    def remade_at(self, trial: TrialRecord) -> int | None:
-        """Returns the update at which a variant's trial made the baseline's bad value again, if it did."""
-        if trial.followed and trial.followed.remade_at:
-            return trial.followed.remade_at
-        # An environment may have a process of its own, in which only what it gives is seen.
-        origin = self.commonest_origin
-        return trial.detections.get("env_io") if origin and origin.phase == "env" else None
-
-    @property
-    def scores_before_failing(self) -> list[ScoreRecord]:
-        return [trial.scores for trial in self.baseline.failed if trial.scores]
-
-    @property
-    def learned_score(self) -> float | None:
-        """The median score that a cure must reach: the scenario's, or else the baseline's best, if it had learned."""
-        has_learned = rules.in_most([t.scores for t in self.baseline.failed], lambda s: s.best - s.first)
-        if self.scenario.learned_score is not None or not has_learned:
-            return self.scenario.learned_score
-        return statistics.median(scores.best - scores.margin for scores in self.scores_before_failing)
 
     @property
     def usable_trials(self) -> int:

@@ -79,7 +79,7 @@ def exit_code(done: Reproduction) -> int:
     verdicts = {arm.verdict for arm in arms if arm.verdict}
     if any(arm.holds for arm in arms):
         return 0
-    return 1 if any(arm.study.is_reproduced for arm in arms) and verdicts != {"inconclusive"} else 3
+    return 1 if any(arm.baseline.fails_often_enough for arm in arms) and verdicts != {"inconclusive"} else 3
 
 
 def plan_command(typed: TypedCommand, request: Request) -> Experiment:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from types import FrameType
 
-from nanbench.evidence.flow import Quantity
+from nanbench.evidence.flow import Line, Quantity
 from nanbench.evidence.observation import Harm
-from nanbench.evidence.precedent import Followed, Precedent
+from nanbench.evidence.operations import ARITHMETIC_USES
+from nanbench.evidence.precedent import Followed, KnownStatement, Precedent
 from nanbench.probe.follow.magnitudes import Reading
 from nanbench.probe.follow.meter import Meter
 from nanbench.probe.source.index import file_of
@@ -25,6 +27,24 @@ _MOST_MISSES = 3
 _TOLERANCE = 1e-3
 
 
+class _Counterpart:
+    """Finds the line that is most like a statement of the baseline's, which a patch may have edited."""
+
+    def __init__(self, statement: KnownStatement | None, on_change: Callable[[], None]) -> None:
+        self._statement, self._on_change = statement, on_change
+        self._likenesses: dict[Line, float] = {}
+        self._best = 0.0
+
+    def take(self, line: Line) -> bool:
+        """Returns whether no line so far has been more like it."""
+        if line not in self._likenesses:
+            self._likenesses[line] = self._statement.likeness_of(line) if self._statement else 0.0
+            if self._likenesses[line] > self._best:
+                self._best = self._likenesses[line]
+                self._on_change()
+        return self._likenesses[line] == self._best > 0
+
+
 class PrecedentDetector(Detector):
     """Samples the precedent's two statements all through the run, with a meter that follows only their functions.
 
@@ -39,6 +59,10 @@ class PrecedentDetector(Detector):
             each for each in (precedent.runaway and precedent.runaway.statement, precedent.operation) if each
         ]
         self._followed = Followed()
+        self._of_the_value = _Counterpart(
+            precedent.runaway.statement if precedent.runaway else None, self._forget_the_value
+        )
+        self._of_the_operation = _Counterpart(precedent.operation, self._forget_the_operation)
         self._meter = Meter(tracer.frames, ledger.traced_update, tracer.paused, self._follows, self._on_reading)
         self._next_update = self._misses = 0
         self._is_sampling = self._is_at_the_birth = self._has_found = False
@@ -81,7 +105,7 @@ class PrecedentDetector(Detector):
 
     def _begin_if_due(self) -> None:
         update, born_at = self.ledger.progress.updates + 1, self._precedent.born_at
-        is_at_the_birth = born_at > 0 and abs(update - born_at) <= 1
+        is_at_the_birth = bool(born_at and self._precedent.operation) and abs(update - born_at) <= 1
         is_due = update >= self._next_update and self._misses < _MOST_MISSES and not self._is_sampling
         if self._statements and (is_due or is_at_the_birth):
             self._is_sampling = (
@@ -89,7 +113,7 @@ class PrecedentDetector(Detector):
                 if is_at_the_birth
                 else self._meter.begin("thorough", _EVENTS_IN_A_SAMPLE)
             )
-        elif self._is_at_the_birth:
+        elif self._is_at_the_birth and self._is_sampling:
             self._end_sample()
         self._is_at_the_birth = is_at_the_birth
 
@@ -110,21 +134,35 @@ class PrecedentDetector(Detector):
 
     def _on_reading(self, quantity: Quantity, reading: Reading) -> None:
         precedent, followed, magnitude = self._precedent, self._followed, reading.magnitude
-        runaway, operation = precedent.runaway, precedent.operation
+        runaway = precedent.runaway
         is_the_value = runaway and (quantity.name, quantity.role) == (runaway.name, runaway.role)
-        if runaway and is_the_value and magnitude and runaway.statement.is_at(quantity.line):
+        is_its_line = self._of_the_value.take(quantity.line)
+        if (
+            runaway
+            and is_the_value
+            and magnitude
+            and is_its_line
+            and quantity.uses & ARITHMETIC_USES == set(runaway.uses)
+        ):
             further, value = (max, magnitude.high) if runaway.limit > runaway.start else (min, magnitude.low)
+            value = math.copysign(magnitude.peak, runaway.limit) if runaway.has_any_sign else value
             self._extreme = value if self._extreme is None else further(self._extreme, value)
             self._has_found, followed.dtype = True, magnitude.dtype
-        if operation and operation.is_at(quantity.line):
+        if self._of_the_operation.take(quantity.line):
             self._has_found |= runaway is None
-            followed.has_run_the_operation = True
+            followed.operation_lines = quantity.line.excerpt.line, quantity.line.last_line
             if followed.remade_at is None and self._is_the_bad_value(quantity, reading):
                 followed.remade_at = self.ledger.traced_update()
         if self._is_at_the_birth and magnitude and quantity.name not in followed.same_inputs:
             pairs = zip(precedent.inputs.get(quantity.name, (math.nan,)), magnitude, strict=False)
             if all(math.isclose(then, now, rel_tol=_TOLERANCE) for then, now in pairs):  # type: ignore[arg-type]
                 followed.same_inputs.append(quantity.name)
+
+    def _forget_the_value(self) -> None:
+        self._followed.values, self._extreme = [], None
+
+    def _forget_the_operation(self) -> None:
+        self._followed.remade_at = None
 
     def _is_the_bad_value(self, quantity: Quantity, reading: Reading) -> bool:
         if quantity.role == "read" and not self._precedent.has_entered:
