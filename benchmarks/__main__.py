@@ -20,6 +20,7 @@ BENCHMARKS = (
     "root_causes",
     "reporting",
     "false_alarms",
+    "verdicts",
 )
 
 

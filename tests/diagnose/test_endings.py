@@ -34,14 +34,13 @@ def run(folder, source, *options):
         ("with multiprocessing.Pool(2) as pool:\n    pool.map(train, [-1] * 3, 1)", 300),
         ("thread = threading.Thread(target=lambda: (train(-1), sys.exit()))\nthread.start()", 100),
         ("train(-1)\nconcurrent.futures.ThreadPoolExecutor().submit(int, torch.nan).exception()", 100),
-        # As torch's compiler does with an unused task when it shuts down.
+        ("train(-1)\nmultiprocessing.SimpleQueue().put(obj=1)", 100),
+        ("def test():\n    try: 1 / 0\n    except Exception as e: sys.last_value = e\ntest()\ntrain(-1)", 100),
+        ("train(-1)\nsubprocess.Popen(['sleep', '3'], stdout=-3, stderr=-3)", 100),
         (
             "train(-1)\nexec('F().set_exception(KeyError())', {'F': concurrent.futures.Future, '__name__': 'torch.x'})",
             100,
         ),
-        ("train(-1)\nmultiprocessing.SimpleQueue().put(obj=1)", 100),
-        ("def test():\n    try: 1 / 0\n    except Exception as e: sys.last_value = e\ntest()\ntrain(-1)", 100),
-        ("train(-1)\nsubprocess.Popen(['sleep', '3'], stdout=-3, stderr=-3)", 100),
     ],
     ids=[
         "os._exit",
@@ -53,6 +52,7 @@ def run(folder, source, *options):
         "queue",
         "test runner",
         "helper lingers",
+        "a task that torch's compiler drops",
     ],
 )
 def test_an_orderly_end_is_healthy_with_every_update_counted(tmp_path, source, updates):

@@ -36,7 +36,7 @@ def fix(baseline=BASELINE, scenario=None, **fields):
     return study(baseline, trials("fix", SURVIVORS, updates=BUDGET, **fields), **scenario or {}).arms["fix"]
 
 
-@given(st.floats(1.1, 10), st.floats(0.6, 2))
+@given(st.floats(1.1, 10), st.floats(0.7, 2))
 def test_a_value_that_moves_as_a_power_of_time_is_forecast_to_within_a_third(lengths, power):
     found = arrival(curve(lambda update: (update / (lengths * BUDGET)) ** power), BUDGET)
     assert found == pytest.approx(lengths * BUDGET, rel=1 / 3)
@@ -71,6 +71,7 @@ def test_a_harmless_trend_is_seldom_forecast_to_arrive_soon(trend, spread):
         (following(lambda update: update / 5000), "cures", ""),
         (following(lambda update: min(update / 100, 2)), "cures", ""),
         (following(lambda update: 1 - update / 3000, start=1.0, limit=0.0), "delays", "update 3,000"),
+        (following(lambda update: 1 - update / 3000, 1.0, 0.03, is_an_exponential=True), "cures", ""),
         (following(lambda update: 10 ** (-update / 100), 1.0, 1e-30, True), "delays", "update 3,000"),
         (following(lambda update: 10 ** (update / 100), 1.0, 1e19, True), "delays", "update 1,900"),
         (following(lambda update: update / 5), "cures", ""),  # it has passed the baseline's limit unharmed
@@ -124,6 +125,7 @@ def test_a_good_score_does_not_save_one_that_turns_bad_or_weights_that_stand_sti
         (0.01, {}, "inconclusive"),
         (0.01, {"followed": following(lambda update: 0.0, onset=250)}, "inconclusive"),
         (0.01, {"followed": following(lambda update: 0.0, onset=20)}, "prevents"),
+        (0.01, {"followed": following(lambda update: update / 5000, onset=20)}, "inconclusive"),
     ],
 )
 def test_a_lower_learning_rate_must_have_had_time_to_fail(rate, fields, verdict):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 from nanbench.analysis.origin import ChosenOrigin
 from nanbench.evidence.causes import Link, RootCause
@@ -50,22 +49,21 @@ def _runaway_of(cause: RootCause, flows: Sequence[Flow]) -> Runaway | None:
 
     A fix may bound a value anywhere on its way, and those before that point may then drift on harmlessly.
     """
-    quantities = [each for flow in flows for each in flow.quantities if each.name != GRADIENT_NORM]
-    found = [
-        runaway
-        for link in (cause.chain if cause.history else ())
-        if (quantity := _quantity_of(link, quantities)) and (runaway := _as_a_runaway(quantity, link))
-    ]
+    measured = (_quantity_of(link, flows) for link in (cause.chain if cause.history else ()))
+    found = [runaway for each in filter(None, measured) if (runaway := _as_a_runaway(*each))]
     drifted = [runaway for runaway, has_drifted in found if has_drifted]
     return drifted[-1] if drifted else found[-1][0] if found else None
 
 
-def _quantity_of(link: Link, quantities: Sequence[Quantity]) -> Quantity | None:
-    named = (each for each in quantities if (*each.line.place, each.name) == (link.file, link.line, link.name))
-    return next((each for each in named if each.late and link.end in each.late[:2]), None)
+def _quantity_of(link: Link, flows: Sequence[Flow]) -> tuple[Link, Quantity, Flow] | None:
+    for flow in flows:
+        for each in flow.at(link.file, link.line):
+            if each.name == link.name != GRADIENT_NORM and each.late and link.end in each.late[:2]:
+                return link, each, flow
+    return None
 
 
-def _as_a_runaway(quantity: Quantity, link: Link) -> tuple[Runaway, bool] | None:
+def _as_a_runaway(link: Link, quantity: Quantity, flow: Flow) -> tuple[Runaway, bool] | None:
     """Returns the value as a runaway if it moved, and whether any sample caught it on the way."""
     start, limit = link.early, link.end
     if start is None or limit is None or start == limit:
@@ -78,8 +76,17 @@ def _as_a_runaway(quantity: Quantity, link: Link) -> tuple[Runaway, bool] | None
 
     is_geometric = is_geometric_at_all(start, limit) and len(updates_under_way(True)) >= len(updates_under_way(False))
     under_way = updates_under_way(is_geometric)
-    onset = min(under_way, default=quantity.late_update)
-    runaway = Runaway(KnownStatement.of(quantity.line), quantity.name, quantity.role, start, limit, is_geometric, onset)
     has_no_mask = quantity.early is not None and not is_geometric_at_all(start, quantity.early.peak + 1)
-    has_any_sign, uses = is_geometric and abs(limit) > 1 and has_no_mask, sorted(quantity.uses & ARITHMETIC_USES)
-    return replace(runaway, has_any_sign=has_any_sign, uses=uses), len(under_way) >= 2
+    runaway = Runaway(
+        KnownStatement.of(quantity.line),
+        quantity.name,
+        quantity.role,
+        start,
+        limit,
+        is_geometric,
+        onset=min(under_way, default=quantity.late_update),
+        has_any_sign=is_geometric and abs(limit) > 1 and has_no_mask,
+        uses=sorted(quantity.uses & ARITHMETIC_USES),
+        is_an_exponential=flow.is_an_exponential(quantity),
+    )
+    return runaway, len(under_way) >= 2

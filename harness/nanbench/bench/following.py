@@ -30,6 +30,7 @@ def followed_record(precedent: Precedent, observations: Observations) -> Followe
         runaway=precedent.runaway,
         values=[(update, float(f"{value:.5e}")) for update, value in fullest.values if abs(value) < 1e308],
         dtype=fullest.dtype,
+        is_an_exponential=fullest.is_an_exponential,
         warned_of=min((alarm.forecast for each in observations for alarm in each.alarms), default=None),
         remade_at=min(remade, default=None),
         met_the_case=bool(precedent.inputs and same_inputs >= precedent.inputs.keys())

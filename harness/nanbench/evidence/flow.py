@@ -15,6 +15,7 @@ DECADES_IN_A_UNIT = math.log10(math.e)
 GRADIENT_NORM = "the gradient norm"
 """The name of the one quantity that is no expression in the source."""
 _HIGHEST_MASK = -1e4
+_STEPS_TO_AN_EXPONENT = 5
 _MOST_PAST, _STRETCHES, _RECENT = 48, 32, 12
 Access = Literal["read", "call", "write"]
 ValueKind = Literal["value", "number", "parameter", "network", "table", "container"]
@@ -214,6 +215,15 @@ class Flow:
 
     def other_sources_of(self, quantity: Quantity) -> list[Quantity]:
         return [self.quantities[index] for index in quantity.other_sources]
+
+    def is_an_exponential(self, quantity: Quantity) -> bool:
+        """Whether the value has just come of exp(), a softplus or the like, and so cannot go below 0."""
+        nearby = [quantity]
+        for _ in range(_STEPS_TO_AN_EXPONENT):
+            nearby = [source for each in dict.fromkeys(nearby) for source in self.sources_of(each)]
+            if any("exponent" in each.uses for each in nearby):
+                return True
+        return False
 
     def masks(self) -> set[float]:
         """Returns the huge negative numbers that the run has used from its start."""

@@ -50,6 +50,7 @@ class Runaway:
     """Whether it exploded, which another run may do with the other sign. Its element furthest from 0 is then meant."""
     uses: list[Use] = field(default_factory=list)
     """What its statement does with it. An edit that changes this, as a clamp does, has changed its limit."""
+    is_an_exponential: bool = False
 
 
 @dataclass
@@ -78,6 +79,7 @@ class Followed:
     values: list[tuple[int, float]] = field(default_factory=list)
     """The runaway value at each update where it was sampled."""
     dtype: str = ""
+    is_an_exponential: bool = False
     operation_lines: tuple[int, int] | None = None
     """The first and last line of the operation's statement here, if that was run."""
     remade_at: int | None = None

@@ -39,8 +39,10 @@ def of_the_runaway(trial: TrialRecord, followed: FollowedRecord) -> Arrival | No
         return None
     if not followed.values and (update := followed.warned_of or 0) > trial.updates:
         return Arrival("a value that `headroom` warned of", update, update / trial.updates)
-    start, limit = runaway.start, runaway.limit
-    shares = [(update, progress(value, start, limit, runaway.is_geometric)) for update, value in followed.values]
+    start, limit, is_geometric = runaway.start, runaway.limit, runaway.is_geometric
+    if followed.is_an_exponential and not runaway.is_an_exponential and limit < start > 0:
+        limit, is_geometric = 0.0, True
+    shares = [(update, progress(value, start, limit, is_geometric)) for update, value in followed.values]
     if shares and shares[-1][1] > _WELL_PAST:
         limit = math.copysign(FORMATS.get(followed.dtype, FORMATS["float64"]).largest, limit - start)
         shares = [(update, progress(value, start, limit, True)) for update, value in followed.values]

@@ -87,6 +87,8 @@ class FollowedRecord(Record):
     values: list[tuple[Count, float]] = []
     """The runaway value at each update where it was sampled. There are none if its statement was never run."""
     dtype: str = ""
+    is_an_exponential: bool = False
+    """Whether the value comes of exp() here, and so can reach 0 only by underflow."""
     warned_of: Count | None = None
     """The update that the `headroom` detector forecast, which stands in for `values` if there are none."""
     remade_at: Count | None = None

@@ -74,8 +74,8 @@ def _arrivals(group: TrialGroup, is_wanted: Callable[[Arrival], bool], share: fl
 
     Each trial has up to two: of the value that ran away in the baseline, and of a declared hazard.
     """
-    hazard, soonest = None if group.variant.hazard_is_harmless else group.scenario.hazard, []
-    for trial in group.trials:
+    hazard, soonest = group.scenario.hazard, []
+    for trial in () if group.variant.hazard_is_harmless else group.trials:
         both = (
             forecast.of_the_runaway(trial, trial.followed) if trial.followed else None,
             forecast.of_the_hazard(trial, hazard) if hazard else None,
@@ -132,7 +132,8 @@ def _slowed(group: TrialGroup) -> Judgement | None:
         return None
     # A drift that was under way early in the baseline would have shown by now.
     onsets = [each.runaway.onset for trial in group.trials if (each := trial.followed) and each.runaway and each.values]
-    if 2 * len(onsets) > len(group.trials) and statistics.median(onsets) <= reached:
+    is_early = 2 * len(onsets) > len(group.trials) and statistics.median(onsets) <= max(reached, failure / 4)
+    if is_early and not _arrivals(group, lambda each: each.is_steady, 1 / 2):
         return None
     return Judgement("inconclusive", "slowed", needs=_rounded_up(2 * failure / ratio))
 

@@ -68,6 +68,7 @@ class PrecedentDetector(Detector):
         self._is_sampling = self._is_at_the_birth = self._has_found = False
         self._extreme: float | None = None
         """The runaway value in the sample that is being taken."""
+        self._quantities: list[Quantity] = []
         if self.is_needed:
             ledger.observation.followed = self._followed
 
@@ -122,6 +123,7 @@ class PrecedentDetector(Detector):
         update = self.ledger.progress.updates
         if self._extreme is not None:
             self._followed.values.append((update, self._extreme))
+            self._followed.is_an_exponential |= any(map(self._meter.flow.is_an_exponential, self._quantities))
         self._misses = 0 if self._has_found or self._followed.values else self._misses + 1
         has_a_value = self._extreme is not None
         share = _SHARE_OF_AGE_FOR_A_VALUE if has_a_value else _SHARE_OF_AGE_FOR_AN_OPERATION
@@ -147,7 +149,7 @@ class PrecedentDetector(Detector):
             further, value = (max, magnitude.high) if runaway.limit > runaway.start else (min, magnitude.low)
             value = math.copysign(magnitude.peak, runaway.limit) if runaway.has_any_sign else value
             self._extreme = value if self._extreme is None else further(self._extreme, value)
-            self._has_found, followed.dtype = True, magnitude.dtype
+            self._has_found, followed.dtype, self._quantities = True, magnitude.dtype, [quantity]
         if self._of_the_operation.take(quantity.line):
             self._has_found |= runaway is None
             followed.operation_lines = quantity.line.excerpt.line, quantity.line.last_line
