@@ -78,7 +78,8 @@ def _how_to_merge(results: Results, folder: Path) -> str:
         merge({"the reference": load_results(REFERENCE), "this run": results})
     except InputError as error:
         return f"The reference has to be made anew before this run can join it: {error}."
-    return f"To add it to the reference: nanbench report reports/reference {os.path.relpath(folder)} --out reports/reference"
+    command = f"nanbench report reports/reference {os.path.relpath(folder)} --out reports/reference"
+    return f"To add it to the reference: {command}"
 
 
 def diagnose(request: Request) -> Result:

@@ -123,7 +123,8 @@ class Comparison:
             for arm in study.arms.values():
                 for status, verb in verbs.items():
                     trials = [trial for trial in arm.all_trials if trial.status == status]
-                    if trials and (name, arm.variant.name, device, status) not in known:
+                    is_as_before = status == "skipped" and (name, BASELINE, device, status) in known
+                    if trials and not (is_as_before or (name, arm.variant.name, device, status) in known):
                         message = f"{len(trials)} of {len(arm.all_trials)} trials now {verb}: {trials[0].reason}"
                         yield self._regression(arm, message)
 
