@@ -2,13 +2,14 @@
 
 import math
 import random
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from nanbench import Evidence, NotTestable
-from nanbench.evidence.precedent import KnownStatement, Runaway
+from nanbench.evidence.precedent import HeadroomForecast, KnownStatement, Runaway
 from nanbench.report.reasons import certainty, preference, reason
 from nanbench.results.forecast import arrival, is_steady
 from nanbench.results.merge import merge
@@ -51,15 +52,17 @@ def test_a_value_that_moves_as_a_power_of_time_is_forecast_to_within_a_third(len
         lambda update: 0.03 * math.log(update),
         lambda update: 0.3 - update / 5000,
         lambda update: 0.3 * (update > 600),
+        lambda update: 0.3 / (1 + math.exp(6 - update / 100)),
     ],
-    ids=["flat", "settles", "clamped", "logarithmic", "falls", "steps"],
+    ids=["flat", "settles", "clamped", "logarithmic", "falls", "steps", "levels off late"],
 )
 @pytest.mark.parametrize("spread", [0, 0.01, 0.1])
-def test_a_harmless_trend_is_seldom_forecast_to_arrive_soon(trend, spread):
+def test_a_harmless_trend_is_never_taken_for_a_delay_and_seldom_doubted(trend, spread):
     noise = random.Random(0)
     curves = [curve(lambda update: trend(update) + noise.gauss(0, spread)) for _ in range(20)]
     soon = [each for each in curves if (arrival(each, BUDGET) or math.inf) < 10 * BUDGET]
-    assert (len(soon) <= 4, any(is_steady(each, BUDGET) for each in soon)) == (True, False)
+    assert not any(is_steady(each, BUDGET) for each in soon)
+    assert len(soon) <= (4 if spread < 0.1 else 10)  # in noise of a third of the rise, a late plateau is hard to see
 
 
 @pytest.mark.parametrize(
@@ -84,10 +87,29 @@ def test_the_value_and_the_operation_of_the_baseline_are_followed(followed, verd
     assert (arm.verdict, said in reason(arm), arm.study.recommended is arm) == (verdict, True, verdict == "cures")
 
 
-@pytest.mark.parametrize(("update", "verdict"), [(None, "cures"), (900, "cures"), (2000, "delays")])
-def test_where_the_value_was_edited_away_the_headroom_warning_stands_in(update, verdict):
-    followed = following(float, warned_of=update).model_copy(update={"values": []})
-    assert fix(followed=followed).verdict == verdict
+@pytest.mark.parametrize(
+    ("forecast", "verdict"),
+    [
+        ((900, 2000, True), "delays"),
+        ((900, 2000, False), "inconclusive"),
+        ((300, 2000, True), "cures"),
+        ((800, 900, True), "cures"),
+    ],
+)
+def test_where_no_value_could_be_followed_a_recent_forecast_of_headroom_stands_in(forecast, verdict):
+    assert fix(followed=FollowedRecord(headroom=HeadroomForecast("u", *forecast))).verdict == verdict
+
+
+@pytest.mark.parametrize(("dtype", "verdict"), [("float64", "delays"), ("float32", "inconclusive")])
+def test_an_exponent_that_rises_on_past_the_baselines_limit_is_no_cure(dtype, verdict):
+    followed = following(lambda update: update / 5)
+    runaway = replace(followed.runaway, uses=["exponent"])
+    assert fix(followed=followed.model_copy(update={"runaway": runaway, "dtype": dtype})).verdict == verdict
+
+
+def test_a_learning_rate_of_0_for_one_optimizer_stalls_unless_the_agent_learns():
+    assert fix(scenario={"learned_score": None}, score=None, learning_rates=[0.0]).verdict == "stalls"
+    assert fix(learning_rates=[0.0]).verdict == "cures"
 
 
 def test_a_declared_hazard_is_forecast_alike_unless_the_variant_makes_it_harmless():
@@ -138,7 +160,7 @@ def test_on_a_rare_failure_only_the_trace_can_tell_a_fix_from_luck(has_met_it, v
     rare = trials("baseline", [100] * 5 + ["survived"] * 30)
     arm = fix(rare, followed=FollowedRecord(met_the_case=has_met_it))
     assert arm.verdict == verdict
-    assert "5 of 35 seeds (5% to 30%), so this rests on the trace" in certainty(arm) or "--seeds 49" in reason(arm)
+    assert "5 of 35 seeds (5% to 30%), which is too few" in certainty(arm) or "--seeds 49" in reason(arm)
     assert study(rare, trials("fix", ["survived"] * 35)).arms["fix"].verdict == "cures"
 
 

@@ -85,16 +85,23 @@ def test_a_rare_failure_is_sought_and_a_fix_is_told_from_a_mask_and_from_other_r
 
 @pytest.mark.slow
 @pytest.mark.exhaustive
-def test_a_mask_on_the_operations_own_line_and_weights_that_stand_still_are_no_cure(tmp_path):
+def test_a_mask_that_edits_or_moves_the_operation_and_weights_that_stand_still_are_no_cure(tmp_path):
     project = repository(tmp_path / "project", {"train.py": ONCE.replace("arguments.seed % 3 != 0", "False")})
     (tmp_path / "hide.diff").write_bytes(
         diff(project / "train.py", "arguments.eps)\n", "arguments.eps); advantage = advantage.nan_to_num()\n")
     )
     quotient = "(reward - reward.mean()) / (reward.std() + arguments.eps)"
     (tmp_path / "inline.diff").write_bytes(diff(project / "train.py", quotient, f"torch.nan_to_num({quotient})"))
-    options = ("--patch", "../hide.diff", "--patch", "../inline.diff", "--try", "frozen=--eps 1 --lr 0")
+    loop = f"for step in range(60):\n    reward = torch.rand(4) * (step != 37 or False)\n    advantage = {quotient}"
+    helper = "def ratio(x, y):\n    z = x / y\n    z[z != z] = 0\n    return z\n"
+    moved = helper + loop.replace(quotient, "ratio(reward - reward.mean(), reward.std())")
+    (tmp_path / "moved.diff").write_bytes(diff(project / "train.py", loop, moved))
+    later = loop.replace("37", "50") + "\n    advantage[advantage.isnan()] = 0"
+    (tmp_path / "later.diff").write_bytes(diff(project / "train.py", loop, later))
+    masks = ("hide", "inline", "moved", "later")
+    options = [*(word for name in masks for word in ("--patch", f"../{name}.diff")), "--try", "frozen=--eps 1 --lr 0"]
     done, verdicts, _ = verify(project, *options, "--", SCRIPT_PYTHON, "train.py", "--seed", "{seed}")
-    assert (done.returncode, verdicts) == (1, {"hide": "masks", "inline": "masks", "frozen": "stalls"}), done.stdout
+    assert (done.returncode, verdicts) == (1, {**dict.fromkeys(masks, "masks"), "frozen": "stalls"}), done.stdout
 
 
 @pytest.mark.slow

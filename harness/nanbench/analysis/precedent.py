@@ -33,7 +33,10 @@ def precedent_of(chosen: ChosenOrigin, cause: RootCause | None) -> Precedent:
 
 
 def _add_the_operation(precedent: Precedent, origin: Origin, flows: Sequence[Flow]) -> None:
-    precedent.op, precedent.is_nan, precedent.has_entered = origin.op, origin.value == "nan", not origin.is_birth
+    precedent.op, precedent.has_entered = origin.op, not origin.is_birth
+    precedent.value = "nan" if origin.value == "nan" else "inf"
+    makers = {each.line for flow in flows for each in flow.quantities if each.held and flow.is_made_anew(each)}
+    precedent.other_makers = sorted({line.code for line in makers if not line.holds(origin.file, origin.line)})
     measured = next(filter(None, (flow.at(origin.file, origin.line) for flow in flows)), [])
     if measured:
         precedent.operation = KnownStatement.of(measured[0].line)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 
 from nanbench.analysis.replays import Observations
-from nanbench.evidence.precedent import Precedent
+from nanbench.evidence.precedent import Followed, Precedent
 from nanbench.results.records import FollowedRecord
 
 _FEWEST_IN_A_COURSE = 4
@@ -17,43 +17,22 @@ _LEAST_NOISE = 1e-3
 """The share of the gradient norm below which its jitter may be only rounding, and no random numbers."""
 
 
-def followed_record(precedent: Precedent, observations: Observations) -> FollowedRecord | None:
-    if not (processes := [each.followed for each in observations if each.followed]):
-        return None
+def followed_record(precedent: Precedent, observations: Observations) -> FollowedRecord:
+    processes = [each.followed for each in observations if each.followed] or [Followed()]
     fullest = max(processes, key=lambda each: len(each.values))
     same_inputs = {name for each in processes for name in each.same_inputs}
     course = dict(point for each in processes for point in each.course)
     remade = [each.remade_at for each in processes if each.remade_at]
-    lines = next(filter(None, (each.operation_lines for each in processes)), None)
-    remade += _warnings_of_the_operation(precedent, observations, lines)
     return FollowedRecord(
         runaway=precedent.runaway,
         values=[(update, float(f"{value:.5e}")) for update, value in fullest.values if abs(value) < 1e308],
         dtype=fullest.dtype,
         is_an_exponential=fullest.is_an_exponential,
-        warned_of=min((alarm.forecast for each in observations for alarm in each.alarms), default=None),
+        headroom=next(filter(None, (each.headroom for each in processes)), None),
         remade_at=min(remade, default=None),
         met_the_case=bool(precedent.inputs and same_inputs >= precedent.inputs.keys())
         or _is_on_the_course(precedent.course, course),
     )
-
-
-def _warnings_of_the_operation(
-    precedent: Precedent, observations: Observations, lines: tuple[int, int] | None
-) -> Iterator[int]:
-    """Yield the updates at which the operation's value was hidden by `nan_to_num`, or numpy warned of it.
-
-    If no statement was like its own, the operation is taken to be anywhere in the same function.
-    """
-    if (operation := precedent.operation) is None:
-        return
-    for each in observations:
-        hidden = [(warning.update, warning.excerpt) for warning in each.warnings if warning.kind == "hidden"]
-        warned = [(origin.update, origin.user or origin.library) for origin in each.warned if origin.op == precedent.op]
-        for update, excerpt in (*hidden, *warned):
-            is_in_the_function = excerpt and (excerpt.file, excerpt.function) == (operation.file, operation.function)
-            if excerpt and is_in_the_function and (lines is None or lines[0] <= excerpt.line <= lines[1]):
-                yield max(update, 1)
 
 
 def _is_on_the_course(baseline: Sequence[tuple[int, float]], variant: dict[int, float]) -> bool:

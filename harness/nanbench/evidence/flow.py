@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
-from nanbench.evidence.operations import Use
+from nanbench.evidence.operations import Use, operation_named
 from nanbench.evidence.origin import Excerpt
 
 DECADES_IN_A_UNIT = math.log10(math.e)
@@ -16,6 +17,7 @@ GRADIENT_NORM = "the gradient norm"
 """The name of the one quantity that is no expression in the source."""
 _HIGHEST_MASK = -1e4
 _STEPS_TO_AN_EXPONENT = 5
+_OPERATOR = re.compile(r"[*/@]")
 _MOST_PAST, _STRETCHES, _RECENT = 48, 32, 12
 Access = Literal["read", "call", "write"]
 ValueKind = Literal["value", "number", "parameter", "network", "table", "container"]
@@ -215,6 +217,14 @@ class Flow:
 
     def other_sources_of(self, quantity: Quantity) -> list[Quantity]:
         return [self.quantities[index] for index in quantity.other_sources]
+
+    def is_made_anew(self, quantity: Quantity) -> bool:
+        """Whether a statement's own arithmetic made this non-finite value, from variables that were all finite."""
+        line = quantity.line
+        inputs = self.inputs_at(*line.place)
+        is_arithmetic = bool(_OPERATOR.search(line.code)) or any(operation_named(call).fault for call in line.calls)
+        is_given = line.has_constant or any(each.held for each in inputs)
+        return quantity.role == "write" and is_arithmetic and bool(inputs) and not is_given
 
     def is_an_exponential(self, quantity: Quantity) -> bool:
         """Whether the value has just come of exp(), a softplus or the like, and so cannot go below 0."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
+from typing import Literal
 
 from nanbench.evidence.flow import Access, Line
 from nanbench.evidence.operations import Use
@@ -61,7 +62,7 @@ class Precedent:
     operation: KnownStatement | None = None
     """The statement that made the bad value. There is none for a backward pass or a step, which detectors see."""
     op: str = ""
-    is_nan: bool = True
+    value: Literal["nan", "inf"] = "nan"
     has_entered: bool = False
     """Whether the statement only received the value, from code that cannot be traced."""
     born_at: int = 0
@@ -70,6 +71,23 @@ class Precedent:
     """The lowest and highest element of each of its variables that had changed by then."""
     course: list[tuple[int, float]] = field(default_factory=list)
     """The gradient norms of the updates just before."""
+    other_makers: list[str] = field(default_factory=list)
+    """The text of each other statement that was seen to make a non-finite value, which a variant's may too."""
+
+    def is_about(self, line: Line) -> bool:
+        """Whether the line is in the function of the value or of the operation."""
+        statements = filter(None, (self.runaway.statement if self.runaway else None, self.operation))
+        return any((each.file, each.function) == (line.excerpt.file, line.excerpt.function) for each in statements)
+
+
+@dataclass(frozen=True)
+class HeadroomForecast:
+    """The latest forecast that the `headroom` detector made for a value near the precedent's."""
+
+    name: str
+    made_at: int
+    update: int
+    is_alarming: bool
 
 
 @dataclass
@@ -80,8 +98,7 @@ class Followed:
     """The runaway value at each update where it was sampled."""
     dtype: str = ""
     is_an_exponential: bool = False
-    operation_lines: tuple[int, int] | None = None
-    """The first and last line of the operation's statement here, if that was run."""
+    headroom: HeadroomForecast | None = None
     remade_at: int | None = None
     """The update in which the operation was seen to make its bad value again."""
     same_inputs: list[str] = field(default_factory=list)

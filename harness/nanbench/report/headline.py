@@ -74,7 +74,10 @@ def answers(study: Study) -> list[tuple[str, str]]:
         found.append(("Other cures", _listed(study.other_cures, "cures")))
         found.append(("Also prevents it", _listed(study.other_cures, "prevents")))
         judged = [arm for arm in study.arms.values() if arm.verdict and (arm.verdict != "inconclusive" or reason(arm))]
-        found += [(label, _listed(judged, verdict)) for verdict, label in _FAILINGS.items()]
+        for verdict, label in _FAILINGS.items():
+            explained = [arm for arm in judged if arm.verdict == verdict and reason(arm)]
+            found.append((label, _listed([arm for arm in judged if arm not in explained], verdict)))
+            found += [(label, _listed([arm], verdict)) for arm in explained]
         if study.scenario.learned_score is None and any(arm.holds or arm.verdict == "stalls" for arm in judged):
             found.append(("How scores were judged", how_it_was_judged(study)))
         found += [("Note", f"{wording.variant(arm.variant)}. {caution}") for arm in judged for caution in cautions(arm)]

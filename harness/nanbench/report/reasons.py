@@ -27,7 +27,7 @@ def reason(arm: Arm) -> str:
             update = min(trial.bad_score_at or 0 for trial in found.trials)
             return f"Its {study.scenario.score_name} turns non-finite, in {seeds}, from update {update:,}."
         case "still":
-            return f"Its weights do not move, in {seeds}."
+            return f"Weights that the baseline trains do not move, in {seeds}."
         case "forecast" | "unsure_forecast" if found.forecast:
             name, when = found.forecast.name, number(float(f"{found.forecast.update:.2g}"))
             heading = f"In {seeds}, {name} is still heading for its limit, and should get there at about update {when}."
@@ -55,9 +55,9 @@ def certainty(arm: Arm) -> str:
     length = plural(arm.typical_length, "update")
     if arm.p_fewer_failures > SIGNIFICANCE and arm.has_met_the_case:
         return (
-            f"The baseline fails on only {before} ({interval(baseline)}), so this rests on the trace and not on "
-            f"counts: on {plural(len(arm.that_met_the_case), 'failing seed')} the fix met the very case that broke "
-            f"{_operation(arm.study)}, and no bad value came of it."
+            f"The baseline fails on {before} ({interval(baseline)}), which is too few for counts to tell, "
+            f"so this rests on the trace: on {plural(len(arm.that_met_the_case), 'failing seed')} the fix met "
+            f"the very case that broke {_operation(arm.study)}, and no bad value came of it."
         )
     followed = next((each.runaway for trial in arm.trials if (each := trial.followed) and each.values), None)
     at_rest = (
@@ -90,8 +90,8 @@ def _advantage(best: Arm, other: Arm) -> str:
         return "because it was also seen to learn"
     if scenario.is_verification and other.variant.remedy and not best.variant.remedy:
         return "because it is aimed at this fault, where a remedy changes all of training"
-    if best.median_score == other.median_score:
-        return "only because it was given first"
+    if number(best.median_score) == number(other.median_score):
+        return "though nothing here sets them apart"
     return f"because its median {scenario.score_name} is higher"
 
 

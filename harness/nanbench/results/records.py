@@ -10,7 +10,7 @@ from pydantic import Field, JsonValue, model_validator
 from nanbench.evidence.causes import RootCause
 from nanbench.evidence.observation import Crash
 from nanbench.evidence.origin import Excerpt, Origin
-from nanbench.evidence.precedent import Precedent, Runaway
+from nanbench.evidence.precedent import HeadroomForecast, Precedent, Runaway
 from nanbench.plugin.terms import BASELINE, Remedy, Role
 from nanbench.results.base import Record
 
@@ -89,8 +89,8 @@ class FollowedRecord(Record):
     dtype: str = ""
     is_an_exponential: bool = False
     """Whether the value comes of exp() here, and so can reach 0 only by underflow."""
-    warned_of: Count | None = None
-    """The update that the `headroom` detector forecast, which stands in for `values` if there are none."""
+    headroom: HeadroomForecast | None = None
+    """It stands in for `values` if there are none."""
     remade_at: Count | None = None
     """The update in which the operation was seen to make its bad value again."""
     met_the_case: bool = False

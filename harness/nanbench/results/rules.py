@@ -49,6 +49,8 @@ def judge(group: TrialGroup) -> Judgement:
     if found := _masking(group) or _standing_still(group) or _heading(group) or _too_short(group):
         return found
     verdict = _by_score(group)
+    if verdict == "prevents" and any(now == 0 < then for now, then in _learning_rates(group)):
+        return Judgement("stalls", "still", tuple(group.trials))
     doubts = () if verdict == "stalls" else (_perhaps_heading(group), _luck(group), _slowed(group))
     return next(filter(None, doubts), Judgement(verdict, "score"))
 
@@ -116,10 +118,14 @@ def _luck(group: TrialGroup) -> Judgement | None:
     return Judgement("inconclusive", "luck", needs=needs)
 
 
+def _learning_rates(group: TrialGroup) -> list[tuple[float, float]]:
+    """Returns each of the variant's learning rates, with the baseline's."""
+    return list(zip(group.trials[0].learning_rates, group.baseline.trials[0].learning_rates, strict=False))
+
+
 def slowdown(group: TrialGroup) -> float:
     """Returns the smallest ratio of one of the variant's learning rates to the baseline's, or 1 if none is lower."""
-    own, before = group.trials[0].learning_rates, group.baseline.trials[0].learning_rates
-    ratios = [now / then for now, then in zip(own, before, strict=False) if now > 0 and then > 0]
+    ratios = [now / then for now, then in _learning_rates(group) if now > 0 and then > 0]
     is_a_command = group.scenario.command is not None
     return min([1.0, *ratios]) * min(1.0, float(group.variant.changes.get("lr_factor", 1)) if is_a_command else 1.0)
 

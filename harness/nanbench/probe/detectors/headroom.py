@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from nanbench.evidence.flow import DECADES_IN_A_UNIT, Limit, Magnitude, Quantity
 from nanbench.evidence.observation import Alarm, Incident
+from nanbench.evidence.precedent import HeadroomForecast
 from nanbench.probe.follow.meter import Depth
 from nanbench.probe.introspect.parameters import parameters_of
 from nanbench.probe.steps.checks import Check, CheckQueue
@@ -143,6 +144,7 @@ class HeadroomDetector(Detector):
         left = min((forecast.update - update for forecast in forecasts), default=None)
         self._pace.count_a_sample(updates, seconds + time.perf_counter() - began, left)
         self._is_urgent |= is_first and not any("loss" in each.uses for each in measured)  # it ended before training
+        self._note_for_the_verdict(forecasts, update)
         self._warn(next((forecast for forecast in forecasts if forecast.is_alarming), None), update)
 
     def _end_sample(self, updates: int, has_news: bool) -> None:
@@ -157,6 +159,14 @@ class HeadroomDetector(Detector):
         wants_more = has_news and not has_seen_a_rollout and updates >= _AGE_BETWEEN_LISTENINGS * self._listened_at
         if meter.end_sample(_EVENTS_IN_A_SAMPLE if wants_more else 0):
             self._listened_at = updates
+
+    def _note_for_the_verdict(self, forecasts: list[Forecast], update: int) -> None:
+        precedent = self.ledger.precedent
+        near = (each for each in forecasts if precedent and precedent.is_about(each.quantity.line))
+        if found := next((each for each in near if each.update > update), None):
+            self.ledger.followed.headroom = HeadroomForecast(
+                found.quantity.name, update, found.update, found.is_alarming
+            )
 
     def _warn(self, alarming: Forecast | None, update: int) -> None:
         flow, ledger = self._meter.flow, self.ledger

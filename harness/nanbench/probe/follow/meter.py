@@ -59,10 +59,11 @@ class Meter(Consumer):
         paused: Callable[[], contextlib.AbstractContextManager[None]],
         only: Callable[[FrameType], bool] | None = None,
         on_reading: OnReading | None = None,
+        only_lines: Callable[[Line], bool] | None = None,
     ) -> None:
-        """A meter with `only` follows the functions that it picks, and no others."""
+        """A meter follows only the functions that `only` picks, and measures only the lines that `only_lines` does."""
         super().__init__()
-        self._only = only
+        self._only, self._only_lines = only, only_lines
         self._frames, self._current_update, self._paused = frames, current_update, paused
         self._graph, self._reader = Graph(frames, on_reading), Reader(0)
         self._thread: threading.Thread | None = None
@@ -283,6 +284,8 @@ class Meter(Consumer):
             self.window.close()
 
     def _read(self, frame: FrameType, statement: Statement) -> None:
+        if self._only_lines and not self._only_lines(self.line_of(frame, statement)):
+            return
         self._graph.update = self._current_update()
         self.followed[frame] = run = StatementRun(self._graph, self._reader, frame, statement)
         self._timed(run.read, run.plan.reads)

@@ -23,7 +23,7 @@ from nanbench.evidence.observation import (
 )
 from nanbench.evidence.origin import HABITUAL, Origin
 from nanbench.evidence.plans import TracePlan
-from nanbench.evidence.precedent import Precedent
+from nanbench.evidence.precedent import Followed, Precedent
 from nanbench.evidence.swallowed import SWALLOWED, note_swallowed
 from nanbench.probe.follow.schedule import Schedule
 from nanbench.probe.steps.progress import Progress
@@ -95,6 +95,12 @@ class Ledger:
         self._examined: Counter[bool] = Counter()
         """The number of harms that have been examined, by whether their gradients were rewritten."""
         self.schedule = Schedule(is_timed=not is_trial)
+
+    @property
+    def followed(self) -> Followed:
+        """The record of what this trial has seen of its precedent, which the detectors that follow it fill in."""
+        self.observation.followed = self.observation.followed or Followed()
+        return self.observation.followed
 
     def has_fired(self, detector: str) -> bool:
         return detector in self._fired or detector in self.observation.detections

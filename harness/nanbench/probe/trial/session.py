@@ -54,8 +54,9 @@ class Session:
         self._setup, self._progress = setup, progress or Progress(setup.budget)
         # A process that takes no updates has none to count, so it is traced from its start.
         replay = setup.plan.processes.get(process, TracePlan()) if setup.plan else None
-        self._probe = Probe(Ledger(process, replay, self._progress, started, is_trial=True), Frames([setup.user_root]))
-        self._probe.ledger.left_to_the_scenario, self._probe.ledger.precedent = setup.own_detectors, setup.precedent
+        ledger = Ledger(process, replay, self._progress, started, is_trial=True)
+        ledger.left_to_the_scenario, ledger.precedent = setup.own_detectors, setup.precedent
+        self._probe = Probe(ledger, Frames([setup.user_root]))
         self.report = TrialReport(observations=[self._probe.ledger.observation])
         self._workers_started = 0
         self._optimizers: list[torch.optim.Optimizer] = []
