@@ -5,9 +5,11 @@ import os
 import pytest
 
 from nanbench import load_results
+from nanbench.bench.reproduce import Batch
 from nanbench.bench.reuse import InputLog
+from nanbench.evidence.precedent import Precedent
 from nanbench.process.reads import has_changed
-from support import SCRIPT_PYTHON, nanbench
+from support import SCRIPT_PYTHON, nanbench, results, trials
 from verify_support import WALK, command_report, write
 
 pytestmark = pytest.mark.slow
@@ -68,6 +70,13 @@ def test_after_a_change_the_trial_is_run_again_and_the_earlier_one_is_kept(tmp_p
     said, status = run()
     assert (f"because {tmp_path}/floor has changed" in said, status) == (True, "failed"), said
     assert load_results(tmp_path / "out" / "earlier-1").trials[0].status == "survived"
+
+
+def test_a_variants_trial_that_was_run_alone_is_not_judged(tmp_path):
+    stored = results(trials("baseline", [5], precedent=Precedent()), trials("fix", ["survived"]))
+    for is_one_trial, variants in ((False, ["baseline"]), (True, ["baseline", "fix"])):
+        batch = Batch([], ["cpu"], range(1), tmp_path, "", is_one_trial)
+        assert [trial.variant for trial in batch.reusable(stored).values()] == variants
 
 
 def test_the_environment_counts_and_what_cannot_be_known_is_never_reused(tmp_path, monkeypatch):

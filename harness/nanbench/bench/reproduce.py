@@ -104,9 +104,21 @@ class Batch:
         commands = (each.plugin.name for each in self.experiments if each.setup and each.plugin.name in ran)
         return {name: why for name in commands if (why := inputs.why_stale(name))}
 
+    def reusable(self, stored: Results, stale: Container[str] = ()) -> dict[TrialKey, TrialRecord]:
+        """Returns the trials that need not be run. A variant's that was run alone has followed nothing, and must."""
+        usable = [trial for trial in stored.trials if trial.usable and trial.scenario not in stale]
+        baselines = [trial for trial in usable if trial.variant == BASELINE]
+        with_nothing_to_follow = {(t.scenario, t.device) for t in baselines} - {
+            (t.scenario, t.device) for t in baselines if t.precedent
+        }
 
-def reusable(stored: Results, stale: Container[str]) -> dict[TrialKey, TrialRecord]:
-    return {trial.key: trial for trial in stored.trials if trial.usable and trial.scenario not in stale}
+        def is_whole(trial: TrialRecord) -> bool:
+            is_judged_by_it = trial.variant != BASELINE and not self.is_one_trial
+            return bool(
+                trial.followed or not is_judged_by_it or (trial.scenario, trial.device) in with_nothing_to_follow
+            )
+
+        return {trial.key: trial for trial in usable if is_whole(trial)}
 
 
 def reproduce(request: Request, backend: Backend, listener: ProgressListener, out: Path | None = None) -> Reproduction:
@@ -127,8 +139,8 @@ def run_batch(batch: Batch, backend: Backend, listener: ProgressListener) -> Rep
     with claimed(folder):
         stored, inputs = _without_stale_trials(batch, listener), InputLog(folder)
         store.save_results(folder, stored)
-        ended = reusable(stored, ())
-        for name in {each.plugin.name for each in batch.experiments} - {name for name, *_ in ended}:
+        ended = batch.reusable(stored)
+        for name in {each.plugin.name for each in batch.experiments} - {t.scenario for t in stored.trials if t.usable}:
             inputs.forget(name)
         wanted, started = set(batch.wanted(ended)), set[TrialKey]()
         listener.on_start(folder, len(wanted - ended.keys()), len(wanted & ended.keys()), batch.broken)

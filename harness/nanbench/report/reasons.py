@@ -22,7 +22,7 @@ def reason(arm: Arm) -> str:
     match found.rule:
         case "remade":
             update = min(arm.remade_at(trial) or 0 for trial in found.trials)
-            return f"{_operation(study).capitalize()} still makes its bad value, in {seeds}, from update {update:,}."
+            return f"The {_operation(study)} still makes its bad value, in {seeds}, from update {update:,}."
         case "bad_score":
             update = min(trial.bad_score_at or 0 for trial in found.trials)
             return f"Its {study.scenario.score_name} turns non-finite, in {seeds}, from update {update:,}."
@@ -57,14 +57,14 @@ def certainty(arm: Arm) -> str:
         return (
             f"The baseline fails on {before} ({interval(baseline)}), which is too few for counts to tell, "
             f"so this rests on the trace: on {plural(len(arm.that_met_the_case), 'failing seed')} the fix met "
-            f"the very case that broke {_operation(arm.study)}, and no bad value came of it."
+            f"the very case that broke the {_operation(arm.study)}, and no bad value came of it."
         )
     followed = next((each.runaway for trial in arm.trials if (each := trial.followed) and each.values), None)
     at_rest = (
         f", and `{followed.name}` is no longer heading for its limit" if followed and arm.outcome == arm.verdict else ""
     )
     return (
-        f"None of {seeds} failed in {length} where the baseline failed on {before}, "
+        f"None of {seeds} failed in {length}, where the baseline failed on {before}, "
         f"which luck would give {_by_luck(arm)}{at_rest}."
     )
 
@@ -98,8 +98,8 @@ def _advantage(best: Arm, other: Arm) -> str:
 def _operation(study: Study) -> str:
     origin = study.commonest_origin
     if origin and origin.is_birth:
-        return f"the {origin.op} at {place(origin.file, origin.line)}"
-    return "the environment" if origin and origin.phase == "env" else "the traced code"
+        return f"{origin.op} at {place(origin.file, origin.line)}"
+    return "environment" if origin and origin.phase == "env" else "traced code"
 
 
 def _by_luck(arm: Arm) -> str:

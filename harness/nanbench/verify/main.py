@@ -16,7 +16,7 @@ from nanbench.bench.command_trial import SECONDS_FOR_A_SCORE
 from nanbench.bench.job import Aborted, CommandReport
 from nanbench.bench.launcher import Launcher
 from nanbench.bench.plan import CommandSetup, Experiment, Request, chosen_variants, default_folder, experiment_of
-from nanbench.bench.reproduce import Batch, ProgressListener, Reproduction, reusable, run_batch
+from nanbench.bench.reproduce import Batch, ProgressListener, Reproduction, run_batch
 from nanbench.errors import InputError
 from nanbench.evidence.text import plural
 from nanbench.files import REPORTS, escaped
@@ -54,7 +54,7 @@ def verify(
     folder = out or REPORTS / f"verify-{default_folder(request, [experiment]).name}"
     batch = Batch([experiment], ["cpu"], request.seed_range, folder, _as_typed(typed, request), bool(request.trial))
     stored = batch.stored_results()
-    ended = reusable(stored, batch.stale(stored))
+    ended = batch.reusable(stored, batch.stale(stored))
     devices: list[Device] = [trial.device for trial in ended.values()][:1]
     search = None if request.trial else SEARCH if request.search is None else request.search
     batch = replace(batch, devices=devices or batch.devices, search=search)
