@@ -268,3 +268,9 @@ def test_a_zero_stays_on_a_log_chart(sign):
 )
 def test_a_value_that_grows_by_decades_gets_a_log_axis_whatever_its_sign(values, label):
     assert curves.history_chart("growth", History("x", list(enumerate(values)))).y_label == label
+
+
+@pytest.mark.parametrize(("code", "differs"), [("std = log_std.exp()", False), ("std = log_std.expm1()", True)])
+def test_a_line_that_another_release_has_only_moved_is_no_difference_between_devices(code, differs):
+    run = results(trials("baseline", TIMES), trials("baseline", TIMES, "cuda", origin=origin(line=8, code=code)))
+    assert bool(devices.differences(*studies(run))) == differs

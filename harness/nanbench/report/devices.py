@@ -40,10 +40,16 @@ def differences(cpu: Study, cuda: Study) -> list[str]:
             found.append(
                 '{} is judged "{}" on CPU and "{}" on CUDA.'.format(wording.variant(on_cpu.variant), *verdicts)
             )
-    cuda_facts = _facts(cuda)
-    for label, fact in _facts(cpu).items():
-        if fact and cuda_facts[label] and fact != cuda_facts[label]:
-            found.append(f"{label} is {fact} on CPU and {cuda_facts[label]} on CUDA.")
+    lines = {
+        "The line to change": (cpu.commonest_root_cause, cuda.commonest_root_cause),
+        "The value's origin": (cpu.commonest_origin, cuda.commonest_origin),
+    }
+    for label, (one, other) in lines.items():
+        # By their text, since the two machines may have different releases of a library.
+        if one and other and (one.file, one.code or one.line) != (other.file, other.code or other.line):
+            found.append(f"{label} is {one.file}:{one.line} on CPU and {other.file}:{other.line} on CUDA.")
+    if (first := first_to_fire(cpu)) and (on_a_gpu := first_to_fire(cuda)) and first.name != on_a_gpu.name:
+        found.append(f"The first check to fire is {first.name} on CPU and {on_a_gpu.name} on CUDA.")
     return [*found, *_claims_that_differ(cpu)]
 
 
@@ -67,12 +73,3 @@ def _judged_on_both(cpu: Study, cuda: Study) -> list[tuple[Arm, Arm]]:
 def _failures(arm: Arm) -> str:
     when = "" if arm.median_time is None else f", at a median of update {wording.number(arm.median_time)}"
     return f"failed on {wording.share(len(arm.failed), len(arm.trials), 'seed')}{when}"
-
-
-def _facts(study: Study) -> dict[str, str]:
-    cause, origin, first = study.commonest_root_cause, study.commonest_origin, first_to_fire(study)
-    return {
-        "The line to change": f"{cause.file}:{cause.line}" if cause else "",
-        "The value's origin": f"{origin.file}:{origin.line}" if origin else "",
-        "The first check to fire": first.name if first else "",
-    }
