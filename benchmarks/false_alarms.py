@@ -21,7 +21,7 @@ TIME_SPREAD = 0.25
 
 def measure() -> Iterator[Row]:
     reference = load_results(ROOT / "reports" / "reference")
-    arms = [arm for study in studies(reference) for arm in study.arms.values() if arm.trials]
+    arms = [arm for study in studies(reference) if study.device == "cpu" for arm in study.arms.values() if arm.trials]
     for seeds in (10, 5):
         rng, tripped = random.Random(seeds), 0
         for _ in range(PAIRS):

@@ -12,6 +12,7 @@ COLUMNS = ("Trials", "Seconds", "Peak memory", "Records", "Report")
 
 def measure() -> Iterator[Row]:
     reference = load_results(ROOT / "reports" / "reference")
+    reference = reference.with_trials([trial for trial in reference.trials if trial.device == "cpu"])
     seeds = 1 + max(trial.seed for trial in reference.trials)
     for copies in (1, 10):
         trials = [

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks.measuring import NANBENCH, ROOT, Row
 from nanbench.bench.environment import available_cores
-from nanbench.files import RESULTS_FILE
+from nanbench.files import REPORT_FILE, RESULTS_FILE
 from nanbench.results.records import TrialRecord
 from nanbench.results.rules import LENGTHS_OF_A_DELAY
 from nanbench.results.store import load_results
@@ -65,6 +65,6 @@ def _long_run(arm: Arm, seed: int) -> TrialRecord:
 
 
 def _reproduce(scenario: str, folder: Path, *options: str) -> None:
-    if not ((folder / RESULTS_FILE).exists() and (folder / "index.html").exists()):
+    if not ((folder / RESULTS_FILE).exists() and (folder / REPORT_FILE).exists()):
         command = [*NANBENCH, "reproduce", scenario, *options, "--device", "cpu", "--out", str(folder)]
         subprocess.run(command, capture_output=True, check=False)
