@@ -110,7 +110,10 @@ from nanbench.probe.redo import fence
 fence.has_opened_a_gpu = lambda: True
 (reader, writer), listener = os.pipe(), socket.socket(socket.AF_UNIX)
 listener.bind("listener"), listener.listen()
-fence.Fence([1])
+socket.setdefaulttimeout(5)
+held = os.dup(listener.fileno())
+fence.Fence([1, held])
+assert os.get_blocking(held)
 print(select.select([reader, listener], [], [], 0)[0], os.write(writer, b"wake") and os.read(reader, 9))
 """
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True)

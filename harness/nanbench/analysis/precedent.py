@@ -24,9 +24,8 @@ def precedent_of(chosen: ChosenOrigin, cause: RootCause | None) -> Precedent:
     born_at = (origin and origin.update) or harmed.harm.moment.update
     precedent = Precedent(_runaway_of(cause, flows) if cause else None, born_at=born_at)
     norms = ((row.update, row.gradient_norm) for row in harmed.recent if row.update < born_at)
-    precedent.course = [(update, norm) for update, norm in norms if norm and math.isfinite(norm)][
-        -_UPDATES_IN_A_COURSE:
-    ]
+    finite = [(update, norm) for update, norm in norms if norm and math.isfinite(norm)]
+    precedent.course = finite[-_UPDATES_IN_A_COURSE:]
     if origin and origin.phase in ("env", "data", "forward"):
         _add_the_operation(precedent, origin, flows)
     return precedent

@@ -66,7 +66,7 @@ class Precedent:
     has_entered: bool = False
     """Whether the statement only received the value, from code that cannot be traced."""
     born_at: int = 0
-    """The update in which it did, or 0 if that is known only for another seed."""
+    """The update in which the bad value was made, or 0 if that is known only for another seed."""
     inputs: dict[str, tuple[float, float]] = field(default_factory=dict)
     """The lowest and highest element of each of its variables that had changed by then."""
     course: list[tuple[int, float]] = field(default_factory=list)

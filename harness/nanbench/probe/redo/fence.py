@@ -102,7 +102,8 @@ def _quiet_stand_ins(descriptors: Mapping[int, str]) -> dict[int, int]:
 
 
 def _is_listening(descriptor: int) -> bool:
-    with socket.socket(fileno=os.dup(descriptor)) as own:
+    # Told that it does not block, Python leaves alone its real mode, which other processes may share.
+    with socket.socket(type=socket.SOCK_STREAM | socket.SOCK_NONBLOCK, fileno=os.dup(descriptor)) as own:
         return bool(own.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN))
 
 
