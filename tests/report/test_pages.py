@@ -114,7 +114,7 @@ BAD_STD = ["#sac_torchscript", "#rsl_negative_std", "#sim_blowup"]
         ),
         ("RuntimeError: normal expects all elements of sigma > 0", "The nearest is", BAD_STD),
         ("RuntimeError: Function 'ExpBackward0' returned nan values in its 0th output.", "seen here", ["#ppo_logstd"]),
-        ("GRPO", "a scenario's title does", ["#grpo_float16"]),
+        ("GRPO", "a scenario's title does", ["#grpo_float16"] * 2),  # its error on each device
     ],
 )
 def test_a_pasted_error_leads_to_its_scenario(read, reports, pasted, status, places):
@@ -173,7 +173,8 @@ def test_every_chart_has_a_line_labelled_axes_and_a_legend(read, reports, name):
     )
     assert len(charts) == page.locator("svg").count() > 50
     assert [chart for chart in charts if not all(chart)] == []
-    assert page.locator(".survival svg").count() == page.locator(".scenario").count()
+    studied = {(trial.scenario, trial.device) for trial in RUNS[name]().trials if trial.usable}
+    assert page.locator(".survival svg").count() == len(studied)
 
 
 def test_every_trial_has_a_mark_and_a_row_and_every_question_an_answer(read, reports):
