@@ -25,9 +25,12 @@ class KnownStatement:
     def of(cls, line: Line) -> KnownStatement:
         return cls(*line.place, line.excerpt.function, line.code)
 
+    def shares_a_function_with(self, line: Line) -> bool:
+        return (line.excerpt.file, line.excerpt.function) == (self.file, self.function)
+
     def likeness_of(self, line: Line) -> float:
         """Returns 1 for this very statement, less for one that may be an edit of it, and 0 for any other."""
-        if (line.excerpt.file, line.excerpt.function) != (self.file, self.function):
+        if not self.shares_a_function_with(line):
             return 0.0
         likeness = SequenceMatcher(None, self.code, line.code, autojunk=False).ratio()
         return likeness if likeness >= _LEAST_LIKENESS else 0.0
@@ -77,7 +80,7 @@ class Precedent:
     def is_about(self, line: Line) -> bool:
         """Whether the line is in the function of the value or of the operation."""
         statements = filter(None, (self.runaway.statement if self.runaway else None, self.operation))
-        return any((each.file, each.function) == (line.excerpt.file, line.excerpt.function) for each in statements)
+        return any(each.shares_a_function_with(line) for each in statements)
 
 
 @dataclass(frozen=True)

@@ -89,9 +89,10 @@ class OperationDetector(Detector):
             or self._meter.is_elsewhere
             or self._at_the_birth.is_elsewhere
         ):
-            return None
+            return
         if self.ledger.followed.remade_at:
-            return self.stop()
+            self.stop()
+            return
         if born_at and abs(update - born_at) <= 1:
             self._at_the_birth.begin("whole", _EVENTS_AT_THE_BIRTH)
         else:
@@ -100,7 +101,6 @@ class OperationDetector(Detector):
             self._meter.begin("whole", _EVENTS_IN_A_SAMPLE if self._next_update else _EVENTS_AT_THE_START)
         if self._meter.is_on:
             self._next_update = _GROWTH_BETWEEN_SAMPLES * update
-        return None
 
     def _is_running_it(self, innermost: FrameType) -> bool:
         """Whether the operation's statement is running."""
