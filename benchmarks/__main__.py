@@ -16,6 +16,7 @@ BENCHMARKS = (
     "late_failure",
     "time_to_answer",
     "public_reports",
+    "patches",
     "accuracy",
     "root_causes",
     "disguises",

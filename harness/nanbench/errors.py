@@ -55,7 +55,7 @@ class NonFiniteError(FloatingPointError):
 def _about(cause: RootCause | None) -> str:
     if cause is None:
         return ""
-    edit = f"\nThe edit: {cause.edit}" if cause.edit else ""
+    edit = f"\nWhat to try: {cause.edit}" if cause.edit else ""
     others = "".join(f"\nOr else: {each.file}:{each.line}, `{each.code}`. {each.reason}" for each in cause.candidates)
     return f"\nRoot cause: {cause.file}:{cause.line}, `{cause.code}`. {cause.explanation}{edit}{others}"
 

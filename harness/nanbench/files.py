@@ -41,6 +41,12 @@ def refuse_to_overwrite(folder: Path, names: Iterable[str], ours: str) -> None:
             raise InputError(f"{folder} already holds {name}, which is not part of {ours}. Choose another --out")
 
 
+def move_aside(file: Path) -> None:
+    """Give a file that may be the only copy of something a numbered name, so that its own is free."""
+    names = (file.with_stem(f"{file.stem}.{number}") for number in range(1, 2**31))
+    file.replace(next(name for name in names if not name.exists()))
+
+
 def write_atomically(path: Path, content: str | bytes) -> None:
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:

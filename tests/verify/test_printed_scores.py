@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from nanbench.bench.job import CommandReport, Job
 from nanbench.bench.trial_record import record_of
 from nanbench.evidence.observation import Observation
-from nanbench.process.output import score_in
+from nanbench.process.printed_scores import score_in
 from support import results, trials
 
 AROUND = ["{}", "{},", "{}]", "{}, loss=2]", "({})", "tensor({}, device='cuda:0')", "'{}'}}", "{}%", "{}."]

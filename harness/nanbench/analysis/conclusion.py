@@ -8,12 +8,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from nanbench.analysis.causes.backward_slice import Slice
+from nanbench.analysis.causes.leads.lead import Lead
+from nanbench.analysis.causes.root_cause import cause_in
 from nanbench.analysis.causes.warnings import of_an_alarm
 from nanbench.analysis.doubts import doubt_about
 from nanbench.analysis.origin import ChosenOrigin, choose_origin, has_device_assert
 from nanbench.analysis.recoveries import warnings_of_incidents, with_recoveries_judged
 from nanbench.analysis.replays import MARGIN_OF_A_SCRIPT, replay_plans
 from nanbench.evidence.causes import EarlyWarning, History, RootCause
+from nanbench.evidence.flow import Flow
 from nanbench.evidence.observation import SAMPLED, Observation
 from nanbench.evidence.outcome import Outcome, count_steps, first_detections, first_harm, judge
 from nanbench.evidence.runs import LAST_GOOD, Run
@@ -52,9 +56,12 @@ class Analysis:
             self._shown = max(first.observations, key=lambda each: each.own_updates, default=Observation())
         self._warnings = self._find_warnings()
         self._cause: RootCause | None = None
+        self.ranking: tuple[Slice, list[Lead]] = Slice(Flow()), []
+        """The slice from the harm with its ranked lines, of which there are none unless the run has failed."""
         if self._chosen and self._outcome.is_harmed:
             with noting(self._remarks, "The root cause could not be worked out"):
-                self._cause = self._chosen.root_cause()
+                self.ranking = self._chosen.ranking()
+                self._cause = cause_in(*self.ranking)
 
     def last_good_moment(self) -> tuple[int, float] | None:
         """Returns the last update and the clock from before things went wrong, if the run has failed."""
@@ -108,6 +115,7 @@ class Analysis:
             command=recording.command,
             options=recording.options,
             seed=recording.seed,
+            folder=recording.folder,
             saved=recording.saved,
             kept=recording.kept,
             runs=len(runs),
@@ -148,6 +156,9 @@ class Analysis:
             "suspects": chosen.suspects,
             "next_command": self._next_command(chosen),
             "drift_began": self._drift_began(),
+            "edits": self._recording.edits,
+            "made": self._recording.made,
+            "updates_to_harm": self._updates_to_harm(harm.moment.update),
         }
         if cause:
             scenarios = [each.scenario for each in self._recording.scenarios if each.shows(cause)]
@@ -158,6 +169,11 @@ class Analysis:
             if resume.update and resume.clock < shown.newest_began:
                 self._remarks.append(f"{Path(resume.path).name} {_MAY_BE_ANOTHER_MODEL}")
         return fields
+
+    def _updates_to_harm(self, own: int) -> int:
+        """Returns about how many updates all the processes had taken, when the harmed one had taken this many."""
+        in_all, by_the_harmed = self._outcome.updates, self._shown.own_updates
+        return max(own, own * in_all // by_the_harmed if by_the_harmed else in_all)
 
     def _next_command(self, chosen: ChosenOrigin) -> str:
         """Returns the command that traces from the first window that has not been tried, if that could help."""

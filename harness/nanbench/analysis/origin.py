@@ -6,8 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from nanbench.analysis.causes.backward_slice import is_settled
-from nanbench.analysis.causes.root_cause import root_cause
+from nanbench.analysis.causes.backward_slice import Slice, is_settled, slice_from
+from nanbench.analysis.causes.leads.lead import Lead
+from nanbench.analysis.causes.ranking import ranked
+from nanbench.analysis.causes.root_cause import cause_in
 from nanbench.analysis.replays import Observations, divergence, replay_plans
 from nanbench.evidence.causes import RootCause
 from nanbench.evidence.flow import Flow
@@ -86,13 +88,17 @@ class ChosenOrigin:
         redone = [each.flow for each in self.run.searches_of_the_harm if each.flow and each.process == process]
         return [*redone, *_flows_of(self.run.observations)]
 
-    def root_cause(self) -> RootCause | None:
-        """Returns the line to change, by what a replay measured, or else by what the first run did."""
+    def ranking(self) -> tuple[Slice, list[Lead]]:
+        """Returns the slice and its ranked lines, by what a replay measured, or else by what the first run did."""
         harm = first_harm(self.run.observations)
         assert harm
-        if self.repeated and (cause := root_cause(harm, self.origin, _flows_of(self.repeated))):
-            return cause
-        return root_cause(harm, self.origin, self._first_flows)
+        if self.repeated and (leads := ranked(found := slice_from(harm, self.origin, _flows_of(self.repeated)))):
+            return found, leads
+        found = slice_from(harm, self.origin, self._first_flows)
+        return found, ranked(found)
+
+    def root_cause(self) -> RootCause | None:
+        return cause_in(*self.ranking())
 
 
 def choose_origin(run: Run, replays: Sequence[Replay] = (), traced_from: int | None = None) -> ChosenOrigin:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from nanbench.bench.job import Job
@@ -11,10 +12,11 @@ from nanbench.evidence.precedent import Precedent
 from nanbench.plugin.terms import BASELINE, FEWEST_TRIALS
 from nanbench.results import stats
 from nanbench.results.records import Device, TrialKey, TrialRecord
-from nanbench.results.rules import SIGNIFICANCE
+from nanbench.results.rules import SIGNIFICANCE, passes_its_first_seed
 
 Ended = Mapping[TrialKey, TrialRecord]
 """The trials that are not to be run: the usable ones that were stored, and those that have just ended."""
+_LEAST_PATIENCE, _TIMES_THE_BASELINE = 120.0, 5
 
 
 @dataclass(frozen=True)
@@ -29,12 +31,7 @@ class Agenda:
 
     def wanted(self, ended: Ended) -> list[TrialKey]:
         """Returns the trials that are asked for, as far as can be told by now."""
-        baseline, variants = self._baseline_seeds(ended), self._variant_seeds(ended)
-        return [
-            self._key(name, seed)
-            for name in self.experiment.variants
-            for seed in (baseline if name == BASELINE else variants)
-        ]
+        return [self._key(name, seed) for name in self.experiment.variants for seed in self._seeds_of(name, ended)]
 
     def ready(self, ended: Ended) -> dict[TrialKey, Job]:
         left = [key for key in self.wanted(ended) if key not in ended]
@@ -42,6 +39,32 @@ class Agenda:
 
     def _key(self, variant: str, seed: int) -> TrialKey:
         return self.experiment.plugin.name, variant, self.device, seed
+
+    def _seeds_of(self, variant: str, ended: Ended) -> Sequence[int]:
+        if variant == BASELINE:
+            return self._baseline_seeds(ended)
+        seeds, first = self._variant_seeds(ended), self._first_failure(ended, self._baseline_seeds(ended))
+        if not (first and self._is_screened(variant)):
+            return seeds
+        return sorted({first.seed, *seeds}) if self._has_passed(variant, first, ended) else [first.seed]
+
+    def _is_screened(self, variant: str) -> bool:
+        """Whether the variant is a diagnosis's candidate, which has to pass one failing seed before it gets others."""
+        return any(each.name == variant and each.candidate is not None for each in self.experiment.record.variants)
+
+    def _first_failure(self, ended: Ended, seeds: range) -> TrialRecord | None:
+        return next((trial for trial in self._baseline(ended, seeds) if trial.status == "failed"), None)
+
+    def _has_passed(self, variant: str, failure: TrialRecord, ended: Ended) -> bool:
+        trial = ended.get(self._key(variant, failure.seed))
+        return trial is not None and passes_its_first_seed(trial)
+
+    def _is_worth_a_search(self, ended: Ended) -> bool:
+        """Whether more failing seeds would be of use. They are of none while every candidate may yet be dropped."""
+        first, variants = self._first_failure(ended, self.seeds), set(self.experiment.variants) - {BASELINE}
+        if not (first and variants):
+            return True
+        return any(not self._is_screened(each) or self._has_passed(each, first, ended) for each in variants)
 
     def _baseline(self, ended: Ended, seeds: range) -> list[TrialRecord]:
         return [ended[key] for seed in seeds if (key := self._key(BASELINE, seed)) in ended]
@@ -52,7 +75,7 @@ class Agenda:
         usable, failed = sum(trial.usable for trial in first), sum(trial.status == "failed" for trial in first)
         if self.search is None or len(first) < len(self.seeds) or usable < FEWEST_TRIALS:
             return False
-        return stats.p_higher_rate(failed, usable, 0, usable) > SIGNIFICANCE
+        return stats.p_higher_rate(failed, usable, 0, usable) > SIGNIFICANCE and self._is_worth_a_search(ended)
 
     def _baseline_seeds(self, ended: Ended) -> range:
         """Returns the first seeds, and for a rare failure as many more as could still be needed."""
@@ -78,7 +101,18 @@ class Agenda:
     def _job(self, key: TrialKey, ended: Ended) -> Job:
         _, variant, _, seed = key
         job = self.experiment.job(variant, self.device, seed)
-        return job if variant == BASELINE else replace(job, precedent=self._precedent_for(seed, ended))
+        if variant == BASELINE:
+            return job
+        if self._is_screened(variant) and job.timeout == math.inf:
+            job = replace(job, timeout=self._patience(ended))
+        return replace(job, precedent=self._precedent_for(seed, ended))
+
+    def _patience(self, ended: Ended) -> float:
+        """Returns a time limit for a candidate, since nobody has read it and it may loop for ever."""
+        budget = self.experiment.plugin.scenario.config.budget or math.inf
+        trials = (each for each in self._baseline(ended, self._baseline_seeds(ended)) if each.usable)
+        paces = [each.seconds * max(1, budget / max(1, each.updates)) for each in trials]
+        return _LEAST_PATIENCE + _TIMES_THE_BASELINE * max(paces, default=math.inf)
 
     def _precedent_for(self, seed: int, ended: Ended) -> Precedent | None:
         """Returns how the baseline failed with this seed, or else with another. Not every trace shows the drift."""

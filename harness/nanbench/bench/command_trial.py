@@ -60,7 +60,8 @@ def snapshot(command: CommandJob, snapshots: Path) -> PrivateCopy:
     with FileLock(snapshots / "snapshot.lock"):
         if not is_whole.exists():
             shutil.rmtree(mirror, ignore_errors=True)  # the trial that began it was killed
-            now = WorkingFolder.read(command.folder, command.config.leave_out, not command.permissions.uncontained)
+            is_contained, made = not command.permissions.uncontained, command.diagnosed.made
+            now = WorkingFolder.read(command.folder, command.config.leave_out, is_contained, made.__contains__)
             for file, planned in command.code_digests.items():
                 if now.code_digests.get(file) != planned:  # its trials would be stored as the old code's
                     raise InputError(f"{file} is not as it was when the run was planned. Give the same command again")
@@ -91,7 +92,8 @@ class _TrialListener(Listener):
     def run(self, scratch: Path) -> JobResult:
         (out := scratch / "out").mkdir()
         copied = self._copy.original, self._copy.path
-        plan = RunPlan(self._job.seed, out, trial=self._plan, copied=copied, waits=self._waits)
+        seed = self._command.diagnosed.seed + self._job.seed
+        plan = RunPlan(seed, out, trial=self._plan, copied=copied, waits=self._waits)
         with shared_folder(plan, scratch) as shared:
             self._progress.share(shared.progress)
             run = Runner(self._launch(), shared, self).run()
@@ -183,6 +185,7 @@ class _TrialListener(Listener):
             last_line=output.last_line(),
             refusals=run.refusals,
             files_read=self._reads.states(self._copy, [scratch, shared.memory]) if self._reads else None,
+            likely_score="" if given else output.likely_pattern(),
             has_episodes=not self._config.score,
         )
 

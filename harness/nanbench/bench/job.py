@@ -17,6 +17,16 @@ from nanbench.results.records import Device
 
 
 @dataclass(frozen=True)
+class DiagnosedRun:
+    """What trial 0 needs in order to repeat a run that was diagnosed."""
+
+    seed: int = 0
+    """The seed of whatever the script leaves unseeded. A trial's own is added to it."""
+    made: frozenset[Path] = frozenset()
+    """The files and folders that the run made, which the trials do not get."""
+
+
+@dataclass(frozen=True)
 class CommandJob:
     """All that it takes to run one variant of a command, so that the scenario need not be imported."""
 
@@ -30,6 +40,7 @@ class CommandJob:
     permissions: Permissions
     is_short_start: bool = False
     """Stop at the first update, or at the first score if there is a pattern for one."""
+    diagnosed: DiagnosedRun = field(default_factory=DiagnosedRun)
 
 
 @dataclass(frozen=True)
@@ -79,6 +90,8 @@ class CommandReport(TrialReport):
     """The files that it read besides the folder's own, or None if that cannot be known."""
     has_episodes: bool = False
     """Whether its readings are the returns of episodes, and were not printed."""
+    likely_score: str = ""
+    """A pattern for what looks like a reward in its output, if it had no score."""
 
     @property
     def env_steps(self) -> int:

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from nanbench.bench.answer_key import read_answer_key
 from nanbench.bench.environment import library_versions, own_versions
-from nanbench.bench.job import CommandJob, Job
+from nanbench.bench.job import CommandJob, DiagnosedRun, Job
 from nanbench.errors import InputError, require_linux
 from nanbench.files import REPORTS, escaped
 from nanbench.names import canonical, resolve
@@ -51,6 +51,7 @@ class CommandSetup:
     permissions: Permissions
     is_verification: bool = False
     """Whether the command was typed for `nanbench verify`, which leaves the choice of a device to it."""
+    diagnosed: DiagnosedRun = field(default_factory=DiagnosedRun)
 
     @classmethod
     def read(cls, home: Path, configs: Mapping[str, Command], asked: Permissions) -> CommandSetup:
@@ -144,7 +145,14 @@ class Experiment:
             config, patch = self.plugin.scenario.config_for(variant, settings), setup.patches.get(variant)
             folder, digests = setup.folder.root, setup.folder.code_digests
             command = CommandJob(
-                config, folder, digests, patch, setup.is_verification, setup.permissions, is_short_start
+                config,
+                folder,
+                digests,
+                patch,
+                setup.is_verification,
+                setup.permissions,
+                is_short_start,
+                setup.diagnosed,
             )
         return Job(variant, device, seed, self.timeout, settings, command=command)
 
@@ -305,7 +313,7 @@ def _record(plugin: Plugin, settings: dict[str, Any], options: list[str], setup:
 def _digest(plugin: Plugin, setup: CommandSetup | None) -> str:
     if setup is None:
         return plugin.source.digest()
-    own = "" if setup.is_verification else plugin.source.digest()
+    own = str(setup.diagnosed.seed or "") if setup.is_verification else plugin.source.digest()
     return hashlib.sha256(f"{own} {setup.folder.digest()}".encode()).hexdigest()[:16]
 
 

@@ -166,7 +166,7 @@ def run_batch(batch: Batch, backend: Backend, listener: ProgressListener) -> Rep
                     inputs.add(trial.scenario, result.files_read)
                 trial = experiments[trial.scenario].redactor.record(trial)
                 store.save_trial(folder, trial, result.machine)
-                if trial.variant == BASELINE:
+                if trial.variant == BASELINE or experiments[trial.scenario].record.has_candidates:
                     waiting[:0] = newly_ready()  # in front, so that few scenarios' servers are up at once
                     wanted = set(batch.wanted(ended))
                 listener.on_trial(trial, len(wanted - ended.keys()))

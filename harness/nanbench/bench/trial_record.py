@@ -87,6 +87,7 @@ def record_of(scenario: ScenarioRecord, job: Job, result: JobResult, chosen: Cho
         facts=result.facts,
         weights_digest=result.weights_digest,
         followed=followed_record(job.precedent, observations) if job.precedent else None,
+        likely_score=result.likely_score if isinstance(result, CommandReport) else "",
         bad_score_at=_bad_score_at(result),
         has_moved=max((each.has_moved for each in observations if each.has_moved is not None), default=None),
         learning_rates=list(filter(math.isfinite, next(filter(None, (o.learning_rates for o in observations)), []))),

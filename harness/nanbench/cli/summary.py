@@ -15,7 +15,9 @@ from nanbench.files import REPORT_FILE, TRACEBACKS_FILE
 from nanbench.plugin.terms import FEWEST_TRIALS
 from nanbench.redaction.redactor import what_to_fill_in
 from nanbench.report import headline, seeds, wording
-from nanbench.report.diagnosis import NEXT_COMMAND, VERIFY_COMMAND, answers, verify_command
+from nanbench.report.brief import answer
+from nanbench.report.diagnosis import NEXT_COMMAND
+from nanbench.report.edits import verify_command
 from nanbench.results.comparison import Comparison
 from nanbench.results.diagnosis import Diagnosis
 from nanbench.results.records import Results, TrialRecord
@@ -34,6 +36,10 @@ def show_reproduction(done: Reproduction) -> None:
     if done.results.is_verification and not done.is_one_trial and any(t.status == "error" for t in done.trials):
         say("The same command tries those again. Add --jobs 1 if the runs clashed, as over a port or memory.")
     show_location(done.folder)
+    if not done.is_one_trial:
+        for study in studies(done.results):
+            for line in headline.what_held(study):
+                say(line)
 
 
 def show_errors(trials: Sequence[TrialRecord], folder: Path) -> None:
@@ -88,12 +94,16 @@ def show_comparison(comparison: Comparison) -> None:
 
 def show_diagnosis(diagnosis: Diagnosis, folder: Path, err: bool = False) -> None:
     say(f"\nnanbench: {diagnosis.verdict}{' so far' if diagnosis.running else ''}", err)
-    _show_answers(answers(diagnosis), diagnosis.root_cause, err)
+    for paragraph in answer(diagnosis):
+        say(paragraph, err)
     show_location(folder, err)
     if diagnosis.next_command:
         say(f"{NEXT_COMMAND}\n    {_as_invoked(diagnosis.next_command)}", err)
-    if command := verify_command(diagnosis):
-        say(f"{VERIFY_COMMAND}\n    {_as_invoked(command)}", err)
+    if command := verify_command(diagnosis, folder):
+        what = "the usual remedies, and your own edit if you add --patch FILE"
+        if diagnosis.edits:
+            what = "the candidates" if len(diagnosis.edits) > 1 else "the candidate"
+        say(f"To try {what}:\n    {_as_invoked(command)}", err)
     if reminder := what_to_fill_in(command or diagnosis.next_command):
         say(reminder, err)
 
@@ -104,21 +114,21 @@ def _as_invoked(command: str) -> str:
     return shlex.quote(sys.argv[0]) + command.removeprefix("nanbench") if is_by_path else command
 
 
-def _show_answers(lines: list[tuple[str, str]], cause: RootCause | None, err: bool = False) -> None:
-    """Print labelled sentences, with the root cause's chain after its line and any edit to that line."""
-    labels = (wording.THE_EDIT, wording.USERS_LINE, wording.FLAG_TO_CHANGE)
+def _show_answers(lines: list[tuple[str, str]], cause: RootCause | None) -> None:
+    """Print labelled sentences, with the root cause's chain after its line and any advice on that line."""
+    labels = (wording.ADVICE, wording.USERS_LINE, wording.FLAG_TO_CHANGE)
     last = next((label for label in labels if label in dict(lines)), wording.LINE_TO_CHANGE)
     for label, sentence in lines:
-        say(f"{label}: {sentence}", err)
+        say(f"{label}: {sentence}")
         if cause and label == last:
-            _show_chain(cause, err)
+            _show_chain(cause)
 
 
-def _show_chain(cause: RootCause, err: bool) -> None:
+def _show_chain(cause: RootCause) -> None:
     if cause.chain:
-        say("From there to the failure:", err)
+        say("From there to the failure:")
     for place, name, early, end in wording.chain(cause):
-        say(f"    {place}  {name}: {early} -> {end}", err)
+        say(f"    {place}  {name}: {early} -> {end}")
 
 
 def show_location(folder: Path, err: bool = False) -> None:

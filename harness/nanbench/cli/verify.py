@@ -1,3 +1,4 @@
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,13 @@ from nanbench.process.permissions import Permissions
 
 
 @click.command("verify", context_settings={"allow_interspersed_args": False})
+@click.option(
+    "--from",
+    "diagnosis",
+    type=options.PATH,
+    metavar="DIAGNOSIS",
+    help="Try a diagnosis's candidate edits, on its command, in its folder.",
+)
 @options.typed_command
 @click.option(
     "--seeds",
@@ -30,10 +38,11 @@ from nanbench.process.permissions import Permissions
 )
 @click.option("--timeout", type=options.SECONDS, help="For each run.  [default: none]")
 @click.option("--out", type=options.PATH, metavar="DIR", help="[default: reports/verify-NAME-HASH]")
-@click.argument("words", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- python train.py --seed {seed}")
+@click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="[-- python train.py --seed {seed}]")
 @options.permissions
 @options.debug_log
 def command(
+    diagnosis: Path | None,
     seeds: int | None,
     first_seed: int,
     search: int | None,
@@ -51,11 +60,14 @@ def command(
     The same command again resumes. Exits 0 when some variant holds, 1 when none does, and 3 when none could be
     judged.
     """
+    if not (diagnosis or typed["words"]):
+        raise click.UsageError("Give the command after --, as in -- python train.py, or a diagnosis with --from")
     require_linux("verify")
     from nanbench.bench.plan import Request
     from nanbench.cli.progress import ProgressDisplay
     from nanbench.cli.summary import show_reproduction
     from nanbench.cli.terminal import ask, say
+    from nanbench.verify.from_diagnosis import enter_diagnosis
     from nanbench.verify.main import exit_code, verify
     from nanbench.verify.request import TypedCommand
 
@@ -64,7 +76,12 @@ def command(
     request = Request(
         [], seeds=seeds, first_seed=first_seed, timeout=timeout, trial=trial, permissions=permissions, search=search
     )
+    asked, announce = TypedCommand(**typed), functools.partial(say, err=True)
+    if diagnosis:
+        here = Path.cwd()
+        asked = enter_diagnosis(diagnosis, asked, announce)
+        out = here / out if out and here != Path.cwd() else out
     with ProgressDisplay() as display:
-        done = verify(TypedCommand(**typed), request, jobs, out, display, lambda message: say(message, err=True), ask)
+        done = verify(asked, request, jobs, out, display, announce, ask)
     show_reproduction(done)
     return exit_code(done)

@@ -47,7 +47,6 @@ class Investigation(Listener):
         self._ended: tuple[float, int] | None = None
         """When the command ended, and the interruptions that there had been by then."""
         self._has_said_why_it_waits = False
-        self.began = time.time()
 
     def run(self) -> ScriptRun:
         context, options = self._context, self._context.options

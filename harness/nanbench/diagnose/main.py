@@ -50,7 +50,7 @@ def diagnose(
         if any(each.harm or each.incidents for each in first.observations):
             from nanbench.diagnose.second_run import SecondRun
 
-            second = SecondRun(context, first, investigation.began, ask)
+            second = SecondRun(context, first, news.began, ask)
             replays = second.if_needed(investigation.why_not_to_repeat(first), news)
         return news.finish(first, replays), folder
 

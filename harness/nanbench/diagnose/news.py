@@ -37,6 +37,7 @@ class News:
 
     def __init__(self, options: Options, folder: Path, announce: Callable[[str], None]) -> None:
         self._options, self._path, self._announce = options, folder, announce
+        self.began = time.time()
         self._notifier = Notifier(options.notify, announce, options.waits.notify)
         self._told: set[object] = set()
         self._harms_seen: dict[int, float] = {}
@@ -48,7 +49,7 @@ class News:
     def _folder(self) -> OutputFolder:
         from nanbench.diagnose.output_folder import OutputFolder  # it takes a while, which the script need not wait
 
-        return OutputFolder(self._path, self._options, self._announce)
+        return OutputFolder(self._path, self._options, self.began, self._announce)
 
     @contextlib.contextmanager
     def following(self, read: Callable[[], ScriptRun]) -> Iterator[None]:
@@ -83,14 +84,12 @@ class News:
         self._notifier.flush()
 
     def finish(self, first: ScriptRun, replays: Sequence[Replay]) -> Diagnosis:
-        from nanbench.report.diagnosis import answers
+        from nanbench.report.brief import answer
 
         diagnosis = self.write(first, replays, is_running=False)
         self._folder.remove_partial_files()
-        lines = (f"{label}: {sentence}" for label, sentence in answers(diagnosis))
-        self._notify(
-            "\n".join([f"The diagnosis has ended, and its verdict is {diagnosis.verdict}.", *lines]), diagnosis
-        )
+        ending = f"The diagnosis has ended, and its verdict is {diagnosis.verdict}."
+        self._notify("\n".join([ending, *answer(diagnosis)]), diagnosis)
         self._notifier.flush()
         return diagnosis
 
@@ -117,7 +116,7 @@ class News:
 
     def _tell(self, diagnosis: Diagnosis, run: ScriptRun) -> Iterator[str]:
         """Print what is new, and yield those messages that are also for `--notify`."""
-        from nanbench.report.diagnosis import what_is_known
+        from nanbench.report.brief import what_is_known
 
         # The line of a recovery may change for as long as its origin is being sought.
         is_searching = run.is_running and any(search.is_under_way for search in run.searches)
@@ -129,8 +128,7 @@ class News:
         if not (diagnosis.harm and self._has_lasted(update := diagnosis.harm.update, run)):
             return
         is_going_on = run.is_running and not self._has_ended
-        known = what_is_known(diagnosis)
-        lines = [f"{label}: {text}" for label, text in known if self._is_new((update, _subject(label, text)))]
+        lines = [text for subject, text in what_is_known(diagnosis) if self._is_new((update, subject))]
         if self._is_new(("harm", update)):
             lines.insert(0, diagnosis.summary)
             if is_going_on:
@@ -155,8 +153,3 @@ class News:
     def _notify(self, message: str, diagnosis: Diagnosis) -> None:
         where = f"Command: {shlex.join(diagnosis.command)}\nReport: {(self._path / REPORT_FILE).absolute()}"
         self._notifier.send(f"nanbench: {message}\n{where}")
-
-
-def _subject(label: str, text: str) -> str:
-    """Returns what makes a line news. Those about files change with each checkpoint, and are said only once."""
-    return label if label in ("Saved", "Kept") else text

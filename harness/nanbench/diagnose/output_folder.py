@@ -9,14 +9,17 @@ from pathlib import Path
 from nanbench.analysis.conclusion import Analysis, explain
 from nanbench.analysis.origin import choose_origin
 from nanbench.analysis.recoveries import with_recoveries_judged
+from nanbench.diagnose.made_files import made_by_the_run
 from nanbench.diagnose.options import Options
 from nanbench.diagnose.own_checkpoints import kept_files, newest_good, poisoned_after_recoveries
+from nanbench.edits.candidates import candidate_edits
+from nanbench.edits.proposal import Project
 from nanbench.evidence.causes import Illustration
 from nanbench.evidence.origin import Origin
 from nanbench.evidence.outcome import first_harm
 from nanbench.evidence.runs import INPUTS, LAST_GOOD, Replay, Run
 from nanbench.evidence.swallowed import note_swallowed, noting
-from nanbench.files import EVIDENCE_FILE, write_atomically
+from nanbench.files import EVIDENCE_FILE, move_aside, write_atomically
 from nanbench.plugin.registry import Registry
 from nanbench.probe.agent.shared_folder import partial_file
 from nanbench.process.script_run import ScriptRun
@@ -28,14 +31,16 @@ from nanbench.results.store import save_diagnosis
 
 
 class OutputFolder:
-    def __init__(self, path: Path, options: Options, announce: Callable[[str], None]) -> None:
-        self._path, self._options, self._announce = path, options, announce
+    def __init__(self, path: Path, options: Options, began: float, announce: Callable[[str], None]) -> None:
+        self._path, self._options, self._began, self._announce = path, options, began, announce
+        self._working_folder = Path.cwd()
         self._named: dict[str, str] = {}
         """The search that each saved file came from, once this diagnosis has given the file its name."""
 
     def write_record(self, first: ScriptRun, replays: Sequence[Replay], is_running: bool) -> Diagnosis:
         """Write evidence.json, and the diagnosis.json that follows from it."""
-        recording, redactor = self._record(first, replays, is_running), Redactor([self._options.command])
+        redactor = Redactor([self._options.command])
+        recording = self._record(first, replays, is_running, redactor)
         is_written = False
         with noting(recording.notes, f"{EVIDENCE_FILE} could not be written"):
             evidence = pack(recording, redactor)
@@ -60,7 +65,7 @@ class OutputFolder:
             for file in self._path.glob(partial_file(self._path, name, "*").name):
                 file.unlink()
 
-    def _record(self, first: ScriptRun, replays: Sequence[Replay], is_running: bool) -> Recording:
+    def _record(self, first: ScriptRun, replays: Sequence[Replay], is_running: bool, redactor: Redactor) -> Recording:
         """Returns the runs, with all that the analysis has to know of this machine's files."""
         options, poisoned = self._options, poisoned_after_recoveries(first)
         judged = with_recoveries_judged(first, poisoned)
@@ -71,6 +76,7 @@ class OutputFolder:
             command=list(options.command),
             options=options.flags,
             seed=options.seed,
+            folder=str(self._working_folder),
             trace_from=options.trace_from,
             first_run=first,
             replays=list(replays),
@@ -80,13 +86,17 @@ class OutputFolder:
         )
         if not is_harmed:
             return recording
-        resume_from, scenarios = None, []
+        resume_from, scenarios, edits, analysis = None, [], [], Analysis(recording)
         with noting(recording.notes, "The script's checkpoints could not be judged"):
-            if any(each.checkpoints for each in first.reports) and (moment := Analysis(recording).last_good_moment()):
+            if any(each.checkpoints for each in first.reports) and (moment := analysis.last_good_moment()):
                 resume_from = newest_good(first, *moment)
         with noting(recording.notes, "The scenarios could not be listed"):
             scenarios = _illustrations()
-        return recording.model_copy(update={"resume_from": resume_from, "scenarios": scenarios})
+        with noting(recording.notes, "The candidate edits could not be made"):
+            edits = candidate_edits(*analysis.ranking, Project(self._working_folder, recording.command), redactor.text)
+        made = made_by_the_run(self._working_folder, self._began, self._path.resolve())
+        found = {"resume_from": resume_from, "scenarios": scenarios, "edits": edits, "made": made}
+        return recording.model_copy(update=found)
 
     def _name_saved_files(self, runs: Sequence[Run], origin: Origin | None) -> list[str]:
         """Give their names to the latest good state and to this origin's inputs. Returns those that are there."""
@@ -99,16 +109,10 @@ class OutputFolder:
             for search in found:
                 if (partial := partial_file(self._path, name, search)).exists():  # or it has its name already
                     if name not in self._named and (self._path / name).exists():
-                        _move_aside(self._path / name)
+                        move_aside(self._path / name)  # they may be the very weights that this run resumed from
                     partial.replace(self._path / name)
                     self._named[name] = search
         return [name for name, found in savers.items() if self._named.get(name) in found]
-
-
-def _move_aside(file: Path) -> None:
-    """An earlier diagnosis's weights may be the only copy, and the very ones that this run resumed from."""
-    names = (file.with_stem(f"{file.stem}.{number}") for number in range(1, 2**31))
-    file.replace(next(name for name in names if not name.exists()))
 
 
 def _illustrations() -> list[Illustration]:

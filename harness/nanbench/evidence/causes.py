@@ -82,7 +82,7 @@ class RootCause:
     """The user's expression for the value that went wrong, if one is known."""
     explanation: str
     edit: str
-    """What to change on that line."""
+    """A sentence of advice on what to change there."""
     chain: list[Link] = field(default_factory=list)
     candidates: list[Candidate] = field(default_factory=list)
     """The next best lines, in order."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
@@ -69,6 +70,10 @@ class Operation(NamedTuple):
     """Whether the operation can make a non-finite value, although that is no particular kind of fault."""
     gives_integers: bool = False
     """Whether the operation turns floats into integers with no complaint about NaN."""
+    domain: tuple[float, float] | None = None
+    """The ends of what the operation can take. Its value or its slope may be infinite at them."""
+    logarithm: str = ""
+    """The function of torch's that gives the logarithm of this one's result, without rounding it first."""
 
     @property
     def is_of_any_library(self) -> bool:
@@ -80,16 +85,21 @@ def _uses(*uses: Use) -> Uses:
     return frozenset(uses)
 
 
+_POSITIVE, _UNIT = (0.0, math.inf), (-1.0, 1.0)
 _TABLE = {
     "exp expm1 exp2 cosh sinh": Operation("exponential", _uses("exponent")),
-    "softmax sigmoid": Operation(None, _uses("exponent", "bounded"), effect="saturates"),
+    "softmax": Operation(None, _uses("exponent", "bounded"), effect="saturates", logarithm="log_softmax"),
+    "sigmoid": Operation(None, _uses("exponent", "bounded"), effect="saturates", logarithm="logsigmoid"),
     "log_softmax softplus": Operation(None, _uses("exponent", "bounded")),
     "tanh": Operation(effect="saturates"),
     "_softmax _log_softmax _safe_softmax logsumexp": Operation("mask"),
-    "log log2 log10": Operation("logarithm", _uses("logarithm")),
-    "log1p xlogy xlog1py logit kl_div binary_cross_entropy": Operation("logarithm"),
-    "sqrt": Operation("root", keeps_the_size=True),
-    "rsqrt": Operation("root", divisor=0),
+    "log log2 log10": Operation("logarithm", _uses("logarithm"), domain=_POSITIVE),
+    "log1p xlog1py": Operation("logarithm", domain=(-1.0, math.inf)),
+    "xlogy": Operation("logarithm", domain=_POSITIVE),
+    "logit": Operation("logarithm", domain=(0.0, 1.0)),
+    "kl_div binary_cross_entropy": Operation("logarithm"),
+    "sqrt": Operation("root", keeps_the_size=True, domain=_POSITIVE),
+    "rsqrt": Operation("root", divisor=0, domain=_POSITIVE),
     "cdist _cdist_forward": Operation("root"),
     "div divide true_divide": Operation("division", divisor=-1, effect="scales"),
     "reciprocal": Operation("division", divisor=0),
@@ -101,8 +111,10 @@ _TABLE = {
     "std_mean var_mean corrcoef average": Operation("variance"),
     "norm": Operation(None, _uses("spread"), is_arithmetic=True),
     "vector_norm normalize layer_norm": Operation(None, _uses("spread")),
-    "atanh arctanh": Operation("domain", _uses("edge")),
-    "acos asin acosh arccos arcsin arccosh atan2 tan lgamma digamma erfinv linalg_cholesky_ex": Operation("domain"),
+    "atanh arctanh": Operation("domain", _uses("edge"), domain=_UNIT),
+    "acos asin arccos arcsin erfinv": Operation("domain", domain=_UNIT),
+    "acosh arccosh": Operation("domain", domain=(1.0, math.inf)),
+    "atan2 tan lgamma digamma linalg_cholesky_ex": Operation("domain"),
     "square pow power": Operation(None, _uses("squared"), effect="scales", is_arithmetic=True),
     "mul multiply matmul": Operation(effect="scales"),
     "add sub subtract lerp": Operation(effect="adds"),

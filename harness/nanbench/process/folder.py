@@ -148,6 +148,10 @@ class WorkingFolder:
                 self.in_place.append(file)
 
 
+def is_copied(path: Path) -> bool:
+    return path.name not in _NOT_COPIED and not _is_an_environment(path)
+
+
 def is_digested(path: Path) -> bool:
     return not _matches(path, _NOT_DIGESTED)
 

@@ -13,13 +13,10 @@ from typing import IO
 
 from click import unstyle
 
+from nanbench.process.printed_scores import likely_pattern, score_in
+
 _LINES_KEPT, _LONGEST_LINE = 200, 10_000
 _COMPLAINT = re.compile(r"error|unrecogni[sz]ed|no such|unknown|invalid|could not", re.IGNORECASE)
-_LIKE_A_NUMBER = re.compile(r"[-+]?\.?\d")
-_AROUND_A_NUMBER = re.compile(r"""^(?:[\w.]+\(|[(\[{'"])+|[)\]}'",;.|%]+$""")
-_IN_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
-_REST_OF_A_NUMBER = re.compile(r"(?<=\d)(\.\d+)?([eE][-+]?\d+)?")
-_TO_THE_LAST_DIGIT = re.compile(r"[\d,.]*\d")
 
 
 class Output:
@@ -49,6 +46,9 @@ class Output:
     def tail(self) -> str:
         return "".join(self._tail.copy())
 
+    def likely_pattern(self) -> str:
+        return likely_pattern(list(self._tail.copy()))
+
     def last_line(self, prefers_a_complaint: bool = False) -> str:
         lines = [line for line in self._tail.copy() if any(map(str.isalnum, line))]
         complaints = list(filter(_COMPLAINT.search, lines[-12:])) if prefers_a_complaint else []
@@ -67,20 +67,3 @@ class Output:
                             self.readings.append((self._updates(), score))
                     except ValueError as error:
                         self.misread = self.misread or str(error)
-
-
-def score_in(match: re.Match[str]) -> float | None:
-    """Returns the number that the first group has captured, or None if that is a word. Raises ValueError if unsure."""
-    captured, line, end = (match[1] or "").strip().replace("\N{MINUS SIGN}", "-"), match.string, match.end(1)
-    if end == match.end():  # the pattern may have stopped inside the number
-        whole = captured + (rest[0] if (rest := _TO_THE_LAST_DIGIT.match(line, end)) else "")
-        if whole != captured and line[end] == "," and _IN_THOUSANDS.fullmatch(whole):
-            raise ValueError(f"only {captured!r} of {whole[:40]!r}. Let it take the comma too, as (\\S+) does")
-        captured += rest[0] if (rest := _REST_OF_A_NUMBER.match(line, end)) else ""
-    bare = _AROUND_A_NUMBER.sub("", captured)
-    try:
-        return float(bare.replace(",", "") if _IN_THOUSANDS.fullmatch(bare) else bare)
-    except ValueError:
-        if _LIKE_A_NUMBER.match(bare):
-            raise ValueError(f"{captured[:40]!r}, which is not a number") from None
-        return None

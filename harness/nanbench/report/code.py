@@ -1,4 +1,4 @@
-"""Python source as coloured HTML, with an operand marked."""
+"""Python source with an operand marked, as coloured HTML or as columns."""
 
 from __future__ import annotations
 
@@ -57,23 +57,37 @@ def source_lines(excerpt: Excerpt, operand: str = "", origin: Origin | None = No
     """
     lines = textwrap.dedent("\n".join(excerpt.lines)).split("\n")
     rows = [_tokens(line, row) for row, line in enumerate(lines)]
-    hit = excerpt.line - excerpt.first_line
-    statement = _statement(rows[hit:])
-    origin = origin if origin and (origin.file, origin.line) == (excerpt.file, excerpt.line) else None
-    operation = _find(statement, origin.expression) if origin else []
-    is_divisor = origin is not None and operation_named(origin.op).fault == "division"
-    marked = (
-        _find(operation, operand, is_divisor)
-        or _find(statement, operand)
-        or _find(statement, _PART.sub("", operand))
-        or operation
-    )
+    hit, marked = excerpt.line - excerpt.first_line, _marked(rows, excerpt, operand, origin)
     filled = [row for row, line in enumerate(lines) if line.strip() or row == hit] or [0]
     shown = range(filled[0], filled[-1] + 1)
     indents = [len(line) - len(line.lstrip()) for line in lines]
     return [
         SourceLine(excerpt.first_line + row, _with_mark(rows[row], marked), row == hit, indents[row]) for row in shown
     ]
+
+
+def marked_line(excerpt: Excerpt, operand: str, origin: Origin | None) -> tuple[int, str, int, int]:
+    """Returns the number and text of the line that `source_lines` marks, and the columns of the mark or of its code."""
+    lines = [line.strip().expandtabs(1) for line in excerpt.lines]
+    rows = [_tokens(line, row) for row, line in enumerate(lines)]
+    marked = _marked(rows, excerpt, operand, origin) or _statement(rows[excerpt.line - excerpt.first_line :])
+    if not marked:
+        return excerpt.line, excerpt.text, 0, len(excerpt.text)
+    first, last = marked[0], max(each for each in marked if each.row == marked[0].row)
+    return excerpt.first_line + first.row, lines[first.row], first.column, last.column + len(last.text)
+
+
+def _marked(rows: list[list[_Token]], excerpt: Excerpt, operand: str, origin: Origin | None) -> list[_Token]:
+    statement = _statement(rows[excerpt.line - excerpt.first_line :])
+    origin = origin if origin and (origin.file, origin.line) == (excerpt.file, excerpt.line) else None
+    operation = _find(statement, origin.expression) if origin else []
+    is_divisor = origin is not None and operation_named(origin.op).fault == "division"
+    return (
+        _find(operation, operand, is_divisor)
+        or _find(statement, operand)
+        or _find(statement, _PART.sub("", operand))
+        or operation
+    )
 
 
 def _tokens(line: str, row: int) -> list[_Token]:

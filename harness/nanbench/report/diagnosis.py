@@ -1,4 +1,4 @@
-"""The report of a diagnosis."""
+"""The page of a diagnosis."""
 
 import shlex
 from collections.abc import Iterator
@@ -11,6 +11,7 @@ from nanbench.report import wording
 from nanbench.report.charts import Chart, Panel, Pen, Series, suits_a_log_axis
 from nanbench.report.checks import trigger
 from nanbench.report.curves import history_chart
+from nanbench.report.edits import apply_command, verify_command
 from nanbench.report.html import render
 from nanbench.results.detections import firing_order
 from nanbench.results.diagnosis import Diagnosis
@@ -19,11 +20,7 @@ NEXT_COMMAND = (
     "To find the origin, trace the run from before the value was born. This starts the script again, so first move "
     "any files that it would overwrite or resume from:"
 )
-VERIFY_COMMAND = (
-    "The command below tries the usual remedies on several seeds, and tells a cure from a mask or a delay. Add "
-    "`--patch FILE` to try your own edit, and `--budget UPDATES` to keep the runs short:"
-)
-_FOUND_BY: dict[FoundBy | None, str] = {
+FOUND_BY: dict[FoundBy | None, str] = {
     "redo": "The failing code was run again inside the process, under the tracer, and failed in the same way.",
     "warning": "The value was followed from numpy's warning, in the same run, into what failed.",
     "recurrence": "The failing code was run again inside the process, under the tracer, and failed in the same way "
@@ -38,49 +35,7 @@ _SAVED = {
 }
 
 
-def answers(diagnosis: Diagnosis) -> list[tuple[str, str]]:
-    """Returns the short form of a diagnosis, for the terminal."""
-    found = [("What happened", diagnosis.summary)]
-    remedy = diagnosis.remedy
-    if cause := diagnosis.root_cause:
-        found += wording.root_cause(cause)
-    if (error := diagnosis.exception) and error.reason:
-        found.append((f"The {error.type}", error.reason))
-    if origin := diagnosis.origin:
-        is_shown = cause is not None and (cause.file, cause.line) == (origin.file, origin.line)
-        found += [("Where", f"{origin}."), ("The line", "" if is_shown else origin.code)]
-        if (inner := origin.library) and (inner.file, inner.line) != (origin.file, origin.line):
-            found.append(("Inside that line", f"{inner.file}:{inner.line}, `{inner.text}`"))
-        found.append(("Inputs", wording.inputs(origin)))
-        found.append(("How it was found", _FOUND_BY.get(diagnosis.found_by, "")))
-    elif diagnosis.harm and diagnosis.harm.kind == "refused":
-        found.append(("Where", diagnosis.why_no_origin))
-    elif diagnosis.why_no_origin:
-        found.append(("Where", f"Not established. {diagnosis.why_no_origin}"))
-    for suspect in diagnosis.suspects:
-        found.append(("A suspect", f"{suspect}. It was not shown to have caused the harm."))
-    if remedy and not cause:  # version 0.1.0 stored no root cause
-        found.append(("What to do", remedy.advice))
-    if remedy:
-        found.append(("See it happen", "; ".join(f"nanbench reproduce {name}" for name in remedy.scenarios)))
-    found += [("Warning", warning.message) for warning in diagnosis.warnings]
-    found += _files(diagnosis)
-    return [(label, text) for label, text in found if text] + [("Note", note) for note in diagnosis.notes]
-
-
-def what_is_known(diagnosis: Diagnosis) -> list[tuple[str, str]]:
-    """Returns the part of the short form that is worth saying while the script is still running."""
-    found = wording.root_cause(diagnosis.root_cause) if diagnosis.root_cause else []
-    if diagnosis.origin:
-        found.append(("Where", f"{diagnosis.origin}."))
-    return [(label, text) for label, text in (*found, *_files(diagnosis)) if text]
-
-
-def _files(diagnosis: Diagnosis) -> list[tuple[str, str]]:
-    return [("Saved", _saved(diagnosis)), ("Kept", _kept(diagnosis)), ("To resume", _resuming(diagnosis))]
-
-
-def _kept(diagnosis: Diagnosis) -> str:
+def kept_files(diagnosis: Diagnosis) -> str:
     if not diagnosis.kept:
         return ""
     names = [path.partition(f"/{KEPT}/")[2] for path in diagnosis.kept]
@@ -92,13 +47,6 @@ def _kept(diagnosis: Diagnosis) -> str:
     )
 
 
-def verify_command(diagnosis: Diagnosis) -> str:
-    """Returns the command that tries fixes on a failed run, or "" for any other."""
-    if diagnosis.verdict != "failed":
-        return ""
-    return shlex.join(["nanbench", "verify", "--remedies", "--", *diagnosis.command])
-
-
 def needing_attention(diagnosis: Diagnosis) -> list[str]:
     """Returns the notes of a healthy run, other than that GradScaler skipped steps, which is how it finds its scale."""
     return [note for note in diagnosis.notes if note != wording.scaler_note(diagnosis.scaler_skips)]
@@ -108,18 +56,19 @@ def write_diagnosis_report(diagnosis: Diagnosis, folder: Path) -> None:
     options = ["--seed", str(diagnosis.seed), *diagnosis.options]
     repeat = shlex.join(["nanbench", "diagnose", *options, "--", *diagnosis.command])
     order = firing_order(diagnosis.detections, diagnosis.detection_order)
+    home, working_folder = folder.absolute(), Path(diagnosis.folder)  # the page is read far from any terminal
     page = render(
         "diagnosis.html",
         diagnosis=diagnosis,
         command=shlex.join(diagnosis.command),
         repeat=repeat,
         about_next_command=NEXT_COMMAND,
-        verify_command=verify_command(diagnosis),
-        about_verify_command=VERIFY_COMMAND,
-        found_by=_FOUND_BY.get(diagnosis.found_by, ""),
-        saved=_saved(diagnosis),
-        kept=_kept(diagnosis),
-        resuming=_resuming(diagnosis),
+        verify_command=verify_command(diagnosis, home),
+        edits=[(each, apply_command(each, diagnosis.command, home, working_folder)) for each in diagnosis.edits],
+        found_by=FOUND_BY.get(diagnosis.found_by, ""),
+        saved=saved_files(diagnosis),
+        kept=kept_files(diagnosis),
+        resuming=resuming(diagnosis),
         attention=needing_attention(diagnosis),
         fired=[(name, diagnosis.detections[name], trigger(name, ())) for name in order],
         growth=_growth(diagnosis),
@@ -128,11 +77,11 @@ def write_diagnosis_report(diagnosis: Diagnosis, folder: Path) -> None:
     write_atomically(folder / REPORT_FILE, page)
 
 
-def _saved(diagnosis: Diagnosis) -> str:
+def saved_files(diagnosis: Diagnosis) -> str:
     return " ".join(_SAVED[name] for name in diagnosis.saved if name in _SAVED)
 
 
-def _resuming(diagnosis: Diagnosis) -> str:
+def resuming(diagnosis: Diagnosis) -> str:
     sentences, began = [], diagnosis.drift_began
     if diagnosis.resume_from:
         when = f"after update {diagnosis.resume_update:,}" if diagnosis.resume_update else "before any update"

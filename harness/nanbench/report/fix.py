@@ -41,6 +41,8 @@ def change_of(scenario: ScenarioRecord, variant: VariantRecord) -> Change:
         return Change(True, ", ".join(f"{mark.excerpt.file}:{mark.excerpt.line}" for mark in faults), before, after)
     if scenario.command and variant.changes.keys() == {"arguments"}:
         return Change(False, "", [scenario.command.line], [f"{scenario.command.line} {variant.changes['arguments']}"])
+    if scenario.command and variant.changes.keys() == {"command"}:
+        return Change(False, "", [scenario.command.line], [variant.changes["command"]])
     keys = sorted(variant.changes)
     old, new = ([f"{key}={values.get(key, '')}" for key in keys] for values in (scenario.config, variant.changes))
     return Change(False, "", old, new)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import statistics
 from collections import Counter
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from collections.abc import Sequence
 from nanbench.evidence.origin import NO_ORIGIN_OF_A_REFUSAL
 from nanbench.evidence.text import plural
 from nanbench.plugin.terms import FEWEST_TRIALS
+from nanbench.redaction.redactor import what_to_fill_in
 from nanbench.report import wording
 from nanbench.report.cautions import cautions
 from nanbench.report.reasons import certainty, preference, reason
@@ -55,34 +57,71 @@ def verdict_table(study: Study) -> tuple[list[str], list[list[str]]]:
 def answers(study: Study) -> list[tuple[str, str]]:
     """Returns what broke, where, what would have caught it and what to do, each only if the trials say."""
     found = [("What broke", what_broke(study))]
+    if not study.scenario.has_candidates:  # or the diagnosis has said all that
+        found += _about_the_failure(study)
+    found += _about_the_fixes(study)
+    found += [("Note", caution) for caution in cautions(study.baseline)]
+    return [(label, sentence) for label, sentence in found if sentence]
+
+
+def _about_the_failure(study: Study) -> list[tuple[str, str]]:
+    found = []
     if cause := study.commonest_root_cause:
         how_often = f" ({share(len(study.root_causes[0]), len(study.baseline.failed), 'failure')})"
-        # The edit has not been run, so a fix that has takes its place.
+        # The advice has not been tried, so a fix that has takes its place.
         lines = wording.root_cause(cause, how_often)
-        found += [(label, text) for label, text in lines if label != wording.THE_EDIT or not study.recommended]
+        found += [(label, text) for label, text in lines if label != wording.ADVICE or not study.recommended]
     if study.baseline.failed:
         line = origin.code if (origin := study.commonest_origin) else ""
         line = "" if (wording.LINE_TO_CHANGE, line) in found else line
         found += [("Where", where(study)), ("The line", line), ("First warning", first_warning(study))]
-    if study.baseline.fails_often_enough:
-        best = study.recommended
+    return found
+
+
+def _about_the_fixes(study: Study) -> list[tuple[str, str]]:
+    best, is_judged, found = study.recommended, study.baseline.fails_often_enough, []
+    is_listed_later = study.scenario.has_candidates
+    if is_judged and not is_listed_later:
         advice = f"{wording.variant(best.variant)}. {evidence_for(best)}" if best else why_no_fix(study)
-        found += [
-            ("What to do", advice),
-            ("How sure", f"{certainty(best)} {preference(study)}".strip() if best else ""),
-        ]
+        found.append(("What to do", advice))
+    if best:
+        found.append(("How sure", f"{certainty(best)} {preference(study)}".strip()))
+    if not is_listed_later:
         found.append(("Other cures", _listed(study.other_cures, "cures")))
         found.append(("Also prevents it", _listed(study.other_cures, "prevents")))
-        judged = [arm for arm in study.arms.values() if arm.verdict and (arm.verdict != "inconclusive" or reason(arm))]
-        for verdict, label in _FAILINGS.items():
-            explained = [arm for arm in judged if arm.verdict == verdict and reason(arm)]
-            found.append((label, _listed([arm for arm in judged if arm not in explained], verdict)))
-            found += [(label, _listed([arm], verdict)) for arm in explained]
-        if study.scenario.learned_score is None and any(arm.holds or arm.verdict == "stalls" for arm in judged):
-            found.append(("How scores were judged", how_it_was_judged(study)))
-        found += [("Note", f"{wording.variant(arm.variant)}. {caution}") for arm in judged for caution in cautions(arm)]
-    found += [("Note", caution) for caution in cautions(study.baseline)]
-    return [(label, sentence) for label, sentence in found if sentence]
+    judged = [arm for arm in study.arms.values() if arm.verdict and (arm.verdict != "inconclusive" or reason(arm))]
+    judged = [arm for arm in judged if is_judged or arm.variant.candidate is not None]
+    for verdict, label in _FAILINGS.items():
+        explained = [arm for arm in judged if arm.verdict == verdict and reason(arm)]
+        found.append((label, _listed([arm for arm in judged if arm not in explained], verdict)))
+        found += [(label, _listed([arm], verdict)) for arm in explained]
+    if study.scenario.learned_score is None and any(arm.holds or arm.verdict == "stalls" for arm in judged):
+        found.append(("How scores were judged", f"{how_it_was_judged(study)} {score_suggestion(study)}".strip()))
+    return found + [("Note", f"{wording.variant(arm.variant)}. {each}") for arm in judged for each in cautions(arm)]
+
+
+def what_held(study: Study) -> list[str]:
+    """Returns the last lines of a run of a diagnosis's candidates: what held, best first, and how to apply the best."""
+    if not study.scenario.has_candidates:
+        return []
+    if not (held := study.best_first):
+        return [f"\nNothing held. {why_no_fix(study)}"]
+    lines = ["\nWhat held, best first:" if len(held) > 1 else "\nWhat held:"]
+    for position, arm in enumerate(held, 1):
+        deed = "cures it" if arm.verdict == "cures" else "prevents it"
+        lines.append(f"{position}. {arm.variant.name} {deed}. {arm.variant.summary}. {evidence_for(arm)}")
+    if command := held[0].variant.how_to_apply:
+        lines += [f"To use {held[0].variant.name}:", f"    {command}", what_to_fill_in(command)]
+    return list(filter(None, lines))
+
+
+def score_suggestion(study: Study) -> str:
+    """Suggests a pattern for a reward that the command prints, if its runs have no score."""
+    patterns = Counter(trial.likely_score for arm in study.arms.values() for trial in arm.trials if trial.likely_score)
+    if not (patterns and study.scenario.is_verification) or _has_scores(study):
+        return ""
+    option = shlex.join(["--score", patterns.most_common(1)[0][0]])
+    return f"The script prints what looks like a reward. If higher is better, add `{option}` to judge by it."
 
 
 def what_broke(study: Study) -> str:
@@ -152,8 +191,10 @@ def why_no_fix(study: Study) -> str:
     """Says why no fix is recommended."""
     if study.cures:
         return "No fix in this run cures it, but a workaround avoids it."
-    if not any(arm.verdict for arm in study.arms.values()):
+    if not (judged := [arm for arm in study.arms.values() if arm.verdict]):
         return "No fix was run."
+    if all(arm.judgement.rule == "dropped" for arm in judged):
+        return "No candidate passed the seed that it was first tried on."
     if len(study.baseline.trials) < FEWEST_TRIALS:
         return f"A verdict needs at least {FEWEST_TRIALS} usable seeds of the baseline and of the fix."
     if not study.baseline.fails_often_enough:

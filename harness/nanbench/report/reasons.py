@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nanbench.evidence.text import plural
-from nanbench.report.wording import interval, listing, number, place, share
+from nanbench.report.wording import interval, listing, number, place, share, trial_outcome
 from nanbench.results.rules import SIGNIFICANCE, slowdown
 from nanbench.results.verdicts import Arm, Study
 
@@ -20,6 +20,12 @@ def reason(arm: Arm) -> str:
     failure = number(arm.baseline.typical_failure)
     settled = f"Runs of {found.needs:,} updates would settle it."
     match found.rule:
+        case "dropped":
+            trial = found.trials[0]
+            what = trial_outcome(trial) if trial.status == "failed" else "still made the bad value"
+            return f"On seed {trial.seed}, which the baseline failed on, it {what}, so it was tried on no other."
+        case "too_few" if arm.variant.candidate is not None and arm.trials and not arm.baseline.fails_often_enough:
+            return f"It passed seed {arm.trials[0].seed}, which the baseline failed on, but too few seeds fail to tell."
         case "remade":
             update = min(arm.remade_at(trial) or 0 for trial in found.trials)
             return f"The {_operation(study)} still makes its bad value, in {seeds}, from update {update:,}."
@@ -90,6 +96,9 @@ def _advantage(best: Arm, other: Arm) -> str:
         return "because it was also seen to learn"
     if scenario.is_verification and other.variant.remedy and not best.variant.remedy:
         return "because it is aimed at this fault, where a remedy changes all of training"
+    if other.variant.candidate is not None and not best.study.is_outscored(other):
+        why = "it is your own" if best.variant.candidate is None else "the diagnosis put it first"
+        return f"because {why}, and no score clearly sets them apart"
     if number(best.median_score) == number(other.median_score):
         return "though nothing here sets them apart"
     return f"because its median {scenario.score_name} is higher"

@@ -26,7 +26,8 @@ VERDICTS: dict[Verdict, str] = {
     "no_effect": "still fails, with no gain that these seeds can show",
     "inconclusive": "too few seeds or failures, or runs that are too short",
 }
-LINE_TO_CHANGE, FLAG_TO_CHANGE, THE_EDIT = "The line to change", "The flag to change", "The edit"
+LINE_TO_CHANGE, FLAG_TO_CHANGE, ADVICE = "The line to change", "The flag to change", "What to try"
+NO_EDIT = "No edit is offered, since the evidence does not give one that would remove the cause."
 USERS_LINE = "Your line that leads to it"
 
 
@@ -156,7 +157,7 @@ def inputs(origin: Origin) -> str:
 
 
 def root_cause(cause: RootCause, how_often: str = "") -> list[tuple[str, str]]:
-    """Returns the line or the flag to change, why, and the edit, and then the next best lines."""
+    """Returns the line or the flag to change, why, and the advice, and then the next best lines."""
     doubt = " The evidence does not single this out." if cause.is_in_doubt else ""
     flag, users = flag_of(cause), cause.users_line
     where = f"`{flag}`, which is used at " if flag else ""
@@ -164,7 +165,7 @@ def root_cause(cause: RootCause, how_often: str = "") -> list[tuple[str, str]]:
         ("Root cause", f"{where}{cause.file}:{cause.line}{how_often}. {cause.explanation}{doubt}"),
         (FLAG_TO_CHANGE, flag) if flag else (LINE_TO_CHANGE, cause.code),
         *([(USERS_LINE, f"{users.file}:{users.line}, `{users.text}`")] if users else []),
-        (THE_EDIT, cause.edit),
+        (ADVICE, cause.edit),
         *((likelihood(each), f"{_candidate(each)}. {each.reason}") for each in cause.other_lines),
     ]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 from nanbench.evidence.causes import EarlyWarning, RootCause
+from nanbench.evidence.edits import Edit
 from nanbench.evidence.observation import HarmKind
 from nanbench.evidence.operations import Fault
 from nanbench.evidence.origin import FoundBy, Origin
@@ -43,6 +44,8 @@ class Diagnosis(Record):
     verdict: Health
     summary: str
     root_cause: RootCause | None = None
+    edits: list[Edit] = []
+    """The candidate edits, the likeliest cure first."""
     origin: Origin | None = None
     found_by: FoundBy | None = None
     why_no_origin: str = ""
@@ -71,11 +74,17 @@ class Diagnosis(Record):
     gradient_norms: list[tuple[Count, float]] = []
     weight_norms: list[tuple[Count, float]] = []
     updates: Count = 0
+    updates_to_harm: Count | None = None
+    """About how many updates all the processes had taken at the harm."""
     scaler_skips: Count = 0
     command: list[str]
     options: list[str] = []
     """The options given to `diagnose` that change how the command is run, other than the seed."""
     seed: Count
+    folder: str = ""
+    """The folder in which the command was run."""
+    made: list[str] = []
+    """The files and folders there that a failed run made, as paths from that folder."""
     runs: Count = 1
     replay: Literal["matched", "diverged", "untraceable"] | None = None
     exit_code: int | None = None

@@ -13,6 +13,7 @@ from pydantic import ConfigDict
 from pydantic_core import to_json
 
 from nanbench.evidence.causes import Illustration
+from nanbench.evidence.edits import Edit
 from nanbench.evidence.flow import Flow, Line
 from nanbench.evidence.observation import Observation
 from nanbench.evidence.runs import Replay, Run, SavedCheckpoint
@@ -50,6 +51,12 @@ class Recording(Record):
     """The newest finite checkpoint from before things went wrong."""
     scenarios: list[Illustration] = []
     """The installed scenarios that illustrate a kind of fault, if the run was harmed."""
+    folder: str = ""
+    """The folder in which the command was run."""
+    made: list[str] = []
+    """The files and folders there that a harmed run has made."""
+    edits: list[Edit] = []
+    """The candidate edits, which were placed in the user's files as those were then."""
     notes: list[str] = []
     """Sentences on what could not be recorded."""
 

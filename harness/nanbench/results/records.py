@@ -145,6 +145,8 @@ class TrialRecord(Record):
     has_moved: bool | None = None
     """Whether any step changed the weights, if that is known."""
     learning_rates: list[float] = []
+    likely_score: str = ""
+    """A pattern for what looks like a reward in a command's output, if the trial had no score."""
 
     @model_validator(mode="after")
     def _failures_have_a_time(self) -> TrialRecord:
@@ -181,6 +183,10 @@ class VariantRecord(Record):
     """The text of the patch that the variant applies to a command's files."""
     options: list[str] | None = None
     """The options of `verify` that ask for the variant."""
+    candidate: Count | None = None
+    """The variant's place among a diagnosis's candidate edits, from 1."""
+    how_to_apply: str = ""
+    """The command that applies such a candidate, or trains with it."""
 
     def acts_like(self, other: VariantRecord) -> bool:
         return (self.changes, self.patch) == (other.changes, other.patch)
@@ -290,6 +296,10 @@ class ScenarioRecord(Record):
     @property
     def is_verification(self) -> bool:
         return self.command is not None and self.command.is_verification
+
+    @property
+    def has_candidates(self) -> bool:
+        return any(each.candidate is not None for each in self.variants)
 
     @property
     def own_fix(self) -> VariantRecord | None:

@@ -17,12 +17,12 @@ from nanbench.results.scores import is_clear_in_most
 SIGNIFICANCE = 0.05 + 1e-12
 LENGTHS_OF_A_DELAY, LENGTHS_OF_A_DOUBT = 10, 50
 """How many times a trial's length a value may take to reach its limit, for a delay, and for a run that is too short."""
-_SAFE_MULTIPLE = 3
+_SAFE_MULTIPLE, _MUCH_LATER = 3, 2
 _FAILURES_TO_COUNT_ON = 7
 """With this many failures expected of the baseline, a variant that has none is nearly sure to be significant."""
 Rule = Literal[
-    "too_few", "fails", "contained", "hazard", "remade", "bad_score", "still", "forecast", "short", "unsure_forecast",
-    "luck", "slowed", "score",
+    "dropped", "too_few", "fails", "contained", "hazard", "remade", "bad_score", "still", "forecast", "short",
+    "unsure_forecast", "luck", "slowed", "score",
 ]  # fmt: skip
 
 
@@ -38,6 +38,8 @@ class Judgement(NamedTuple):
 
 def judge(group: TrialGroup) -> Judgement:
     """Returns the judgement of the first rule that matches."""
+    if found := _dropped(group):
+        return found
     if (
         len(group.trials) < FEWEST_TRIALS
         or len(group.baseline.trials) < FEWEST_TRIALS
@@ -53,6 +55,23 @@ def judge(group: TrialGroup) -> Judgement:
         return Judgement("stalls", "still", tuple(group.trials))
     doubts = () if verdict == "stalls" else (_perhaps_heading(group), _luck(group), _slowed(group))
     return next(filter(None, doubts), Judgement(verdict, "score"))
+
+
+def passes_its_first_seed(trial: TrialRecord) -> bool:
+    """Whether a diagnosis's candidate has done well enough on a failing seed to be tried on the others."""
+    return trial.status == "survived" and not (trial.followed and trial.followed.remade_at)
+
+
+def _dropped(group: TrialGroup) -> Judgement | None:
+    if group.variant.candidate is None or not len(group.trials) == len(group.all_trials) == 1:
+        return None
+    trial = group.trials[0]
+    if passes_its_first_seed(trial) or all(each.seed != trial.seed for each in group.baseline.failed):
+        return None
+    if trial.failed_at is None:
+        return Judgement("masks", "dropped", (trial,))
+    is_later = trial.failed_at > _MUCH_LATER * max(each.failed_at or 0 for each in group.baseline.failed)
+    return Judgement("delays" if is_later else "no_effect", "dropped", (trial,))
 
 
 def _masking(group: TrialGroup) -> Judgement | None:
@@ -100,12 +119,12 @@ def _perhaps_heading(group: TrialGroup) -> Judgement | None:
     far = _arrivals(group, lambda each: each.is_steady and each.lengths <= LENGTHS_OF_A_DOUBT, 1 / 2)
     if not ((found := some or far) and found.forecast):
         return None
-    needs = _rounded_up(found.forecast.update * (2 if some else 2 / LENGTHS_OF_A_DELAY))
+    needs = rounded_up(found.forecast.update * (2 if some else 2 / LENGTHS_OF_A_DELAY))
     return found._replace(verdict="inconclusive", rule="unsure_forecast", needs=needs)
 
 
 def _too_short(group: TrialGroup) -> Judgement | None:
-    needs = _rounded_up(_SAFE_MULTIPLE * group.baseline.typical_failure / (slowdown(group) or 1))
+    needs = rounded_up(_SAFE_MULTIPLE * group.baseline.typical_failure / (slowdown(group) or 1))
     return Judgement("inconclusive", "short", needs=needs) if group.ends_too_soon else None
 
 
@@ -141,7 +160,7 @@ def _slowed(group: TrialGroup) -> Judgement | None:
     is_early = 2 * len(onsets) > len(group.trials) and statistics.median(onsets) <= max(reached, failure / 4)
     if is_early and not _arrivals(group, lambda each: each.is_steady, 1 / 2):
         return None
-    return Judgement("inconclusive", "slowed", needs=_rounded_up(2 * failure / ratio))
+    return Judgement("inconclusive", "slowed", needs=rounded_up(2 * failure / ratio))
 
 
 def _outdoes_the_baseline(group: TrialGroup) -> bool:
@@ -174,7 +193,7 @@ def _learns(group: TrialGroup) -> bool:
     return is_clear_in_most([trial.scores for trial in group.trials], lambda scores: scores.last - scores.first)
 
 
-def _rounded_up(updates: float) -> int:
+def rounded_up(updates: float) -> int:
     """Returns a budget with two significant digits."""
     unit = 10 ** max(0, len(str(round(updates))) - 2)
     return int(math.ceil(round(updates) / unit) * unit)

@@ -21,6 +21,7 @@ from nanbench.files import (
     REPORT_FILE,
     RESULTS_FILE,
     TRACEBACKS_FILE,
+    move_aside,
     refuse_to_overwrite,
     write_atomically,
 )
@@ -90,7 +91,24 @@ def load_recording(file: Path) -> Recording:
 
 
 def save_diagnosis(folder: Path, diagnosis: Diagnosis) -> None:
+    """Write diagnosis.json and its patches. Those of the diagnosis that it replaces go, unless they were edited."""
+    earlier: dict[Path, bytes] = {}
+    with contextlib.suppress(InputError):
+        earlier = _patches_of(load_diagnosis(folder / DIAGNOSIS_FILE), folder)
+    patches = _patches_of(diagnosis, folder)
+    for file in (each for each in {**earlier, **patches} if earlier.get(each) != patches.get(each) and each.is_file()):
+        if file.read_bytes() == earlier.get(file):
+            file.unlink()
+        elif file in patches:
+            move_aside(file)
+    for file, content in patches.items():
+        if not file.exists():
+            write_atomically(file, content)
     write_atomically(folder / DIAGNOSIS_FILE, diagnosis.as_json(indent=1))
+
+
+def _patches_of(diagnosis: Diagnosis, folder: Path) -> dict[Path, bytes]:
+    return {folder / each.path: each.patch.encode() for each in diagnosis.edits if each.patch}
 
 
 def save_trial(folder: Path, trial: TrialRecord, machine: Environment) -> None:

@@ -9,7 +9,7 @@ from functools import cached_property
 from nanbench.evidence.causes import RootCause
 from nanbench.evidence.origin import Origin
 from nanbench.plugin.terms import BASELINE
-from nanbench.results import rules
+from nanbench.results import rules, stats
 from nanbench.results.groups import TrialGroup
 from nanbench.results.records import (
     Device,
@@ -109,16 +109,33 @@ class Study:
         return [arm for arm in self.arms.values() if arm.holds]
 
     @property
+    def best_first(self) -> list[Arm]:
+        """The fixes that hold. A diagnosis's candidates keep its order, unless a score clearly says otherwise."""
+
+        def merit(arm: Arm) -> tuple[bool, bool, bool, bool, int, float]:
+            variant = arm.variant
+            return (
+                variant is self.scenario.own_fix,
+                arm.verdict == "cures",
+                not (self.scenario.is_verification and variant.remedy),
+                not (self.scenario.has_candidates and self.is_outscored(arm)),
+                -(variant.candidate or 0),
+                arm.median_score or 0.0,
+            )
+
+        return sorted((arm for arm in self.cures if arm.variant.role == "fix"), key=merit, reverse=True)
+
+    def is_outscored(self, arm: Arm) -> bool:
+        """Whether another fix that holds, and is no mere remedy, scores higher than seeds explain."""
+        rivals = (each.scores for each in self.cures if each is not arm and each.scores and not each.variant.remedy)
+        return bool(arm.scores) and any(
+            stats.p_greater_by_rank(each, arm.scores) <= rules.SIGNIFICANCE for each in rivals
+        )
+
+    @property
     def recommended(self) -> Arm | None:
-        """The scenario's own fix if it cures, or else the best-scoring fix that does."""
-        fixes = [arm for arm in self.cures if arm.variant.role == "fix"]
-
-        def merit(arm: Arm) -> tuple[bool, bool, float]:
-            is_only_a_remedy = self.scenario.is_verification and arm.variant.remedy is not None
-            return arm.verdict == "cures", not is_only_a_remedy, arm.median_score or 0.0
-
-        best = max(fixes, key=merit, default=None)
-        return next((arm for arm in fixes if arm.variant is self.scenario.own_fix), best)
+        """The scenario's own fix if it cures, or else the best fix that does."""
+        return next(iter(self.best_first), None)
 
     @property
     def other_cures(self) -> list[Arm]:

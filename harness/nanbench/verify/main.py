@@ -13,7 +13,7 @@ from pathlib import Path
 
 from nanbench.bench.backend import LocalBackend
 from nanbench.bench.command_trial import SECONDS_FOR_A_SCORE
-from nanbench.bench.job import Aborted, CommandReport
+from nanbench.bench.job import Aborted, CommandReport, DiagnosedRun
 from nanbench.bench.launcher import Launcher
 from nanbench.bench.plan import CommandSetup, Experiment, Request, chosen_variants, default_folder, experiment_of
 from nanbench.bench.reproduce import Batch, ProgressListener, Reproduction, run_batch
@@ -29,9 +29,13 @@ from nanbench.process.folder import WorkingFolder
 from nanbench.process.patches import read_patch
 from nanbench.process.permissions import Permissions, describe_refusals
 from nanbench.redaction.redactor import Redactor
+from nanbench.report.edits import apply_command
+from nanbench.report.wording import listing
 from nanbench.results.records import Device
 from nanbench.results.verdicts import studies
 from nanbench.verify.request import TypedCommand
+
+_MOST_NAMED = 3
 
 
 def verify(
@@ -50,6 +54,28 @@ def verify(
     if out and out.resolve() == Path.cwd():
         raise InputError("--out cannot be the working folder itself, which is copied for each trial")
     request = replace(request, permissions=containable_or_agreed(request.permissions, ask))
+    try:
+        return _run_trials(typed, request, jobs, out, listener, announce)
+    except _CannotStart:
+        if not (typed.candidates and typed.candidates.run.made):
+            raise
+    announce("The command did not start. It may need a file that the diagnosed run made, so it gets those.")
+    candidates = replace(typed.candidates, run=DiagnosedRun(typed.candidates.run.seed))
+    return _run_trials(replace(typed, candidates=candidates), request, jobs, out, listener, announce)
+
+
+class _CannotStart(InputError):
+    """The unchanged command cannot be run."""
+
+
+def _run_trials(
+    typed: TypedCommand,
+    request: Request,
+    jobs: int | None,
+    out: Path | None,
+    listener: ProgressListener,
+    announce: Callable[[str], None],
+) -> Reproduction:
     experiment = plan_command(typed, request)
     folder = out or REPORTS / f"verify-{default_folder(request, [experiment]).name}"
     batch = Batch([experiment], ["cpu"], request.seed_range, folder, _as_typed(typed, request), bool(request.trial))
@@ -61,7 +87,9 @@ def verify(
 
     wanted = batch.wanted(ended)
     if to_run := [key[1] for key in wanted if key not in ended]:
-        own = [v.name for v in experiment.plugin.scenario.variants if v.name in to_run and not v.remedy]
+        # A candidate that cannot start is only dropped.
+        variants = (v for v in experiment.record.variants if v.role != BASELINE and not (v.remedy or v.candidate))
+        own = [v.name for v in variants if v.name in to_run]
         for sentence in _forecast(experiment, batch, len(to_run), len(wanted) - len(to_run), 1 + len(own)):
             announce(sentence)
         baseline = _start_briefly(experiment, own, batch.seeds[0], announce)
@@ -79,7 +107,8 @@ def exit_code(done: Reproduction) -> int:
     verdicts = {arm.verdict for arm in arms if arm.verdict}
     if any(arm.holds for arm in arms):
         return 0
-    return 1 if any(arm.baseline.fails_often_enough for arm in arms) and verdicts != {"inconclusive"} else 3
+    is_told = verdicts - {"inconclusive"} or (not verdicts and any(arm.baseline.fails_often_enough for arm in arms))
+    return 1 if is_told else 3
 
 
 def plan_command(typed: TypedCommand, request: Request) -> Experiment:
@@ -88,14 +117,25 @@ def plan_command(typed: TypedCommand, request: Request) -> Experiment:
     scenario, here = typed.scenario(), Path.cwd()
     plugin = Plugin(Source(typed.name, "command", "", here), scenario)
     wanted = chosen_variants(request, [plugin])
-    patches = {v.name: read_patch(file, here) for v, file in zip(scenario.variants, typed.patches, strict=False)}
-    folder = WorkingFolder.read(here, typed.leave_out, not request.permissions.uncontained)
-    setup = CommandSetup(folder, patches, request.permissions, is_verification=True)
+    patches = {name: read_patch(file, here) for name, file in typed.patch_files().items()}
+    diagnosed = typed.candidates.run if typed.candidates else DiagnosedRun()
+    folder = WorkingFolder.read(here, typed.leave_out, not request.permissions.uncontained, diagnosed.made.__contains__)
+    setup = CommandSetup(folder, patches, request.permissions, is_verification=True, diagnosed=diagnosed)
     experiment = experiment_of(plugin, replace(request, timeout=request.timeout or math.inf), wanted, {}, setup)
-    options = {variant.name: list(map(escaped, words)) for variant, words in typed.variants()}
-    variants = [each.model_copy(update={"options": options.get(each.name, [])}) for each in experiment.record.variants]
+    variants = [each.model_copy(update=_as_asked_for(typed, each.name)) for each in experiment.record.variants]
     changes = {"variants": variants, "options": list(map(escaped, [*typed.options, *request.permissions.options]))}
     return replace(experiment, record=experiment.redactor.record(experiment.record.model_copy(update=changes)))
+
+
+def _as_asked_for(typed: TypedCommand, variant: str) -> dict[str, object]:
+    """Returns the fields of a variant's record that say where it came from."""
+    options = next((words for each, words in typed.variants() if each.name == variant), [])
+    fields: dict[str, object] = {"options": list(map(escaped, options))}
+    for position, edit in enumerate(typed.edits, 1):
+        if edit.name == variant and (given := typed.candidates):
+            command = apply_command(edit, list(typed.words), given.home, Path.cwd() if given.is_elsewhere else None)
+            fields |= {"candidate": position, "how_to_apply": escaped(command)}
+    return fields
 
 
 def _as_typed(typed: TypedCommand, request: Request) -> str:
@@ -116,11 +156,17 @@ def _forecast(experiment: Experiment, batch: Batch, runs: int, reused: int, star
     size = f"{plural(len(folder.files), 'file')}, {folder.size / 2**20:.1f} MB"
     if folder.in_place:
         size += f", and {len(folder.in_place):,} more that are read in place"
+    count = f"up to {plural(runs, 'run')}" if experiment.record.has_candidates else plural(runs, "run")
     sentences = [
-        f"There will be {plural(runs, 'run')} of the command{what}. Each goes on {length}. "
+        f"There will be {count} of the command{what}. Each goes on {length}. "
         f"First, {plural(starts, 'short start')} will look for mistakes.",
         f"Each run is in a private copy of {folder.root} ({size}). {_reach(experiment.setup.permissions)}",
     ]
+    if made := sorted(str(each.relative_to(folder.root)) for each in experiment.setup.diagnosed.made):
+        names = made if len(made) <= _MOST_NAMED else [*made[:_MOST_NAMED], f"{len(made) - _MOST_NAMED:,} more"]
+        sentences.append(f"The copy leaves out what the diagnosed run made: {listing(names)}.")
+    if experiment.record.has_candidates and not batch.is_one_trial:
+        sentences.append("Each candidate is first run on one seed that the baseline fails on, and dropped if it fails.")
     if FEWEST_TRIALS <= len(batch.seeds) < (batch.search or 0):
         sentences.append(
             f"If the baseline fails on only some seeds, up to {batch.search} are tried, to find those that do."
@@ -156,7 +202,9 @@ def _start_briefly(
             settings = {"score": ""} if any(report.has_scored for report in reports) else {}
             result = launcher.run(experiment.job(variant, "cpu", seed, True, **settings))
             if isinstance(result, Aborted):
-                raise InputError(_complaint(variant, result, experiment.redactor))
+                raise (_CannotStart if variant == BASELINE else InputError)(
+                    _complaint(variant, result, experiment.redactor)
+                )
             assert isinstance(result, CommandReport)
             reports.append(result)
     baseline = reports[0]

@@ -9,10 +9,25 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path, PurePath
 
+from nanbench.bench.job import DiagnosedRun
 from nanbench.errors import InputError
+from nanbench.evidence.edits import Edit
 from nanbench.files import escaped
+from nanbench.names import canonical
 from nanbench.plugin.command import DEVICE, SEED, Command
 from nanbench.plugin.scenario import Scenario, Variant, folk_remedies
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """What `--from` has taken from a diagnosis, besides the command and the budget."""
+
+    home: Path
+    """The diagnosis's folder."""
+    edits: Sequence[Edit]
+    run: DiagnosedRun
+    is_elsewhere: bool
+    """Whether `verify` was started outside the command's folder."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +40,7 @@ class TypedCommand:
     score: str = ""
     budget: int | None = None
     leave_out: Sequence[str] = ()
+    candidates: Candidates | None = None
 
     @property
     def name(self) -> str:
@@ -37,7 +53,7 @@ class TypedCommand:
     @property
     def options(self) -> list[str]:
         """The options that set up the baseline, as they are typed."""
-        words = []
+        words = ["--from", str(self.candidates.home)] if self.candidates else []
         if self.budget:
             words += ["--budget", str(self.budget)]
         if self.score:
@@ -46,8 +62,29 @@ class TypedCommand:
             words += ["--leave-out", pattern]
         return words
 
+    @property
+    def edits(self) -> list[Edit]:
+        """The diagnosis's candidates, less any whose name the user has given to a variant of their own."""
+        taken = {canonical(variant.name) for variant, _ in self._own_variants()}
+        return [
+            each for each in (self.candidates.edits if self.candidates else ()) if canonical(each.name) not in taken
+        ]
+
+    def patch_files(self) -> dict[str, Path]:
+        """Returns the patch of each variant that has one, by the variant's name."""
+        home = self.candidates.home if self.candidates else Path()
+        offered = {each.name: home / each.path for each in self.edits if each.patch}
+        return offered | {_as_a_name(file.stem): file for file in self.patches}
+
     def variants(self) -> list[tuple[Variant, list[str]]]:
         """Returns each variant, with the options that ask for it."""
+        found: list[tuple[Variant, list[str]]] = []
+        for edit in self.edits:
+            changes = {"command": _as_a_line(edit.command_from(self.words))} if edit.flag else {"patch": edit.path.name}
+            found.append((Variant(edit.name, "fix", edit.summary, changes), []))
+        return found + self._own_variants()
+
+    def _own_variants(self) -> list[tuple[Variant, list[str]]]:
         found = []
         for file in self.patches:
             patch = Variant(_as_a_name(file.stem), "fix", escaped(f"Apply {file.name}"), {"patch": file.name})
@@ -65,7 +102,7 @@ class TypedCommand:
 
     def scenario(self) -> Scenario:
         try:
-            line = " ".join(word if word in (SEED, DEVICE) else shlex.quote(word) for word in self.words)
+            line = _as_a_line(self.words)
             config = Command(line, budget=self.budget, score=self.score, leave_out=tuple(self.leave_out))
             return Scenario(
                 title=f"Fixes tried on {self.name}",
@@ -76,6 +113,10 @@ class TypedCommand:
             )
         except ValueError as error:
             raise InputError(str(error)) from None
+
+
+def _as_a_line(words: Sequence[str]) -> str:
+    return " ".join(word if word in (SEED, DEVICE) else shlex.quote(word) for word in words)
 
 
 def _as_a_name(text: str) -> str:

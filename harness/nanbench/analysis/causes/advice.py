@@ -1,4 +1,4 @@
-"""The explanation and the edit for a line, from the part that it plays and the values that were recorded."""
+"""The explanation and the advice for a line, from the part that it plays and the values that were recorded."""
 
 from __future__ import annotations
 
@@ -207,9 +207,9 @@ def _on_a_sign(found: Slice, lead: Lead, subject: Quantity, moved: str) -> Advic
     if refused and refused.low < 0 and not has_changed_sign(subject):
         moved += f" by update {subject.late_update:,}, and then to {figure(refused.low)}"
     if subject.kind == "number":
-        edit = f"Give it a floor here, as in `max({subject.name}, 1e-2)`."
+        edit = "Give it a floor here."
     elif subject.has_gradient or subject.kind in ("parameter", "network") or lead.path[0].quantity.kind == "network":
-        edit = f"Use `softplus({subject.name})`, which is always positive, or learn its logarithm."
+        edit = "Put it through softplus, which is always positive, or learn its logarithm."
     else:
         edit = "Keep it above 0 here."
     return Advice(f"{moved}, and it has to be positive.", edit)
@@ -234,16 +234,14 @@ def _on_an_exponent(lead: Lead, subject: Quantity, moved: str) -> Advice:
     if not sets_a_scale(lead):
         return Advice(
             f"{moved}, and then went through exp() at {exponent.line.where}.",
-            f"Bound `{name}` here, as with `10 * tanh({name} / 10)`. For a softmax, use `log_softmax`.",
+            f"Bound `{name}` here. For a softmax, use `log_softmax`.",
         )
     explanation = f"{moved}. It sets a standard deviation through exp(), and nothing bounds it."
     if not lead.line.is_users:
         return Advice(explanation, f"Bound `{name}` with the library's own option, or clamp it after each step.")
     if not (exponent.late and subject.late and exponent.late.size >= subject.late.size):
         return Advice(explanation, f"Clamp the part of `{name}` that becomes `{exponent.name}` to about [-5, 2] here.")
-    if subject.role == "write" and subject.keys:
-        return Advice(explanation, f"Add `{name} = {name}.clamp(-5, 2)` after this line.")
-    return Advice(explanation, f"Replace `{name}` with `{name}.clamp(-5, 2)`.")
+    return Advice(explanation, f"Clamp `{name}` to about [-5, 2] here.")
 
 
 def _on_a_value_that_was_carried(found: Slice, lead: Lead) -> Advice:

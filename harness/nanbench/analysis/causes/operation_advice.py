@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from typing import NamedTuple
 
 from nanbench.analysis.causes.backward_slice import Slice
@@ -37,7 +36,6 @@ class FaultyInput:
         self.name = f"`{self.text}`" if self.text else f"The input of {self.op.strip('_')}()"
         self.call = f"`{origin.expression}`" if origin.expression else f"{self.op}()"
         self.quantities = values
-        self.quantity = next((each for each in values if each.name == self.text), None)
         ways = [(q.through, at) for q in values if (at := position_among(q.through, self.op)) is not None]
         self.before = {name for through, at in ways for name in through[:at]}
         """The operations that its own statement puts it through first."""
@@ -45,46 +43,20 @@ class FaultyInput:
         earlier = (each.line for each in upstream(found.flow, values, 2) if each.role == "write")
         self.earlier = self.before.union(*(line.operations for line in earlier))
         """Those, and the operations of the two statements before."""
-        self._is_torch = not origin.op.startswith(("numpy.", "python."))
+        is_torch = not origin.op.startswith(("numpy.", "python."))
         is_second = operation_named(self.op).divisor == -1 or self.op.startswith("xlog")
         elements = {each.name: each for each in origin.inputs}
-        element = elements.get(("other" if is_second else "self") if self._is_torch else self.text)
+        self.element = element = elements.get(("other" if is_second else "self") if is_torch else self.text)
         is_single = element and element.value and "," not in element.value and origin.phase != "backward"
         self.value = element.value if element and is_single else None
 
     def was(self, value: str) -> str:
         return f"{self.name} was {value}"
 
-    def bounded(self, bound: str, is_a_floor: bool = True) -> str:
-        """Returns the operand with a bound, written for its type."""
-        if self.origin.op.startswith("python.") or (
-            self.quantity and self.quantity.kind in ("number", "whole") and self.is_scalar
-        ):
-            return f"{'max' if is_a_floor else 'min'}({self.text}, {bound})"
-        if not self._is_torch:
-            return f"np.{'maximum' if is_a_floor else 'minimum'}({self.text}, {bound})"
-        method = f"clamp_min({bound})" if is_a_floor else f"clamp(max={bound})"
-        return ast.unparse(ast.Attribute(ast.parse(self.text, mode="eval").body, method, ast.Load()))
-
-    @property
-    def is_scalar(self) -> bool:
-        late = self.quantity.late if self.quantity else None
-        return late is not None and late.dtype in ("int", "float64") and late.size == 1
-
-    def floored(self, floor: str = "", remark: str = "") -> str:
-        is_whole = self.quantity is not None and self.quantity.kind == "whole"
-        floor = "1" if is_whole else floor or self.floor
-        if not self.text and floor == "least":
-            return "Keep it away from 0, or skip that case."
+    def floored(self) -> str:
         if self.is_bounded:
-            return f"Its lower bound lets that through, so raise the bound to {floor}{remark}."
-        if not self.text:
-            return f"Keep it at or above {floor}{remark}."
-        return f"Replace {self.name} with `{self.bounded(floor)}`{'' if is_whole else remark}."
-
-    @property
-    def floor(self) -> str:
-        return "1e-4" if self.origin.dtype == "float16" else "1e-8"
+            return "Its lower bound lets that through, so raise the bound."
+        return f"Keep {self.name if self.text else 'it'} above 0, or skip that case."
 
     @property
     def is_bounded(self) -> bool:
@@ -122,13 +94,10 @@ def of_an_operation(found: Slice) -> Advice:
     if fault == "mask":
         return _of_a_mask(operand)
     if fault == "domain":
-        verb = "Tighten its bounds to" if operand.is_bounded else "Clamp it to"
-        is_unit = operand.op.removeprefix("arc").removeprefix("a") in ("cos", "sin", "tanh", "erfinv")
+        edit = f"Keep {operand.name} strictly inside that function's domain."
         return Advice(
             f"{operand.was(operand.value or 'too far from 0')}, at or past the edge of {operand.op}().",
-            f"{verb} [-1 + 1e-6, 1 - 1e-6]."
-            if is_unit
-            else f"Keep {operand.name} strictly inside that function's domain.",
+            "Tighten its bounds." if operand.is_bounded else edit,
         )
     if fault == "exponential" and operand.op not in ("pow", "div"):
         return _of_an_exponential(operand)
@@ -195,19 +164,16 @@ def _of_a_logarithm(operand: FaultyInput) -> Advice:
             return Advice(
                 f"{was}, because {function}() had rounded to its bound.", f"Take `{stable}` of the logits instead."
             )
-    if operand.op == "log1p" and operand.text:
-        return Advice(f"{was}, whose logarithm is -inf.", f"Take log() of `{operand.bounded(operand.floor)}`.")
     return Advice(f"{was}, whose logarithm is -inf.", operand.floored())
 
 
 def _of_a_root(operand: FaultyInput) -> Advice:
     if operand.is_negative:
-        edit = operand.floored("0", ", if only rounding can make it negative. Otherwise mend what computes it")
+        edit = "Give it a floor of 0, if only rounding can make it negative. Otherwise mend what computes it."
         was = operand.was(operand.value or "negative")
         return Advice(f"{was}, which has no real root.", _NO_ROUNDING if operand.is_far_below_zero else edit)
     what = "slope" if operand.origin.phase == "backward" else "reciprocal"
-    how = f": replace {operand.name} with `{operand.text} + {operand.floor}`" if operand.text else ""
-    return Advice(f"{operand.was('0')}, where the root's {what} is infinite.", f"Put an epsilon inside the root{how}.")
+    return Advice(f"{operand.was('0')}, where the root's {what} is infinite.", "Put an epsilon inside the root.")
 
 
 def _of_a_division(operand: FaultyInput) -> Advice:
@@ -219,9 +185,7 @@ def _of_a_division(operand: FaultyInput) -> Advice:
         explanation = (
             f"{operand.was(operand.value or 'near 0')}, so the quotient passed what {origin.dtype or 'its type'} holds."
         )
-        return Advice(
-            explanation, operand.floored(remark=", or do this step in float32" if origin.dtype == "float16" else "")
-        )
+        return Advice(explanation, "Do this step in float32." if origin.dtype == "float16" else operand.floored())
     if origin.phase == "backward":
         return Advice(f"{operand.was('0, or too near it for the gradient')}.", operand.floored())
     shares = next((each for each in operand.quantities if each.occurrences > 1), None)
@@ -233,22 +197,21 @@ def _of_a_division(operand: FaultyInput) -> Advice:
     if origin.value == "nan":
         return Advice(f"{operand.was('0')}, and so was what it divides.", operand.floored())
     # A tiny floor would turn the infinity into a number that does as much harm.
-    edit = operand.floored("least", ", where `least` is the smallest value that makes sense, or skip that case")
+    edit = "Give it the smallest value that makes sense as a floor, or skip that case."
     return Advice(f"{operand.was('0')}.", edit)
 
 
 def _of_an_exponential(operand: FaultyInput) -> Advice:
     was = f"{operand.was(operand.value or 'too large')}, so exp() of it overflowed."
-    bound = f"`{operand.bounded('20', is_a_floor=False)}`" if operand.text else "a clamp to at most 20"
     if "subtract" in operand.earlier and "scores" in effects_of(operand.earlier):
         return Advice(
             f"{was} It is a difference of log-probabilities, so that is their ratio.",
-            f"Check that both are of the same action and observation. If they are, stop the epochs at a KL limit, "
-            f"and use {bound}.",
+            "Check that both are of the same action and observation. If they are, stop the epochs at a KL limit, "
+            "and bound the difference.",
         )
     if "sum" in operand.after:
         return Advice(was, "Use `softmax`, `log_softmax` or `logsumexp`, which subtract the largest entry first.")
-    return Advice(was, f"Bound the exponent, with {bound}.")
+    return Advice(was, "Bound the exponent.")
 
 
 def _of_an_optimizer(origin: Origin) -> Advice:

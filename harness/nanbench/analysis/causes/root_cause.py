@@ -59,5 +59,9 @@ def _name_in(found: Slice, lead: Lead) -> str:
 
 
 def _candidate(found: Slice, lead: Lead, first: Lead) -> Candidate:
-    setting, is_close = lead.constant.setting if lead.constant else None, lead.weight >= _CLOSE * first.weight
-    return Candidate(*lead.line.place, lead.line.code, advice_on(found, lead).explanation, setting, is_close)
+    setting, reason = lead.constant.setting if lead.constant else None, advice_on(found, lead).explanation
+    return Candidate(*lead.line.place, lead.line.code, reason, setting, is_close(lead, first))
+
+
+def is_close(lead: Lead, first: Lead) -> bool:
+    return lead.weight >= _CLOSE * first.weight

@@ -88,13 +88,18 @@ def in_a_config(file: str, text: str) -> Iterator[Definition]:
             sections.pop()
         if header := _SECTION.fullmatch(line):
             sections.append((-1, header[1]) if header[1] else (indent, header[2]))
-        for entry in _ENTRY.finditer(line):
+        for entry in entries_on(whole):
             *outer, key = ".".join([*(name for _, name in sections[-1:]), entry[1]]).split(".")
             # Only the entry is quoted, because its neighbours may be secrets.
             place = Line(Excerpt(file, number, "", number, [entry[0]]), entry[0], number, True, frozenset())
             name, written = entry[1], entry[2].strip("'\"")
             for value in _values_in(written):
                 yield Definition(name, _key_of(key), "".join(outer[-1:]), written, value, "file", place)
+
+
+def entries_on(line: str) -> Iterator[re.Match[str]]:
+    """Yield each entry on a config's line, with its key and its value as groups."""
+    return _ENTRY.finditer(_COMMENT.sub("", line))
 
 
 def _key_of(name: str) -> str:
@@ -126,19 +131,23 @@ def _options_in(tree: ast.AST) -> Iterator[tuple[ast.Call, list[str], str]]:
                 yield call, flags, _key_of(names[0])
 
 
-def _in_the_source(file: str, frames: Frames) -> Iterator[Definition]:
-    """Yield each literal that has a name: as a variable, a field, a dict's entry, a keyword or a default."""
-    source = source_of(file)
-    nodes = list(ast.walk(source.tree))
+def named_literals(tree: ast.AST) -> list[tuple[str, str, ast.expr]]:
+    """Returns the name, the key and the value of each variable, field, dict's entry, keyword and default."""
+    nodes = list(ast.walk(tree))
     # What is assigned again, as a count is, is state and no setting.
     targets = (node for node in nodes if isinstance(getattr(node, "ctx", None), ast.Store))
     assignments = Counter(ast.unparse(node) for node in targets if isinstance(node, (ast.Name, ast.Attribute)))
     named = [(name, name, value) for node in nodes for name, value in _named_in(node, assignments)]
-    for call, flags, key in _options_in(source.tree):
+    for call, flags, key in _options_in(tree):
         named += [
             (max(flags, key=len, default=key), key, each.value) for each in call.keywords if each.arg == "default"
         ]
-    for name, key, node in named:
+    return named
+
+
+def _in_the_source(file: str, frames: Frames) -> Iterator[Definition]:
+    source = source_of(file)
+    for name, key, node in named_literals(source.tree):
         value = _literal_in(node)
         if value is not None and key != "default" and (excerpt := frames.excerpt(Site(file, node.lineno, ""))):
             line = Line(excerpt, clipped(source.line(node.lineno), _LONGEST_CODE), node.lineno, True, frozenset())

@@ -137,7 +137,9 @@ class Statement:
         elif isinstance(node, ast.Call) and position_among([self.callee(node).operation], op) is not None:
             operands = self.callee(node).operands_in(node)
         operation = operation_named(op)
-        is_last = operation.divisor != 0 and (operation.fault == "division" or family_of(op).startswith("xlog"))
+        # torch divides a number by a tensor by way of its reciprocal.
+        takes_two = operation.divisor != 0 or not isinstance(node, ast.Call)
+        is_last = takes_two and (operation.fault == "division" or family_of(op).startswith("xlog"))
         operand = operands[-1 if is_last else 0] if operands else None
         return None if isinstance(operand, ast.Starred) else operand
 
