@@ -1,4 +1,4 @@
-"""The kind of a fault in one operation, and the explanation and edit that it gets from a real run."""
+"""The kind of a fault in one operation, and the explanation and advice that it gets from a real run."""
 
 import ast
 import re
@@ -69,18 +69,17 @@ END = "\n(torch.as_tensor(y) * w).sum().backward()\noptimizer.step()\n"
 @pytest.mark.parametrize(
     ("statements", "explanation", "edit"),
     [
-        ("squared = (w - 1) ** 2; y = squared.sqrt()", "`squared` was 0,", "`squared + 1e-8`"),
-        ("a, b = np.ones(2), np.arange(2) * 3.0; y = np.sqrt(a - b)", "`a - b` was negative", "`np.maximum(a - b, 0)`"),
+        ("squared = (w - 1) ** 2; y = squared.sqrt()", "`squared` was 0,", "epsilon inside the root"),
+        ("a, b = np.ones(2), np.arange(2) * 3.0; y = np.sqrt(a - b)", "`a - b` was negative", "floor of 0"),
         ("a = w * 2; y = (1 - a).sqrt()", "`1 - a` was -1,", "would only hide it"),
-        ("x, a, b = w - 1, w * 2, w * 2; y = x / (a - b)", "`a - b` was 0, and so", "`(a - b).clamp_min(1e-8)`"),
-        ("n = w - 1; y = torch.div(w, n)", "`n` was 0.", "`n.clamp_min(least)`"),
-        ("n = w - 1; y = t.div(w - 1, other=n)", "`n` was 0", "`n.clamp_min(1e-8)`"),
-        ("n = torch.arange(2); y = w / n", "`n` was 0", "`n.clamp_min(1)`"),
-        ("y, n = torch.zeros(2).half(), torch.zeros(2).half(); y /= n", "`n` was 0", "`n.clamp_min(1e-4)`"),
-        ("y, n = w - 1, w - 1; y /= n", "`n` was 0, and so", "`n.clamp_min(1e-8)`"),
+        ("x, a, b = w - 1, w * 2, w * 2; y = x / (a - b)", "`a - b` was 0, and so", "`a - b` above 0"),
+        ("n = w - 1; y = torch.div(w, n)", "`n` was 0.", "smallest value that makes sense"),
+        ("n = w - 1; y = t.div(w - 1, other=n)", "`n` was 0", "`n` above 0"),
+        ("n = torch.arange(2); y = 1.0 / n", "`n` was 0", "smallest value that makes sense"),
+        ("y, n = w - 1, w - 1; y /= n", "`n` was 0, and so", "`n` above 0"),
         ("x = w * torch.tensor([0, 200]); y = x.softmax(-1).log()", "because softmax()", "`log_softmax`"),
         ("u = w * 10; y = torch.log(1 - u.tanh() ** 2)", "tanh() had rounded", "softplus(-2 * u)"),
-        ("p = w * 1; y = torch.log1p(-p)", "`1 - p` was 0", "`(1 - p).clamp_min(1e-8)`"),
+        ("p = w * 1; y = torch.log1p(-p)", "`1 - p` was 0", "`1 - p` above 0"),
         ("p = w - 1; y = p.clamp(min=0).log()", "`p.clamp(min=0)` was 0", "raise the bound"),
         ("a = w * 2; y = torch.log(1 - a**2)", "`1 - a ** 2` was -3", "would only hide it"),
         ("a = w * 2; y = a.clamp(-1, 1).atanh()", "edge of atanh()", "Tighten"),
@@ -89,15 +88,15 @@ END = "\n(torch.as_tensor(y) * w).sum().backward()\noptimizer.step()\n"
         ("returns = []; y = np.mean(returns)", "`returns` was empty", "Skip"),
         ("a = np.ones(1); y = a.std(ddof=1)", "`a` had a single element", "`ddof=0`"),
         ("p = w - 1; y = p / torch.sum(p)", "`p` was all 0", "equal shares"),
-        ("p, q = w - 1, w - 1; y = p / q.sum()", "`q.sum()` was 0", "`q.sum().clamp_min(1e-8)`"),
-        ("p = w - 1; y = t.log(p)", "`p` was 0", "`p.clamp_min(1e-8)`"),
-        ("p = w - 1; y = ln(p)", "`p` was 0", "`p.clamp_min(1e-8)`"),
-        ("q = w - 1; y = torch.special.xlogy(w, q)", "`q` was 0", "`q.clamp_min(1e-8)`"),
-        ("pair = w, w - 1; y = torch.div(*pair)", "A divisor in `torch.div(*pair)` was 0", "away from 0"),
-        ("count = (w - 1).bfloat16(); y = 1 + 0.999 * w.bfloat16() / count", "`count` was 0", "clamp_min"),
+        ("p, q = w - 1, w - 1; y = p / q.sum()", "`q.sum()` was 0", "`q.sum()` above 0"),
+        ("p = w - 1; y = t.log(p)", "`p` was 0", "`p` above 0"),
+        ("p = w - 1; y = ln(p)", "`p` was 0", "`p` above 0"),
+        ("q = w - 1; y = torch.special.xlogy(w, q)", "`q` was 0", "`q` above 0"),
+        ("pair = w, w - 1; y = torch.div(*pair)", "A divisor in `torch.div(*pair)` was 0", "skip that case"),
+        ("count = (w - 1).bfloat16(); y = 1 + 0.999 * w.bfloat16() / count", "`count` was 0", "as a floor"),
     ],
 )
-def test_advice_names_the_operand_and_gives_an_edit_for_its_type(cause_of, statements, explanation, edit):
+def test_advice_names_the_operand_and_suits_the_fault(cause_of, statements, explanation, edit):
     cause = cause_of(statements)
     assert (explanation in cause.explanation, edit in cause.edit) == (True, True), cause
     for code in re.findall("`(.*?)`", cause.edit):

@@ -28,7 +28,7 @@ def test_output_arguments_and_input_are_as_usual(tmp_path):
     )
     done, diagnosis = diagnose(tmp_path, source, arguments=["--out", "a b", "--help"], input="70\n")
     assert (done.stdout, done.stderr.count("oops")) == ("['--out', 'a b', '--help']\nend\n", 1)
-    assert done.stderr.index("oops") < done.stderr.index("How it was found")
+    assert done.stderr.index("oops") < done.stderr.index("nanbench: failed")
     assert (diagnosis["origin"]["line"], diagnosis["harm"]["update"], diagnosis["runs"]) == (FAULTY_LINE, 71, 1)
     assert diagnosis["remedy"]["scenarios"] == ["lstm_seq_len"]
 

@@ -168,8 +168,8 @@ def test_the_readmes_example_gets_an_edit_for_its_log_std_alone_and_its_patch_ap
     example = ROOT / "examples" / "own_script"
     done, diagnosis = diagnose(tmp_path, (example / "train.py").read_text())
     assert diagnosis["root_cause"]["code"].startswith("mean, log_std = "), done.stderr
-    assert diagnosis["root_cause"]["edit"] == "Add `log_std = log_std.clamp(-5, 2)` after this line."
-    assert "+    log_std = log_std.clamp(-5, 2)" in read_patch(example / "clamp.diff", example).text
+    patch = read_patch(tmp_path / "out" / "edits" / "clamp_log_std.diff", tmp_path)
+    assert "chunk(2, dim=1)\n+    log_std = log_std.clamp(-5, 2)\n" in patch.text
 
 
 def test_the_source_of_a_divisors_zero_is_found_where_python_records_no_columns(tmp_path):

@@ -1,5 +1,8 @@
 """Root causes that are settings, and the following of the set-up that finds them."""
 
+import re
+import subprocess
+
 import pytest
 
 from support import TRAIN, diagnose, line_of, strict_json
@@ -56,18 +59,33 @@ def test_a_config_files_line_is_named_as_it_was_when_the_script_read_it(tmp_path
     assert (cause["file"], cause["line"]) == (str(tmp_path / file), line), done.stderr
     assert (cause["setting"]["name"], cause["setting"]["source"]) == ("tiny", f"{tmp_path / file}:{line}")
     assert "gains.std() + margin" in cause["candidates"][0]["code"]
+    assert diagnosis["edits"] == []
+
+
+@pytest.mark.parametrize("file", FILES)
+def test_a_config_is_patched_at_that_entry_alone(tmp_path, file):
+    text, loading, line = FILES[file]
+    (tmp_path / file).write_text(text, newline="\r\n")
+    diagnose(tmp_path, f"{loading}\nmargin = config['ppo']['tiny']{USE}")
+    subprocess.run(["git", "apply", "out/edits/tiny_1e-8.diff"], cwd=tmp_path, check=True)
+    lines = text.split("\n")
+    lines[line - 1] = re.sub(r"[\d.]+$", "1.0e-8", lines[line - 1])
+    assert (tmp_path / file).read_bytes() == "\r\n".join(lines).encode()
 
 
 @pytest.mark.parametrize("source", [ARGPARSE.format("0.0"), DATACLASS], ids=["argparse", "dataclass"])
 def test_a_default_is_named_where_it_is_declared(tmp_path, source):
     done, diagnosis = diagnose(tmp_path, source + USE)
     assert diagnosis["root_cause"]["line"] == line_of(TRAIN + source), done.stderr
+    assert re.search(r"^\+.*tiny.*1e-8\)?  # here$", diagnosis["edits"][0]["patch"], re.MULTILINE)
 
 
 def test_a_flag_is_named_with_its_value_in_the_terminal_and_on_the_page(tmp_path):
     done, diagnosis = diagnose(tmp_path, ARGPARSE.format("1e-8") + USE, arguments=["--decay", "0", "-e", "0"])
     assert diagnosis["root_cause"]["setting"] == {"name": "-e", "value": "0", "source": "-e"}, done.stderr
-    assert "The flag to change: -e 0\n" in done.stderr
+    quoted, mark = done.stderr.rpartition("--> the flag")[2].splitlines()[1:3]
+    assert (quoted[mark.index("^") :], mark.count("^")) == ("-e 0", 4)
+    assert " - -e 0\n + -e 1e-8\n" in done.stderr
     assert 'flag to change is <span class="whole">-e 0</span></h1>' in (tmp_path / "out" / "index.html").read_text()
 
 

@@ -1,5 +1,8 @@
 """The page of a diagnosis, made by real runs and read in a real browser."""
 
+import shutil
+import subprocess
+
 import pytest
 
 from nanbench.evidence.text import scaler_note
@@ -54,6 +57,21 @@ def test_it_leads_with_its_answer_and_all_of_it_can_be_read(read, pages, name, t
     assert (reader.cut_off(), reader.faint(), reader.errors) == ([], [], [])
     for link in reader.page.locator("nav a").all():
         assert reader.page.locator(link.get_attribute("href")).count() == 1
+
+
+def test_a_candidates_patch_and_its_commands_can_be_copied_whole(read, pages, tmp_path):
+    page = read(pages["local"], width=390).page
+
+    def copied(locator):
+        locator.click()
+        return page.evaluate("getSelection().toString()")
+
+    commands = page.locator(".command")
+    assert copied(commands.filter(has_text="--from")) == f"nanbench verify --from {pages['local']}"
+    shutil.copy(script := pages["local"].parent / "train.py", tmp_path)
+    subprocess.run(["git", "apply"], input=copied(page.locator(".patch")).encode(), cwd=tmp_path, check=True)
+    subprocess.run(copied(commands.filter(has_text="git")), shell=True, cwd=tmp_path, check=True)
+    assert "+ 1e-8).sqrt()" in script.read_text() == (tmp_path / "train.py").read_text()
 
 
 def test_the_line_is_coloured_and_its_operand_marked(read, pages):

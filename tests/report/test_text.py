@@ -109,7 +109,7 @@ def test_a_non_finite_value_before_the_origin_is_pointed_out(detections, is_said
 @pytest.mark.parametrize(
     ("outcomes", "labels"),
     [
-        ([5, 6, 7], ["The line to change", "The edit", "From there to the failure"]),
+        ([5, 6, 7], ["The line to change", "What to try", "From there to the failure"]),
         (["survived"] * 3, ["The line to change", "From there to the failure"]),
     ],
 )

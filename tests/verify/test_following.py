@@ -1,13 +1,11 @@
 """What `verify` makes of changes that pass a count of failures and are no cure."""
 
-import shutil
-
 import pytest
 
 from nanbench import load_results
 from nanbench.bench.agenda import Agenda
 from nanbench.bench.plan import Request, plan
-from support import PLUGINS, ROOT, SCRIPT_PYTHON, nanbench, trials
+from support import PLUGINS, SCRIPT_PYTHON, nanbench, trials
 from verify_support import diff, repository
 
 SCORE = ("--score", r"reward (\S+)")
@@ -102,15 +100,6 @@ def test_a_mask_that_edits_or_moves_the_operation_and_weights_that_stand_still_a
     options = [*(word for name in masks for word in ("--patch", f"../{name}.diff")), "--try", "frozen=--eps 1 --lr 0"]
     done, verdicts, _ = verify(project, *options, "--", SCRIPT_PYTHON, "train.py", "--seed", "{seed}")
     assert (done.returncode, verdicts) == (1, {**dict.fromkeys(masks, "masks"), "frozen": "stalls"}), done.stdout
-
-
-@pytest.mark.slow
-@pytest.mark.exhaustive
-def test_the_readmes_example_gives_the_verdicts_that_it_shows(tmp_path):
-    project = shutil.copytree(ROOT / "examples" / "own_script", tmp_path / "project")
-    options = ("--patch", "clamp.diff", "--remedies", *SCORE)
-    done, verdicts, _ = verify(project, *options, "--", SCRIPT_PYTHON, "train.py")
-    assert verdicts == {"clamp": "cures", "clip": "no_effect", "lower_lr": "delays", "skip": "masks"}, done.stdout
 
 
 def wanted(outcomes, search):

@@ -54,9 +54,10 @@ def _proposals(found: Slice, lead: Lead, leads: list[Lead], project: Project) ->
     origin = found.origin
     # A line is ranked for the best part that it plays, and may hold the failing operation as well.
     if origin and lead.line.holds(origin.file, origin.line):
-        if places := FailingOperation.at(found, lead.line, project):
-            yield rewrite_of(places)
-        if lead.part in ("birth", "beginning") and (places := FailingOperation.at(found, lead.line, project)):
+        places = FailingOperation.at(found, lead.line, project)
+        if places and (rewrite := rewrite_of(places)):
+            yield rewrite
+        elif places and lead.part in ("birth", "beginning"):
             yield guard_of(places)
     if lead.part == "masking" and origin:
         yield with_a_finite_mask(origin, lead, project)

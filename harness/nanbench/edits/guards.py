@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import math
 
+from nanbench.analysis.causes.leads.inputs import huge_inputs
 from nanbench.analysis.causes.leads.lead import Lead
 from nanbench.edits.failing_operation import FailingOperation
 from nanbench.edits.numbers import finite_mask, float_literal, floor_for, literal, margin
@@ -25,8 +26,15 @@ def guard_of(places: list[FailingOperation]) -> Proposal | None:
     node, fault = places[0].node, places[0].found.fault
     if isinstance(node, ast.Call) and is_in_place(called_name(node)) and fault != "division":
         return None  # it would work on a copy
+    if fault == "logarithm" and _is_of_a_saturated_network(places[0]):
+        return None
     template = _divisor if fault == "division" else _exponent if fault == "exponential" else _domain
     return [template(each) for each in places][-1]
+
+
+def _is_of_a_saturated_network(place: FailingOperation) -> bool:
+    """Whether a learned value may be 0 because a network's inputs are huge. Under a floor it would learn no more."""
+    return any(each.has_gradient for each in place.found.operands) and any(huge_inputs(place.found.flow, []))
 
 
 def _divisor(place: FailingOperation) -> Proposal | None:
@@ -75,11 +83,14 @@ def _domain(place: FailingOperation) -> Proposal | None:
     if domain is None:
         return None
     (low, high), extremes = domain, place.extremes
+    # If where() discards the result, only its gradient does harm, and any valid operand will do.
+    choices = (each for each in draft.nodes_at(origin.line) if draft.application(each).name == "where")
+    is_discarded = any(place.node in ast.walk(each) for each in choices)
     if origin.value == "nan" and origin.phase != "backward":
         rounding = min(_MOST_ROUNDING, _STEPS_OF_ROUNDING * max(FORMATS[place.dtype].step, FORMATS["float32"].step))
-        if not (extremes and low - rounding <= extremes[0] and extremes[1] <= high + rounding):
+        if not (is_discarded or (extremes and low - rounding <= extremes[0] and extremes[1] <= high + rounding)):
             return None  # a bound would only hide what put it so far outside
-    elif is_a_root:
+    elif is_a_root and not is_discarded:
         return _epsilon(place, "Add {} to {}, inside the root")
     near_one = literal(margin(place.dtype, beside=1))
     lowest = f"{literal(low)} + {near_one}" if low else near_one if high == 1 else literal(margin(place.dtype))

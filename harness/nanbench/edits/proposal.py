@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from nanbench.edits.draft import Draft
+from nanbench.edits.draft import ConfigDraft, Draft
 from nanbench.edits.python_draft import PythonDraft
 from nanbench.evidence.causes import Setting
 from nanbench.evidence.flow import Line
@@ -43,7 +43,7 @@ class Project:
         is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
         if is_installed or not path.is_relative_to(self.folder) or not path.is_file():
             return None
-        kind = PythonDraft if path.suffix == ".py" else Draft
+        kind = {".py": PythonDraft, ".sh": Draft}.get(path.suffix, ConfigDraft)
         return kind(path.relative_to(self.folder), path.read_bytes()) if path.stat().st_size <= _LARGEST_FILE else None
 
     def draft_of(self, line: Line) -> Draft | None:

@@ -185,14 +185,29 @@ class PythonDraft(Draft):
         """Add a statement next to the simple statement that holds a node."""
         statement = self.enclosing(beside, (ast.stmt,))
         assert isinstance(statement, ast.stmt) and statement.end_lineno
-        start, end = self._range(statement)
-        indent = self.text[self.position(statement.lineno) : start]
-        rest = self.text[end : self.position(statement.end_lineno + 1)].strip()
-        if indent.strip() or rest.startswith(";"):  # it shares its line
+        (start, end), indent = self._range(statement), self._indent_of(statement)
+        if indent is None:
             at = start if is_before else end
             self.replace_range(at, at, f"{code}; " if is_before else f"; {code}")
         else:
             self.insert_line(statement.lineno if is_before else statement.end_lineno + 1, indent + code)
+
+    def put_under(self, statement: ast.stmt, header: str) -> bool:
+        """Make a statement of one line the block of a header such as `if x:`. Returns whether that could be done."""
+        indent = self._indent_of(statement)
+        if indent is None or statement.lineno != statement.end_lineno or hasattr(statement, "body"):
+            return False
+        start = self._range(statement)[0]
+        self.insert_line(statement.lineno, indent + header)
+        self.replace_range(start, start, "\t" if "\t" in indent else "    ")
+        return True
+
+    def _indent_of(self, statement: ast.stmt) -> str | None:
+        """Returns a simple statement's indentation, or None if it shares a line with another."""
+        start, end = self._range(statement)
+        indent = self.text[self.position(statement.lineno) : start]
+        rest = self.text[end : self.position((statement.end_lineno or 0) + 1)]
+        return None if indent.strip() or rest.strip().startswith(";") else indent
 
     def _range(self, node: ast.expr | ast.stmt | ast.keyword) -> tuple[int, int]:
         def position(line: int, offset: int) -> int:  # Python counts bytes

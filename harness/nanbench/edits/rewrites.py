@@ -1,4 +1,4 @@
-"""Stable rewrites of the failing operation, which compute the same thing and stay finite."""
+"""Rewrites of the failing operation: stable forms of the same mathematics, and statistics of too few values."""
 
 from __future__ import annotations
 
@@ -143,12 +143,23 @@ def _spread_of_one(place: FailingOperation) -> Proposal | None:
     )
 
 
+def _skipping_of_an_empty_mean(place: FailingOperation) -> Proposal | None:
+    """Leaves a running figure as it is, when there is nothing to bring it up to date with."""
+    draft, statement = place.draft, place.draft.statement_at(place.origin.line)
+    is_empty = any(each.shape[:1] == [0] for each in place.origin.inputs)
+    if not (place.op == "mean" and is_empty and statement and statement.updated) or _calls(place.operand):
+        return None
+    if not draft.put_under(statement.node, f"if {draft.builtin('len')}({ast.unparse(place.operand)}):"):
+        return None
+    return Proposal("rewrite", "skip_empty", f"Skip this update when {place.quoted} is empty", draft)
+
+
 def _mean_of_a_selection(place: FailingOperation) -> Proposal | None:
     """Makes the mean over an empty mask 0, as it is for a term of a loss. A figure that nobody measured is not 0."""
     draft, node, operand = place.draft, place.node, place.operand
     is_bare = isinstance(node, ast.Call) and len(draft.application(node).operands) == 1 and not node.keywords
-    quantity = place.quantity(operand)
-    if not (place.op == "mean" and is_bare and quantity and quantity.has_gradient) or _calls(operand):
+    is_trained = any(each.has_gradient for each in place.found.flow.at(place.origin.file, place.origin.line))
+    if not (place.op == "mean" and is_bare and is_trained and place.library == "torch") or _calls(operand):
         return None
     assert isinstance(node, ast.Call)
     values = draft.atom(operand)
@@ -214,5 +225,5 @@ def _calls(node: ast.expr) -> bool:
 _TEMPLATES: dict[str, tuple[Callable[[FailingOperation], Proposal | None], ...]] = {
     "logarithm": (_log_of_a_probability, _log_of_a_tanhs_slope),
     "exponential": (_softplus, _logsumexp, _shift_of_a_softmax),
-    "variance": (_spread_of_one, _mean_of_a_selection),
+    "variance": (_spread_of_one, _skipping_of_an_empty_mean, _mean_of_a_selection),
 }

@@ -37,7 +37,7 @@ def settings_for(found: Slice, lead: Lead, project: Project, leads: list[Lead]) 
             _spelled(constant, each) for each in _values_for(found, lead, constant, leads) if each != constant.value
         ]
     for text in texts:
-        definition, key = constant.definition, constant.name.rpartition(".")[2]
+        definition, key = constant.definition, constant.name.rpartition(".")[2].replace("-", "_")
         summary = f"Set `{constant.name}` to {text}"
         if definition is None and constant.way[-1].role == "literal":
             key, summary = _NAMES_OF_LITERALS.get(lead.part, "constant"), f"Change {constant.name} to {text}"

@@ -19,7 +19,7 @@ from nanbench.results.diagnosis import Diagnosis
 from nanbench.results.rules import rounded_up
 from nanbench.verify.request import Candidates, TypedCommand
 
-_TIMES_THE_FAILURE, _LEAST_BUDGET = 10, 500
+_TIMES_THE_FAILURE, _LEAST_BUDGET = 10, 2_000
 """A tenth of the learning rate takes about ten times as long to fail, and an early failure leaves no time to learn."""
 
 

@@ -25,6 +25,7 @@ _ENTRY = re.compile(
 _SECTION = re.compile(r"""\s*(?:\[([\w.-]+)\]|["']?([\w.-]+)["']?\s*:\s*\{?)\s*$""")
 _COMMENT = re.compile(r"(^|\s)#.*")
 _YAML_CONSTANT = re.compile(r"\.(?=(inf|nan)$)", re.IGNORECASE)
+_LONG = re.compile(r"[1-9]\d{3,}[1-9]")  # it may be an account's number, or a PIN
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _DECLARES_AN_OPTION = ("add_argument", "option")
 
@@ -100,6 +101,18 @@ def in_a_config(file: str, text: str) -> Iterator[Definition]:
 def entries_on(line: str) -> Iterator[re.Match[str]]:
     """Yield each entry on a config's line, with its key and its value as groups."""
     return _ENTRY.finditer(_COMMENT.sub("", line))
+
+
+def is_only_of_settings(line: str) -> bool:
+    """Whether a config's line has nothing but keys, truth values, types and short numbers, and any comment on them."""
+    code = _COMMENT.sub("", line)
+    if _SECTION.fullmatch(code):
+        return True
+    values = [value.strip(" '\"") for entry in entries_on(code) for value in entry[2].strip("[]").split(",")]
+    are_plain = all(
+        each in ("float32", "null") or (_value_of(each) is not None and not _LONG.search(each)) for each in values
+    )
+    return are_plain and not re.search(r"\w", _ENTRY.sub("", code) if values else line)
 
 
 def _key_of(name: str) -> str:
