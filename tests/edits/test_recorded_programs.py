@@ -73,7 +73,7 @@ def test_every_edit_applies_and_runs(name):
         ("projects/stock_ratios", ["clean_infinities"]),
         ("projects/pendulum_ddpg", ["dtype_float32"]),
         ("projects/reservoir_release_ppo", ["gamma_0.99"]),
-        ("projects/lr_flag", ["lr_3e-4", "lr_3e-5", "clamp_logstd"]),
+        ("projects/lr_flag", ["lr_3e-4"]),
         ("causes/greenhouse_climate", ["floor_var", "epsilon"]),
         ("causes/patrol_memory", ["tanh_memory"]),
         ("causes/reply_tuning", ["cap_value"]),
@@ -95,6 +95,7 @@ def test_the_edits_suit_the_fault_and_come_in_order(name, expected):
         "projects/etf_swing_trader",  # a wrong cell
         "projects/dax_allocation",  # gaps in a table that is never cleaned
         "projects/greenhouse_climate",  # a library's division
+        "projects/digit_tasks_grpo",  # a setting that is 0 for one task of several
         "cases/fully_masked_row",
         "from_reports/ppo_cart_cruise",  # a clipped action that is scored
     ],

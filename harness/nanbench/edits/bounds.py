@@ -153,7 +153,9 @@ def _of_a_divisor(value: Drifted) -> Proposals:
 def _of_a_state(value: Drifted) -> Proposals:
     """Bounds a schedule or a running figure. Any other state that feeds itself has a wrong sign or factor."""
     part, normal = value.lead.part, value.normal
-    if normal.low <= 0:
+    keys = value.quantity.keys[:1]
+    is_set_to_zero = any(each.value == 0 and each.lookup in keys for each in value.found.flow.definitions)
+    if normal.low <= 0 or (part == "beginning" and is_set_to_zero):  # that is no decay, and a floor would hide it
         return
     if value.is_falling and (part == "state" or value.quantity.kind == "number"):
         yield value.clamp(low=floor_for(normal.low))

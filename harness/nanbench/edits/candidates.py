@@ -77,7 +77,8 @@ def _is_worth_trying(proposal: Proposal, lead: Lead, first: Lead) -> bool:
         return is_close(lead, first) or (lead.part == "setting" and first.constant is None)
     if lead.part == first.part == "exponent":  # the same bound, a line later
         return False
-    return first.part in _MAY_BE_BOUNDED and (is_close(lead, first) or lead.part in ("exponent", "masking"))
+    is_usual = lead.part in ("exponent", "masking") and first.part != "rate"
+    return first.part in _MAY_BE_BOUNDED and (is_close(lead, first) or is_usual)
 
 
 def _position(proposal: Proposal, lead: Lead, first: Lead) -> tuple[int, bool]:

@@ -23,7 +23,7 @@ from nanbench.probe.source.expressions import called_name, number_in, text_of
 
 _USUAL_DISCOUNT, _MOST_OF_A_SLIP = 0.99, 2
 _WIDE_TYPE = "float32"
-_NAMES_OF_LITERALS = {"rate": "lr", "bonus": "entropy_weight", "margin": "margin"}
+_NAMES_OF_LITERALS = {"rate": "learning rate", "bonus": "entropy weight", "margin": "margin"}
 
 
 def settings_for(found: Slice, lead: Lead, project: Project, leads: list[Lead]) -> Iterator[Proposal]:
@@ -40,7 +40,8 @@ def settings_for(found: Slice, lead: Lead, project: Project, leads: list[Lead]) 
         definition, key = constant.definition, constant.name.rpartition(".")[2].replace("-", "_")
         summary = f"Set `{constant.name}` to {text}"
         if definition is None and constant.way[-1].role == "literal":
-            key, summary = _NAMES_OF_LITERALS.get(lead.part, "constant"), f"Change {constant.name} to {text}"
+            key = _NAMES_OF_LITERALS.get(lead.part, "constant")
+            summary = f"Change the {key} from {constant.name} to {text}"
         proposal = Proposal("setting", f"{key}_{re.sub('^-', 'minus_', text)}", summary)
         if definition is None:
             yield replace(proposal, draft=_in_a_statement(found, lead, constant, text, project))
@@ -58,8 +59,7 @@ def _values_for(found: Slice, lead: Lead, constant: Constant, leads: list[Lead])
     if isinstance(value, str):
         return []
     if part == "rate":
-        tenth = min(value / 10, default) if default else value / 10
-        return [tenth, tenth / 10]
+        return [default] if default and default <= value / 100 else [value / 10, value / 100]
     if part == "simulator":
         return [value / 10]
     if part == "bonus":

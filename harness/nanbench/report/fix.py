@@ -56,7 +56,7 @@ def patch_lines(patch: str) -> list[tuple[str, str]]:
         if line.startswith("diff ") or (line.startswith("--- ") and following.startswith("+++ ")):
             file, is_in_a_hunk = line[4:].partition("\t")[0].removeprefix("a/"), False
         elif line.startswith("+++ ") and not is_in_a_hunk and "/dev/null" not in line:
-            file = line[4:].partition("\t")[0].removeprefix("b/")
+            file = re.sub("^[ab]/", "", line[4:].partition("\t")[0])
         elif place := re.match(r"@@ -(\d+)", line):
             found.append(("@", f"{file}:{place[1]}"))
             is_in_a_hunk = True

@@ -96,7 +96,8 @@ def _about_the_fixes(study: Study) -> list[tuple[str, str]]:
         found.append((label, _listed([arm for arm in judged if arm not in explained], verdict)))
         found += [(label, _listed([arm], verdict)) for arm in explained]
     if study.scenario.learned_score is None and any(arm.holds or arm.verdict == "stalls" for arm in judged):
-        found.append(("How scores were judged", f"{how_it_was_judged(study)} {score_suggestion(study)}".strip()))
+        found.append(("How scores were judged", how_it_was_judged(study)))
+    found.append(("To judge by a score", score_suggestion(study)))
     return found + [("Note", f"{wording.variant(arm.variant)}. {each}") for arm in judged for each in cautions(arm)]
 
 
@@ -118,10 +119,11 @@ def what_held(study: Study) -> list[str]:
 def score_suggestion(study: Study) -> str:
     """Suggests a pattern for a reward that the command prints, if its runs have no score."""
     patterns = Counter(trial.likely_score for arm in study.arms.values() for trial in arm.trials if trial.likely_score)
-    if not (patterns and study.scenario.is_verification) or _has_scores(study):
+    could_tell_more = any(arm.verdict and arm.trials and not arm.failed for arm in study.arms.values())
+    if not (patterns and study.scenario.is_verification and could_tell_more) or _has_scores(study):
         return ""
     option = shlex.join(["--score", patterns.most_common(1)[0][0]])
-    return f"The script prints what looks like a reward. If higher is better, add `{option}` to judge by it."
+    return f"The script prints what looks like a reward. If higher is better, add `{option}`."
 
 
 def what_broke(study: Study) -> str:

@@ -81,7 +81,7 @@ class TypedCommand:
         found: list[tuple[Variant, list[str]]] = []
         for edit in self.edits:
             changes = {"command": _as_a_line(edit.command_from(self.words))} if edit.flag else {"patch": edit.path.name}
-            found.append((Variant(edit.name, "fix", edit.summary, changes), []))
+            found.append((Variant(edit.name, "fix", edit.summary.replace("`", ""), changes), []))
         return found + self._own_variants()
 
     def _own_variants(self) -> list[tuple[Variant, list[str]]]:
