@@ -56,6 +56,8 @@ def run_with(edit, folder):
         ("x = w * torch.tensor([0, 200]); y = ln(torch.softmax(x, dim=0))", [-200, 0]),
         ("x = w * torch.tensor([0, 200]); x = x.softmax(0); y = x.gather(0, torch.tensor([0, 0])).log()", [-200, -200]),
         ("x = w * torch.tensor([0, 200]); p = x.softmax(0); x = x * 0; y = p[0].log()", -200),
+        ("x = w * torch.tensor([0, 200]); p = x.softmax(0); x /= 2; y = p[0].log()", -200),
+        ("p = (w * torch.tensor([-200, 200])).sigmoid(); y = p.log() + (1 - p).log()", [-200, -200]),
         ("y = torch.sigmoid(w * -200).log()", [-200, -200]),
         ("p = (w * 100 + 100).sigmoid(); y = torch.log(1 - p)", [-200, -200]),
         ("u = w * 10; y = torch.log(1 - u.tanh() ** 2)", [2 * np.log(2) - 20] * 2),
@@ -98,6 +100,19 @@ def test_a_rewrite_comes_first_and_gives_the_exact_value(edits_for, tmp_path, st
             "(é and 1) * torch.log(\n    p.clamp(min=1e-8)\n)",
         ),
         ("x = w - 2; y = torch.where(x > 0, x.sqrt(), 0.0)", "x.clamp(min=1e-8).sqrt()"),
+        ("xp, p = torch, w - 1; y = xp.log(p)", "y = xp.log(p.clamp(min=1e-8))"),
+        (
+            "m = torch.nn.Module(); m.softmax = torch.nn.Softmax(0); y = m.softmax(w * torch.tensor([0, 200])).log()",
+            "clamp",
+        ),
+        ("y = sum([ln(1 - u.mul(20).tanh() ** 2) for u in w])", "ln((1 - u.mul(20).tanh() ** 2).clamp(min=1e-8))"),
+        ("p = w.sigmoid(); y = sum([ln(p) for p in w - 1])", "ln(p.clamp(min=1e-8))"),
+        ("a = w * torch.tensor([1, -1]); y = a.log1p() - torch.log1p(-a)", "log1p((-a).clamp(min=-1 + 1e-6))"),
+        (
+            "x = w.half().masked_fill((w > torch.arange(2)), -torch.inf); "
+            "x = x.float().log_softmax(0); y = x.exp() * x",
+            "-1e4",
+        ),
         ("y = w.atanh()", "y = w.clamp(-1 + 1e-6, 1 - 1e-6).atanh()"),
         ("a = w.bfloat16(); y = a.atanh()", "y = a.clamp(-1 + 0.01, 1 - 0.01).atanh()"),
         ("a = w.half(); y = a.clamp(-1 + 1e-7, 1 - 1e-7).atanh()", "y = a.clamp(-1 + 0.001, 1 - 0.001).atanh()"),

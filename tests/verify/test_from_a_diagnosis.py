@@ -42,6 +42,20 @@ for step in range(400):
     optimizer.step()
     print("reward", -loss.item())
 """
+DISCOUNTS = """import torch
+GAMMA = {}
+weight = torch.zeros(1, requires_grad=True)
+optimizer = torch.optim.Adam([weight])
+for step in range(3):
+    total = torch.zeros(())
+    for reward in torch.rand(150):
+        total = reward + GAMMA * total
+    optimizer.zero_grad()
+    (weight - total).square().backward()
+    optimizer.step()
+assert weight.isfinite()
+print("score", weight.item())
+"""
 
 
 def last_command(output):
@@ -100,6 +114,17 @@ def test_from_another_folder_a_broken_candidate_is_dropped_and_the_users_own_pat
     ]
     assert (done.returncode, statuses) == (0, [("epsilon", "error"), *[("mine", "survived")] * 3]), done.stderr
     assert "NameError" in done.stdout and "1. mine prevents it." in done.stdout
+    subprocess.run(last_command(done.stdout), cwd=tmp_path, check=True)
+    assert "+ 1e-8" in (project / "train.py").read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("typed", "meant"), [("99", "0.99"), ("9.5", "0.95"), ("2.0", "0.99")])
+def test_a_mistyped_discount_is_mended_and_not_capped_though_the_score_comes_only_at_the_end(tmp_path, typed, meant):
+    _, diagnosis, home = diagnosed(write(tmp_path, {"train.py": DISCOUNTS.format(typed)}))
+    assert [each["name"] for each in diagnosis["edits"]] == [f"gamma_{meant}"]
+    done = nanbench("verify", "--from", home, "--score", r"score (\S+)", "--trial", f"gamma_{meant}:0", cwd=tmp_path)
+    assert (done.returncode, "and scored" in done.stdout) == (0, True), done.stderr
 
 
 @pytest.mark.slow

@@ -15,6 +15,7 @@ from nanbench.edits.numbers import float_literal, floor_for, literal, power_of_t
 from nanbench.edits.proposal import Project, Proposal
 from nanbench.edits.python_draft import Library, PythonDraft
 from nanbench.evidence.flow import Magnitude, Quantity
+from nanbench.evidence.operations import effects_of
 
 Proposals = Iterator[Proposal | None]
 _USUAL_LOG_SCALE = (-5, 2)
@@ -161,8 +162,14 @@ def _of_a_state(value: Drifted) -> Proposals:
         yield value.clamp(low=floor_for(normal.low))
     elif part == "rate":
         yield value.clamp(high=power_of_ten(_ROOM_FOR_A_RATE * (value.quantity.early or normal).high))
-    elif part == "state" and is_a_coefficient(value.found, value.lead):
+    elif part == "state" and is_a_coefficient(value.found, value.lead) and not _is_a_sum(value):
         yield value.clamp(high=power_of_ten(_ROOM_TO_GROW * normal.high))
+
+
+def _is_a_sum(value: Drifted) -> bool:
+    """Whether something is added to the old value, as to a return. That grows without end only by a wrong factor."""
+    reads = value.found.flow.inputs_at(*value.lead.line.place)
+    return any(each.name == value.quantity.name and "adds" in effects_of(each.through) for each in reads)
 
 
 _TEMPLATES: dict[Part, Callable[[Drifted], Proposals]] = {

@@ -59,8 +59,10 @@ def _proposals(found: Slice, lead: Lead, leads: list[Lead], project: Project) ->
             yield rewrite
         elif places and lead.part in ("birth", "beginning"):
             yield guard_of(places)
-    if lead.part == "masking" and origin:
-        yield with_a_finite_mask(origin, lead, project)
+    if lead.part in ("birth", "masking") and (
+        masking := next((each for each in leads if each.part == "masking"), None)
+    ):
+        yield with_a_finite_mask(found, masking, project)
     elif lead.part in ("first_holder", "holder"):
         yield cleaning_of_infinities(lead, project)
     elif lead.part == "narrow" and not (lead.constant and lead.constant.definition):
@@ -77,7 +79,7 @@ def _is_worth_trying(proposal: Proposal, lead: Lead, first: Lead) -> bool:
         return is_close(lead, first) or (lead.part == "setting" and first.constant is None)
     if lead.part == first.part == "exponent":  # the same bound, a line later
         return False
-    is_usual = lead.part in ("exponent", "masking") and first.part != "rate"
+    is_usual = lead.part == "exponent" and first.part != "rate"
     return first.part in _MAY_BE_BOUNDED and (is_close(lead, first) or is_usual)
 
 

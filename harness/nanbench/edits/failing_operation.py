@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nanbench.analysis.causes.backward_slice import Slice
 from nanbench.analysis.causes.leads.constants import narrowest_type
@@ -43,10 +43,25 @@ class FailingOperation:
             name = draft.application(node).name if isinstance(node, ast.Call) else OPERATORS.get(type(node.op), "")
             is_named = position_among([name], op) is not None or (name, op) == ("divide", "reciprocal")
             if is_named and (not origin.expression or is_spelled(node, origin.expression)):
-                operand = node.args[0] if op == "log_prob" and isinstance(node, ast.Call) and node.args else None
-                if operand := operand or statement.operand_of(node, op):
+                given = node.args[::-1] if isinstance(node, ast.Call) else []
+                # The run saw what was really called, where an alias can make a function look like a method.
+                seen = (each for each in given if op == "log_prob" or is_spelled(each, origin.operand))
+                if operand := next(seen, None) or statement.operand_of(node, op):
                     places.append(cls(found, origin, draft, node, operand))
-        return places if len({ast.unparse(each.node) for each in places}) == 1 else []
+        return places + places[0]._mirrors() if len({ast.unparse(each.node) for each in places}) == 1 else []
+
+    def _mirrors(self) -> list[FailingOperation]:
+        """Returns the statement's other logarithms of the same variables, as log(1 - p) is beside log(p)."""
+        name, variables = self.draft.application(self.node).name, _variables_in(self.operand)
+        if self.found.fault != "logarithm" or name == "log_prob":
+            return []
+        calls = (each for each in self.draft.nodes_at(self.node.lineno) if isinstance(each, ast.Call))
+        return [
+            replace(self, node=call, operand=taken.operands[0])
+            for call in calls
+            if (taken := self.draft.application(call)).name == name and len(taken.operands) == 1
+            if _variables_in(taken.operands[0]) == variables and ast.unparse(call) != ast.unparse(self.node)
+        ]
 
     @property
     def op(self) -> str:
@@ -113,6 +128,10 @@ def _as_called(origin: Origin) -> str:
     """Returns the name of what the user called. A distribution's own logarithm fails on the value that it scores."""
     is_scoring = origin.is_inside_torch and any(each.endswith(" in log_prob") for each in origin.stack)
     return "log_prob" if is_scoring and operation_named(origin.op).domain else family_of(origin.op)
+
+
+def _variables_in(node: ast.expr) -> set[str]:
+    return {ast.unparse(each) for each in ast.walk(node) if isinstance(each, (ast.Name, ast.Attribute))}
 
 
 def _is_a_cast(call: ast.Call) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import math
 
+from nanbench.analysis.causes.backward_slice import Slice
 from nanbench.analysis.causes.leads.inputs import huge_inputs
 from nanbench.analysis.causes.leads.lead import Lead
 from nanbench.edits.failing_operation import FailingOperation
@@ -12,7 +13,6 @@ from nanbench.edits.numbers import finite_mask, float_literal, floor_for, litera
 from nanbench.edits.proposal import Project, Proposal
 from nanbench.evidence.flow import FORMATS
 from nanbench.evidence.operations import operation_named
-from nanbench.evidence.origin import Origin
 from nanbench.probe.source.expressions import called_name, is_constant, is_in_place, keys_of, number_in
 
 _HIGHEST_EXPONENT, _HIGHEST_IN_FLOAT16 = 20, 10
@@ -29,7 +29,8 @@ def guard_of(places: list[FailingOperation]) -> Proposal | None:
     if fault == "logarithm" and _is_of_a_saturated_network(places[0]):
         return None
     template = _divisor if fault == "division" else _exponent if fault == "exponential" else _domain
-    return [template(each) for each in places][-1]
+    proposals = [template(each) for each in places]
+    return proposals[0]
 
 
 def _is_of_a_saturated_network(place: FailingOperation) -> bool:
@@ -117,12 +118,14 @@ def _name(verb: str, place: FailingOperation) -> str:
     return "_".join([verb, *keys_of(place.operand)[:1]])
 
 
-def with_a_finite_mask(origin: Origin, lead: Lead, project: Project) -> Proposal | None:
+def with_a_finite_mask(found: Slice, lead: Lead, project: Project) -> Proposal | None:
     """Masks with a number that 0 can be multiplied by. For a softmax, that would hide a row with nothing left in it."""
     draft = project.python_of(lead.line)
-    if draft is None or operation_named(origin.op).fault == "mask":
+    if not (draft and found.origin) or operation_named(found.origin.op).fault == "mask":
         return None
-    value = float_literal(finite_mask(origin.dtype))
+    # The value may have been cast since it was masked.
+    dtypes = {found.origin.dtype, *(each.late.dtype for each in found.flow.quantities if each.late)}
+    value = float_literal(max(map(finite_mask, dtypes)))
     for each in draft.nodes_at(lead.line.excerpt.line):
         is_infinite = math.isinf(number_in(each) or 0) and any(map(is_constant, ast.walk(each)))
         if is_infinite and ast.unparse(each).count("-") == 1:

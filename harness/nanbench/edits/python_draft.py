@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import count
 from typing import Literal, NamedTuple
 
@@ -16,6 +16,7 @@ from nanbench.probe.source.statements import Statement
 
 Library = Literal["torch", "numpy", "python"]
 _ATOMS = (ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.List, ast.ListComp)
+_OF_THEIR_OWN_SCOPE = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _USUAL_NAMES = {"numpy": "np"}
 _LIBRARIES = ("torch", "numpy", "math", "scipy", "pandas")
 
@@ -30,8 +31,7 @@ class Application(NamedTuple):
 class PythonDraft(Draft):
     @cached_property
     def source(self) -> SourceFile:
-        # A byte that is not UTF-8 becomes one other character, so that no column moves.
-        return SourceFile([line.encode(errors="replace").decode() for line in self.lines])
+        return _parsed(tuple(self.lines))[0]
 
     @property
     def is_valid(self) -> bool:
@@ -51,8 +51,9 @@ class PythonDraft(Draft):
         return [node for part in (statement.expressions if statement else ()) for node in _walk(part)]
 
     def spelled(self, line: int, text: str) -> list[ast.expr]:
-        """Returns the statement's expressions that the evidence would quote in this way."""
-        return [node for node in self.nodes_at(line) if is_spelled(node, text)]
+        """Returns the statement's expressions that the evidence would quote in this way, if they are all alike."""
+        nodes = [node for node in self.nodes_at(line) if is_spelled(node, text)]
+        return nodes if len({*map(ast.unparse, nodes)}) == 1 else []
 
     def application(self, node: ast.AST | None) -> Application:
         if isinstance(node, ast.Call):
@@ -73,9 +74,14 @@ class PythonDraft(Draft):
             pass
         return node
 
+    def is_in_its_statements_scope(self, node: ast.AST) -> bool:
+        """Whether a statement that is put just before the node's would see the same variables, as often."""
+        around = self.enclosing(node, (ast.stmt, *_OF_THEIR_OWN_SCOPE))
+        return isinstance(around, ast.stmt) and not hasattr(around, "body")
+
     def value_of(self, node: ast.expr) -> ast.expr:
         """Returns what a variable was assigned, if an earlier statement of a block around it surely did that."""
-        if not isinstance(node, ast.Name):
+        if not (isinstance(node, ast.Name) and self.is_in_its_statements_scope(node)):
             return node
         for block in reversed(self.source.blocks_to(node.lineno)):
             for each in reversed(block[:-1]):
@@ -238,7 +244,7 @@ class PythonDraft(Draft):
 
     @cached_property
     def _parents(self) -> dict[ast.AST, ast.AST]:
-        return {child: node for node in ast.walk(self.source.tree) for child in ast.iter_child_nodes(node)}
+        return _parsed(tuple(self.lines))[1]
 
     @cached_property
     def _variables(self) -> set[str]:
@@ -264,6 +270,14 @@ class PythonDraft(Draft):
             elif isinstance(each, ast.ImportFrom) and not each.level:
                 found |= {alias.asname or alias.name: f"{each.module}.{alias.name}" for alias in each.names}
         return found
+
+
+@lru_cache(maxsize=4)  # each edit has a draft of its own, and a running diagnosis is written many times
+def _parsed(lines: tuple[str, ...]) -> tuple[SourceFile, dict[ast.AST, ast.AST]]:
+    """Returns the source, and the parent of each of its nodes."""
+    # A byte that is not UTF-8 becomes one other character, so that no column moves.
+    source = SourceFile([line.encode(errors="replace").decode() for line in lines])
+    return source, {child: node for node in ast.walk(source.tree) for child in ast.iter_child_nodes(node)}
 
 
 def is_spelled(node: ast.AST, text: str) -> bool:

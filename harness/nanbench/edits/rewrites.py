@@ -38,6 +38,8 @@ def _log_of_a_probability(place: FailingOperation) -> Proposal | None:
     stable = operation_named(name).logarithm
     if not (stable and isinstance(probability, ast.Call)) or (complement and name == "softmax"):
         return None
+    if not operands or None in map(number_in, operands[1:]):  # as in `self.softmax(x)`, which is a module
+        return None
     is_inline = probability in ast.walk(place.node)
     logits = draft.atom(operands[0]) if is_inline else _at_hand(draft, operands[0], place.node, "logits")
     rest = [*map(ast.unparse, operands[1:]), *map(ast.unparse, probability.keywords)]
@@ -55,7 +57,9 @@ def _log_of_a_tanhs_slope(place: FailingOperation) -> Proposal | None:
     if not (is_a_power or name == "square" or (name == "multiply" and len({*map(ast.unparse, operands)}) == 1)):
         return None
     name, operands = draft.application(draft.value_of(operands[0]))
-    if name != "tanh":
+    if name != "tanh" or len(operands) != 1:
+        return None
+    if _calls(operands[0]) and not draft.is_in_its_statements_scope(operands[0]):
         return None
     raw = _at_hand(draft, operands[0], place.node, "unsquashed")
     draft.replace(
@@ -133,14 +137,15 @@ def _spread_of_one(place: FailingOperation) -> Proposal | None:
         draft.replace(given.value, "False" if given.arg == "unbiased" else "0")
     else:
         draft.add_keyword(node, keyword)
-    if isinstance(quotient := draft.parent(node), ast.BinOp) and draft.application(quotient) == (
-        "divide",
-        [quotient.left, node],
-    ):
-        draft.surround(node, "(", f" + {literal(margin(place.dtype))})")  # the spread of one value is now 0
-    return Proposal(
-        "rewrite", f"population_{place.op}", f"Take the population's {place.op}, which is 0 for one value", draft
+    taker, summary = (
+        draft.application(draft.parent(node)),
+        f"Take the population's {place.op}, which is 0 for one value",
     )
+    if taker.name == "divide" and taker.operands[-1] is node:
+        small = literal(margin(place.dtype))
+        draft.surround(node, "(", f" + {small})")
+        summary += f", and add {small} to it"
+    return Proposal("rewrite", f"population_{place.op}", summary, draft)
 
 
 def _skipping_of_an_empty_mean(place: FailingOperation) -> Proposal | None:
@@ -149,7 +154,8 @@ def _skipping_of_an_empty_mean(place: FailingOperation) -> Proposal | None:
     is_empty = any(each.shape[:1] == [0] for each in place.origin.inputs)
     if not (place.op == "mean" and is_empty and statement and statement.updated) or _calls(place.operand):
         return None
-    if not draft.put_under(statement.node, f"if {draft.builtin('len')}({ast.unparse(place.operand)}):"):
+    header = f"if {draft.builtin('len')}({ast.unparse(place.operand)}):"
+    if not (draft.is_in_its_statements_scope(place.node) and draft.put_under(statement.node, header)):
         return None
     return Proposal("rewrite", "skip_empty", f"Skip this update when {place.quoted} is empty", draft)
 
@@ -200,7 +206,8 @@ def _at_hand(draft: PythonDraft, node: ast.expr, use: ast.expr, name: str) -> st
     if isinstance(node, ast.Name) and draft.is_unchanged(node.id, node.lineno - 1, use):
         return node.id
     name = draft.new_name(name)
-    draft.add_statement(node, f"{name} = {draft.code(node)}", is_before=True)
+    copied = ".clone()" if isinstance(node, ast.Name) else ""  # the variable may be changed in place
+    draft.add_statement(node, f"{name} = {draft.code(node)}{copied}", is_before=True)
     if node not in ast.walk(use):
         draft.replace(node, name)
     return name

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,20 +11,21 @@ from dataclasses import replace
 from nanbench.analysis.causes.backward_slice import Slice
 from nanbench.analysis.causes.leads.constants import narrowest_type, rounds_to
 from nanbench.analysis.causes.leads.lead import Lead
+from nanbench.analysis.causes.leads.learned import is_a_discount
 from nanbench.analysis.causes.settings import SMALL_WEIGHT, Constant, constant_behind
 from nanbench.edits.draft import Draft
-from nanbench.edits.numbers import float_literal, for_a_config, margin
+from nanbench.edits.numbers import finite_mask, float_literal, for_a_config, literal, margin, power_of_ten
 from nanbench.edits.proposal import Project, Proposal
 from nanbench.edits.python_draft import PythonDraft
 from nanbench.evidence.causes import Setting
 from nanbench.evidence.edits import with_value
-from nanbench.evidence.flow import NARROW_TYPES, Definition, Line
+from nanbench.evidence.flow import FORMATS, NARROW_TYPES, Definition, Line
 from nanbench.probe.follow.definitions import entries_on, named_literals
 from nanbench.probe.source.expressions import called_name, number_in, text_of
 
-_USUAL_DISCOUNT, _MOST_OF_A_SLIP = 0.99, 2
+_USUAL_DISCOUNT, _LEAST_DISCOUNT, _MOST_OF_A_SLIP = 0.99, 0.8, 2
 _WIDE_TYPE = "float32"
-_NAMES_OF_LITERALS = {"rate": "learning rate", "bonus": "entropy weight", "margin": "margin"}
+_NAMES_OF_LITERALS = {"rate": "learning rate", "bonus": "entropy weight", "margin": "margin", "constant": "mask"}
 
 
 def settings_for(found: Slice, lead: Lead, project: Project, leads: list[Lead]) -> Iterator[Proposal]:
@@ -41,7 +43,7 @@ def settings_for(found: Slice, lead: Lead, project: Project, leads: list[Lead]) 
         summary = f"Set `{constant.name}` to {text}"
         if definition is None and constant.way[-1].role == "literal":
             key = _NAMES_OF_LITERALS.get(lead.part, "constant")
-            summary = f"Change the {key} from {constant.name} to {text}"
+            summary = f"Change the {key} from {literal(float(constant.value))} to {text}"
         proposal = Proposal("setting", f"{key}_{re.sub('^-', 'minus_', text)}", summary)
         if definition is None:
             yield replace(proposal, draft=_in_a_statement(found, lead, constant, text, project))
@@ -59,7 +61,9 @@ def _values_for(found: Slice, lead: Lead, constant: Constant, leads: list[Lead])
     if isinstance(value, str):
         return []
     if part == "rate":
-        return [default] if default and default <= value / 100 else [value / 10, value / 100]
+        return _lower_rates(value, default)
+    if part == "constant" and found.fault == "low_precision" and value < -FORMATS["float16"].largest:
+        return [finite_mask("float16")]
     if part == "simulator":
         return [value / 10]
     if part == "bonus":
@@ -73,9 +77,19 @@ def _values_for(found: Slice, lead: Lead, constant: Constant, leads: list[Lead])
     driven = {each.part for each in leads if each.line is lead.other} if part == "setting" else set()
     if "learned_weight" in driven and value > 0:  # a target with the wrong sign, or one that cannot be reached
         return [-value, value / 2]
-    if 1 < value < _MOST_OF_A_SLIP and driven & {"target", "state"}:
-        return [_USUAL_DISCOUNT if "target" in driven else 1.0]
-    return []
+    if part == "setting" and value > 1 and ("target" in driven or is_a_discount(found.flow, constant.way[0])):
+        # 9.9 and 99 are a slip of the decimal point.
+        shifted = value / power_of_ten(value, math.ceil)
+        return [shifted if _LEAST_DISCOUNT <= shifted < 1 else _USUAL_DISCOUNT]
+    return [1.0] if 1 < value < _MOST_OF_A_SLIP and "state" in driven else []
+
+
+def _lower_rates(rate: float, default: float | None) -> list[float]:
+    if default and default <= rate / 100:
+        return [default]
+    if rate >= 100:  # its exponent has lost its sign, as in 3e4
+        return [rate / power_of_ten(rate, math.floor) ** 2]
+    return [rate / 10, rate / 100]
 
 
 def _time_step(found: Slice, lead: Lead) -> Constant | None:

@@ -79,6 +79,12 @@ def read_patch(file: Path, folder: Path) -> Patch:
     raise InputError(f"the patch {file} does not apply in {folder}: {complaint}{hint}")
 
 
+def applies_as_it_is(file: Path, folder: Path) -> bool:
+    """Whether a plain `git apply` in the folder would apply the patch. `read_patch` takes more than that does."""
+    done = git(folder, "apply", "--check", "--numstat", str(file.absolute()))
+    return not done.returncode and bool(done.stdout)
+
+
 def _with_one_name_for_each_file(content: bytes) -> list[bytes]:
     """Returns what a patch may mean. In one from `diff -u train.py fixed.py`, either name may be the file to change."""
     if re.search(rb"^diff --git ", content, re.MULTILINE):

@@ -75,7 +75,7 @@ def _quoted_line(diagnosis: Diagnosis, cause: RootCause) -> str:
         where, start, end = f"the flag that is used at {where}", text.index(flag), text.index(flag) + len(flag)
     elif cause.excerpt and cause.excerpt.lines:
         line, text, start, end = code.marked_line(cause.excerpt, cause.name, diagnosis.origin)
-        number = str(line)
+        number, where = str(line), f"{cause.file}:{line}"
     else:
         number, text, start, end = str(cause.line), cause.code, 0, len(cause.code)
     margin = " " * len(number)

@@ -59,7 +59,8 @@ def _of_a_command(arm: Arm) -> Iterator[str]:
     if arm.holds and (skips := sum(trial.bad_gradient_updates for trial in arm.trials)):
         steps = share(skips, sum(trial.updates for trial in arm.trials), "step")
         yield f"GradScaler skipped {steps}. A few are how it finds its scale, and many would hide a fault."
-    if arm.failed and not arm.variant.remedy and all(_course(each) == baseline.get(each.seed) for each in arm.trials):
+    is_alike = all(_course(each)[1] and _course(each) == baseline.get(each.seed) for each in arm.trials)
+    if arm.failed and not arm.variant.remedy and is_alike:
         yield "Every seed ran exactly as the baseline's did. Check that the change reaches the code that runs."
 
 

@@ -114,7 +114,7 @@ def _statement(rows: Sequence[list[_Token]]) -> list[_Token]:
     for row in rows:
         found += [each for each in row if each.text.strip() and each.colour != "comment"]
         depth += sum(_DEPTHS.get(each.text, 0) for each in row if not each.colour)
-        if depth <= 0:
+        if depth <= 0 and not "".join(each.text for each in row).rstrip().endswith("\\"):
             break
     return found
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+from itertools import dropwhile
 from pathlib import Path
 
 from nanbench.evidence.edits import Edit
@@ -14,7 +15,8 @@ def verify_command(diagnosis: Diagnosis, home: Path) -> str:
     """Returns the command that tries fixes on a failed run whose diagnosis is in `home`, or "" for any other run."""
     if diagnosis.verdict != "failed":
         return ""
-    words = ["nanbench", "verify", "--from", str(home), *([] if diagnosis.edits else ["--remedies"])]
+    permissions = dropwhile(lambda word: not word.startswith(("--allow-", "--uncontained")), diagnosis.options)
+    words = ["nanbench", "verify", "--from", str(home), *([] if diagnosis.edits else ["--remedies"]), *permissions]
     has_secrets = what_to_fill_in(shlex.join(diagnosis.command))
     return shlex.join([*words, "--", *diagnosis.command] if has_secrets else words)
 
@@ -27,4 +29,8 @@ def apply_command(edit: Edit, command: list[str], home: Path, folder: Path | Non
     if edit.flag:
         return shlex.join(edit.command_from(command))
     options = [] if "\n " in edit.patch else ["--unidiff-zero"]  # its neighbours were secrets
-    return shlex.join(["git", *(["-C", str(folder)] if folder else []), "apply", *options, str(home / edit.path)])
+    return git_apply_command(home / edit.path, folder, *options)
+
+
+def git_apply_command(patch: Path, folder: Path | None, *options: str) -> str:
+    return shlex.join(["git", *(["-C", str(folder)] if folder else []), "apply", *options, str(patch)])

@@ -27,7 +27,7 @@ VERDICTS: dict[Verdict, str] = {
     "inconclusive": "too few seeds or failures, or runs that are too short",
 }
 LINE_TO_CHANGE, FLAG_TO_CHANGE, ADVICE = "The line to change", "The flag to change", "What to try"
-NO_EDIT = "No edit is offered, since the evidence does not give one that would remove the cause."
+NO_EDIT = "There is no candidate edit."
 USERS_LINE = "Your line that leads to it"
 
 

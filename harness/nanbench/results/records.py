@@ -186,7 +186,7 @@ class VariantRecord(Record):
     candidate: Count | None = None
     """The variant's place among a diagnosis's candidate edits, from 1."""
     how_to_apply: str = ""
-    """The command that applies such a candidate, or trains with it."""
+    """The command that applies the variant or trains with it, under `verify --from`."""
 
     def acts_like(self, other: VariantRecord) -> bool:
         return (self.changes, self.patch) == (other.changes, other.patch)

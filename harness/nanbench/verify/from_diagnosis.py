@@ -60,7 +60,9 @@ def _failed_diagnosis(path: Path) -> tuple[Path, Diagnosis]:
         raise InputError(f"{path} does not exist")
     file = (path if path.is_dir() else path.parent) / DIAGNOSIS_FILE
     if not file.is_file():
-        raise InputError(f"{file.parent} holds no {DIAGNOSIS_FILE}. Give --from the folder that diagnose wrote")
+        newest = max(file.parent.glob(f"*/{DIAGNOSIS_FILE}"), default=None)
+        example = f", such as {newest.parent}" if newest else ""
+        raise InputError(f"{file.parent} holds no {DIAGNOSIS_FILE}. Give --from a folder that diagnose wrote{example}")
     diagnosis = store.load_diagnosis(file)
     if diagnosis.verdict != "failed":
         raise InputError(f"the run in {path} is {diagnosis.verdict}, so there is no failure to try a fix on")

@@ -18,6 +18,7 @@ from nanbench.bench.launcher import Launcher
 from nanbench.bench.plan import CommandSetup, Experiment, Request, chosen_variants, default_folder, experiment_of
 from nanbench.bench.reproduce import Batch, ProgressListener, Reproduction, run_batch
 from nanbench.errors import InputError
+from nanbench.evidence.outcome import judge
 from nanbench.evidence.text import plural
 from nanbench.files import REPORTS, escaped
 from nanbench.plugin.registry import Plugin, Source
@@ -26,10 +27,10 @@ from nanbench.plugin.tracebacks import save_traceback
 from nanbench.process.attaching import require_program
 from nanbench.process.containment.supervisor import containable_or_agreed
 from nanbench.process.folder import WorkingFolder
-from nanbench.process.patches import read_patch
+from nanbench.process.patches import applies_as_it_is, read_patch
 from nanbench.process.permissions import Permissions, describe_refusals
 from nanbench.redaction.redactor import Redactor
-from nanbench.report.edits import apply_command
+from nanbench.report.edits import apply_command, git_apply_command
 from nanbench.report.wording import listing
 from nanbench.results.records import Device
 from nanbench.results.verdicts import studies
@@ -131,10 +132,14 @@ def _as_asked_for(typed: TypedCommand, variant: str) -> dict[str, object]:
     """Returns the fields of a variant's record that say where it came from."""
     options = next((words for each, words in typed.variants() if each.name == variant), [])
     fields: dict[str, object] = {"options": list(map(escaped, options))}
-    for position, edit in enumerate(typed.edits, 1):
-        if edit.name == variant and (given := typed.candidates):
-            command = apply_command(edit, list(typed.words), given.home, Path.cwd() if given.is_elsewhere else None)
-            fields |= {"candidate": position, "how_to_apply": escaped(command)}
+    if not (given := typed.candidates):
+        return fields
+    folder, file = Path.cwd() if given.is_elsewhere else None, typed.patch_files().get(variant)
+    if edit := next((each for each in typed.edits if each.name == variant), None):
+        command = apply_command(edit, list(typed.words), given.home, folder)
+        fields |= {"candidate": typed.edits.index(edit) + 1, "how_to_apply": escaped(command)}
+    elif file and applies_as_it_is(file, Path.cwd()):
+        fields["how_to_apply"] = escaped(git_apply_command(file, folder))
     return fields
 
 
@@ -216,6 +221,9 @@ def _start_briefly(
             if baseline.last_line
             else "It printed nothing."
         )
+        if experiment.record.has_candidates and judge(baseline.observations).harm:  # one of them may get further
+            announce(f"Warning: --score '{pattern}' matched no number before the baseline failed.")
+            return baseline
         if not any(report.was_cut_short for report in reports):
             raise InputError(f"--score '{pattern}' matched no number in all that the command printed. {last}")
         announce(f"Warning: --score '{pattern}' matched no number in {SECONDS_FOR_A_SCORE:g} s of training. {last}")

@@ -94,7 +94,8 @@ def of_an_operation(found: Slice) -> Advice:
     if fault == "mask":
         return _of_a_mask(operand)
     if fault == "domain":
-        edit = f"Keep {operand.name} strictly inside that function's domain."
+        edit = f"Keep {operand.name} strictly inside that function's domain, if only rounding takes it outside."
+        edit += " Otherwise mend what computes it."
         return Advice(
             f"{operand.was(operand.value or 'too far from 0')}, at or past the edge of {operand.op}().",
             "Tighten its bounds." if operand.is_bounded else edit,
@@ -188,7 +189,9 @@ def _of_a_division(operand: FaultyInput) -> Advice:
         return Advice(explanation, "Do this step in float32." if origin.dtype == "float16" else operand.floored())
     if origin.phase == "backward":
         return Advice(f"{operand.was('0, or too near it for the gradient')}.", operand.floored())
-    shares = next((each for each in operand.quantities if each.occurrences > 1), None)
+    shares = next(
+        (each for each in operand.quantities if each.occurrences > 1 and "multiply" not in each.through), None
+    )
     if origin.value == "nan" and shares and operand.before == {"sum"}:
         return Advice(
             f"`{shares.name}` was all 0, in a row at least, so it could not be normalised. A floor would leave it so.",

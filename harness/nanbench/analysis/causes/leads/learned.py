@@ -67,11 +67,22 @@ def rates(flow: Flow, subject: Quantity | None, path: list[Symptom], least: floa
 
 def gains(flow: Flow, lines: Iterable[Line], subject: Quantity, path: list[Symptom]) -> Iterator[Lead]:
     """Yield each constant factor above 1 on these lines."""
-    for each in (each for line in lines for each in flow.inputs_at(*line.place)):
-        if isinstance(each.scalar, float) and each.scalar > 1 and "multiply" in each.through:
+    for each in (each for line in lines for each in flow.at(*line.place) if each.role in ("read", "call")):
+        if not (isinstance(each.scalar, float) and each.scalar > 1 and "multiply" in each.through):
+            continue
+        is_certain = is_a_discount(flow, each)
+        if each.is_floating or is_certain:
             constant = constant_behind(flow, each)
-            is_a_slip = each.scalar < _MOST_OF_A_SLIP or constant.is_given or not each.line.is_users
+            is_a_slip = is_certain or each.scalar < _MOST_OF_A_SLIP or constant.is_given or not each.line.is_users
             yield Lead(constant.line, 1.1 if is_a_slip else 0.85, "setting", subject, path, constant, each.line)
+
+
+def is_a_discount(flow: Flow, factor: Quantity) -> bool:
+    """Whether a factor scales the old value of a sum that its statement adds to, as in `g = r + gamma * g`."""
+    measured = flow.at(*factor.line.place)
+    written = {each.name for each in measured if each.role == "write"}
+    scaled = (each for each in measured if each.product == factor.product != 0 and each.role == "read")
+    return "add" in factor.through and any(each.name in written for each in scaled)
 
 
 def _decades_above_usual(optimizer: MeasuredOptimizer, rate: Quantity) -> float:
