@@ -5,6 +5,7 @@ import functools
 import json
 import re
 import shlex
+import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -15,10 +16,11 @@ import warm
 from benchmarks.known_answers import SETS, copy_of, known_answers
 from benchmarks.patches import LABELS
 from benchmarks.recordings import stored
-from nanbench.analysis.conclusion import Analysis
+from nanbench.analysis.conclusion import Analysis, explain
 from nanbench.edits.candidates import candidate_edits
 from nanbench.edits.proposal import Project
 from nanbench.redaction.redactor import Redactor
+from nanbench.report.brief import answer
 from nanbench.report.edits import apply_command
 from nanbench.results.recording import unpack
 
@@ -102,6 +104,19 @@ def test_the_edits_suit_the_fault_and_come_in_order(name, expected):
 )
 def test_there_is_no_edit_where_any_would_only_hide_the_value(name):
     assert edits_of(name) == []
+
+
+@pytest.mark.parametrize("folder", SETS)
+def test_the_terminals_answer_is_short_and_has_a_mark_within_its_line(folder):
+    lengths = []
+    for known in (each for each in known_answers(folder) if each.has_a_fault and each.kind != "comparison"):
+        diagnosis = explain(unpack(json.loads(stored(known))).model_copy(update={"edits": edits_of(known.name)}))
+        lines = "\n".join(answer(diagnosis)).splitlines()
+        lengths.append(len(lines) + 4)  # the verdict, the report and the next command
+        if diagnosis.root_cause:
+            quoted, mark = lines[2:4]
+            assert re.fullmatch(r" *\| +\^+", mark) and quoted[mark.index("^") : len(mark)].strip(), known.name
+    assert (statistics.median(lengths) <= 13, max(lengths) <= 20) == (True, True), lengths
 
 
 def test_every_edit_of_a_scored_program_has_its_label():

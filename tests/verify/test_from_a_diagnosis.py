@@ -7,6 +7,7 @@ import shutil
 import subprocess
 
 import pytest
+import torch
 
 from nanbench import load_results
 from nanbench.bench.agenda import Agenda
@@ -154,6 +155,17 @@ def test_a_command_that_needs_what_the_diagnosed_run_made_is_given_it(tmp_path):
     done, *_ = diagnosed(write(tmp_path, {"train.py": EQUAL_REWARDS.replace('os.mkdir("run")', fetching)}))
     verified = nanbench(*last_command(done.stderr)[1:], "--trial", "epsilon:0", cwd=tmp_path)
     assert (verified.returncode, "so it gets those" in verified.stderr) == (0, True), verified.stderr
+
+
+@pytest.mark.slow
+def test_no_trial_resumes_from_a_checkpoint_that_the_diagnosed_run_has_poisoned(tmp_path):
+    resuming = "if os.path.exists('last.pt'):\n    weight.data = torch.load('last.pt')\nfor step"
+    source = EQUAL_REWARDS.replace("for step", resuming) + "    torch.save(weight.data, 'last.pt')\n"
+    torch.save(torch.zeros(4), tmp_path / "last.pt")
+    done, *_ = diagnosed(write(tmp_path, {"train.py": source}))
+    assert torch.load(tmp_path / "last.pt").isnan().all()
+    verified = nanbench(*last_command(done.stderr)[1:], "--trial", "epsilon:0", cwd=tmp_path)
+    assert "seed 0: survived" in verified.stdout, verified.stderr
 
 
 @pytest.mark.parametrize(

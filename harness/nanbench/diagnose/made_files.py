@@ -6,6 +6,7 @@ import ctypes
 import os
 import struct
 from collections import deque
+from collections.abc import Container
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -24,8 +25,11 @@ def is_made_by_the_run(path: Path, began: float, diagnosis: Path) -> bool:
     return not (is_code_or_config(path) or diagnosis.is_relative_to(path)) and _was_made_after(path, began)
 
 
-def made_by_the_run(folder: Path, began: float, diagnosis: Path) -> list[str]:
-    """Returns the paths from a folder of what is new in it, as far as a bounded search finds."""
+def made_by_the_run(folder: Path, began: float, diagnosis: Path, checkpoints: Container[str]) -> list[str]:
+    """Returns the paths from a folder of what is new in it, as far as a bounded search finds.
+
+    Any of the run's `checkpoints` that it has written over counts as new, since it may be poisoned now.
+    """
     made, pending, room = [], deque([folder]), MOST_FILES
     while pending and room > 0:
         with suppress(OSError), os.scandir(pending.popleft()) as entries:
@@ -33,7 +37,8 @@ def made_by_the_run(folder: Path, began: float, diagnosis: Path) -> list[str]:
                 path, room = Path(entry.path), room - 1
                 if path == diagnosis or not is_copied(path):
                     continue
-                if is_made_by_the_run(path, began, diagnosis):
+                is_written_over = entry.path in checkpoints and entry.stat().st_mtime > began
+                if is_written_over or is_made_by_the_run(path, began, diagnosis):
                     made.append(str(path.relative_to(folder)))
                 elif entry.is_dir(follow_symlinks=False):
                     pending.append(path)

@@ -94,7 +94,8 @@ class OutputFolder:
             scenarios = _illustrations()
         with noting(recording.notes, "The candidate edits could not be made"):
             edits = candidate_edits(*analysis.ranking, Project(self._working_folder, recording.command), redactor.text)
-        made = made_by_the_run(self._working_folder, self._began, self._path.resolve())
+        checkpoints = {path for report in first.reports for path in report.checkpoints}
+        made = made_by_the_run(self._working_folder, self._began, self._path.resolve(), checkpoints)
         found = {"resume_from": resume_from, "scenarios": scenarios, "edits": edits, "made": made}
         return recording.model_copy(update=found)
 

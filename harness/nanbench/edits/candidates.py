@@ -45,7 +45,7 @@ def candidate_edits(found: Slice, leads: list[Lead], project: Project, redact: C
         patch = draft.patch(redact) if draft and is_valid else ""
         is_new = all((patch, proposal.flag, proposal.value) != (each.patch, each.flag, each.value) for each in edits)
         if (patch or proposal.flag) and is_new:
-            name = _free_name(proposal.name, edits)
+            name = _free_name(redact(proposal.name), edits)
             edits.append(Edit(name, proposal.summary, *lead.line.place, patch, proposal.flag, proposal.value))
     return edits[:MOST_EDITS]
 

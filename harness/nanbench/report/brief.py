@@ -52,16 +52,15 @@ def _from_here(diagnosis: Diagnosis, text: str) -> str:
 
 
 def _about_the_cause(diagnosis: Diagnosis, cause: RootCause) -> list[str]:
-    users, others = cause.users_line, cause.other_lines
-    unlikely = [wording.flag_of(each) or f"{each.file}:{each.line}" for each in others if not each.is_close]
-    close = (
-        f"{wording.flag_of(each) or f'{each.file}:{each.line}'}. {each.reason}" for each in others if each.is_close
-    )
+    users = cause.users_line
+    others = [
+        f"{wording.flag_of(each) or f'{each.file}:{each.line}'}{'' if each.is_close else ' (less likely)'}"
+        for each in cause.other_lines
+    ]
     sentences = [
         (wording.USERS_LINE, f"{users.file}:{users.line}, `{users.text}`" if users else ""),
         ("From there", _way_to_the_origin(diagnosis, cause)),
-        *(("Or it may be", each) for each in close),
-        ("Less likely", f"{wording.listing(unlikely)}." if unlikely else ""),
+        ("Or it may be", f"{' or '.join(others)}." if others else ""),
     ]
     return [_quoted_line(diagnosis, cause), *_labelled(sentences)]
 
