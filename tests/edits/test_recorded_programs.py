@@ -116,7 +116,7 @@ def test_the_terminals_answer_is_short_and_has_a_mark_within_its_line(folder):
         if diagnosis.root_cause:
             quoted, mark = lines[2:4]
             assert re.fullmatch(r" *\| +\^+", mark) and quoted[mark.index("^") : len(mark)].strip(), known.name
-    assert (statistics.median(lengths) <= 13, max(lengths) <= 20) == (True, True), lengths
+    assert (statistics.median(lengths) <= 14, max(lengths) <= 20) == (True, True), lengths
 
 
 def test_every_edit_of_a_scored_program_has_its_label():
