@@ -76,7 +76,7 @@ def test_a_drift_is_told_of_at_once_and_the_checkpoint_to_resume_from_is_from_be
             (tmp_path / "go on").touch()
         errors = run.stderr.read()
     assert (early["running"], early["verdict"], early["warnings"][0]["line"]) == (True, "inconclusive", line_of(DRIFTS))
-    assert ("This diagnosis has not ended" in page, "clamp" in page) == (True, True)
+    assert ("This diagnosis has not ended" in page, "Clamp" in page) == (True, True)
 
     diagnosis, page = so_far(tmp_path), (tmp_path / "out" / "index.html").read_text()
     assert (run.returncode, diagnosis["running"], "has not ended" in page) == (1, False, False)

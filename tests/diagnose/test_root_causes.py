@@ -141,7 +141,8 @@ for step in range(400):
     assert (cause["fault"], cause["line"]) == ("step_size", line), done.stderr
     assert line + 2 in [candidate["line"] for candidate in cause["candidates"]]
     is_close = any(candidate["is_close"] for candidate in cause["candidates"])
-    assert ("does not single" in done.stderr, "Less likely" in done.stderr, is_close) == (False, True, False)
+    page = (tmp_path / "out" / "index.html").read_text()
+    assert ("does not single" in page, f":{line + 2} (less likely)" in done.stderr, is_close) == (False, True, False)
     _, diagnosis = diagnose(tmp_path, LOOP + source.replace("0.9", "0.02").replace("2 * torch", "12 * torch"))
     assert diagnosis["root_cause"]["candidates"][0]["is_close"]
 

@@ -117,7 +117,7 @@ def test_no_replay_forbids_it_and_the_command_that_it_gives_goes_straight_to_the
     assert (diagnosis["origin"], diagnosis["runs"]) == (None, 1)
     to_trace, _, to_verify = map(str.strip, done.stderr.splitlines()[-3:])
     assert to_trace == diagnosis["next_command"]
-    assert shlex.split(to_verify) == ["nanbench", "verify", "--remedies", "--", *diagnosis["command"]]
+    assert shlex.split(to_verify) == ["nanbench", "verify", "--from", "out", "--remedies"]
     _, command, *arguments = shlex.split(diagnosis["next_command"])
     nanbench(command, "--out", "next", *arguments, cwd=tmp_path)
     again = strict_json(tmp_path / "next" / "diagnosis.json")

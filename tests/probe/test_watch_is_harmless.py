@@ -94,7 +94,7 @@ def test_the_error_of_a_drift_has_its_root_cause():
             loss.backward()
             optimizer.step()
     cause = raised.value.root_cause
-    assert (cause.file, cause.name, "clamp" in cause.edit) == (__file__, "log_std", True)
+    assert (cause.file, cause.name, "Clamp" in cause.edit) == (__file__, "log_std", True)
     assert f"Root cause: {__file__}:{cause.line}" in str(raised.value)
 
 

@@ -81,7 +81,8 @@ def test_report_renders_a_diagnosis_again_however_it_is_named(tmp_path, cli):
     for arguments in (["found"], ["found/diagnosis.json"], ["renamed.json", "--out", "copy"]):
         code, output, _ = cli("report", *arguments)
         assert (code, stored["summary"] in output) == (0, True)
-    assert (tmp_path / "found" / "index.html").read_text() == (tmp_path / "copy" / "index.html").read_text()
+    found, copy = ((tmp_path / name / "index.html").read_text() for name in ("found", "copy"))
+    assert found.replace(str(tmp_path / "found"), str(tmp_path / "copy")) == copy  # its commands name its folder
 
 
 @pytest.mark.parametrize(

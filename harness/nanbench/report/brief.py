@@ -21,12 +21,15 @@ _MOST_CHANGED_LINES, _MOST_LINKS = 6, 2
 
 def answer(diagnosis: Diagnosis) -> list[str]:
     """Returns the paragraphs that say what happened, where, and what may mend it."""
-    cause, warnings = diagnosis.root_cause, diagnosis.warnings
+    cause, warnings, error = diagnosis.root_cause, diagnosis.warnings, diagnosis.exception
+    # An error that only follows a harm is the page's to explain.
+    is_the_harm = not (cause and diagnosis.harm) or diagnosis.harm.kind == "crash"
+    why = _labelled([(f"The {error.type}", error.reason)]) if error and is_the_harm else []
     if cause:
-        found = [*_about_the_cause(diagnosis, cause), _first_edit(diagnosis, cause)]
+        found = [*_about_the_cause(diagnosis, cause), *why, _first_edit(diagnosis, cause)]
         warnings = [each for each in warnings if each.kind != "headroom"]  # that has come to pass
     else:
-        found = _without_a_cause(diagnosis)
+        found = [*why, *_without_a_cause(diagnosis)]
     files = [("Kept", kept_files(diagnosis)), ("To resume", resuming(diagnosis) if diagnosis.resume_from else "")]
     remarks = [*(("Warning", each.message) for each in warnings), *files, *(("Note", note) for note in diagnosis.notes)]
     return [_from_here(diagnosis, each) for each in (diagnosis.summary, *found, *_labelled(remarks))]
@@ -131,8 +134,6 @@ def _changed_lines(edit: Edit, cause: RootCause) -> Iterator[str]:
 
 def _without_a_cause(diagnosis: Diagnosis) -> list[str]:
     found = []
-    if (error := diagnosis.exception) and error.reason:
-        found.append((f"The {error.type}", error.reason))
     if origin := diagnosis.origin:
         found += [("Where", f"{origin}."), ("The line", origin.code), ("Inputs", wording.inputs(origin))]
         found.append(("How it was found", FOUND_BY.get(diagnosis.found_by, "")))

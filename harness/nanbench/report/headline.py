@@ -111,6 +111,7 @@ def what_held(study: Study) -> list[str]:
     for position, arm in enumerate(held, 1):
         deed = "cures it" if arm.verdict == "cures" else "prevents it"
         lines.append(f"{position}. {arm.variant.name} {deed}. {arm.variant.summary}. {evidence_for(arm)}")
+    lines.append("An edit can hold and still only hide a wrong value, so read it before you use it.")
     if best := next((arm.variant for arm in held if arm.variant.how_to_apply), None):
         lines += [f"To use {best.name}:", f"    {best.how_to_apply}", what_to_fill_in(best.how_to_apply)]
     return list(filter(None, lines))
