@@ -2,7 +2,6 @@
 STACK ?= pinned
 PYTHON ?= python3
 VENV ?= $(if $(filter latest,$(STACK)),.venv-latest,.venv)
-SCENARIO ?= ppo_logstd
 DEVICE ?= all
 OLDEST_PYTHON ?= python3.10
 OTHER_PYTHON ?= python3.12
@@ -11,9 +10,13 @@ DEEPSPEED ?= deepspeed==0.20.4 einops==0.8.2 hjson==3.1.0 ninja==1.13.2 py-cpuin
 OTHER_VENV ?= .venv-$(notdir $(OTHER_PYTHON))
 
 BIN := $(VENV)/bin
-PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+# TORCH_BUILD=cpu installs with uv, which knows where torch's other builds are. The default one has gigabytes of CUDA.
+install_into = $(if $(TORCH_BUILD),uv pip install --torch-backend $(TORCH_BUILD) --python $1,$1 -m pip install --disable-pip-version-check) --quiet
+PIP := $(call install_into,$(BIN)/python)
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 PINS := $(if $(filter latest,$(STACK)),,--constraint constraints.txt)
+# Installing nanbench puts its own limits on torch back, so this follows every install.
+UPGRADE := $(if $(filter latest,$(STACK)),$(PIP) --upgrade torch "ray[rllib]",true)
 INSTALLED := $(VENV)/.installed
 WITH_EXTRAS := $(VENV)/.installed-extras
 COMMON := $(if $(PROFILE),--profile $(PROFILE)) $(if $(SEEDS),--seeds $(SEEDS)) $(if $(OUT),--out "$(OUT)") $(ARGS)
@@ -22,7 +25,7 @@ COMMON := $(if $(PROFILE),--profile $(PROFILE)) $(if $(SEEDS),--seeds $(SEEDS)) 
 
 help:
 	@echo "make reproduce SCENARIO=ppo_logstd|all [DEVICE=all|cpu|cuda] [SEEDS=5] [PROFILE=quick|full] [OUT=DIR] [ARGS=...]"
-	@echo "make nightly [DEVICE=cpu] [STACK=latest] [OUT=DIR]    run everything and compare with reports/reference"
+	@echo "make nightly [SCENARIO=NAME] [DEVICE=cpu] [STACK=latest] [OUT=DIR]    run everything and compare with reports/reference"
 	@echo "make gpu-check [PARTS='tests scenarios diagnose contained cost'] [DEVICE=cpu] [SEEDS=3] [OUT=DIR]"
 	@echo "make install | test | test-all | test-quick | test-python [OTHER_PYTHON=python3.12] | test-oldest | test-deepspeed | recordings | lint | format | bench"
 
@@ -32,29 +35,27 @@ $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "nanbench needs Python 3.11 or later: set PYTHON=")'
 	@echo "Installing into $(VENV). The first time, this takes a few minutes."
 	@$(PYTHON) -m venv $(VENV)
-ifeq ($(STACK),latest)
-	@$(PIP) --editable ".[dev]"
-	@$(PIP) --upgrade torch "ray[rllib]"
-else
+ifneq ($(STACK),latest)
 	@$(PIP) $(PINS) $(shell grep '^torch==' constraints.txt)
-	@$(PIP) $(PINS) --editable ".[dev]"
 endif
+	@$(PIP) $(PINS) --editable ".[dev]" && $(UPGRADE)
 	@$(BIN)/python -m compileall -q harness scenarios
 	@touch $@
 
 $(WITH_EXTRAS): $(INSTALLED)
 	@echo "Installing the libraries of the scenarios outside the core."
-	@$(PIP) $(PINS) --editable ".[all]"
+	@$(PIP) $(PINS) --editable ".[all]" && $(UPGRADE)
 	@touch $@
 
 # Only the extras that the scenario needs are installed.
+reproduce: SCENARIO ?= ppo_logstd
 reproduce: $(INSTALLED)
 	@extras=$$($(BIN)/python -m nanbench.cli.needed_extras $(SCENARIO)) && if [ -n "$$extras" ]; then \
-		echo "Installing the extras $$extras." && $(PIP) $(PINS) --editable ".[$$extras]"; fi
+		echo "Installing the extras $$extras." && $(PIP) $(PINS) --editable ".[$$extras]" && $(UPGRADE); fi
 	@$(BIN)/nanbench reproduce $(SCENARIO) --device $(DEVICE) $(COMMON)
 
 nightly: install
-	@$(BIN)/nanbench nightly $(if $(filter cpu,$(DEVICE)),--cpu-only) $(COMMON)
+	@$(BIN)/nanbench nightly $(SCENARIO) $(if $(filter cpu,$(DEVICE)),--cpu-only) $(COMMON)
 
 gpu-check: install
 	@$(BIN)/python -m benchmarks.gpu_check $(PARTS) $(if $(filter cpu,$(DEVICE)),--device cpu) $(COMMON)
@@ -71,7 +72,7 @@ test-quick: install
 # The tests that depend on the script's own Python. nanbench itself stays in $(VENV).
 $(OTHER_VENV)/.installed:
 	$(OTHER_PYTHON) -m venv $(OTHER_VENV)
-	$(OTHER_VENV)/bin/python -m pip install --quiet $(OTHER_LIBRARIES) gymnasium pandas
+	$(call install_into,$(OTHER_VENV)/bin/python) $(OTHER_LIBRARIES) gymnasium pandas
 	@touch $@
 
 test-python: $(INSTALLED) $(OTHER_VENV)/.installed

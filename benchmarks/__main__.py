@@ -21,7 +21,9 @@ BENCHMARKS = (
     "root_causes",
     "disguises",
     "reporting",
+    "year_of_runs",
     "false_alarms",
+    "lasting_changes",
     "verdicts",
 )
 

@@ -1,55 +1,48 @@
-"""How often `compare` reports a finding between two simulated runs of the same code, over all variants.
-
-Each simulated world gives every variant a failure rate drawn from its Jeffreys posterior in the reference, so even
-a cure that never failed there sometimes does. Times and scores are drawn around the reference's."""
+"""How often `compare` and the nightly job report a finding, in simulated runs with and without a real change."""
 
 import random
-import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from benchmarks.measuring import ROOT, Row
-from nanbench.results import stats
-from nanbench.results.comparison import Comparison
-from nanbench.results.records import Results, TimeToNan, TrialRecord
-from nanbench.results.store import load_results
-from nanbench.results.verdicts import Arm, studies
+from benchmarks import simulation
+from benchmarks.measuring import Row
+from benchmarks.simulation import Behaviour
+from nanbench.plugin.terms import BASELINE
+from nanbench.results.comparison import Comparison, Regression
+from nanbench.results.confirmation import ConfirmedComparison, Rerun
+from nanbench.results.records import Results
 
-COLUMNS = ("Seeds", "Variants", "Pairs of runs", "With a finding", "95% interval")
-PAIRS = 1000
-TIME_SPREAD = 0.25
+COLUMNS = ("Real change", "Seeds", "Nights", "Found by compare", "Found by nightly")
+QUIET_NIGHTS, CHANGED_NIGHTS = 2000, 200
 
 
 def measure() -> Iterator[Row]:
-    reference = load_results(ROOT / "reports" / "reference")
-    arms = [arm for study in studies(reference) if study.device == "cpu" for arm in study.arms.values() if arm.trials]
     for seeds in (10, 5):
-        rng, tripped = random.Random(seeds), 0
-        for _ in range(PAIRS):
-            rates = [rng.betavariate(len(a.failed) + 0.5, len(a.trials) - len(a.failed) + 0.5) for a in arms]
-            old, new = (_run(reference, arms, rates, seeds, rng) for _ in range(2))
-            tripped += bool(Comparison(old, new).regressions)
-        low, high = stats.failure_interval(tripped, PAIRS)
-        yield seeds, len(arms), PAIRS, f"{tripped / PAIRS:.1%}", f"{low:.1%} to {high:.1%}"
+        rng = random.Random(seeds)
+        worlds = (simulation.world(rng) for _ in range(QUIET_NIGHTS))
+        yield _row("None", seeds, [tuple(map(bool, _findings(each, each, seeds, rng))) for each in worlds])
+        for name in simulation.PLANTED:
+            yield _row(name, seeds, [_is_found(name, seeds, rng) for _ in range(CHANGED_NIGHTS)])
 
 
-def _run(reference: Results, arms: list[Arm], rates: list[float], seeds: int, rng: random.Random) -> Results:
-    trials = [
-        (_failure if rng.random() < rate else _survival)(arm, seed, rng)
-        for arm, rate in zip(arms, rates, strict=True)
-        for seed in range(seeds)
-    ]
-    return reference.with_trials(trials)
+def _row(change: str, seeds: int, nights: list[tuple[bool, ...]]) -> Row:
+    return change, seeds, len(nights), *(simulation.share(sum(each), len(nights)) for each in zip(*nights, strict=True))
 
 
-def _failure(arm: Arm, seed: int, rng: random.Random) -> TrialRecord:
-    like, budget = rng.choice(arm.failed or arm.trials), arm.study.scenario.budget
-    update = like.failed_at * rng.lognormvariate(0, TIME_SPREAD) if like.failed_at else rng.uniform(1, budget)
-    time_to_nan = TimeToNan(updates=min(budget, max(1, round(update))), env_steps=0, seconds=0)
-    return like.model_copy(update={"seed": seed, "status": "failed", "time_to_nan": time_to_nan})
+def _is_found(change: str, seeds: int, rng: random.Random) -> tuple[bool, ...]:
+    before = simulation.world(rng)
+    after, changed = simulation.with_a_change(before, change, rng)
+    findings = _findings(before, after, seeds, rng)
+    return tuple(any((found.scenario, found.variant) == changed.key for found in each) for each in findings)
 
 
-def _survival(arm: Arm, seed: int, rng: random.Random) -> TrialRecord:
-    like = rng.choice([trial for trial in arm.trials if trial.status != "failed"] or arm.trials)
-    score = rng.gauss(statistics.fmean(arm.scores), statistics.stdev(arm.scores)) if len(arm.scores) > 1 else like.score
-    status = "survived" if like.status == "failed" else like.status
-    return like.model_copy(update={"seed": seed, "status": status, "score": score})
+def _findings(
+    before: Sequence[Behaviour], after: Sequence[Behaviour], seeds: int, rng: random.Random
+) -> tuple[list[Regression], list[Regression]]:
+    """Returns the findings of `compare` and of the nightly job, between a reference and a night."""
+
+    def run_again(rerun: Rerun) -> Results:
+        wanted = {(rerun.scenario, name) for name in (BASELINE, *rerun.variants)}
+        return simulation.run([each for each in after if each.key in wanted], rerun.seeds, rng)
+
+    old, new = simulation.run(before, range(seeds), rng), simulation.run(after, range(seeds, 2 * seeds), rng)
+    return Comparison(old, new).regressions, ConfirmedComparison(old, new, run_again).regressions

@@ -1,5 +1,9 @@
-"""Made-up runs for the report's tests. No trial here was run, on CUDA or anywhere else."""
+"""Runs for the report's tests. No trial that is made up here was run, on CUDA or anywhere else."""
 
+import functools
+from datetime import UTC, datetime, timedelta
+
+from nanbench import load_results
 from nanbench.evidence.causes import History, Link, RootCause
 from nanbench.evidence.origin import Excerpt
 from nanbench.results.records import (
@@ -13,7 +17,7 @@ from nanbench.results.records import (
     UpstreamRecord,
     VariantRecord,
 )
-from support import origin, results, trials
+from support import ROOT, origin, results, saved, trials
 
 HOSTILE = '"><script>window.ran=1</script><img src=x onerror=window.ran=1>{{7*7}} $\\x$ | [a](b) `c` \x1b'
 SURVIVORS = ["survived"] * 5
@@ -129,3 +133,20 @@ def hostile_run():
         hazard=HazardRecord(name=HOSTILE, limit=5, alarm=2, log_scale=False),
         findings={"cpu": Findings(trials=3, claims=claims, exhibits=exhibits)},
     ).model_copy(update={"commands": [HOSTILE], "unavailable": {HOSTILE: HOSTILE}})
+
+
+RUNS = {
+    "reference": functools.cache(lambda: load_results(ROOT / "reports" / "reference")),
+    "quick": functools.cache(lambda: load_results(ROOT / "reports" / "quick")),
+    "format 1": lambda: load_results(ROOT / "tests" / "results" / "stored" / "format-1"),
+    "two devices": two_devices,
+    "hostile": hostile_run,
+    "interrupted": lambda: two_devices().model_copy(update={"trials": []}),
+}
+
+
+def nights(folder, runs, first=0):
+    """Saves the runs as those of consecutive nights from the first of March, and returns their folders."""
+    start = datetime(2026, 3, 1, 1, 17, tzinfo=UTC)
+    dated = [run.model_copy(update={"started": start + timedelta(days=day)}) for day, run in enumerate(runs, first)]
+    return [saved(folder / f"night-{day}", run) for day, run in enumerate(dated, first)]

@@ -1,6 +1,7 @@
 """Packaging, and the rules of the architecture."""
 
 import ast
+import os
 import subprocess
 import sys
 import zipfile
@@ -30,6 +31,7 @@ def imports(folder):
         (["--help"], {"torch", "ray", "numpy", "scipy", "pydantic"}),
         (["list"], {"torch", "ray", "numpy", "scipy"}),
         (["report", "run", "--csv", "trials.csv"], {"torch", "ray", "nanbench_scenarios"}),
+        (["history", "run", "--out", "history"], {"torch", "ray", "nanbench_scenarios"}),
     ],
 )
 @pytest.mark.slow
@@ -79,3 +81,31 @@ def test_a_wheel_works_from_any_folder(tmp_path):
     wanted = (file.relative_to(ROOT / "scenarios") for folder in SCENARIOS for file in folder.glob("*.*"))
     assert [file for file in wanted if not (tmp_path / "site" / "nanbench_scenarios" / file).exists()] == []
     assert list((tmp_path / "site" / "nanbench_scenarios" / "a3c_shared_adam").glob("__pycache__/train.*"))
+
+
+def planned_by_make(*arguments):
+    variables = {name: value for name, value in os.environ.items() if name == "PATH"}
+    command = ["make", "--dry-run", "--always-make", *arguments]
+    return subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True, check=True).stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["nightly"], ["nightly"]),
+        (["nightly", "SCENARIO=x", "DEVICE=cpu"], ["nightly", "x", "--cpu-only"]),
+        (["reproduce"], ["reproduce", "ppo_logstd", "--device", "all"]),
+    ],
+)
+def test_make_passes_on_the_scenario_that_it_is_given(arguments, words):
+    assert planned_by_make(*arguments).splitlines()[-1].split()[1:] == words
+
+
+@pytest.mark.parametrize("target", ["nightly", "reproduce"])
+def test_on_the_latest_stack_the_newest_torch_is_installed_last(target):
+    assert planned_by_make(target, "STACK=latest").rpartition("pip install")[2].split()[2:4] == ["--upgrade", "torch"]
+
+
+def test_every_install_takes_the_build_of_torch_that_is_asked_for():
+    planned = planned_by_make("install", "test-python", "TORCH_BUILD=cpu")
+    assert planned.count("pip install") == planned.count("pip install --torch-backend cpu") >= 4

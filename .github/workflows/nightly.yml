@@ -6,7 +6,7 @@ on:
   workflow_dispatch:
     inputs:
       runner:
-        description: Runner label. Leave empty for the NANBENCH_GPU_RUNNER variable.
+        description: Runner label. Leave empty for the NANBENCH_GPU_RUNNER variable, or with none, for a hosted CPU.
         type: string
       cpu_only:
         description: Run without a GPU
@@ -22,7 +22,7 @@ concurrency:
 jobs:
   nightly:
     name: ${{ matrix.stack }} libraries
-    runs-on: ${{ inputs.runner || vars.NANBENCH_GPU_RUNNER || 'gpu' }}
+    runs-on: ${{ inputs.runner || (!inputs.cpu_only && vars.NANBENCH_GPU_RUNNER) || 'ubuntu-latest' }}
     timeout-minutes: 350
     strategy:
       fail-fast: false
@@ -31,7 +31,7 @@ jobs:
         stack: [pinned, latest]
     env:
       STACK: ${{ matrix.stack }}
-      DEVICE: ${{ inputs.cpu_only && 'cpu' || 'all' }}
+      DEVICE: ${{ !inputs.cpu_only && (inputs.runner || vars.NANBENCH_GPU_RUNNER) && 'all' || 'cpu' }}
     steps:
       - uses: actions/checkout@v7
         with:
@@ -39,13 +39,17 @@ jobs:
       - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
+      - name: Choose torch's CPU build
+        if: env.DEVICE == 'cpu'
+        run: pip install uv && echo TORCH_BUILD=cpu >> "$GITHUB_ENV"
       - run: make install
       - name: Run every scenario and compare with the reference
         # Less than the job's limit, so that a slow night still uploads what it has.
         timeout-minutes: 310
-        run: make nightly OUT=reports/nightly
+        # Other seeds each night, so that the history gains evidence from each.
+        run: make nightly OUT=reports/nightly ARGS="--first-seed $((100 * GITHUB_RUN_NUMBER))"
       - name: CUDA tests
-        if: ${{ !cancelled() && !inputs.cpu_only }}
+        if: ${{ !cancelled() && env.DEVICE != 'cpu' }}
         timeout-minutes: 20
         run: make test-all ARGS="-m cuda"
       - name: Job summary
@@ -63,6 +67,40 @@ jobs:
           name: nanbench-${{ matrix.stack }}
           path: reports/nightly
           if-no-files-found: warn
+
+  history:
+    needs: nightly
+    if: ${{ !cancelled() && (github.event_name == 'schedule' || github.ref_name == github.event.repository.default_branch) }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/checkout@v7
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v7
+        with:
+          python-version: "3.11"
+      - run: pip install uv && uv pip install --system --torch-backend cpu --constraint constraints.txt .
+      - uses: actions/download-artifact@v7
+        with:
+          name: nanbench-pinned
+          path: tonight/pinned
+        continue-on-error: true
+      - uses: actions/download-artifact@v7
+        with:
+          name: nanbench-latest
+          path: tonight/latest
+        continue-on-error: true
+      - name: Add tonight to the history
+        run: .ci/keep-history "https://x-access-token:$TOKEN@${GITHUB_SERVER_URL#https://}/$GITHUB_REPOSITORY" tonight/*
+        env:
+          TOKEN: ${{ github.token }}
+      - uses: actions/upload-artifact@v7
+        with:
+          name: nanbench-reports-and-history
+          path: tonight
 
   tests:
     name: ${{ matrix.name }}
@@ -105,7 +143,9 @@ jobs:
       - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
+      - run: pip install uv
       - run: make ${{ matrix.make }}
         env:
+          TORCH_BUILD: cpu
           OLDEST_PYTHON: ${{ steps.scripts.outputs.python-path }}
           OTHER_PYTHON: ${{ steps.scripts.outputs.python-path }}

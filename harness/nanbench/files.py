@@ -15,6 +15,7 @@ REPORTS = Path("reports")
 RESULTS_FILE = "results.json"
 DIAGNOSIS_FILE = "diagnosis.json"
 EVIDENCE_FILE = "evidence.json"
+HISTORY_FILE = "history.json"
 REPORT_FILE = "index.html"
 REPLAY_LOG = "replay.log"
 TRACEBACKS_FILE = "tracebacks.txt"

@@ -7,8 +7,8 @@ from .config import Config
 
 SCENARIO = Scenario(
     title="Overflow while standardizing advantages, then NaN from a GCN",
-    symptom="numpy warns of an overflow inside RLlib's advantage standardization. "
-    "Some iterations later the graph layer's output holds NaN, in the learner.",
+    symptom="numpy warns of an overflow inside RLlib's advantage standardization, "
+    "and then the graph layer's output holds NaN, in the learner.",
     source="Ray forum: multi-agent PPO with PyTorch Geometric, on ray 2.2",
     reconstruction=True,
     illustrates="feedback",

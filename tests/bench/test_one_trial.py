@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+from pathlib import Path
 
 import pytest
 from markupsafe import Markup
@@ -36,6 +37,21 @@ def test_each_command_repeats_its_trial_and_no_other(tmp_path):
         for field in ("key", "status", "failed_at", "detections", "weights_digest", "score"):
             assert getattr(again, field) == getattr(first, field)
         assert ("hazard fired at update" in done.stdout) == (variant == "baseline")
+
+
+@pytest.mark.slow
+def test_a_real_scenarios_command_repeats_its_row(tmp_path):
+    def rows_in(done):
+        page = Path(done.stdout.splitlines()[-1].removeprefix("Report: ")).read_text()
+        rows = re.findall(r'<tr id="sb3_lone_sample--seeds--.*?</tr>', page, flags=re.S)
+        return [re.sub(r"[\d.]+ seconds?", "", Markup(row).striptags()) for row in rows], commands_in(page)
+
+    asked = ["--variants", "lr_1e-5", "--seeds", 1, "--first-seed", 3, "--device", "cpu"]
+    rows, commands = rows_in(nanbench("reproduce", "sb3_lone_sample", *asked, cwd=tmp_path))
+    for row, words in zip(rows, commands, strict=True):
+        assert "failed at update" in row
+        assert rows_in(nanbench(*words[1:], cwd=tmp_path)) == ([row], [words])
+    assert len(rows) == 2
 
 
 @pytest.mark.slow

@@ -175,6 +175,11 @@ def test_nightly_compares_with_a_reference(run, tmp_path):
         text = (tmp_path / "changed" / name).read_text()
         assert "the baseline stopped failing" in text
         assert "bounded false" in text
+        assert "Fresh seeds confirm it: 0 of 20 failed" in text.replace("\\", "")
+    fresh = load_results(tmp_path / "changed" / "fresh-seeds" / "toy-cpu")
+    assert (min(trial.seed for trial in fresh.trials), fresh.scenarios[0].config["bounded"]) == (5, "true")
+    assert not (tmp_path / "same" / "fresh-seeds").exists()
+    assert load_results(run[1]).started < load_results(tmp_path / "same").started
 
 
 def test_an_edit_to_the_probe_or_an_adapter_starts_afresh_and_one_to_the_advice_does_not(tmp_path):

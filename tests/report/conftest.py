@@ -1,4 +1,12 @@
+import shutil
+import subprocess
+from urllib.parse import unquote
+
 import pytest
+from PIL import Image
+
+from nanbench.report.page import write_report
+from report_examples import RUNS
 
 # Returns what a reader cannot see all of: text outside the screen, or outside a box that clips or scrolls it.
 CUT_OFF = """() => {
@@ -43,6 +51,23 @@ class Reader:
         page.on("console", lambda message: self.errors.append(message.text))
         page.on("pageerror", lambda error: self.errors.append(str(error)))
 
+    def each_page(self):
+        """Follows each link of the navigation bar, and yields the one page that it shows."""
+        for link in self.page.locator(".pages a").all():
+            link.click()
+            link.and_(self.page.locator("[aria-current=page]")).wait_for()
+            (shown,) = self.page.locator(".page:visible").all()
+            assert shown.get_attribute("id") == unquote(link.get_attribute("href")[1:])
+            yield shown
+
+    def copied(self, block):
+        """Returns what the block's button puts on the clipboard, when it is pressed from the keyboard."""
+        self.page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+        button = block.locator("xpath=preceding-sibling::button[1]")
+        button.press("Enter")
+        button.filter(has_text="Copied").wait_for()
+        return self.page.evaluate("navigator.clipboard.readText()")
+
     def cut_off(self):
         self.page.evaluate("document.querySelectorAll('details').forEach(part => part.open = true)")
         too_wide = self.page.evaluate("document.documentElement.scrollWidth > innerWidth")
@@ -59,6 +84,14 @@ class Reader:
         }""")
 
 
+@pytest.fixture(scope="session")
+def reports(tmp_path_factory):
+    folders = {name: tmp_path_factory.mktemp("report") for name in RUNS}
+    for name, folder in folders.items():
+        write_report(RUNS[name](), folder)
+    return folders
+
+
 @pytest.fixture
 def read(browser):
     readers = []
@@ -71,3 +104,20 @@ def read(browser):
     yield open_page
     for reader in readers:
         reader.page.close()
+
+
+@pytest.fixture
+def printed(tmp_path):
+    """Prints a page with no backgrounds, as a browser does. Returns each sheet's text, and all the colours."""
+    if not shutil.which("pdftoppm"):
+        pytest.skip("poppler's tools are not on PATH")
+
+    def print_page(page):
+        file = tmp_path / "printed.pdf"
+        page.pdf(path=file, format="A4")
+        text = subprocess.run(["pdftotext", "-layout", file, "-"], capture_output=True, text=True, check=True).stdout
+        subprocess.run(["pdftoppm", "-r", "60", file, tmp_path / "sheet"], check=True)
+        colours = {colour for sheet in tmp_path.glob("sheet*") for _, colour in Image.open(sheet).getcolors(2**24)}
+        return text.split("\f")[:-1], colours
+
+    return print_page

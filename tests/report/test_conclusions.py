@@ -200,7 +200,7 @@ def test_the_overviews_findings_follow_the_trials(clipped, words):
     assert [each.claim for each in overview.conclusions(sections_of(run))] == [
         "The failure was reproduced in 1 of 2 scenarios, and a fix cured 1.",
         f"Clipping gradients {words} scenario.",
-        "The check to add to a training loop is `gradients`.",
+        "The check to add is `gradients`, which caught 5 of 5 failures in time.",
     ]
 
 
@@ -212,7 +212,8 @@ def test_a_value_that_only_arrived_is_not_said_to_be_made_there():
     )
     page = render_report(run)
     assert "In 1 of 2 scenarios, the line to change is not" in page
-    assert ("is made at model.py:7" in page, "is made at model.py:9" in page) == (True, False)
+    assert "Of the others, in 1 the birth or the line was not seen." in page
+    assert ("is born at model.py:7" in page, "is born at model.py:9" in page) == (True, False)
 
 
 @given(st.lists(st.integers(1, BUDGET) | st.just("survived"), min_size=1, max_size=12))

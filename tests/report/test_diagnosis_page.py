@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from nanbench.evidence.text import scaler_note
-from nanbench.report.diagnosis import needing_attention
+from nanbench.evidence.text import figure, scaler_note
+from nanbench.report.diagnosis import needing_attention, next_step, resuming
 from nanbench.report.publish import publish_diagnosis
 from nanbench.results.diagnosis import Diagnosis
 from support import ROOT, diagnose
@@ -25,6 +25,12 @@ SCRIPTS = {
     "growth": GROWTH.format(steps=400),
     "warned": GROWTH.format(steps=80),
     "healthy": "train(-1)",
+    "scaled": """
+weights, scaler = torch.ones(2, requires_grad=True), torch.amp.GradScaler("cpu")
+for step in range(3):
+    scaler.scale(weights.sum()).backward()
+    weights.grad = None
+""",
     "inconclusive": "train(-1)\nprint({}['a_reward_with_a_name_that_is_far_too_long_for_the_screen_of_a_phone'])",
 }
 
@@ -101,3 +107,47 @@ def test_the_growing_value_is_plotted_as_it_was_measured(read, pages, name):
 def test_steps_that_a_scaler_skipped_need_no_attention_and_other_notes_do():
     fields = {"verdict": "healthy", "summary": "", "command": ["python"], "seed": 0, "scaler_skips": 3}
     assert needing_attention(Diagnosis(**fields, notes=[scaler_note(3), "numpy warned."])) == ["numpy warned."]
+
+
+def test_a_scaled_loss_is_said_to_be_scaled(read, pages):
+    page = read(pages["scaled"]).page
+    assert page.locator("tbody tr").last.locator("td").nth(1).inner_text() == f"{2 * 65536:,}"
+    assert page.locator("thead th").nth(1).inner_text() == "Loss given to backward()"
+    assert "Under a GradScaler, both include its scale" in page.locator("main").inner_text()
+
+
+def test_an_inconclusive_page_says_what_to_do_next(read, pages):
+    reader = read(pages["inconclusive"])
+    assert reader.is_on_screen(reader.page.get_by_text("Mend the script's KeyError"))
+    assert reader.copied(reader.page.locator(".command").first).startswith("nanbench diagnose --seed")
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"interrupted": True}, "let it reach its end"),
+        ({"exit_code": -9}, "why it ended so"),
+        ({}, "trains with torch"),
+        ({"updates": 5}, "what is named above"),
+    ],
+)
+def test_every_inconclusive_run_has_a_next_step(fields, words):
+    assert words in next_step(Diagnosis(verdict="inconclusive", summary="", command=["python"], seed=0, **fields))
+
+
+def test_the_last_good_state_is_said_to_hold_the_value_that_had_drifted(pages):
+    diagnosis = Diagnosis.model_validate_json((pages["growth"] / "diagnosis.json").read_text())
+    said = resuming(diagnosis.model_copy(update={"saved": ["last_good.pt"]}))
+    assert said.endswith(f"`stake` had already reached {figure(diagnosis.root_cause.chain[0].end)}.")
+
+
+@pytest.mark.parametrize("name", ["local", "growth", "format-1"])
+def test_the_last_reading_of_each_chart_is_the_last_in_the_table(read, pages, name):
+    page = read(pages[name]).page
+    rows = [row.locator("td").all_inner_texts() for row in page.locator("#updates ~ .table tbody tr").all()]
+    charts = page.locator("#updates ~ .charts .chart").all()
+    for chart in charts:
+        column = next(i for i, word in enumerate(("loss", "gradient", "weight"), 1) if word in chart.inner_text())
+        finite = [row[column] for row in rows if row[column][-1].isdigit()]
+        assert finite == [] or chart.locator(".legend").inner_text().endswith(f" is {finite[-1]}")
+    assert charts

@@ -6,23 +6,14 @@ from urllib.parse import unquote
 
 import pytest
 
-from nanbench import load_results
 from nanbench.report.page import write_report
 from nanbench.results.verdicts import studies
-from report_examples import HOSTILE, hostile_run, two_devices
-from support import ROOT, results, trials
+from report_examples import HOSTILE, RUNS
+from support import results, trials
 
 # A GPU host collects every test module to find those marked cuda, and need not have Playwright.
 expect = pytest.importorskip("playwright.sync_api").expect
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("browser")]
-RUNS = {
-    "reference": lambda: load_results(ROOT / "reports" / "reference"),
-    "quick": lambda: load_results(ROOT / "reports" / "quick"),
-    "format 1": lambda: load_results(ROOT / "tests" / "results" / "stored" / "format-1"),
-    "two devices": two_devices,
-    "hostile": hostile_run,
-    "interrupted": lambda: two_devices().model_copy(update={"trials": []}),
-}
 TRACEBACK = """Traceback (most recent call last):
   File "/home/me/train.py", line 88, in act
     dist = torch.distributions.Normal(mean, std)
@@ -31,29 +22,11 @@ scale: torch.Size([4096, 12])) to satisfy the constraint Real(), but found inval
 tensor([[nan, nan, nan,  ..., nan, nan, nan]], device='cuda:0', grad_fn=<AddmmBackward0>)"""
 
 
-@pytest.fixture(scope="module")
-def reports(tmp_path_factory):
-    folders = {name: tmp_path_factory.mktemp("report") for name in RUNS}
-    for name, folder in folders.items():
-        write_report(RUNS[name](), folder)
-    return folders
-
-
-def each_page(page):
-    """Follows each link of the navigation bar, and yields the one page that it shows."""
-    for link in page.locator(".pages a").all():
-        link.click()
-        expect(link).to_have_attribute("aria-current", "page")
-        (shown,) = page.locator(".page:visible").all()
-        assert shown.get_attribute("id") == unquote(link.get_attribute("href")[1:])
-        yield shown
-
-
 @pytest.mark.parametrize("width", [1280, 390])
 @pytest.mark.parametrize("name", RUNS)
 def test_every_page_opens_offline_with_nothing_cut_off(read, reports, name, width):
     reader = read(reports[name], width=width)
-    assert [text for _ in each_page(reader.page) for text in reader.cut_off()] == []
+    assert [text for _ in reader.each_page() for text in reader.cut_off()] == []
     assert ([url.partition("#")[0] for url in reader.requests], reader.errors) == (
         [(reports[name] / "index.html").as_uri()],
         [],
@@ -98,30 +71,78 @@ def test_without_script_everything_can_be_read(read, reports):
     assert page.locator("textarea:visible").count() == 0
 
 
-BAD_STD = ["#sac_torchscript", "#rsl_negative_std", "#sim_blowup"]
+BAD_STD = ["sac_torchscript", "rsl_negative_std", "sim_blowup"]
+BAD_MEAN, BAD_LOGITS = ["ppo_logstd", "sac_high_lr"], ["gcn_advantage", "lstm_seq_len", "sb3_lone_sample"]
+NAN_PROBS = """ValueError: Expected parameter probs (Tensor of shape (1, 4)) of distribution Categorical(probs: \
+torch.Size([1, 4])) to satisfy the constraint Simplex(), but found invalid values:
+tensor([[nan, nan, nan, nan]], grad_fn=<DivBackward0>)"""
+
+
+@pytest.fixture(scope="module")
+def search(browser, reports):
+    """Returns the status that a pasted text gives, and the scenarios that are then listed, from the top."""
+    page = browser.new_page()
+    page.goto((reports["reference"] / "index.html").as_uri())
+
+    def paste(text):
+        page.locator("textarea").fill(text)
+        places = sorted(page.locator(".symptoms a:visible").all(), key=lambda link: link.bounding_box()["y"])
+        names = [link.get_attribute("href")[1:] for link in places]
+        return page.get_by_role("status").inner_text(), list(dict.fromkeys(names))
+
+    yield paste
+    page.close()
 
 
 @pytest.mark.parametrize(
     ("pasted", "status", "places"),
     [
-        (TRACEBACK, "That was seen here", ["#ppo_logstd", "#sac_high_lr"]),
+        (TRACEBACK, "That was seen here", BAD_MEAN),
+        (f"(RolloutWorker pid=71) {TRACEBACK}".replace("\n", "\r\n"), "That was seen here", BAD_MEAN),
         ("std >= 0.0", "That was seen here", BAD_STD),
-        ("PARAMETER LOGITS", "That was seen here", ["#gcn_advantage", "#lstm_seq_len", "#sb3_lone_sample"]),
+        ("PARAMETER LOGITS", "That was seen here", BAD_LOGITS),
         (
             "WARNING: Nan, Inf or huge value in QACC at DOF 7. The simulation is unstable. Time = 1.5.",
             "seen here",
-            ["#sim_blowup"],
+            ["sim_blowup"],
         ),
-        ("RuntimeError: normal expects all elements of sigma > 0", "The nearest is", BAD_STD),
-        ("RuntimeError: Function 'ExpBackward0' returned nan values in its 0th output.", "seen here", ["#ppo_logstd"]),
-        ("GRPO", "a scenario's title does", ["#grpo_float16"] * 2),  # its error on each device
+        ("RuntimeError: Function 'ExpBackward0' returned nan values in its 0th output.", "seen here", ["ppo_logstd"]),
+        ("RuntimeError: normal expects all elements of sigma > 0", "related", [*BAD_STD, *BAD_MEAN]),
+        ("ValueError: Expected parameter scale (Tensor of shape (64, 1))", "related", [*BAD_STD, *BAD_MEAN]),
+        (NAN_PROBS, "To tell them apart", [*BAD_LOGITS, "grpo_float16", "maskable_simplex"]),
+        (
+            "Expected parameter probs ... Categorical ... nan",
+            "To tell them apart",
+            [*BAD_LOGITS, "grpo_float16", "maskable_simplex"],
+        ),
+        ("GRPO", "a scenario's name or title does", ["grpo_float16"]),
+        ("ppo_logstd", "a scenario's name or title does", ["ppo_logstd"]),
     ],
 )
-def test_a_pasted_error_leads_to_its_scenario(read, reports, pasted, status, places):
-    page = read(reports["reference"]).page
-    page.locator("textarea").fill(pasted)
-    assert status in page.get_by_role("status").inner_text()
-    assert [link.get_attribute("href") for link in page.locator(".symptoms a:visible").all()] == places
+def test_a_pasted_error_leads_to_its_scenario(search, pasted, status, places):
+    said, listed = search(pasted)
+    assert (status in said, listed) == (True, places), said
+
+
+@pytest.mark.parametrize("typed", ["loss is nan", "NaN loss", "the loss becomes inf after 200 steps"])
+def test_a_bad_loss_leads_to_the_scenarios_that_had_one(search, typed):
+    had_one = {t.scenario for t in RUNS["reference"]().trials if t.failed_at and t.detections.get("loss") is not None}
+    assert set(search(typed)[1]) == had_one
+
+
+@pytest.mark.parametrize(
+    "pasted",
+    [
+        "/home/me/sim2real/train.py",
+        "File \"/home/me/sim2real/normal/expects/train.py\", line 3, in main\nKeyError: 'std'",
+        "epoch 3: the run goes on, no warning and no error, loss 0.2, ends normally or not\n"
+        "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB. See the documentation for an error.",
+        "RuntimeError: CUDA error: out of memory",
+        "...",
+    ],
+)
+def test_what_only_shares_words_with_an_error_is_not_taken_for_it(search, pasted):
+    assert "No scenario printed anything like that" in search(pasted)[0]
 
 
 def test_an_unknown_error_is_said_to_be_unknown(read, reports):
@@ -146,7 +167,7 @@ def test_each_scenario_opens_with_its_fault_and_its_own_fix(read, reports):
         shown, key = reader.page.locator(".page:visible"), study.scenario.answer_key
         hit, before, after = shown.locator(".hit").first, shown.locator("del"), shown.locator("ins")
         assert hit.get_attribute("data-line") == str(study.commonest_root_cause.line)
-        assert (before.inner_text(), after.inner_text()) == (key.faults[0].code, key.fixes[0].code)
+        assert (before.inner_text(), after.inner_text()) == (f"- {key.faults[0].code}\n", f"+ {key.fixes[0].code}\n")
         assert study.scenario.own_fix.summary in shown.locator(".recommended").inner_text()
         assert "the marked line" in shown.locator(".agreement .tag").inner_text()
         assert reader.is_on_screen(hit) and reader.is_on_screen(after)
@@ -154,10 +175,12 @@ def test_each_scenario_opens_with_its_fault_and_its_own_fix(read, reports):
 
 @pytest.mark.parametrize("name", ["quick", "reference"])
 def test_terms_are_defined_where_they_first_appear(read, reports, name):
-    page = read(reports[name]).page
+    reader = read(reports[name])
+    page = reader.page
     page.eval_on_selector_all("dfn", "all => all.forEach(each => each.prepend('§'))")
-    page.eval_on_selector_all(".message code", "all => all.forEach(each => each.remove())")  # a library's own words
-    texts = [shown.inner_text() for shown in each_page(page)]
+    # A library's own words, and the names of the checks, which the caption just below explains.
+    page.eval_on_selector_all(".message code, .leads thead", "all => all.forEach(each => each.remove())")
+    texts = [shown.inner_text() for shown in reader.each_page()]
     for term in ("hazard", "budget", "contained", "reconstruction"):
         assert {found[0] for text in texts if (found := re.search(f"§?{term}", text))} == {f"§{term}"}
 
@@ -180,7 +203,7 @@ def test_every_chart_has_a_line_labelled_axes_and_a_legend(read, reports, name):
 def test_every_trial_has_a_mark_and_a_row_and_every_question_an_answer(read, reports):
     page, run = read(reports["quick"]).page, RUNS["quick"]()
     for status in ("failed", "survived", "contained"):
-        assert page.locator(f".time .mark.{status}").count() == sum(trial.status == status for trial in run.trials)
+        assert page.locator(f".timeline .mark.{status}").count() == sum(trial.status == status for trial in run.trials)
     assert page.locator(".trials .command").count() == len(run.trials)
     assert page.locator(".remedies td", has_text="not run").count() == 0
     exhibits = [exhibit for scenario in run.scenarios for exhibit in scenario.findings["cpu"].exhibits]
@@ -237,6 +260,7 @@ def test_text_from_scenarios_stays_text(read, reports):
     assert (page.locator("script").count(), page.locator("img").count()) == (1, 0)
     outward = {(link.text_content(), link.get_attribute("href")) for link in page.locator("a:not([href^='#'])").all()}
     assert outward == {(HOSTILE, f"https://example.org/{HOSTILE}")}
-    for part in (".scenario h1", ".source .hit", "del"):
+    for part in (".scenario h1", ".source .hit", ".lane code"):
         assert page.locator(part).first.text_content() == HOSTILE
+    assert page.locator("del").first.text_content() == f"- {HOSTILE}\n"
     assert page.locator(".y-label").nth(1).text_content() == f"absolute value of {HOSTILE}, log scale"

@@ -52,9 +52,9 @@ def test_a_refused_value_is_never_called_a_nan(refused):
     replay = ReplayRecord(outcome="untraceable", traced_from=0)
     failures = trials("baseline", [5, 6, 7], refused=refused, origin=None, replay=replay, detections={"crash": 5})
     said = " ".join(sentence for _, sentence in headline.answers(study(failures)))
-    assert ("went non-finite" in said, "the NaN" in said, "refused" in said) == (not refused, not refused, refused)
+    assert ("baseline failed on 3 of 3" in said, "the NaN" in said, "refused" in said) == (not refused, False, refused)
     page = render_report(results(failures))
-    assert ("the NaN" in page, "Seed 0 has no origin" in page) == (not refused, not refused)
+    assert ("the NaN" in page, "Seed 0 has no origin" in page) == (False, not refused)
 
 
 def test_messages_that_differ_only_in_a_number_are_one_symptom():

@@ -103,7 +103,7 @@ def test_a_path_lists_only_real_operations():
 def test_a_non_finite_value_before_the_origin_is_pointed_out(detections, is_said):
     born = Origin("log", "train.py", 1, "forward", update=100)
     (trial,) = trials("baseline", [100], origin=born, detections=detections)
-    assert ("earlier non-finite value at update 40" in path.note_on_earlier_value(trial)) == is_said
+    assert ("first non-finite value, which `loss` met at update 40" in path.note_on_earlier_value(trial)) == is_said
 
 
 @pytest.mark.parametrize(

@@ -13,10 +13,8 @@ from textwrap import shorten
 
 import nanbench
 from nanbench.plugin.registry import digest_of
-from nanbench.results.records import Environment
+from nanbench.results.records import OWN_SOURCE, Environment
 
-OWN_SOURCE = "nanbench-source"
-"""Listed as a library whose version is a digest, because nanbench's code can change while its version does not."""
 # The code that decides how a trial goes. The rules and the wording of advice do not, so changing them reruns nothing.
 _RUNS_TRIALS = (
     "adapters/*.py",

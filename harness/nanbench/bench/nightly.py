@@ -1,5 +1,6 @@
-"""The nightly job: run, compare with a reference, and write what CI systems read."""
+"""The nightly job: run, compare with a reference, confirm what differs, and write what CI systems read."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -8,10 +9,15 @@ from nanbench.bench.plan import Request
 from nanbench.bench.reproduce import ProgressListener, reproduce
 from nanbench.errors import InputError
 from nanbench.files import REPORTS, write_atomically
+from nanbench.names import canonical
 from nanbench.report import ci
 from nanbench.report.page import write_report
 from nanbench.results.comparison import Comparison
+from nanbench.results.confirmation import ConfirmedComparison, Rerun
+from nanbench.results.records import Results
 from nanbench.results.store import load_results
+
+_FRESH_SEEDS = "fresh-seeds"
 
 
 def nightly(
@@ -29,10 +35,29 @@ def nightly(
     if folder.resolve() == (reference.parent if reference.is_file() else reference).resolve():
         raise InputError("--out is the reference, which would be compared with itself")
     done = reproduce(request, backend, listener, folder)
-    comparison = Comparison(old, done.results)
-    exit_code = 1 if 1 in (comparison.exit_code, done.exit_code) else max(comparison.exit_code, done.exit_code)
-    if comparison.regressions:
-        write_report(done.results, folder, [str(regression) for regression in comparison.regressions])
+
+    def run_again(rerun: Rerun) -> Results:
+        home = folder / _FRESH_SEEDS / f"{rerun.scenario}-{rerun.device}"
+        return reproduce(_request_for(rerun, request, done.results), backend, listener, home).results
+
+    comparison = ConfirmedComparison(old, done.results, run_again)
+    exit_code = comparison.exit_code or (0 if done.has_usable_baselines else 3)
+    if notices := [*map(str, comparison.regressions), *comparison.dismissals]:
+        write_report(done.results, folder, notices)
     write_atomically(folder / "junit.xml", ci.junit(comparison))
     write_atomically(folder / "summary.md", ci.job_summary(comparison, exit_code))
     return comparison, folder, exit_code
+
+
+def _request_for(rerun: Rerun, request: Request, results: Results) -> Request:
+    """Returns the night's request, narrowed to the rerun and to the settings that its scenario has."""
+    keys = {canonical(key) for each in results.scenarios if each.name == rerun.scenario for key in each.config}
+    return replace(
+        request,
+        names=[rerun.scenario],
+        variants=rerun.variants,
+        seeds=len(rerun.seeds),
+        first_seed=rerun.seeds.start,
+        device=rerun.device,
+        assignments=[each for each in request.assignments if canonical(each.partition("=")[0]) in keys],
+    )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Protocol
 
@@ -24,7 +25,7 @@ from nanbench.results import store
 from nanbench.results.findings import examine
 from nanbench.results.merge import with_scenario
 from nanbench.results.records import Device, Results, TrialKey, TrialRecord
-from nanbench.results.verdicts import studies, with_verdicts
+from nanbench.results.verdicts import Arm, studies, with_verdicts
 
 
 class ProgressListener(Protocol):
@@ -50,11 +51,19 @@ class Reproduction:
     def exit_code(self) -> int:
         if self.is_one_trial:
             return 0 if all(trial.usable for trial in self.trials) else 3
-        baselines = [study.baseline for study in studies(self.results.with_trials(self.trials))]
-        ran = [arm for arm in baselines if any(trial.status != "skipped" for trial in arm.all_trials)]
-        if any(arm.trials and not arm.mostly_fails for arm in ran):
+        if any(arm.trials and not arm.mostly_fails for arm in self._baselines):
             return 1
-        return 0 if ran and all(arm.trials for arm in ran) else 3
+        return 0 if self.has_usable_baselines else 3
+
+    @property
+    def has_usable_baselines(self) -> bool:
+        return bool(self._baselines) and all(arm.trials for arm in self._baselines)
+
+    @property
+    def _baselines(self) -> list[Arm]:
+        """The baselines that were asked for and not skipped."""
+        baselines = [study.baseline for study in studies(self.results.with_trials(self.trials))]
+        return [arm for arm in baselines if any(trial.status != "skipped" for trial in arm.all_trials)]
 
 
 @dataclass(frozen=True)
@@ -87,7 +96,8 @@ class Batch:
         else:
             store.refuse_foreign_files(self.folder)
             requirements = (name for each in self.experiments for name in each.plugin.scenario.requires)
-            results = Results(environment=describe_environment(requirements), scenarios=[], trials=[])
+            machine = describe_environment(requirements)
+            results = Results(started=datetime.now(UTC), environment=machine, scenarios=[], trials=[])
         for experiment in self.experiments:
             results = with_scenario(results, experiment.record)
         command = self.command

@@ -19,7 +19,19 @@ INTERRUPTED = 130
 CLOSED_PIPE = 141
 """What a shell reports for any command whose reader has gone, as `head` does."""
 # Each is `command` in the module of its name. It returns its exit code.
-_COMMANDS = ("reproduce", "list", "report", "compare", "nightly", "new", "check", "diagnose", "verify", "inspect")
+_COMMANDS = (
+    "reproduce",
+    "list",
+    "report",
+    "compare",
+    "nightly",
+    "history",
+    "new",
+    "check",
+    "diagnose",
+    "verify",
+    "inspect",
+)
 
 
 class _Commands(click.Group):

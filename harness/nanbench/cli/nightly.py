@@ -33,7 +33,8 @@ def command(
 ) -> int:
     """Run everything on CPU and CUDA, and compare it with a reference.
 
-    Writes index.html, junit.xml and summary.md. Exits 1 on a regression, or when a baseline does not fail.
+    Writes index.html, junit.xml and summary.md. Exits 1 on a regression, or when a baseline does not fail, if
+    fresh seeds confirm it.
     """
     require_linux("nightly", runs_on_macos=True)
     from nanbench.bench.backend import open_backend

@@ -36,12 +36,12 @@ class ProgressDisplay:
             say(f"\nFinished trials are saved in {self._folder}. The same command resumes.", err=True)
 
     def on_start(self, folder: Path, to_run: int, reused: int, broken: Sequence[Broken]) -> None:
-        self._folder = folder
+        self._folder, self._done = folder, 0
         for plugin in broken:
             say(f"Leaving out {plugin.name} ({plugin.kind}): {plugin.explain()}", err=True)
         say(f"Trials to run: {to_run}{f', reusing {reused}' if reused else ''}. Saving to {folder}", err=True)
         if self._console.is_terminal:
-            self._bar.update(self._task, total=to_run)
+            self._bar.reset(self._task, total=to_run)
             self._bar.start()
 
     def on_stale(self, scenario: str, why: str, kept_in: Path) -> None:

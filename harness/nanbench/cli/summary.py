@@ -25,6 +25,7 @@ from nanbench.results.verdicts import studies
 
 if TYPE_CHECKING:
     from nanbench.bench.reproduce import Reproduction
+    from nanbench.report.history_page import HistoryPage
 
 
 def show_reproduction(done: Reproduction) -> None:
@@ -90,6 +91,15 @@ def show_comparison(comparison: Comparison) -> None:
         say(f"Cannot tell: no variant has {FEWEST_TRIALS} usable trials on the same device in both runs.")
     else:
         say(f"No change beyond what seeds explain, in {compared}.")
+
+
+def show_history(page: HistoryPage) -> None:
+    for trend, night, changes in page.changes:
+        say(f"CHANGED  {trend.scenario} on {trend.device.upper()}, from {page.labels[night]}")
+        for change in changes:
+            say(f"         {change.variant}: {page.sentence(change)}")
+        say(f"         {page.context(trend, night)}")
+    say(page.summary)
 
 
 def show_diagnosis(diagnosis: Diagnosis, folder: Path, err: bool = False) -> None:

@@ -1,6 +1,7 @@
 """Writing numbers and quoting code for people to read."""
 
 import re
+from collections.abc import Sequence
 
 
 def figure(value: float, written_out_below: float = 1e5) -> str:
@@ -12,6 +13,10 @@ def figure(value: float, written_out_below: float = 1e5) -> str:
 
 def plural(count: float, noun: str) -> str:
     return f"{figure(count, written_out_below=1e7)} {noun}{'' if count == 1 else 's'}"
+
+
+def listing(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def scaler_note(skips: int) -> str:

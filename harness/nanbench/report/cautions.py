@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator
 
-from nanbench.report.wording import number, share
+from nanbench.report.wording import between, listing, number, plural, share
+from nanbench.results.detections import first_non_finite
 from nanbench.results.records import TrialRecord
 from nanbench.results.verdicts import Arm
 
@@ -29,6 +30,18 @@ def baseline_clipping(arm: Arm) -> str:
     return ", ".join(f"{key}={value}" for key, value in settings.items())
 
 
+def lost_updates(arm: Arm) -> str:
+    """Counts the updates that had non-finite gradients or were held back, in the trials that went on without them."""
+    counts = {
+        "had non-finite gradients": sum(trial.bad_gradient_updates for trial in arm.contained),
+        "were held back by a guard": sum(trial.held_back_updates for trial in arm.contained),
+    }
+    if not (parts := [f"{count:,} {what}" for what, count in counts.items() if count]):
+        return ""
+    total = plural(sum(trial.updates for trial in arm.contained), "update")
+    return f"Of the {total} in {plural(len(arm.contained), 'run')} that went on, {listing(parts)}."
+
+
 def harmless_excess(arm: Arm) -> str:
     """Explains why a variant that passes the hazard's limit is not said to mask the fault."""
     hazard = arm.study.scenario.hazard
@@ -49,6 +62,12 @@ def _cautions(arm: Arm) -> Iterator[str]:
         yield (
             f"The runs that survive do worse than a random policy: a median {scenario.score_name} of {number(score)}, "
             f"against {number(scenario.random_score)}."
+        )
+    if arm.holds and (firsts := list(filter(None, map(first_non_finite, arm.trials)))):
+        checks = listing([f"`{name}`" for name in sorted({first.detector for first in firsts})])
+        yield (
+            f"In {share(len(firsts), len(arm.trials), 'seed')}, {checks} still met a non-finite value, first "
+            f"{between([first.update for first in firsts])}. It did not reach the weights."
         )
     if settings := baseline_clipping(arm):
         yield f"The baseline already clips, with {settings}. This only changes the limit."

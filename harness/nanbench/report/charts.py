@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, get_args
 from unittest import mock
 
+import numpy as np
 from markupsafe import Markup
 
 from nanbench.evidence.text import figure
@@ -49,13 +50,14 @@ class Pen(NamedTuple):
     colour: Colour
     dashes: Dashes = "solid"
     marker: Literal["", "x", "o"] = ""
-    """The marker: a cross on the last point, or a dot on every point."""
+    """The marker: a cross at the series's failure, or a dot on every point."""
     width: float = 0.8
 
 
 class Series(NamedTuple):
     points: Points
     pen: Pen
+    failed_at: int | None = None
 
 
 @dataclass(frozen=True)
@@ -100,12 +102,14 @@ class Panel:
         matplotlib, drawn, svg = load_matplotlib(), [], io.StringIO()
         lines = [line for line in lines if line.points]
         with matplotlib.rc_context(_STYLE | {"svg.hashsalt": ascii(name)}):
-            for points, pen in lines:
-                style = {"color": _STAND_INS[pen.colour], "linestyle": pen.dashes, "linewidth": pen.width}
-                marks = {"markersize": 5, "markevery": [-1]} if pen.marker == "x" else {"markersize": 1.8}
-                drawn += self._axes.plot(
-                    *zip(*self._scaled(points), strict=True), clip_on=False, marker=pen.marker, **style, **marks
-                )
+            for points, pen, failed_at in lines:
+                style = {"color": _STAND_INS[pen.colour], "linewidth": pen.width, "clip_on": False}
+                updates, heights = zip(*self._scaled(points), strict=True)
+                dots = pen.marker.replace("x", "")
+                drawn += self._axes.plot(updates, heights, linestyle=pen.dashes, marker=dots, markersize=1.8, **style)
+                if failed_at is not None:
+                    height = np.interp(failed_at, updates, heights)
+                    drawn += self._axes.plot(failed_at, height, marker="x", markersize=5, **style)
             self._figure.savefig(svg, format="svg", transparent=True, metadata={"Date": None})
         for each in drawn:
             each.remove()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from nanbench.evidence.text import plural
 from nanbench.probe.detectors.catalogue import ANOMALY_DETECTOR, DETECTORS
-from nanbench.report.wording import failure_noun, listing, number, share, when
+from nanbench.report.wording import listing, number, share, when
 from nanbench.results.detections import DetectorResult, baseline_failures, ranked
 from nanbench.results.verdicts import Study
 
@@ -76,7 +76,7 @@ def advice(studies: Sequence[Study]) -> list[CheckAdvice]:
 
 def record(result: DetectorResult, studies: Sequence[Study]) -> str:
     """Returns the end of a sentence that says how a detector did."""
-    failures, lead = len(baseline_failures(*studies)), when(result.median_offset or 0, failure_noun(*studies))
+    failures, lead = len(baseline_failures(*studies)), when(result.median_offset or 0)
     caught = share(len(result.caught), failures, "failure")
     missing = failures - result.failures
     absent = f" It was not run in {missing:,} of the failures." if missing else ""

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from xml.etree import ElementTree
 
-from nanbench.plugin.terms import BASELINE
 from nanbench.report import devices, headline
 from nanbench.results.comparison import Comparison, Regression
 from nanbench.results.records import Results
@@ -47,8 +46,6 @@ def junit(comparison: Comparison) -> str:
 def _outcome(arm: Arm, regressions: Sequence[Regression]) -> tuple[str, str] | None:
     if regressions:
         return "failure", " ".join(map(str, regressions))
-    if arm.variant.name == BASELINE and arm.trials and not arm.mostly_fails:
-        return "failure", f"the baseline does not fail: {arm.describe()}"
     if arm.all_trials and not arm.trials:
         first = arm.all_trials[0]
         return "skipped" if first.status == "skipped" else "error", first.reason or first.status

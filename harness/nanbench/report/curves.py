@@ -10,15 +10,18 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from nanbench.evidence.causes import History
-from nanbench.report.charts import Chart, Colour, Dashes, Panel, Pen, Points, Series, suits_a_log_axis
+from nanbench.evidence.flow import FORMATS
+from nanbench.evidence.origin import Origin
+from nanbench.report.cautions import lost_updates
+from nanbench.report.charts import Chart, Colour, Dashes, Panel, Pen, Series, suits_a_log_axis
 from nanbench.report.wording import number
-from nanbench.results.records import Device, TrialRecord
+from nanbench.results.records import Device
 from nanbench.results.verdicts import Arm, Study
 
 MOST_SEEDS = 10
-_FAILED, _SURVIVED = Pen("failed", "red", marker="x"), Pen("survived", "blue")
+_FAILED, _SURVIVED = Pen("failed, at the cross", "red", marker="x"), Pen("survived", "blue")
 _FINAL = Pen("final score", "ink", "none", "o")
-_EVENT_DASHES: tuple[Dashes, ...] = ("dashed", "dotted")
+_EVENT_DASHES: tuple[Dashes, ...] = ("dashed", "dotted", "solid")
 _COLOURS: tuple[Colour, ...] = ("red", "blue", "purple", "amber", "sky")
 _DASHES: tuple[Dashes, ...] = ("dashed", "dotted", "solid")
 
@@ -51,7 +54,7 @@ def _rows(study: Study) -> list[tuple[Arm, list[Chart]]]:
         by_arm = {arm: [*lines, *_guides(arm, metric)] for arm in rows if (lines := _lines(arm, metric))}
         if by_arm:
             everything = [line for lines in by_arm.values() for line in lines]
-            end = max(study.scenario.budget, *(line.points[-1][0] for line in everything))
+            end = max(study.scenario.budget, *(max(line.points[-1][0], line.failed_at or 0) for line in everything))
             panel = Panel(metric.title, everything, (0, end), metric.log)
             for arm, lines in by_arm.items():
                 name = f"{study.scenario.name} {study.device} {arm.variant.name} {metric.curve}"
@@ -76,6 +79,12 @@ def history_chart(name: str, history: History | None, events: Iterable[tuple[str
     return Panel(title, lines, (0, end), suits_a_log_axis(points), height=1.6).draw(name, lines)
 
 
+def with_the_birth(label: str, update: int, origin: Origin | None) -> list[tuple[str, int]]:
+    """Returns a failure or a harm as an event for a chart, and the birth of its value if that came sooner."""
+    is_sooner = origin and 0 < origin.update < update
+    return [(label, update), *([("the bad value's birth", origin.update)] if origin and is_sooner else [])]
+
+
 def _metrics(study: Study) -> list[_Metric]:
     metrics = [
         _Metric("gradient_norm", "raw gradient norm", True),
@@ -86,15 +95,12 @@ def _metrics(study: Study) -> list[_Metric]:
     return metrics
 
 
-def _points(trial: TrialRecord, metric: _Metric) -> Points:
-    points = trial.curves.get(metric.curve, [])
-    return [point for point in points if trial.failed_at is None or point[0] <= trial.failed_at]
-
-
 def _lines(arm: Arm, metric: _Metric) -> list[Series]:
-    trials = arm.trials[:MOST_SEEDS]
+    """Returns each trial's whole curve. A point can stand for updates on both sides of the failure, so none is cut."""
     lines = [
-        Series(points, _FAILED if t.status == "failed" else _SURVIVED) for t in trials if (points := _points(t, metric))
+        Series(points, _FAILED if trial.status == "failed" else _SURVIVED, trial.failed_at)
+        for trial in arm.trials[:MOST_SEEDS]
+        if (points := trial.curves.get(metric.curve))
     ]
     return lines if any(len(line.points) > 1 for line in lines) else []
 
@@ -124,9 +130,13 @@ def _guides(arm: Arm, metric: _Metric) -> list[Series]:
 
 
 def _caption(arm: Arm, metric: _Metric) -> str:
+    if metric.curve == "hazard" and (peaks := [t.hazard_peak for t in arm.trials if t.hazard_peak is not None]):
+        # A record has the largest float32 for any peak beyond that, infinity included.
+        is_beyond = statistics.median_high(peaks) >= FORMATS["float32"].largest
+        return f"The median peak is {'over ' if is_beyond else ''}{number(statistics.median(peaks))}."
     if metric.curve != "score":
-        peaks = [max(value for _, value in points) for trial in arm.trials if (points := _points(trial, metric))]
-        return f"The median peak is {number(statistics.median(peaks))}."
+        peaks = [max(value for _, value in points) for t in arm.trials if (points := t.curves.get(metric.curve))]
+        return f"The median of the finite peaks is {number(statistics.median(peaks))}. {lost_updates(arm)}".strip()
     if arm.median_score is None:
         return "No run has a final score."
     return f"The median final score, which the verdict uses, is {number(arm.median_score)}."

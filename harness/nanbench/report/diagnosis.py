@@ -6,11 +6,12 @@ from pathlib import Path
 
 from nanbench.evidence.origin import FoundBy
 from nanbench.evidence.runs import INPUTS, KEPT, LAST_GOOD
+from nanbench.evidence.text import figure
 from nanbench.files import REPORT_FILE, write_atomically
 from nanbench.report import wording
 from nanbench.report.charts import Chart, Panel, Pen, Series, suits_a_log_axis
 from nanbench.report.checks import trigger
-from nanbench.report.curves import history_chart
+from nanbench.report.curves import history_chart, with_the_birth
 from nanbench.report.edits import apply_command, verify_command
 from nanbench.report.html import render
 from nanbench.results.detections import firing_order
@@ -62,6 +63,7 @@ def write_diagnosis_report(diagnosis: Diagnosis, folder: Path) -> None:
         diagnosis=diagnosis,
         command=shlex.join(diagnosis.command),
         repeat=repeat,
+        next_step=next_step(diagnosis),
         about_next_command=NEXT_COMMAND,
         verify_command=verify_command(diagnosis, home),
         edits=[(each, apply_command(each, diagnosis.command, home, working_folder)) for each in diagnosis.edits],
@@ -93,25 +95,50 @@ def resuming(diagnosis: Diagnosis) -> str:
         if not diagnosis.resume_from:
             sentences.append("No checkpoint of the script's from before then was found.")
         if LAST_GOOD in diagnosis.saved:
-            sentences.append(f"{LAST_GOOD} is from after it: its weights are finite, but already close to failing.")
+            sentences.append(f"{LAST_GOOD} is from after it: its weights are finite, but {_how_close(diagnosis)}.")
     return " ".join(sentences)
+
+
+def _how_close(diagnosis: Diagnosis) -> str:
+    cause = diagnosis.root_cause
+    if not (cause and cause.history and cause.history.points):
+        return "already close to failing"
+    return f"`{cause.history.name}` had already reached {figure(cause.history.points[-1][1])}"
+
+
+def next_step(diagnosis: Diagnosis) -> str:
+    """Says what would let an inconclusive run be judged, unless the diagnosis has a command of its own for that."""
+    if diagnosis.verdict != "inconclusive" or diagnosis.running or diagnosis.next_command:
+        return ""
+    if diagnosis.interrupted:
+        return "Run it again, and let it reach its end or the update at which it usually fails:"
+    if diagnosis.exception:
+        return f"Mend the script's {diagnosis.exception.type}, which is shown below, and run it again:"
+    if diagnosis.exit_code:
+        return "Find out from the script's own output or the system's log why it ended so, and run it again:"
+    if not diagnosis.updates:
+        return "Check that the command trains with torch, in a Python that it starts and waits for, and run it again:"
+    return "Change what is named above so that all of the training can be judged, and run it again:"
 
 
 def _growth(diagnosis: Diagnosis) -> Chart | None:
     if not (diagnosis.root_cause and diagnosis.harm):
         return None
     warned = [("the early warning", each.update) for each in diagnosis.warnings if each.kind == "headroom"]
-    return history_chart("growth", diagnosis.root_cause.history, [("the harm", diagnosis.harm.update), *warned])
+    events = [*with_the_birth("the harm", diagnosis.harm.update, diagnosis.origin), *warned]
+    return history_chart("growth", diagnosis.root_cause.history, events)
 
 
 def _charts(diagnosis: Diagnosis) -> Iterator[Chart]:
     rows = diagnosis.recent_updates
     harmed_at = diagnosis.harm.update if diagnosis.harm else 0
     weights = {row.update: row.weight_norm for row in rows if isinstance(row.weight_norm, float)}
+    gradients = {row.update: row.gradient_norm for row in rows if isinstance(row.gradient_norm, float)}
+    peaks = {update: norm for update, norm in diagnosis.gradient_norms if update <= harmed_at}
     series = {
-        "raw gradient norm": [point for point in diagnosis.gradient_norms if point[0] <= harmed_at],
+        "raw gradient norm": sorted((peaks | gradients).items()),
         "weight norm": sorted((dict(diagnosis.weight_norms) | weights).items()),
-        "loss": [(row.update, row.loss) for row in rows if isinstance(row.loss, float)],
+        "loss given to backward()": [(row.update, row.loss) for row in rows if isinstance(row.loss, float)],
     }
     for label, points in series.items():
         if len(points) > 1:

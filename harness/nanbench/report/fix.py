@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
@@ -10,8 +9,6 @@ from nanbench.evidence.causes import RootCause
 from nanbench.report.wording import listing, place, share
 from nanbench.results.records import MarkedStatement, ScenarioRecord, VariantRecord
 from nanbench.results.verdicts import Study
-
-_MOST_PATCH_LINES = 200
 
 
 class Change(NamedTuple):
@@ -21,6 +18,10 @@ class Change(NamedTuple):
     where: str
     before: list[str]
     after: list[str]
+
+    @property
+    def diff(self) -> str:
+        return "\n".join([*(f"- {line}" for line in self.before), *(f"+ {line}" for line in self.after)])
 
 
 class Agreement(NamedTuple):
@@ -48,22 +49,14 @@ def change_of(scenario: ScenarioRecord, variant: VariantRecord) -> Change:
     return Change(False, "", old, new)
 
 
-def patch_lines(patch: str) -> list[tuple[str, str]]:
-    """Returns the start of a patch, each line with its sign. A line that names a file or a place has "@"."""
-    found, file, is_in_a_hunk = [], "", False
-    lines = patch.split("\n")
-    for line, following in pairwise([*lines, ""]):
-        if line.startswith("diff ") or (line.startswith("--- ") and following.startswith("+++ ")):
-            file, is_in_a_hunk = line[4:].partition("\t")[0].removeprefix("a/"), False
-        elif line.startswith("+++ ") and not is_in_a_hunk and "/dev/null" not in line:
-            file = re.sub("^[ab]/", "", line[4:].partition("\t")[0])
-        elif place := re.match(r"@@ -(\d+)", line):
-            found.append(("@", f"{file}:{place[1]}"))
-            is_in_a_hunk = True
-        elif is_in_a_hunk and line[:1] in ("+", "-", " "):
-            found.append((line[0], line[1:]))
-    more = len(found) - _MOST_PATCH_LINES
-    return [*found[:_MOST_PATCH_LINES], ("@", f"and {more:,} more lines")] if more > 0 else found
+def diff_lines(text: str) -> list[tuple[str, str]]:
+    """Returns each line of a patch or of a change, after its kind: "+", "-", " " for context, or "@" for any other."""
+    lines = text.removesuffix("\n").split("\n")
+    names = {row for row, (one, two) in enumerate(pairwise(lines)) if (one[:4], two[:4]) == ("--- ", "+++ ")}
+    return [
+        (line[0] if line[:1] in ("+", "-", " ") and names.isdisjoint((row, row - 1)) else "@", line)
+        for row, line in enumerate(lines)
+    ]
 
 
 def agreement(study: Study) -> Agreement | None:

@@ -15,7 +15,7 @@ from nanbench.report import wording
 from nanbench.report.cautions import cautions
 from nanbench.report.reasons import certainty, preference, reason
 from nanbench.report.wording import number, share
-from nanbench.results.detections import first_to_fire
+from nanbench.results.detections import first_non_finite, first_to_fire
 from nanbench.results.records import ClaimRecord, Verdict
 from nanbench.results.scores import SHARE_OF_THE_RISE, STANDARD_ERRORS
 from nanbench.results.verdicts import Arm, Study
@@ -143,15 +143,21 @@ def what_broke(study: Study) -> str:
             else ""
         )
         return f"The failure was not reproduced: the baseline failed on {count} in {budget}.{need}"
-    times = [trial.failed_at or 0 for trial in baseline.failed]
-    when = (
-        f"at update {times[0]:,}" if min(times) == max(times) else f"between updates {min(times):,} and {max(times):,}"
-    )
+    when = wording.between([trial.failed_at or 0 for trial in baseline.failed])
     if len(baseline.failed) < len(baseline.trials):
         count += f" (a rate of {wording.interval(baseline)})"
     if baseline.fails_by_refusal:
         return f"The baseline stopped on a finite value that was refused, on {count}, {when}."
-    return f"The baseline went non-finite on {count}, {when}."
+    return f"The baseline failed on {count}, {when}. {_sooner_values(baseline)}".strip()
+
+
+def _sooner_values(baseline: Arm) -> str:
+    """Says when the first non-finite value came, in the failures where that was before the failure's own update."""
+    firsts = ((trial, first_non_finite(trial)) for trial in baseline.failed)
+    sooner = [first.update for trial, first in firsts if first and first.update < (trial.failed_at or 0)]
+    if not sooner:
+        return ""
+    return f"In {plural(len(sooner), 'seed')} the first non-finite value came sooner, {wording.between(sooner)}."
 
 
 def where(study: Study) -> str:
@@ -174,7 +180,7 @@ def first_warning(study: Study) -> str:
     if first is None:
         return ""
     when = "a median of " if first.median_offset else ""
-    when += wording.when(first.median_offset or 0, wording.failure_noun(study))
+    when += wording.when(first.median_offset or 0)
     alarms = f" It also fired in {share(first.false_alarms, first.cured_runs, 'cured run')}."
     hazard = study.scenario.hazard
     what = f" ({hazard.name} above {number(hazard.alarm)})" if hazard and first.name == "hazard" else ""

@@ -13,7 +13,9 @@ from markupsafe import Markup
 from nanbench import __version__
 from nanbench.plugin.terms import WEB_SCHEMES
 from nanbench.redaction.redactor import what_to_fill_in
-from nanbench.report import code, curves, path, wording
+from nanbench.report import code, curves, fix, path, wording
+
+_SCRIPTS = ("navigation.js", "copying.js", "search.js")
 
 
 def render(template: str, **context: Any) -> str:
@@ -34,9 +36,10 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    script = (resources.files("nanbench.report") / "templates" / "report.js").read_text(encoding="utf-8")
+    templates = resources.files("nanbench.report") / "templates"
+    script = "\n".join((templates / name).read_text(encoding="utf-8") for name in _SCRIPTS)
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    environment.globals.update(code=code, curves=curves, path=path, wording=wording, version=__version__)
+    environment.globals.update(code=code, curves=curves, fix=fix, path=path, wording=wording, version=__version__)
     environment.globals.update(script=Markup(script), script_digest=digest, what_to_fill_in=what_to_fill_in)
     environment.filters.update(number=wording.number, with_code=_with_code)
     environment.tests["web_address"] = lambda text: text.startswith(WEB_SCHEMES)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from nanbench.evidence.text import plural
 from nanbench.plugin.terms import Remedy
 from nanbench.report import checks, devices, fix
 from nanbench.report.cautions import baseline_clipping
+from nanbench.report.picture import best_of
 from nanbench.report.sections import Section
 from nanbench.report.wording import listing, share
 from nanbench.results.detections import baseline_failures
@@ -19,13 +21,19 @@ REMEDIES: dict[Remedy, str] = {
     "lower_lr": "Lowering the learning rate",
     "skip": "Skipping bad updates",
 }
+_OTHER_PLACES = {
+    "same": "it is the same line",
+    "unseen": "the birth or the line was not seen",
+    "nowhere": "no value is non-finite",
+}
 
 
 class Conclusion(NamedTuple):
     claim: str
+    """One short sentence, for the first screen."""
     detail: str
     anchor: str
-    """The id of the part of the report that holds the evidence."""
+    """The id of the part of the report that holds the detail and the evidence."""
 
 
 def conclusions(sections: Sequence[Section]) -> list[Conclusion]:
@@ -33,9 +41,10 @@ def conclusions(sections: Sequence[Section]) -> list[Conclusion]:
     failing = [section.main for section in sections if section.main and section.main.baseline.fails_often_enough]
     found = [
         _failures(sections, every, failing),
-        _root_causes(failing),
-        _remedies(failing),
+        *(_remedy(failing, remedy) for remedy in REMEDIES),
         _checks(every),
+        _root_causes(failing),
+        _agreement(failing),
         _devices(sections),
     ]
     return [each for each in found if each]
@@ -56,47 +65,58 @@ def _failures(sections: Sequence[Section], every: list[Study], failing: list[Stu
 
 
 def _root_causes(failing: list[Study]) -> Conclusion | None:
-    found = [(study.commonest_root_cause, study.commonest_origin) for study in failing]
-    pairs = [(cause, origin) for cause, origin in found if cause and origin]
-    if not any(origin.is_birth for _, origin in pairs):
+    counts = Counter(map(_place_of_the_birth, failing))
+    if not (counts["apart"] or counts["same"]):
         return None
-    # A value that was only seen to arrive may well have been made on the root cause's line.
-    apart = sum(origin.is_birth and (cause.file, cause.line) != (origin.file, origin.line) for cause, origin in pairs)
-    claim = f"In {share(apart, len(pairs), 'scenario')}, the line to change is not the one that makes the NaN."
-    results = [each.result for each in map(fix.agreement, failing) if each]
-    detail = (
-        f"That line is found by tracing each failure back. Of {plural(len(results), 'scenario')} that can be checked, "
-        "it is the same line that the scenario's author marked as "
-        f"the fault in {results.count('agrees')}, an earlier line of the same value's path in "
-        f"{results.count('leads_through')}, and another in {results.count('differs')}."
+    claim = (
+        f"In {share(counts['apart'], len(failing), 'scenario')}, the line to change is not where the bad value is born."
     )
-    claim = claim if apart else "Where the NaN was seen to be made, that is also the line to change."
-    return Conclusion(claim, detail if results else "", "scenarios")
+    others = [f"in {counts[place]} {words}" for place, words in _OTHER_PLACES.items() if counts[place]]
+    return Conclusion(claim, f"Of the others, {listing(others)}." if others else "", "scenarios")
 
 
-def _remedies(failing: list[Study]) -> Conclusion | None:
-    counts: list[str] = []
-    details: list[str] = []
-    for remedy, label in REMEDIES.items():
-        arms = [arm for study in failing for arm in study.arms.values() if arm.variant.remedy == remedy]
-        arms = [arm for arm in arms if arm.verdict not in (None, "inconclusive")]
-        tried = {arm.study.scenario.name for arm in arms}
-        cured = {arm.study.scenario.name for arm in arms if arm.holds}
-        masked = {arm.study.scenario.name for arm in arms if arm.verdict == "masks"}
-        if tried:
-            total = len(tried) if counts else plural(len(tried), "scenario")
-            counts.append(f"{label.lower()} cured {len(cured) or 'none'} of {total}")
-        if masked:
-            details.append(f"{label} hid the fault without removing it in {plural(len(masked), 'scenario')}.")
-        if clipping := sorted({arm.study.scenario.name for arm in arms if baseline_clipping(arm)}):
-            details.append(f"{listing(clipping)} failed with clipping already on.")
-    return Conclusion(f"{listing(counts).capitalize()}.", " ".join(details), "remedies") if counts else None
+def _place_of_the_birth(study: Study) -> str:
+    cause, origin = study.commonest_root_cause, study.commonest_origin
+    if study.baseline.fails_by_refusal:
+        return "nowhere"
+    # A value that was only seen to arrive may well have been made on the root cause's line.
+    if not (cause and origin and origin.is_birth):
+        return "unseen"
+    return "same" if (cause.file, cause.line) == (origin.file, origin.line) else "apart"
+
+
+def _agreement(failing: list[Study]) -> Conclusion | None:
+    counts = Counter(each.result for each in map(fix.agreement, failing) if each)
+    if not counts:
+        return None
+    claim = (
+        f"The tracer named the line that is marked as the fault in {share(counts['agrees'], len(failing), 'scenario')}."
+    )
+    others = {
+        "it named an earlier line of the same value's path": counts["leads_through"],
+        "it named another line": counts["differs"],
+        "no line is marked or none was traced": len(failing) - counts.total(),
+    }
+    detail = listing([f"in {count} {words}" for words, count in others.items() if count])
+    return Conclusion(claim, detail and f"Of the others, {detail}.", "scenarios")
+
+
+def _remedy(failing: list[Study], remedy: Remedy) -> Conclusion | None:
+    arms = [arm for study in failing if (arm := best_of(study, remedy)) and arm.verdict != "inconclusive"]
+    if not arms:
+        return None
+    claim = f"{REMEDIES[remedy]} cured {sum(arm.holds for arm in arms) or 'none'} of {plural(len(arms), 'scenario')}"
+    if masked := sum(arm.verdict == "masks" for arm in arms):
+        claim += f", and hid the fault in {masked}"
+    clipping = [arm.scenario.name for arm in arms if baseline_clipping(arm)]
+    detail = f"{listing(clipping)} failed with clipping already on." if clipping else ""
+    return Conclusion(f"{claim}.", detail, "remedies")
 
 
 def _checks(every: list[Study]) -> Conclusion | None:
     if best := checks.best(every):
-        detail = f"It {checks.record(best, every)}"
-        return Conclusion(f"The check to add to a training loop is `{best.name}`.", detail, "detectors")
+        caught = share(len(best.caught), len(baseline_failures(*every)), "failure")
+        return Conclusion(f"The check to add is `{best.name}`, which caught {caught} in time.", "", "detectors")
     return None
 
 
@@ -106,11 +126,11 @@ def _devices(sections: Sequence[Section]) -> Conclusion | None:
         return None
     compared = [section for section in on_both if devices.are_comparable(*section.studies)]
     differing = [section for section in compared if devices.differences(*section.studies)]
-    anchor = (differing or compared or on_both)[0].anchor("devices")
+    anchor = (compared or on_both)[0].anchor("devices")
     if not compared:
         return Conclusion("There are too few trials to compare CPU with CUDA.", "", anchor)
     if not differing:
         return Conclusion(f"CPU and CUDA agree in {plural(len(compared), 'scenario')} compared on both.", "", anchor)
     names = listing([section.scenario.name for section in differing])
     claim = f"CPU and CUDA differ in {share(len(differing), len(compared), 'scenario')} compared on both."
-    return Conclusion(claim, f"See {names}.", anchor)
+    return Conclusion(claim, f"They are {names}.", "scenarios")

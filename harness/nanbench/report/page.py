@@ -4,13 +4,27 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nanbench.files import REPORT_FILE, write_atomically
-from nanbench.report import cautions, checks, devices, fix, headline, overview, reasons, seeds, strips, symptoms
+from nanbench.report import (
+    cautions,
+    checks,
+    devices,
+    headline,
+    overview,
+    picture,
+    reasons,
+    seeds,
+    strips,
+    symptoms,
+    timeline,
+)
 from nanbench.report.html import render
 from nanbench.report.sections import groups_of, sections_of
 from nanbench.results import detections
 from nanbench.results.records import Results
 
-_HELPERS = cautions, checks, detections, devices, fix, headline, overview, reasons, seeds, strips, symptoms
+_HELPERS = (
+    cautions, checks, detections, devices, headline, overview, picture, reasons, seeds, strips, symptoms, timeline,
+)  # fmt: skip
 
 
 def render_report(results: Results, notices: Sequence[str] = ()) -> str:

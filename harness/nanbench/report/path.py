@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from nanbench.evidence.origin import PHASES, Origin, PathStep
 from nanbench.report.wording import first_lines, listing
-from nanbench.results.detections import firing_order
+from nanbench.results.detections import firing_order, first_non_finite
 from nanbench.results.diagnosis import Diagnosis
 from nanbench.results.records import ErrorRecord, TrialRecord
 
@@ -15,7 +15,6 @@ _SPOILED = {"weights": "the weights", "optimizer_state": "the optimizer's state"
 _MOST_NAMES = 3
 _NOT_OPERATIONS = ("python", "input")
 """What the tracer records for a plain assignment, and for a value's arrival in torch."""
-_CHECKS_OF_VALUES = ("env_io", "policy_output", "loss")
 
 
 class PathLine(NamedTuple):
@@ -46,13 +45,10 @@ def path_lines(origin: Origin) -> list[PathLine]:
 
 def note_on_earlier_value(trial: TrialRecord) -> str:
     """Returns a sentence if a check met a non-finite value before the origin's update, and otherwise nothing."""
-    born = trial.origin.update if trial.origin and trial.origin.is_birth else 0
-    for name in firing_order(trial.detections, trial.detection_order):
-        if name in _CHECKS_OF_VALUES and (update := trial.detections[name] or 0) < born:
-            return (
-                f"The `{name}` check met an earlier non-finite value at update {update:,}, which is not on this path."
-            )
-    return ""
+    born, first = trial.origin.update if trial.origin and trial.origin.is_birth else 0, first_non_finite(trial)
+    if not (first and first.update < born):
+        return ""
+    return f"The first non-finite value, which `{first.detector}` met at update {first.update:,}, is not on this path."
 
 
 def harm_in_diagnosis(diagnosis: Diagnosis) -> list[str]:
@@ -61,7 +57,7 @@ def harm_in_diagnosis(diagnosis: Diagnosis) -> list[str]:
     return [diagnosis.summary]
 
 
-def harm_in_trial(trial: TrialRecord) -> list[str]:
+def failure_in_trial(trial: TrialRecord) -> list[str]:
     names = sorted(name for name, norm in trial.gradient_pattern.items() if isinstance(norm, str))
     if len(names) > _MOST_NAMES:
         names = [*names[:_MOST_NAMES], f"{len(names) - _MOST_NAMES} more"]
@@ -70,7 +66,9 @@ def harm_in_trial(trial: TrialRecord) -> list[str]:
     sentences = []
     for update, together in itertools.groupby(fired, key=trial.detections.get):
         sentences.append(f"At update {update:,}, {listing([events[name] for name in together])} became non-finite.")
-    return [*sentences, *_raised(trial.exception)] or [f"The run failed at update {trial.failed_at:,}."]
+    if not fired or trial.detections[fired[0]] != trial.failed_at:
+        sentences.insert(0, f"The run failed at update {trial.failed_at:,}.")
+    return [*sentences, *_raised(trial.exception)]
 
 
 def _raised(error: ErrorRecord | None) -> list[str]:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from nanbench.evidence.text import plural
+from nanbench.report.cautions import lost_updates
 from nanbench.report.wording import interval, listing, number, place, share, trial_outcome
+from nanbench.results import stats
 from nanbench.results.rules import SIGNIFICANCE, slowdown
 from nanbench.results.verdicts import Arm, Study
 
@@ -26,6 +28,8 @@ def reason(arm: Arm) -> str:
             return f"On seed {trial.seed}, which the baseline failed on, it {what}, so it was tried on no other."
         case "too_few" if arm.variant.candidate is not None and arm.trials and not arm.baseline.fails_often_enough:
             return f"It passed seed {arm.trials[0].seed}, which the baseline failed on, but too few seeds fail to tell."
+        case "contained":
+            return lost_updates(arm)
         case "remade":
             update = min(arm.remade_at(trial) or 0 for trial in found.trials)
             return f"The {_operation(study)} still makes its bad value, in {seeds}, from update {update:,}."
@@ -83,7 +87,21 @@ def preference(study: Study) -> str:
     by_reason: dict[str, list[str]] = {}
     for other in others:
         by_reason.setdefault(_advantage(best, other), []).append(other.variant.name)
-    return f"It is preferred {listing([f'to {listing(names)} {why}' for why, names in by_reason.items()])}."
+    preferred = listing([f"to {listing(names)} {why}" for why, names in by_reason.items()])
+    return f"It is preferred {preferred}. {_higher_scores(best, others)}".strip()
+
+
+def _higher_scores(best: Arm, others: list[Arm]) -> str:
+    """Says which cures score higher than the recommended fix, and whether by more than seeds explain."""
+    if (score := best.median_score) is None:
+        return ""
+    higher = [
+        each for each in others if (each.median_score or score) > score and number(each.median_score) != number(score)
+    ]
+    clear = [each.variant.name for each in higher if stats.p_greater_by_rank(each.scores, best.scores) <= SIGNIFICANCE]
+    if clear:
+        return f"The score did not decide that. It is clearly higher with {listing(clear)}, so try that too."
+    return "Where their scores are higher, seeds can explain it." if higher else ""
 
 
 def _advantage(best: Arm, other: Arm) -> str:

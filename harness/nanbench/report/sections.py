@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from nanbench.results.records import Results, ScenarioRecord, VariantRecord
+from nanbench.results.records import ExhibitRecord, Results, ScenarioRecord, VariantRecord
 from nanbench.results.verdicts import Study, studies
 
-_TAKEN = ("overview", "findings", "symptoms", "scenarios", "remedies", "detectors", "times", "environment")
+_TAKEN = ("content", "overview", "findings", "symptoms", "scenarios", "remedies", "detectors", "times", "environment")
 """The ids of the report's own parts."""
 
 
@@ -34,6 +34,12 @@ class Section:
     def exhibit_titles(self) -> list[str]:
         found = (self.scenario.findings.get(study.device) for study in self.studies)
         return list(dict.fromkeys(exhibit.title for each in found if each for exhibit in each.exhibits))
+
+    @property
+    def answered_exhibits(self) -> list[ExhibitRecord]:
+        """The questions that the scenario asks of the main study, and answers."""
+        found = self.main and self.scenario.findings.get(self.main.device)
+        return [exhibit for exhibit in found.exhibits if exhibit.answer] if found else []
 
     def anchor(self, *parts: object) -> str:
         """Returns the id of the section, or of a part of it."""

@@ -51,7 +51,6 @@ def firings(trial: TrialRecord) -> list[tuple[str, str]]:
     found = []
     for name in firing_order(trial.detections, trial.detection_order):
         update = trial.detections[name] or 0
-        failure = wording.noun_for([trial])
-        distance = "" if trial.failed_at is None else f" ({wording.when(update - trial.failed_at, failure)})"
+        distance = "" if trial.failed_at is None else f" ({wording.when(update - trial.failed_at)})"
         found.append((name, f"at update {update:,}{distance}"))
     return found

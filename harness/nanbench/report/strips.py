@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nanbench.report import wording
 from nanbench.results.detections import DetectorResult
@@ -16,6 +16,7 @@ class Axis:
     position: Callable[[float], float]
     """Maps a value to a percentage of the width."""
     ticks: Sequence[tuple[float, str]]
+    is_log: bool = False
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,8 @@ def linear_axis(end: int) -> Axis:
 
 def log_axis(end: int) -> Axis:
     decades = math.log10(max(end, 10))
-    return _axis(lambda value: 100 * math.log10(min(max(value, 1), end)) / decades, _powers_of_ten(max(end, 10)))
+    axis = _axis(lambda value: 100 * math.log10(min(max(value, 1), end)) / decades, _powers_of_ten(max(end, 10)))
+    return replace(axis, is_log=True)
 
 
 def offset_axis(results: Sequence[DetectorResult]) -> Axis:
@@ -72,15 +74,16 @@ def time_to_nan(arm: Arm, axis: Axis) -> Strip:
 
 def detection(result: DetectorResult, axis: Axis) -> list[Mark]:
     return [
-        Mark(_timing(offset), wording.lead(offset), axis.position(offset), _lane(index, len(result.offsets)))
+        Mark(timing(offset, 0), wording.lead(offset), axis.position(offset), _lane(index, len(result.offsets)))
         for index, offset in enumerate(result.offsets.values())
     ]
 
 
-def _timing(offset: float) -> str:
-    if offset == 0:
+def timing(update: float, failed_at: float | None) -> str:
+    """Returns the kind of mark for a firing. One in a run that does not fail counts as early."""
+    if update == failed_at:
         return "same"
-    return "early" if offset < 0 else "late"
+    return "early" if failed_at is None or update < failed_at else "late"
 
 
 def _lane(index: int, count: int) -> float:

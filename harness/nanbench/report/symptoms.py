@@ -15,6 +15,7 @@ _UNSEEN_BY_USERS = {ANOMALY_DETECTOR, *DETECTORS} - {"crash", "numpy_warning"}
 """The detectors whose messages are no symptoms, since a plain run does not print them."""
 _NUMBER = re.compile(r"(?<!\w)(-?\d+(?:\.\d+)?(?:e[-+]?\d+)?)(?!\w)")
 NO_ERROR = "No error and no warning: the run goes on, or ends normally"
+BAD_LOSS = "The loss is NaN or inf"
 
 
 def in_a_plain_run(trial: TrialRecord) -> Iterator[str]:
@@ -26,6 +27,8 @@ def in_a_plain_run(trial: TrialRecord) -> Iterator[str]:
             yield _without_shapes(message.partition("\n")[0]).rstrip(": ")
     if not messages.keys() & {"crash", "numpy_warning"}:
         yield NO_ERROR
+    if trial.detections.get("loss") is not None:
+        yield BAD_LOSS
 
 
 def under_anomaly_detection(trial: TrialRecord) -> Iterator[str]:

@@ -5,17 +5,18 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import PurePath
 
 from nanbench.evidence.causes import Candidate, RootCause
 from nanbench.evidence.operations import family_of
 from nanbench.evidence.origin import Operand, Origin
 from nanbench.evidence.text import figure
+from nanbench.evidence.text import listing as listing
 from nanbench.evidence.text import plural as plural
 from nanbench.evidence.text import scaler_note as scaler_note
 from nanbench.results.records import TrialRecord, VariantRecord, Verdict
-from nanbench.results.verdicts import Arm, Study
+from nanbench.results.verdicts import Arm
 
 VERDICTS: dict[Verdict, str] = {
     "cures": "no trial failed, and the agent learned",
@@ -34,10 +35,6 @@ USERS_LINE = "Your line that leads to it"
 def number(value: float | None) -> str:
     """Returns a count or a score, which is written out up to the millions."""
     return "-" if value is None else figure(value, written_out_below=1e7)
-
-
-def listing(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def share(count: int, total: int, noun: str) -> str:
@@ -66,23 +63,25 @@ def median_time(arm: Arm) -> str:
 
 
 def lead(updates: float) -> str:
-    """Returns a detection's distance from the NaN."""
+    """Returns a detection's distance from the failure."""
     return f"{plural(abs(updates), 'update')} {'early' if updates < 0 else 'late'}" if updates else "same update"
 
 
-def failure_noun(*studies: Study) -> str:
-    """Returns what to call these baselines' failures, since one on a refused value has no NaN."""
-    return noun_for(trial for study in studies for trial in study.baseline.failed)
-
-
-def noun_for(failures: Iterable[TrialRecord]) -> str:
-    return "the failure" if any(trial.refused for trial in failures) else "the NaN"
-
-
-def when(updates: float, failure: str = "the NaN") -> str:
-    """Returns a phrase such as "3 updates before the NaN"."""
+def when(updates: float) -> str:
+    """Returns a phrase such as "3 updates before the failure"."""
     distance = f"{plural(abs(updates), 'update')} {'before' if updates < 0 else 'after'}"
-    return f"{distance if updates else 'in the same update as'} {failure}"
+    return f"{distance if updates else 'in the same update as'} the failure"
+
+
+def between(updates: Sequence[int]) -> str:
+    """Returns a phrase such as "between updates 17 and 49"."""
+    first, last = min(updates), max(updates)
+    return f"at update {first:,}" if first == last else f"between updates {first:,} and {last:,}"
+
+
+def first_sentence(text: str) -> str:
+    start, stop, _ = text.partition(". ")
+    return start + stop.strip()
 
 
 def variant(record: VariantRecord) -> str:
@@ -108,7 +107,7 @@ def place(file: str, line: int) -> str:
 
 def trial_outcome(trial: TrialRecord) -> str:
     if trial.status == "failed":
-        return f"failed at update {trial.failed_at}{', on a refused value' if trial.refused else ''}"
+        return f"failed at update {trial.failed_at:,}{', on a refused value' if trial.refused else ''}"
     where = f" at {trial.exception.place}" if trial.exception and trial.exception.place else ""
     return trial.status if trial.usable else f"{trial.status}{where} ({trial.reason})"
 

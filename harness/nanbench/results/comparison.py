@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from nanbench.evidence.origin import Origin
+from nanbench.evidence.text import listing
 from nanbench.plugin.terms import BASELINE, FEWEST_TRIALS
 from nanbench.results import stats
 from nanbench.results.records import Results, TrialRecord, changed_values
+from nanbench.results.setups import Difference, StudySetup
 from nanbench.results.verdicts import Arm, Study, studies
 
 RATE_ALPHA = 0.025
@@ -22,16 +24,18 @@ OTHER_TIMES_ALPHA = 0.01
 """The significance level that is shared among the times of all other variants."""
 TIME_RATIO = 2.0
 FEWEST_FOR_TIMES = 5
+_RATIO_OF_A_NOTE = 1.25
 
 
-@dataclass(frozen=True)
-class Regression:
+class Regression(NamedTuple):
     scenario: str
     variant: str
     device: str
     message: str
     differences: tuple[str, ...]
     """How the two runs were set up differently, which may be the cause."""
+    is_certain: bool = False
+    """Whether it is an error or a skip, which other seeds could not take back."""
 
     @property
     def context(self) -> str:
@@ -50,12 +54,11 @@ class Regression:
 class Comparison:
     def __init__(self, old: Results, new: Results) -> None:
         self.old, self.new = old, new
-        self._before = {(study.scenario.name, study.device): study for study in studies(old)}
-        self._after = {(study.scenario.name, study.device): study for study in studies(new)}
+        self.old_studies, self.new_studies = _by_scenario_and_device(old), _by_scenario_and_device(new)
         self.pairs = [
             (before.arms[name], arm)
-            for key, study in self._after.items()
-            if (before := self._before.get(key))
+            for key, study in self.new_studies.items()
+            if (before := self.old_studies.get(key))
             for name, arm in study.arms.items()
             if arm.trials and name in before.arms and before.arms[name].trials
         ]
@@ -64,7 +67,7 @@ class Comparison:
     def regressions(self) -> list[Regression]:
         found = list(self._newly_unusable())
         for before, after in self.pairs:
-            found += [self._regression(after, message) for message in self._changes(before, after)]
+            found += [self.regression(after, message) for message in self._changes(before, after)]
         return found
 
     @property
@@ -75,49 +78,50 @@ class Comparison:
         return 0 if decidable else 3
 
     def notes(self) -> Iterator[str]:
-        for these, those, run in ((self._before, self._after, "old"), (self._after, self._before, "new")):
-            for name, device in sorted(these.keys() - those.keys()):
-                yield f"{name} on {device.upper()} is only in the {run} run."
+        """Yields what differs between the runs and is no finding."""
+        old, new = self.old_studies.keys(), self.new_studies.keys()
+        for keys, run in ((old - new, "old"), (new - old, "new")):
+            yield from (f"{name} on {device.upper()} is only in the {run} run." for name, device in sorted(keys))
+        yield from self._notes_on_setups()
         flagged = {(found.scenario, found.variant, found.device) for found in self.regressions}
         for before, after in self.pairs:
             key = after.study.scenario.name, after.variant.name, after.study.device
-            if key not in flagged and _summary(before) != _summary(after):
-                yield (
-                    f"{key[0]} {key[1]} on {key[2].upper()} went from {_summary(before)} to {_summary(after)} "
-                    f"({before.describe()}; now {after.describe()}), which seeds can explain."
-                )
+            if key not in flagged and (how := _slight_change(before, after)):
+                yield f"{key[0]} {key[1]} on {key[2].upper()} {how}."
 
-    def differences(self, scenario: str, variant: str = BASELINE) -> tuple[str, ...]:
-        records = [next((s for s in run.scenarios if s.name == scenario), None) for run in (self.old, self.new)]
-        before, after = records
-        if before is None or after is None:
-            found = changed_values(self.old.environment.libraries, self.new.environment.libraries)
-        else:
-            found = before.differences_from(after)
-            changes = [next((v.changes for v in s.variants if v.name == variant), {}) for s in (before, after)]
-            found += [f"{variant}'s {change}" for change in changed_values(*changes)]
-            if len({v.patch for s in (before, after) for v in s.variants if v.name == variant}) > 1:
-                found.append(f"{variant}'s patch changed")
-            if after.command:
-                found += changed_values(*(_libraries_of_a_command(run, scenario) for run in (self.old, self.new)))
-        for part in ("cpu", "gpu"):
-            was, now = (getattr(run.environment, part) for run in (self.old, self.new))
-            if was != now:
-                found.append(f"{part} {was or 'none'} -> {now or 'none'}")
-        return tuple(found)
+    def regression(self, arm: Arm, message: str, is_certain: bool = False) -> Regression:
+        name = arm.variant.name
+        differences = tuple(each.text for each in self._differences(arm.study) if each.variant in ("", name))
+        return Regression(arm.study.scenario.name, name, arm.study.device, message, differences, is_certain)
 
-    def _regression(self, arm: Arm, message: str) -> Regression:
-        scenario, variant = arm.study.scenario.name, arm.variant.name
-        return Regression(scenario, variant, arm.study.device, message, self.differences(scenario, variant))
+    def _differences(self, study: Study) -> list[Difference]:
+        """Returns how a study of the new run was set up differently, from one on another device if need be."""
+        alike = (each for each in self.old_studies.values() if each.scenario.name == study.scenario.name)
+        before = max(alike, key=lambda each: each.device == study.device, default=None)
+        if before is None:
+            return [Difference("source", "the scenario is new")]
+        return list(StudySetup.of(study, self.new).differences_from(StudySetup.of(before, self.old)))
+
+    def _notes_on_setups(self) -> Iterator[str]:
+        """Yields each difference once, with the scenarios that have it, since an upgrade reaches them all."""
+        names_by_text, texts_by_names = defaultdict(list), defaultdict(list)
+        for key, study in self.new_studies.items():
+            for difference in self._differences(study) if key in self.old_studies else ():
+                names_by_text[difference.text].append(study.scenario.name)
+        for text, names in names_by_text.items():
+            texts_by_names[tuple(dict.fromkeys(names))].append(text)
+        for those, texts in texts_by_names.items():
+            yield f"For {listing(those)}, the runs differ in: {'; '.join(texts)}."
 
     def _newly_unusable(self) -> Iterator[Regression]:
         ran = {trial.scenario for trial in self.old.trials if trial.usable}
         for name, reason in self.new.unavailable.items():
             if name in ran:
-                yield Regression(name, "", "", f"it can no longer be loaded: {reason}", self.differences(name))
+                upgrades = changed_values(self.old.environment.libraries, self.new.environment.libraries)
+                yield Regression(name, "", "", f"it can no longer be loaded: {reason}", tuple(upgrades), True)
         known = {(trial.scenario, trial.variant, trial.device, trial.status) for trial in self.old.trials}
         verbs = {"error": "end in an error", "timeout": "time out", "skipped": "are skipped"}
-        for (name, device), study in self._after.items():
+        for (name, device), study in self.new_studies.items():
             if name not in ran:
                 continue
             for arm in study.arms.values():
@@ -126,7 +130,7 @@ class Comparison:
                     is_as_before = status == "skipped" and (name, BASELINE, device, status) in known
                     if trials and not (is_as_before or (name, arm.variant.name, device, status) in known):
                         message = f"{len(trials)} of {len(arm.all_trials)} trials now {verb}: {trials[0].reason}"
-                        yield self._regression(arm, message)
+                        yield self.regression(arm, message, is_certain=status != "timeout")
 
     def _changes(self, before: Arm, after: Arm) -> Iterator[str]:
         if min(len(before.trials), len(after.trials)) < FEWEST_TRIALS:
@@ -147,11 +151,18 @@ class Comparison:
                 yield how
 
 
-def _libraries_of_a_command(run: Results, scenario: str) -> dict[str, str]:
-    """Returns the library versions in a command's own environment, which only its trials saw."""
-    used = (run.machines.get(trial.machine) for trial in run.trials if trial.scenario == scenario and trial.usable)
-    machine = next(filter(None, used), None)
-    return machine.versions if machine else {}
+def _by_scenario_and_device(results: Results) -> dict[tuple[str, str], Study]:
+    return {(study.scenario.name, study.device): study for study in studies(results)}
+
+
+def _slight_change(before: Arm, after: Arm) -> str:
+    """Returns the end of a sentence on another verdict or on a baseline's median that has moved, or else nothing."""
+    counts, old, new = f"{before.describe()}; now {after.describe()}", before.median_time, after.median_time
+    if _summary(before) != _summary(after):
+        return f"went from {_summary(before)} to {_summary(after)} ({counts}), which seeds can explain"
+    if after.variant.name == BASELINE and old and new and max(old / new, new / old) >= _RATIO_OF_A_NOTE:
+        return f"fails {'later' if new > old else 'sooner'} ({counts}), though not by enough for a finding"
+    return ""
 
 
 def _summary(arm: Arm) -> str:

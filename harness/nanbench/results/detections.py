@@ -6,6 +6,7 @@ import statistics
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from nanbench.results.records import TrialKey, TrialRecord
 from nanbench.results.verdicts import Study
@@ -13,6 +14,14 @@ from nanbench.results.verdicts import Study
 _BEFORE_THE_LOSS = ("headroom", "hazard", "env_io", "numpy_warning", "policy_output")
 _FROM_THE_LOSS = ("loss", "detect_anomaly", "gradient_spike", "gradients", "weights", "optimizer_state", "crash")
 _AFTER_THE_STEP = ("weights", "optimizer_state")
+_OF_VALUES = ("env_io", "numpy_warning", "policy_output", "loss", "detect_anomaly", "gradients", *_AFTER_THE_STEP)
+"""The detectors that fire only on a non-finite value."""
+
+
+class FirstValue(NamedTuple):
+    update: int
+    detector: str
+    """The detector that met the value, or "" if only the tracer did."""
 
 
 def usual_order(detectors: Iterable[str]) -> list[str]:
@@ -29,15 +38,24 @@ def firing_order(detections: Mapping[str, int | None], recorded: Sequence[str]) 
     return sorted(fired, key=lambda name: (fired[name], order.index(name) if name in order else len(order), name))
 
 
+def first_non_finite(trial: TrialRecord) -> FirstValue | None:
+    """Returns the first non-finite value that was seen in a trial, whether or not it did any harm."""
+    fired = (name for name in firing_order(trial.detections, trial.detection_order) if name in _OF_VALUES)
+    seen = [FirstValue(trial.detections[name] or 0, name) for name in fired]
+    if trial.origin and trial.origin.update:
+        seen.append(FirstValue(trial.origin.update, ""))
+    return min(seen, key=lambda each: each.update, default=None)
+
+
 @dataclass(frozen=True)
 class DetectorResult:
     name: str
     offsets: dict[TrialKey, int]
-    """Updates after the NaN, so negative when early, for each baseline failure in which it fired."""
+    """Updates after the failure, so negative when early, for each baseline failure in which it fired."""
     failures: int
     """The number of baseline failures in which the detector was run."""
     caught: frozenset[TrialKey]
-    """The failures in which it fired by the update of the NaN, and before weights or optimizer state were spoiled."""
+    """The failures in which it fired by their own update, and before weights or optimizer state were spoiled."""
     false_alarms: int
     cured_runs: int
     """The number of cures' trials in which the detector was run."""
@@ -104,7 +122,7 @@ def ranked(*studies: Study) -> list[DetectorResult]:
 
 
 def first_to_fire(study: Study) -> DetectorResult | None:
-    """Returns the detector that is most often first, among those that fire in most failures and not after the NaN."""
+    """Returns the detector that is most often first, among those that fire in most failures and not after them."""
     timely = {r.name: r for r in detector_results(study) if r.mostly_fires and (r.median_offset or 0) <= 0}
     orders = (firing_order(trial.detections, trial.detection_order) for trial in study.baseline.failed)
     firsts = Counter(next((name for name in order if name in timely), None) for order in orders)

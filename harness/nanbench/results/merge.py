@@ -29,6 +29,7 @@ def merge(runs: Mapping[str, Results]) -> tuple[Results, list[str]]:
             if trial.key not in trials or (trial.usable and not trials[trial.key].usable):
                 trials[trial.key] = trial
     merged = Results(
+        started=min((run.started for run in runs.values() if run.started), default=None),
         environment=next(iter(runs.values())).environment,
         machines={key: machine for run in runs.values() for key, machine in run.machines.items()},
         commands=list(dict.fromkeys(command for run in runs.values() for command in run.commands)),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from typing import Annotated, Literal
 
-from pydantic import Field, JsonValue, model_validator
+from pydantic import AwareDatetime, Field, JsonValue, model_validator
 
 from nanbench.evidence.causes import RootCause
 from nanbench.evidence.observation import Crash
@@ -15,6 +15,8 @@ from nanbench.plugin.terms import BASELINE, Remedy, Role
 from nanbench.results.base import Record
 
 FORMAT = 1
+OWN_SOURCE = "nanbench-source"
+"""Listed as a library whose version is a digest, because nanbench's code can change while its version does not."""
 Status = Literal["failed", "contained", "survived", "error", "timeout", "skipped"]
 Verdict = Literal["inconclusive", "delays", "no_effect", "masks", "cures", "stalls", "prevents"]
 Device = Literal["cpu", "cuda"]
@@ -327,6 +329,8 @@ class VerdictRecord(Record):
 
 class Results(Record):
     format: Literal[1] = 1
+    started: AwareDatetime | None = None
+    """When the first command began. Versions up to 0.2.0 did not write it."""
     environment: Environment
     machines: dict[str, Environment] = {}
     """Every environment that ran a trial, by the trial's `machine`."""

@@ -1,4 +1,4 @@
-"""Reading and writing the files of a run or a diagnosis.
+"""Reading and writing the files of a run, a diagnosis or a history.
 
 A run's folder holds `results.json`, and `trials/` for those that ended since that was last written.
 """
@@ -18,6 +18,7 @@ from pydantic import BaseModel, ValidationError
 from nanbench.errors import InputError
 from nanbench.files import (
     DIAGNOSIS_FILE,
+    HISTORY_FILE,
     REPORT_FILE,
     RESULTS_FILE,
     TRACEBACKS_FILE,
@@ -27,6 +28,7 @@ from nanbench.files import (
 )
 from nanbench.results.base import Record
 from nanbench.results.diagnosis import Diagnosis
+from nanbench.results.history import HistoryRecord
 from nanbench.results.migration import migrate
 from nanbench.results.recording import Recording, unpack
 from nanbench.results.records import FORMAT, Environment, Results, TrialRecord
@@ -78,6 +80,17 @@ def find_diagnosis(path: Path) -> Path | None:
 
 def load_diagnosis(file: Path) -> Diagnosis:
     return _read(file, Diagnosis)
+
+
+def find_history(path: Path) -> Path | None:
+    """Returns the history file that this path is or holds, if it is not a run's."""
+    if path.is_file():
+        return path if path.name != RESULTS_FILE and "nights" in _read_json(path) else None
+    return path / HISTORY_FILE if (path / HISTORY_FILE).is_file() and not (path / RESULTS_FILE).exists() else None
+
+
+def load_history(file: Path) -> HistoryRecord:
+    return _read(file, HistoryRecord)
 
 
 def holds_evidence(file: Path) -> bool:
