@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from nanbench import load_results
-from support import NANBENCH, PLUGINS, ROOT, is_running, nanbench, strict_json, wait_for
+from support import NANBENCH, PLUGINS, ROOT, is_running, nanbench, saved, strict_json, wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("reproduce")]
 TOY = ("reproduce", "toy", "--scenario-path", PLUGINS, "--device", "cpu")
@@ -180,6 +180,14 @@ def test_nightly_compares_with_a_reference(run, tmp_path):
     assert (min(trial.seed for trial in fresh.trials), fresh.scenarios[0].config["bounded"]) == (5, "true")
     assert not (tmp_path / "same" / "fresh-seeds").exists()
     assert load_results(run[1]).started < load_results(tmp_path / "same").started
+
+    # The night's trials are reused, so it can be made an unlucky one.
+    night = load_results(tmp_path / "same")
+    lucky = [each.model_copy(update={"status": "survived", "time_to_nan": None}) for each in night.trials]
+    saved(tmp_path / "same", night.with_trials(lucky))
+    unlucky = nanbench(*nightly, "--first-seed", 100, "--out", tmp_path / "same")
+    assert (unlucky.returncode, "Fresh seeds do not confirm it: 20 of 20 failed" in unlucky.stdout) == (0, True)
+    assert 'failures="0"' in (tmp_path / "same" / "junit.xml").read_text().splitlines()[1]
 
 
 def test_an_edit_to_the_probe_or_an_adapter_starts_afresh_and_one_to_the_advice_does_not(tmp_path):

@@ -169,7 +169,8 @@ def test_a_non_finite_value_that_did_no_harm_is_given_beside_the_failure_and_bes
     found = study(*failures, trials("baseline", [90, 95, 99]), cure)
     assert headline.what_broke(found) == (
         "The baseline failed on 5 of 5 seeds, between updates 80 and 200. "
-        "In 2 seeds the first non-finite value came sooner, between updates 20 and 50."
+        "In 2 seeds the first non-finite value came a median of 105 updates before the failure, "
+        "between updates 20 and 50."
     )
     (caution,) = cautions(found.arms["fix"])
     assert caution.startswith("In 4 of 5 seeds, `loss` still met a non-finite value, first at update 300.")

@@ -73,6 +73,21 @@ def test_runs_of_every_release_open_and_come_first_in_the_order_given(cli, tmp_p
     assert (cli("history", *twins, "--out", "out")[0], len(names_in("out"))) == (0, len(STORED) + 3)
 
 
+def test_a_run_that_was_copied_or_renamed_counts_once(cli, tmp_path):
+    (run,) = nights(tmp_path, [run_on(0)])
+    cli("history", run, shutil.copytree(run, tmp_path / "copy"), "--out", "out")
+    cli("history", run.rename("archived"), "--out", "out")
+    assert names_in("out") == ["night-0"]
+
+
+def test_a_scenario_that_now_only_crashes_is_marked_and_its_last_result_is_dated(cli, tmp_path):
+    runs = [*map(run_on, range(3)), *[results(trials("baseline", ["error"] * 5))] * 3]
+    _, output, _ = cli("history", *nights(tmp_path, runs), "--out", "out")
+    assert "from 2026-03-04" in output and "end in an error, time out or are skipped went from 0% to 100%" in output
+    page = Path("out/index.html").read_text()
+    assert ("no result since 2026-03-03" in page, "latest:" in page) == (True, False)
+
+
 def test_a_run_that_was_resumed_takes_the_place_of_its_earlier_self(cli, tmp_path):
     for run in (results(trials("baseline", [5])), run_on(0)):
         cli("history", *nights(tmp_path, [run]), "--out", "out")
@@ -134,7 +149,12 @@ def test_a_folder_with_other_files_is_refused_and_left_as_it_is(cli, tmp_path, n
 
 @pytest.mark.parametrize(
     ("run", "words"),
-    [("nowhere", "does not exist"), (".", "holds no results.json"), (STORED[0] / "diagnosis.json", "diagnosis")],
+    [
+        ("nowhere", "does not exist"),
+        (ROOT / "reports/quick/index.html", "Give the folder of a run"),
+        (".", "holds no results.json"),
+        (STORED[0] / "diagnosis.json", "diagnosis"),
+    ],
 )
 def test_what_is_no_run_is_refused(cli, run, words):
     code, _, errors = cli("history", run, "--out", "out")

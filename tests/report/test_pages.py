@@ -124,7 +124,9 @@ def test_a_pasted_error_leads_to_its_scenario(search, pasted, status, places):
     assert (status in said, listed) == (True, places), said
 
 
-@pytest.mark.parametrize("typed", ["loss is nan", "NaN loss", "the loss becomes inf after 200 steps"])
+@pytest.mark.parametrize(
+    "typed", ["loss is nan", "NaN loss", "policy_loss: nan", "the loss becomes inf after 200 steps"]
+)
 def test_a_bad_loss_leads_to_the_scenarios_that_had_one(search, typed):
     had_one = {t.scenario for t in RUNS["reference"]().trials if t.failed_at and t.detections.get("loss") is not None}
     assert set(search(typed)[1]) == had_one

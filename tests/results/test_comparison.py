@@ -100,7 +100,7 @@ def test_only_the_machines_that_ran_a_device_are_its_setup():
     own = trials("baseline", TIMES, machine="here")
     merged = results(own, trials("baseline", TIMES, "cuda", machine="gpu"), libraries={"torch": "2.13.0 / 2.11.0"})
     notes = Comparison(on(merged, here=here, gpu=gpu), on(results(own), here=here)).notes()
-    assert list(notes) == ["demo on CUDA is only in the old run."]
+    assert list(notes) == ["Only the old run has demo on CUDA."]
 
 
 def confirmed(old, new, world):

@@ -65,7 +65,7 @@ def test_a_change_that_is_undone_has_two_marks_and_a_night_with_no_result_shifts
         night(rng, cure_rate=float(20 <= index < 24), cure="error" if index < 5 else "survived") for index in range(50)
     ]
     nights.insert(10, Night(name="other scenarios", started=None, id="", studies=[]))
-    assert marks(nights) == [(21, "fix", "rate"), (25, "fix", "rate")]
+    assert marks(nights) == [(5, "fix", "unusable"), (21, "fix", "rate"), (25, "fix", "rate")]
 
 
 @pytest.mark.parametrize("seeds", [5, 10])

@@ -71,7 +71,7 @@ class TestAPlainTorchScript:
         assert cli("report", bandit.out, "--out", "copy", "--csv", "trials.csv")[0] == 0
         assert load_results("copy").verdicts == load_results(bandit.out).verdicts
         code, output, _ = cli("compare", bandit.out, "copy")
-        assert (code, "No change beyond what seeds explain, in 3 variants" in output) == (0, True)
+        assert (code, "enough for a finding, in 3 variants" in output) == (0, True)
 
     def test_the_reports_command_repeats_a_trial(self, bandit):
         text = html.unescape(re.sub("<[^>]*>", "", (bandit.out / "index.html").read_text()))

@@ -86,11 +86,11 @@ def show_comparison(comparison: Comparison) -> None:
         say(f"note     {note}")
     compared = wording.plural(len(comparison.pairs), "variant")
     if comparison.regressions:
-        say(f"{wording.plural(len(comparison.regressions), 'finding')}, from {compared} in both runs.")
+        say(f"{wording.plural(len(comparison.regressions), 'finding')}. Both runs have usable trials of {compared}.")
     elif comparison.exit_code:
         say(f"Cannot tell: no variant has {FEWEST_TRIALS} usable trials on the same device in both runs.")
     else:
-        say(f"No change beyond what seeds explain, in {compared}.")
+        say(f"No change is large and clear enough for a finding, in {compared}.")
 
 
 def show_history(page: HistoryPage) -> None:

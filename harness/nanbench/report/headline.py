@@ -153,11 +153,13 @@ def what_broke(study: Study) -> str:
 
 def _sooner_values(baseline: Arm) -> str:
     """Says when the first non-finite value came, in the failures where that was before the failure's own update."""
-    firsts = ((trial, first_non_finite(trial)) for trial in baseline.failed)
-    sooner = [first.update for trial, first in firsts if first and first.update < (trial.failed_at or 0)]
+    firsts = ((first_non_finite(trial), trial.failed_at or 0) for trial in baseline.failed)
+    sooner = [(first.update, failed_at) for first, failed_at in firsts if first and first.update < failed_at]
     if not sooner:
         return ""
-    return f"In {plural(len(sooner), 'seed')} the first non-finite value came sooner, {wording.between(sooner)}."
+    lead = wording.when(statistics.median(update - failed_at for update, failed_at in sooner))
+    seeds, updates = plural(len(sooner), "seed"), wording.between([update for update, _ in sooner])
+    return f"In {seeds} the first non-finite value came a median of {lead}, {updates}."
 
 
 def where(study: Study) -> str:
@@ -184,7 +186,8 @@ def first_warning(study: Study) -> str:
     alarms = f" It also fired in {share(first.false_alarms, first.cured_runs, 'cured run')}."
     hazard = study.scenario.hazard
     what = f" ({hazard.name} above {number(hazard.alarm)})" if hazard and first.name == "hazard" else ""
-    return f"The {first.name} detector{what} fired first, {when}.{alarms if first.false_alarms else ''}"
+    sentence = f"Of the detectors that fire in most failures, {first.name}{what} most often fired first, {when}."
+    return f"{sentence}{alarms if first.false_alarms else ''}"
 
 
 def evidence_for(cure: Arm) -> str:

@@ -29,6 +29,7 @@ class Plot(NamedTuple):
 
     label: str
     latest: str
+    """The latest value, and how recent that is."""
     dots: str
     levels: str
     """The value over each period between lasting changes."""
@@ -83,7 +84,10 @@ class HistoryPage:
         verdicts = [str(each.verdict).replace("_", " ") for each in (before, after)]
         verdict = 'The usual verdict went from "{}" to "{}".'.format(*verdicts) if len(set(verdicts)) > 1 else ""
         what = ""
-        if change.measure == "rate":
+        if change.measure == "unusable":
+            shares = f"from {before.unusable:.0%} to {after.unusable:.0%}"
+            what = f"The share of trials that end in an error, time out or are skipped went {shares}."
+        elif change.measure == "rate":
             what = f"The failure rate went from {before.rate:.0%} to {after.rate:.0%}."
         elif change.measure == "time":
             times = f"from update {number(before.median_time)} to {number(after.median_time)}"
@@ -113,8 +117,9 @@ class HistoryPage:
         return [name for name in dict.fromkeys([BASELINE, *changed]) if trend.usable_nights(name)]
 
     def rate_plot(self, trend: NightlyTrend, variant: str) -> Plot:
-        failures = trend.usable_nights(variant)[max(trend.usable_nights(variant))].failures
-        latest = f"{share(sum(each is not None for each in failures), len(failures), 'seed')}"
+        night, result = max(trend.usable_nights(variant).items())
+        failed = sum(each is not None for each in result.failures)
+        latest = f"{self._when(night)}: {share(failed, len(result.trials), 'seed')}"
         paths = self._paths(trend, variant, "rate", lambda period: period.rate)
         return Plot("Failure rate", latest, *paths, "0%", "100%")
 
@@ -130,7 +135,8 @@ class HistoryPage:
             time = period.median_time
             return None if time is None else math.log(max(time, 1) / low, high / low)
 
-        latest = "at least half survive" if medians[-1] is None else f"update {number(medians[-1])}"
+        value = "at least half survive" if medians[-1] is None else f"update {number(medians[-1])}"
+        latest = f"{self._when(max(trend.usable_nights(variant)))}: {value}"
         return Plot(
             "Median time to NaN", latest, *self._paths(trend, variant, "time", height), number(low), number(high)
         )
@@ -149,6 +155,9 @@ class HistoryPage:
     def differences(self, trend: NightlyTrend, aspect: Aspect) -> dict[int, str]:
         texts = {night: [d.text for d in own if d.aspect == aspect] for night, own in trend.differences.items()}
         return {night: "; ".join(own) for night, own in texts.items() if own}
+
+    def _when(self, night: int) -> str:
+        return "latest" if night == len(self.nights) - 1 else f"no result since {self.labels[night]}"
 
     def _paths(
         self, trend: NightlyTrend, variant: str, measure: Measure, height: Callable[[Period], float | None]

@@ -72,4 +72,4 @@ def failure_in_trial(trial: TrialRecord) -> list[str]:
 
 
 def _raised(error: ErrorRecord | None) -> list[str]:
-    return [f"It raised {error.type}: {first_lines(error.message, 1)}"] if error else []
+    return [f"It then raised {error.type}: {first_lines(error.message, 1)}"] if error else []

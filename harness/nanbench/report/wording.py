@@ -22,7 +22,7 @@ VERDICTS: dict[Verdict, str] = {
     "cures": "no trial failed, and the agent learned",
     "prevents": "no trial failed, and no score shows whether the agent learned",
     "stalls": "finite, but the agent did not learn within the budget",
-    "masks": "no trial failed, but the bad value is still made",
+    "masks": "no trial failed, but the value that broke the baseline is still made",
     "delays": "fails later or less often than the baseline, or is still heading for its failure",
     "no_effect": "still fails, with no gain that these seeds can show",
     "inconclusive": "too few seeds or failures, or runs that are too short",

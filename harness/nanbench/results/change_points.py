@@ -1,4 +1,4 @@
-"""Finding the nights on which a series of values changed for good. docs/nightly.md gives the method.
+"""Finding the nights on which a series of values changed for good. docs/history.md gives the method.
 
 ruptures and asv have the first step, the fit. The one cannot be installed on every Python that nanbench supports, and
 the other brings a whole tool for running benchmarks.

@@ -81,7 +81,8 @@ class Comparison:
         """Yields what differs between the runs and is no finding."""
         old, new = self.old_studies.keys(), self.new_studies.keys()
         for keys, run in ((old - new, "old"), (new - old, "new")):
-            yield from (f"{name} on {device.upper()} is only in the {run} run." for name, device in sorted(keys))
+            if names := [f"{name} on {device.upper()}" for name, device in sorted(keys)]:
+                yield f"Only the {run} run has {listing(names)}."
         yield from self._notes_on_setups()
         flagged = {(found.scenario, found.variant, found.device) for found in self.regressions}
         for before, after in self.pairs:
@@ -159,7 +160,7 @@ def _slight_change(before: Arm, after: Arm) -> str:
     """Returns the end of a sentence on another verdict or on a baseline's median that has moved, or else nothing."""
     counts, old, new = f"{before.describe()}; now {after.describe()}", before.median_time, after.median_time
     if _summary(before) != _summary(after):
-        return f"went from {_summary(before)} to {_summary(after)} ({counts}), which seeds can explain"
+        return f"went from {_summary(before)} to {_summary(after)} ({counts}), which is no finding"
     if after.variant.name == BASELINE and old and new and max(old / new, new / old) >= _RATIO_OF_A_NOTE:
         return f"fails {'later' if new > old else 'sooner'} ({counts}), though not by enough for a finding"
     return ""

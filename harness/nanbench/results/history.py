@@ -63,6 +63,9 @@ class Night(Record):
         digest = hashlib.sha256(ascii((name, mark)).encode()).hexdigest()[:16]
         return cls(name=name, started=results.started, id=digest, studies=summaries)
 
+    def is_a_copy_of(self, other: Night) -> bool:
+        return self.started is not None and self.started == other.started and self.studies == other.studies
+
 
 class HistoryRecord(Record):
     format: Literal[1] = 1
@@ -70,7 +73,10 @@ class HistoryRecord(Record):
 
     def with_nights(self, more: Iterable[Night]) -> HistoryRecord:
         """Returns the history with these nights too. Those with no start time come first, in the order given."""
-        nights = {night.id: night for night in (*self.nights, *more)}.values()
+        nights: list[Night] = []
+        for night in {each.id: each for each in (*self.nights, *more)}.values():
+            if not any(map(night.is_a_copy_of, nights)):
+                nights.append(night)
         return HistoryRecord(nights=sorted(nights, key=lambda each: (bool(each.started), each.started or 0)))
 
 

@@ -317,7 +317,7 @@ class ScenarioRecord(Record):
 
 def changed_values(old: dict[str, str], new: dict[str, str]) -> list[str]:
     changed = (key for key in {**old, **new} if old.get(key) != new.get(key))
-    return [f"{key} {old.get(key, 'absent')} -> {new.get(key, 'absent')}" for key in changed]
+    return [f"{key} {old.get(key, 'absent') or 'empty'} -> {new.get(key, 'absent') or 'empty'}" for key in changed]
 
 
 class VerdictRecord(Record):

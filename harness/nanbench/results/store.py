@@ -50,6 +50,8 @@ def load_results(folder: str | os.PathLike[str]) -> Results:
     file = path if path.is_file() else path / RESULTS_FILE
     if find_diagnosis(path):
         raise InputError(f"{path} is a diagnosis, which has no trials. `nanbench report` can render it, by itself")
+    if not file.is_file() and find_history(path):
+        raise InputError(f"{path} is a history, which has no trials. `nanbench history` can render it")
     if not file.is_file():
         raise InputError(f"{path} holds no {RESULTS_FILE}" if path.is_dir() else f"{path} does not exist")
     results = _read(file, Results)
@@ -185,6 +187,8 @@ def _as_input_error(file: Path) -> Iterator[None]:
         where = ".".join(map(str, first["loc"]))
         raise InputError(f"{file} is damaged: {where + ': ' if where else ''}{first['msg']}") from None
     except (ValueError, RecursionError) as error:
+        if file.suffix != ".json":
+            raise InputError(f"{file} is not JSON. Give the folder of a run, or its {RESULTS_FILE}") from None
         raise InputError(f"{file} is damaged: {error}") from None
     except OSError as error:
         raise InputError(f"cannot read {file}: {error.strerror}") from None

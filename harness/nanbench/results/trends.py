@@ -20,7 +20,7 @@ from nanbench.results.history import HistoryRecord, NightStudy, NightVariant
 from nanbench.results.records import Device, Verdict
 from nanbench.results.setups import Difference
 
-Measure = Literal["rate", "time", "soundness", "verdict"]
+Measure = Literal["unusable", "rate", "time", "soundness", "verdict"]
 LEAST_SHARE, LEAST_RATIO = 0.1, 1.25
 """The smallest changes of a share of the seeds, and of a median time, that are worth a mark."""
 
@@ -45,6 +45,11 @@ class Period(NamedTuple):
     @property
     def soundness(self) -> float:
         return sum(night.sound for night in self.nights) / len(self.failures)
+
+    @property
+    def unusable(self) -> float:
+        count = sum(night.unusable for night in self.nights)
+        return count / (count + len(self.failures))
 
     @property
     def verdict(self) -> Verdict | None:
@@ -81,12 +86,12 @@ class NightlyTrend:
 
     @cached_property
     def changes(self) -> list[LastingChange]:
-        """Each variant's lasting changes. One that shows in several measures is given once, by the first."""
+        """Each variant's lasting changes. One that shows in several measures of usable trials is given once, by the first."""
         found = []
         for name in self.variants:
             own: list[LastingChange] = []
             for change in self._changes_of(name):
-                if all(abs(change.night - each.night) >= FEWEST_NIGHTS for each in own):
+                if all(abs(change.night - each.night) >= FEWEST_NIGHTS for each in own if each.measure != "unusable"):
                     own.append(change)
             found += own
         return sorted(found, key=lambda change: change.night)
@@ -96,9 +101,12 @@ class NightlyTrend:
 
     def _changes_of(self, variant: str) -> Iterator[LastingChange]:
         for measure, (values_of, criterion) in _MEASURES.items():
-            nights = {night: each for night, each in self.usable_nights(variant).items() if values_of(each)}
+            nights = {night: each for night, each in self.variants[variant].items() if values_of(each)}
             positions, results = list(nights), list(nights.values())
-            samples = [NightValues(values_of(each), (*each.trials, each.sound, each.verdict)) for each in results]
+            samples = [
+                NightValues(values_of(each), (*each.trials, each.sound, each.unusable, each.verdict))
+                for each in results
+            ]
             bounds = [0, *lasting_changes(samples, criterion), len(results)]
             for start, middle, end in zip(bounds, bounds[1:], bounds[2:], strict=False):
                 before, after = Period(results[start:middle]), Period(results[middle:end])
@@ -141,6 +149,7 @@ def _p_of_times(lower: Values, higher: Values) -> float:
 
 _OF_SHARES = Criterion(_shares_differ, _p_of_shares, FEWEST_TRIALS)
 _MEASURES: dict[Measure, tuple[Callable[[NightVariant], Values], Criterion]] = {
+    "unusable": (lambda night: [False] * len(night.trials) + [True] * night.unusable, _OF_SHARES),
     "rate": (lambda night: [each is not None for each in night.failures], _OF_SHARES),
     "time": (
         lambda night: [math.inf if each is None else each for each in night.failures],

@@ -1,10 +1,10 @@
 // Finds the scenarios that printed a pasted error, or one of its family.
 const FAMILIES = [
-  /categorical|parameter (probs|logits)|probability tensor|multinomial|device-side assert/i,
+  /categorical|parameter (probs|logits)|probability tensor|probabilities contain|multinomial|device-side assert/i,
   /distribution \w*normal|parameter (loc|scale)|normal expects/i,
   /(overflow|invalid value|divide by zero) encountered/i,
   /returned nan values/i,
-  /\bloss.{0,20}\b(nan|inf)\b|\b(nan|inf)\b.{0,20}\bloss/i,
+  /loss.{0,20}\b(nan|inf)\b|\b(nan|inf)\b.{0,20}loss/i,
   /\b(rewards?|observations?)\b.*\bnan\b|\bnan\b.*\b(rewards?|observations?)\b|simulation is unstable/i,
 ];
 const HINT = "To tell them apart, look at the values in your error. Most of these show NaN, and one that is marked as finite does not.";
@@ -32,7 +32,7 @@ function isTheSame(line, message) {
 
 function findPlaces(text, places) {
   const lines = statementsIn(text), typed = wordsOf(text);
-  const messageOf = (place) => place.closest("li").querySelector(".message").textContent;
+  const messageOf = (place) => place.closest("li").querySelector(".message").firstChild.textContent;
   const isRelated = (place) => FAMILIES.some((kind) => kind.test(messageOf(place)) && lines.some((line) => kind.test(line)));
   const isNamed = (place) => typed.every((word) => wordsOf(`${place.dataset.scenario} ${place.firstChild.textContent}`).includes(word));
   // An error that shows NaN is not that of a scenario in which nothing is NaN, though its words may be.
