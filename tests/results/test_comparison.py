@@ -90,6 +90,12 @@ def test_a_changed_setting_and_a_median_that_moved_are_notes():
     assert "fails later (5 of 5 failed, median update 60; now 5 of 5 failed, median update 89)" in median
 
 
+def test_a_secret_that_an_earlier_release_stored_is_in_no_note():
+    old, new = (results(BASELINE, config={"command": f"train --api-key hunter2-abc --lr {lr}"}) for lr in (1, 2))
+    (note,) = Comparison(old, new).notes()
+    assert ("--lr 2" in note, "hunter2" in note) == (True, False)
+
+
 def test_only_the_machines_that_ran_a_device_are_its_setup():
     def on(run, **machines):
         return run.model_copy(

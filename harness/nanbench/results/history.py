@@ -8,7 +8,6 @@ from typing import Literal
 
 from pydantic import AwareDatetime
 
-from nanbench.redaction.redactor import Redactor
 from nanbench.results.base import Record
 from nanbench.results.records import Count, Device, Results, TrialRecord, Verdict
 from nanbench.results.setups import StudySetup
@@ -48,13 +47,12 @@ class Night(Record):
 
     @classmethod
     def of(cls, results: Results, name: str) -> Night:
-        redactor = Redactor.of_scenarios(results.scenarios)  # earlier releases stored secrets
         summaries = [
             NightStudy(
                 scenario=study.scenario.name,
                 title=study.scenario.title,
                 device=study.device,
-                setup=redactor.record(StudySetup.of(study, results)),
+                setup=StudySetup.of(study, results),
                 variants={variant: _summary(arm) for variant, arm in study.arms.items() if arm.all_trials},
             )
             for study in studies(results)

@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from nanbench.redaction.redactor import Redactor
 from nanbench.results.base import Record
 from nanbench.results.records import OWN_SOURCE, Results, VariantRecord, changed_values
 from nanbench.results.verdicts import Study
@@ -44,7 +45,7 @@ class StudySetup(Record):
             {"cpu": each.cpu, "gpu": each.gpu or "none"} if study.device == "cuda" else {"cpu": each.cpu}
             for each in machines or [results.environment]
         ]
-        return cls(
+        setup = cls(
             source_digest=scenario.source_digest,
             is_verification=scenario.is_verification,
             config=scenario.config,
@@ -52,6 +53,7 @@ class StudySetup(Record):
             libraries=scenario.libraries | seen,
             hardware=_joined(parts),
         )
+        return Redactor.of_scenarios([scenario]).record(setup)  # earlier releases stored secrets
 
     def differences_from(self, earlier: StudySetup) -> Iterator[Difference]:
         if self.source_digest != earlier.source_digest:

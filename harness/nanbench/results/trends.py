@@ -86,7 +86,7 @@ class NightlyTrend:
 
     @cached_property
     def changes(self) -> list[LastingChange]:
-        """Each variant's lasting changes. One that shows in several measures of usable trials is given once, by the first."""
+        """Each variant's lasting changes. One that shows in several measures of its results is given only once."""
         found = []
         for name in self.variants:
             own: list[LastingChange] = []
