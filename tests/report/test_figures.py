@@ -186,7 +186,7 @@ def test_skipped_updates_are_counted_beside_the_verdict_and_under_the_line_that_
 
 @pytest.mark.parametrize(
     ("scores", "words"),
-    [([300, 310, 320, 330, 340], "clearly higher with other, so try that too"), ([90, 95, 105, 300, 300], "seeds can")],
+    [([300, 310, 320, 330, 340], "clearly higher with other."), ([90, 95, 105, 300, 300], "seeds can")],
 )
 def test_a_recommended_fix_that_others_outscore_says_so(scores, words):
     other = [trials("other", ["survived"], first_seed=seed, score=score) for seed, score in enumerate(scores)]

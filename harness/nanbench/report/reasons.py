@@ -100,7 +100,7 @@ def _higher_scores(best: Arm, others: list[Arm]) -> str:
     ]
     clear = [each.variant.name for each in higher if stats.p_greater_by_rank(each.scores, best.scores) <= SIGNIFICANCE]
     if clear:
-        return f"The score did not decide that. It is clearly higher with {listing(clear)}, so try that too."
+        return f"The score plays no part in that, and is clearly higher with {listing(clear)}."
     return "Where their scores are higher, seeds can explain it." if higher else ""
 
 
