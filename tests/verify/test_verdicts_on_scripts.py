@@ -60,7 +60,7 @@ class TestAPlainTorchScript:
         page = (bandit.out / "index.html").read_text()
         assert "no worse than the baseline did before it failed" in page
         added = html.unescape(re.sub("<[^>]*>", "", "<ins" + page.partition("<ins")[2].partition("</ins>")[0]))
-        assert added == "    log_probs = logits.log_softmax(-1)  # <b>"
+        assert added == "+    log_probs = logits.log_softmax(-1)  # <b>\n"
 
     def test_it_resumes_and_judges_only_the_variants_that_are_asked_for(self, bandit):
         again = bandit.verify("--patch", "../zero nans.patch", "--out", "../out")
