@@ -48,9 +48,17 @@ def _read_all(sources: Sequence[Path]) -> list[Night]:
         return [night for source in sources for night in _read(source)]
     pool = ProcessPoolExecutor(_MOST_PROCESSES, initializer=gc.freeze)
     try:
-        return [night for nights in pool.map(_read, sources) for night in nights]
+        return [night for nights in pool.map(_read_then_collect, sources) for night in nights]
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _read_then_collect(source: Path) -> list[Night]:
+    """Reads a source in a worker, which collects garbage only afterwards, since parsing makes objects but no cycles."""
+    gc.disable()
+    nights = _read(source)
+    gc.collect()
+    return nights
 
 
 def _read(source: Path) -> list[Night]:

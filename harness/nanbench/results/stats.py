@@ -39,7 +39,7 @@ def p_greater(sample: Sequence[int], reference: Sequence[int]) -> float:
     if observed == 0:
         return 1.0
     if len(pooled) * size * observed > _LARGEST_TABLE:
-        return _estimated_p_greater(pooled, size)
+        return _estimated_p_greater(tuple(pooled), size)
     ways = np.zeros((size + 1, observed))  # only sums below the observed one matter
     ways[0, 0] = 1
     for value in pooled[pooled < observed]:
@@ -61,7 +61,8 @@ def p_higher_rate(hits: int, trials: int, reference_hits: int, reference_trials:
     return float(scipy.stats.fisher_exact(table, alternative="greater").pvalue)
 
 
-def _estimated_p_greater(pooled: np.ndarray, size: int) -> float:
+@functools.cache
+def _estimated_p_greater(pooled: tuple[int, ...], size: int) -> float:
     def total(sample: np.ndarray, _: np.ndarray, axis: int) -> np.ndarray:
         return np.asarray(sample.sum(axis=axis))
 
