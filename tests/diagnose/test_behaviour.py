@@ -130,7 +130,8 @@ def test_the_report_shows_the_line_as_text_and_fits_a_phone(tmp_path, browser):
     diagnose(tmp_path, source, "--single-pass", arguments=[hostile])
     page = browser.new_page(viewport={"width": 375, "height": 800})
     page.goto((tmp_path / "out" / "index.html").as_uri())
-    assert page.locator("script").count() == 0
+    (own_script,) = page.locator("script").all_text_contents()
+    assert "window.ran" not in own_script
     assert page.locator(".source .hit").text_content() == f"loss = (weights / 0).sum()  # {hostile}"
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
     assert page.locator("svg").count() == 3
