@@ -103,10 +103,18 @@ def test_a_stable_baselines_script_is_scored_by_its_episodes_and_has_its_seed_sh
 
 
 @pytest.mark.exhaustive
-def test_the_command_that_a_diagnosis_ends_with_tries_the_remedies(tmp_path):
+def test_the_command_that_a_diagnosis_ends_with_tries_its_edit(tmp_path):
     project = bandit_project(tmp_path)
     diagnosed = nanbench("diagnose", "--", SCRIPT_PYTHON, "train.py", cwd=project)
     _, verb, *words = shlex.split(diagnosed.stderr.splitlines()[-1])
     done = nanbench(verb, "--seeds", 3, "--out", "out", *words, cwd=project)
+    assert done.returncode == 0, done.stderr
+    assert verdicts(project / "out") == {"log_softmax": "prevents"}  # Without a score, no cure is claimed.
+
+
+@pytest.mark.exhaustive
+def test_none_of_the_usual_remedies_holds(tmp_path):
+    project = bandit_project(tmp_path)
+    done = nanbench("verify", "--remedies", "--seeds", 3, "--out", "out", "--", SCRIPT_PYTHON, "train.py", cwd=project)
     assert (done.returncode, "updates would settle it" in done.stdout) == (1, True), done.stderr
     assert verdicts(project / "out") == {"clip": "no_effect", "lower_lr": "inconclusive", "skip": "masks"}
