@@ -21,6 +21,7 @@ from nanbench.errors import InputError
 from nanbench.evidence.observation import CURVE_POINTS, Curve
 from nanbench.evidence.outcome import judge
 from nanbench.evidence.plans import RunPlan, TrialPlan
+from nanbench.plugin.pins import how_to_install, not_installed
 from nanbench.plugin.terms import BASELINE
 from nanbench.probe.agent.shared_folder import HAS_TRAINED, ON_CUDA, WITH_OPTIMIZER, SharedFolder
 from nanbench.probe.steps.progress import Progress
@@ -45,6 +46,8 @@ def run_command(job: Job, command: CommandJob, scratch: Path, variables: Mapping
     """Run the job's command in a copy of its folder under `scratch`, with the user's own environment `variables`."""
     os.environ.clear()
     os.environ.update(variables)
+    if absent := not_installed(command.config.pins):  # a cluster's worker has a cache of its own
+        return Aborted("error", how_to_install(absent))
     try:
         copy = snapshot(command, scratch.parent).duplicate(scratch / "copy")
         if command.patch:
@@ -73,13 +76,15 @@ def snapshot(command: CommandJob, snapshots: Path) -> PrivateCopy:
 class _TrialListener(Listener):
     def __init__(self, job: Job, command: CommandJob, copy: PrivateCopy) -> None:
         self._job, self._command, self._config, self._copy = job, command, command.config, copy
+        is_baseline = job.variant == BASELINE and not command.is_short_start
         self._plan = TrialPlan(
-            is_baseline=job.variant == BASELINE and not command.is_short_start,
+            is_baseline=is_baseline,
             seed_shift=0 if self._config.takes_a_seed else job.seed,
             grad_clip=self._config.grad_clip,
             lr_factor=self._config.lr_factor,
             skip_bad_updates=self._config.skip_bad_updates,
             precedent=job.precedent,
+            aftermath=command.aftermath if is_baseline else 0,
         )
         # What a server answers is not known, nor what a run opens when nothing holds its calls.
         is_knowable = not (command.permissions.uncontained or command.permissions.network or command.is_short_start)
@@ -93,7 +98,7 @@ class _TrialListener(Listener):
         (out := scratch / "out").mkdir()
         copied = self._copy.original, self._copy.path
         seed = self._command.diagnosed.seed + self._job.seed
-        plan = RunPlan(seed, out, trial=self._plan, copied=copied, waits=self._waits)
+        plan = RunPlan(seed, out, replay=self._job.plan, trial=self._plan, copied=copied, waits=self._waits)
         with shared_folder(plan, scratch) as shared:
             self._progress.share(shared.progress)
             run = Runner(self._launch(), shared, self).run()
@@ -122,9 +127,18 @@ class _TrialListener(Listener):
         job, variables = self._job, _DEFAULTS | dict(os.environ)
         if not self._command.chooses_its_device and (job.device == "cpu" or job.gpu is not None):
             variables["CUDA_VISIBLE_DEVICES"] = job.gpu or ""
-        words = self._config.words(job.seed, job.device)
-        permissions = self._command.permissions
-        return Launch(words, variables, subprocess.DEVNULL, self._output, self._copy, permissions, self._reads)
+        if self._command.is_pinned:  # the packages were installed for this Python
+            variables["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path(variables)])
+        return Launch(
+            self._config.words(job.seed, job.device),
+            variables,
+            subprocess.DEVNULL,
+            self._output,
+            self._copy,
+            self._command.permissions,
+            self._reads,
+            [pin.folder for pin in self._config.pins],
+        )
 
     def _why_skipped(self, shared: SharedFolder) -> str:
         config = self._config

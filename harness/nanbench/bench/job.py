@@ -41,6 +41,10 @@ class CommandJob:
     is_short_start: bool = False
     """Stop at the first update, or at the first score if there is a pattern for one."""
     diagnosed: DiagnosedRun = field(default_factory=DiagnosedRun)
+    is_pinned: bool = False
+    """Whether any of the scenario's variants pins a package, so that `python` must be nanbench's own in them all."""
+    aftermath: int = 0
+    """How many updates a poisoned baseline goes on for."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +81,7 @@ class CommandReport(TrialReport):
     spent_budget: int | None = None
     """The budget, if it got that far. A script may end sooner, and that is no fault."""
     searches: list[SearchReport] = field(default_factory=list)
-    """A baseline's searches for the origin, which are made inside the harmed processes and need no replay."""
+    """A baseline's searches for the origin, which are made inside the harmed processes."""
     versions: dict[str, str] = field(default_factory=dict)
     is_on_cuda: bool = False
     has_scored: bool = False

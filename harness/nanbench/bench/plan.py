@@ -10,13 +10,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from nanbench.bench.answer_key import read_answer_key
+from nanbench.bench.answer_key import read_answer_key, read_key_of_a_command
 from nanbench.bench.environment import library_versions, own_versions
 from nanbench.bench.job import CommandJob, DiagnosedRun, Job
 from nanbench.errors import InputError, require_linux
 from nanbench.files import REPORTS, escaped
 from nanbench.names import canonical, resolve
 from nanbench.plugin.command import Command
+from nanbench.plugin.pins import how_to_install, not_installed
 from nanbench.plugin.registry import Broken, Plugin, Registry, Source
 from nanbench.plugin.scenario import Hazard
 from nanbench.plugin.settings import parse_settings, spell
@@ -52,6 +53,8 @@ class CommandSetup:
     is_verification: bool = False
     """Whether the command was typed for `nanbench verify`, which leaves the choice of a device to it."""
     diagnosed: DiagnosedRun = field(default_factory=DiagnosedRun)
+    is_pinned: bool = False
+    """Whether any variant pins a package."""
 
     @classmethod
     def read(cls, home: Path, configs: Mapping[str, Command], asked: Permissions) -> CommandSetup:
@@ -62,8 +65,12 @@ class CommandSetup:
         if not folder.is_dir():
             raise InputError(f"its command's folder {folder} does not exist")
         patches = {name: read_patch(home / config.patch, folder) for name, config in configs.items() if config.patch}
+        pins = [pin for config in configs.values() for pin in config.pins]
+        if absent := not_installed(pins):
+            raise InputError(how_to_install(absent))
         permissions = containable_or_agreed(asked, None)
-        return cls(WorkingFolder.read(folder, first.leave_out, not permissions.uncontained), patches, permissions)
+        listing = WorkingFolder.read(folder, first.leave_out, not permissions.uncontained)
+        return cls(listing, patches, permissions, is_pinned=bool(pins))
 
 
 @dataclass(frozen=True)
@@ -153,6 +160,9 @@ class Experiment:
                 setup.permissions,
                 is_short_start,
                 setup.diagnosed,
+                setup.is_pinned,
+                # An answer key is there to rank the tools, one of which is the error that comes later.
+                self.plugin.scenario.aftermath if self.record.answer_key.faults else 0,
             )
         return Job(variant, device, seed, self.timeout, settings, command=command)
 
@@ -271,13 +281,16 @@ def _record(plugin: Plugin, settings: dict[str, Any], options: list[str], setup:
         del detectors["hazard"]
     if setup:
         del detectors["policy_output"]
+    values = dataclasses.asdict(config)
+    if setup and not config.packages:  # or it would differ from the same command in a stored run that had no such field
+        del values["packages"]
     patches = {name: patch.text for name, patch in setup.patches.items()} if setup else {}
     return ScenarioRecord(
         name=plugin.name,
         title=scenario.title,
         symptom=scenario.symptom,
         source_digest=_digest(plugin, setup),
-        config={key: escaped(spell(value)) for key, value in dataclasses.asdict(config).items()},
+        config={key: escaped(spell(value)) for key, value in values.items()},
         budget=config.budget or 1,
         variants=[
             VariantRecord(
@@ -298,16 +311,23 @@ def _record(plugin: Plugin, settings: dict[str, Any], options: list[str], setup:
         own_detectors=list(scenario.detectors),
         source=scenario.source,
         source_url=scenario.source_url,
-        answer_key=AnswerKey() if setup else read_answer_key(plugin.source),
+        answer_key=_answer_key(plugin, settings, setup),
         options=list(map(escaped, options)),
         reconstruction=scenario.reconstruction,
         core=plugin.source.is_core,
+        developed_against=plugin.source.was_developed_against,
         upstream=UpstreamRecord(**dataclasses.asdict(scenario.upstream)) if scenario.upstream else None,
         differences=list(scenario.differences),
         speedups=list(scenario.speedups),
         libraries=own_versions() if setup else library_versions(scenario.requires),
         command=_describe_command(config, setup) if setup else None,
     )
+
+
+def _answer_key(plugin: Plugin, settings: dict[str, Any], setup: CommandSetup | None) -> AnswerKey:
+    if setup is None:
+        return read_answer_key(plugin.source)
+    return AnswerKey() if setup.is_verification else read_key_of_a_command(plugin, settings, setup.folder.root)
 
 
 def _digest(plugin: Plugin, setup: CommandSetup | None) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from nanbench.analysis.origin import choose_origin, replay_until_known
-from nanbench.analysis.replays import replay_of
+from nanbench.analysis.replays import MARGIN_OF_A_SCRIPT, replay_of
 from nanbench.bench.environment import own_versions
 from nanbench.bench.job import Aborted, CommandReport, Job, JobResult
 from nanbench.bench.plan import Experiment
@@ -65,13 +65,6 @@ def finish_trial(
         return record_of(scenario, job, first)
     for observation in first.observations:
         log_observation(observation)
-    if isinstance(first, CommandReport):
-        for search in first.searches:
-            log_swallowed(f"search {search.name}", search.swallowed)
-        has_searched = wants_origin and first_harm(first.observations)
-        return record_of(
-            scenario, job, first, choose_origin(Run(first.observations, first.searches)) if has_searched else None
-        )
 
     def run_again(plan: ReplayPlan) -> Replay:
         second = run(replace(job, plan=plan, timeout=_TRACING_SLOWDOWN * job.timeout))
@@ -81,6 +74,17 @@ def finish_trial(
         for observation in second.observations:
             log_observation(observation)
         return replace(replay_of(plan), run=Run(second.observations))
+
+    if isinstance(first, CommandReport):
+        for search in first.searches:
+            log_swallowed(f"search {search.name}", search.swallowed)
+        if not (wants_origin and first_harm(first.observations)):
+            return record_of(scenario, job, first)
+        searched = Run(first.observations, first.searches)
+        # A command may be long, so it is repeated only where there is an answer key to rank the tools by.
+        has_a_key = bool(scenario.answer_key.faults)
+        replays = replay_until_known(searched, run_again, MARGIN_OF_A_SCRIPT, check_anomaly=True) if has_a_key else []
+        return record_of(scenario, job, first, choose_origin(searched, replays))
 
     outcome = judge(first.observations, scenario.budget, first.updates)
     is_failure = outcome.harm and outcome.kind == "failed" and (wants_origin or outcome.harm.kind in SAMPLED)

@@ -11,18 +11,20 @@ from nanbench.analysis.precedent import precedent_of
 from nanbench.analysis.replays import Observations
 from nanbench.bench.following import followed_record
 from nanbench.bench.job import Aborted, CommandReport, Job, JobResult
-from nanbench.evidence.observation import SAMPLED, Curve, Moment, Observation
+from nanbench.evidence.observation import SAMPLED, Crash, Curve, Moment, Observation
 from nanbench.evidence.outcome import POISON_DETECTORS, Outcome, first_detections, first_skipped, judge
 from nanbench.evidence.trial import TrialReport
 from nanbench.plugin.terms import BASELINE
 from nanbench.probe.detectors.catalogue import ANOMALY_DETECTOR, DETECTORS
 from nanbench.results.records import (
     ErrorRecord,
+    Place,
     ReplayRecord,
     ScenarioRecord,
     ScoreRecord,
     Status,
     TimeToNan,
+    Tool,
     TrialRecord,
 )
 from nanbench.results.scores import summarise
@@ -93,7 +95,8 @@ def record_of(scenario: ScenarioRecord, job: Job, result: JobResult, chosen: Cho
         learning_rates=list(filter(math.isfinite, next(filter(None, (o.learning_rates for o in observations)), []))),
     )
     if status == "failed" and job.variant == BASELINE:
-        record = record.model_copy(update=_traced(record, chosen))
+        named = {"named_lines": _named_lines(crash, observations, chosen.repeated if chosen else ())}
+        record = record.model_copy(update=_traced(record, chosen) | named)
     order = [name for name, update in record.detections.items() if update is not None]
     return record.model_copy(update={"detection_order": order})
 
@@ -172,6 +175,20 @@ def _traced(record: TrialRecord, chosen: ChosenOrigin | None) -> dict[str, Any]:
         "replay": ReplayRecord(outcome=chosen.result, traced_from=traced_from, note=note),
     }
     return fields | _anomaly_detection(record, chosen.repeated) if chosen.repeated else fields
+
+
+def _named_lines(crash: Crash | None, first_run: Observations, replay: Observations) -> dict[Tool, list[Place]]:
+    """Returns the lines that a person would be shown without nanbench, less those inside torch and numpy."""
+    warned = sorted((origin for each in first_run for origin in each.warned), key=lambda origin: origin.clock)
+    named: dict[Tool, list[Place]] = {
+        "traceback": crash.places if crash else [],
+        "numpy_warning": list(dict.fromkeys(origin.innermost_place for origin in warned)),
+    }
+    if replay:
+        first = first_detections(replay).get(ANOMALY_DETECTOR)
+        fired = (each for each in replay if first and each.detections.get(ANOMALY_DETECTOR) is first)
+        named["detect_anomaly"] = next((each.anomaly_places for each in fired), [])
+    return named
 
 
 def _anomaly_detection(record: TrialRecord, replay: Observations) -> dict[str, Any]:

@@ -22,6 +22,7 @@ CLOSED_PIPE = 141
 _COMMANDS = (
     "reproduce",
     "list",
+    "install",
     "report",
     "compare",
     "nightly",

@@ -153,6 +153,8 @@ class Crash:
     """The traceback as Python prints it, with the exceptions that led to this one."""
     speaks_of_a_value: bool = False
     """Whether the message speaks of NaN or infinity, though none was found to have caused it."""
+    places: list[tuple[str, int]] = field(default_factory=list)
+    """The traceback's files and lines, the innermost first, without those of torch, numpy and Python."""
 
     @property
     def is_harm(self) -> bool:
@@ -246,6 +248,8 @@ class Observation:
     """Threads that had trained and were still running at that end."""
     warned: list[Origin] = field(default_factory=list)
     """numpy's first warning from each of the latest lines to give one."""
+    anomaly_places: list[tuple[str, int]] = field(default_factory=list)
+    """The lines of the forward call that `detect_anomaly` gave in a replay, as a crash's `places` are."""
     clean_until: int | None = None
     """The finished updates when all the arrays that were non-finite at the harm had last been seen finite."""
     warnings: list[EarlyWarning] = field(default_factory=list)

@@ -139,6 +139,11 @@ class Origin:
         return [(self.file, self.line), *((found[1], int(found[2])) for found in callers)]
 
     @property
+    def innermost_place(self) -> tuple[str, int]:
+        """The file and line of the innermost call, which is a library's if the user's line only led to it."""
+        return self.places[:2][-1]
+
+    @property
     def bare_code(self) -> str:
         """The text of that line without its comment, which is no evidence of anything."""
         return self.code.partition("#")[0].rstrip()

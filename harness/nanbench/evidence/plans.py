@@ -39,6 +39,12 @@ class ReplayPlan:
     is_exact: bool
     """Whether the replay must match the first run update for update. Several learners may race, and then cannot."""
 
+    def plan_of(self, process: str) -> TracePlan:
+        """Returns a process's plan. One that took no updates in the first run follows those that did."""
+        return self.processes.get(process) or TracePlan(
+            follows_learner=any(each.trace_from for each in self.processes.values())
+        )
+
 
 @dataclass(frozen=True)
 class TrialPlan:
@@ -51,6 +57,8 @@ class TrialPlan:
     lr_factor: float = 1.0
     skip_bad_updates: bool = False
     precedent: Precedent | None = None
+    aftermath: int = 0
+    """How many updates it goes on for after the one that poisoned it."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +86,7 @@ class RunPlan:
     """The diagnosis's folder."""
     replay: ReplayPlan | None = None
     otherwise: TracePlan | None = None
-    """The plan of any process that `replay` does not name."""
+    """The plan of every process, in a run that is traced and is no replay."""
     seeds: dict[str, dict[str, list[int]]] = field(default_factory=dict)
     """The seeds that each process chose in the first run."""
     stops: bool = False

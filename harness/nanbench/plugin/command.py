@@ -7,6 +7,8 @@ import shlex
 from dataclasses import dataclass
 from pathlib import PurePath
 
+from nanbench.plugin.pins import Pin, pins_in
+
 SEED, DEVICE = "{seed}", "{device}"
 SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 
@@ -15,7 +17,7 @@ SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 class Command:
     """A training command, which each trial runs unchanged in a private copy of its folder.
 
-    A variant changes `arguments`, `patch` or one of the three settings after them.
+    A variant changes `packages`, `arguments`, `patch` or one of the three settings after them.
     """
 
     command: str
@@ -28,6 +30,12 @@ class Command:
     """A regular expression whose first group is a score in the output. Without one, Gymnasium's episodes are scored."""
     leave_out: tuple[str, ...] = ()
     """Paths in the folder, or names with wildcards, that are not copied."""
+    packages: tuple[str, ...] = ()
+    """Releases to run with, each as `name==version`. They lie over nanbench's own environment, whose Python runs them.
+
+    Their dependencies are not fetched, so pin each one that nanbench does not bring. A variant's pins take the place
+    of those of the same name, and the others stay.
+    """
     arguments: str = ""
     """Arguments that are added at the end of the command."""
     patch: str = ""
@@ -45,13 +53,20 @@ class Command:
                 f"extra arguments would not reach a script inside {words[0]} -c. "
                 f"""Pass them on, as in: {words[0]} -c 'python train.py "$@"' {words[0]}"""
             )
-        if isinstance(self.leave_out, str):
-            raise ValueError(f"leave_out must be a tuple, as in ({self.leave_out!r},)")
+        for name, value in (("leave_out", self.leave_out), ("packages", self.packages)):
+            if isinstance(value, str):
+                raise ValueError(f"{name} must be a tuple, as in ({value!r},)")
+        if twice := [pin for pin in map(Pin.parse, self.packages) if pin not in self.pins]:
+            raise ValueError(f"{twice[0].name} is pinned at two versions")
         try:
             if self.score and not re.compile(self.score).groups:
                 raise re.error(r"it needs a group around the number, as in 'return: (\S+)'")
         except re.error as error:
             raise ValueError(f"the score pattern '{self.score[:80]}' cannot be used: {error}") from None
+
+    @property
+    def pins(self) -> list[Pin]:
+        return pins_in(self.packages)
 
     @property
     def takes_a_seed(self) -> bool:

@@ -21,7 +21,7 @@ from typing import Any, Literal
 
 from nanbench.errors import InputError
 from nanbench.names import canonical, resolve
-from nanbench.plugin import extras
+from nanbench.plugin import extras, pins
 from nanbench.plugin.scenario import Scenario
 from nanbench.plugin.tracebacks import place_of, save_traceback
 
@@ -45,6 +45,10 @@ class Source:
     @property
     def is_core(self) -> bool:
         return self.kind == "built-in" and self.name in importlib.import_module(NAMESPACE).CORE
+
+    @property
+    def was_developed_against(self) -> bool:
+        return self.kind == "built-in" and self.name not in importlib.import_module(NAMESPACE).UNSEEN
 
     def files(self) -> list[Path]:
         if self.location.is_file():
@@ -95,7 +99,7 @@ class Broken:
     kind: str
     reason: str
     scenario: Scenario | None = None
-    """The scenario, if it was imported and lacks only a distribution that it requires."""
+    """The scenario, if it was imported and lacks only a distribution that it requires or pins."""
     traceback: str = ""
 
     def explain(self) -> str:
@@ -197,6 +201,9 @@ def _load(source: Source) -> Plugin | Broken:
     if absent := extras.missing(scenario.requires):
         needs = f"it needs {' and '.join(absent)}, which {'are' if absent[1:] else 'is'} not installed"
         return Broken(source.name, source.kind, f"{needs}. Run: {extras.install_command(absent)}", scenario)
+    if uncached := pins.not_installed(scenario.pins):
+        where = ["--scenario-path", source.location.parent] if source.kind == "path" else []
+        return Broken(source.name, source.kind, pins.how_to_install(uncached, [source.name, *where]), scenario)
     return Plugin(source, scenario)
 
 

@@ -14,12 +14,14 @@ from nanbench.evidence.operations import Fault, Mechanism
 from nanbench.names import canonical
 from nanbench.plugin.claims import Claim, Exhibit
 from nanbench.plugin.command import Command
+from nanbench.plugin.pins import Pin, pins_in
 from nanbench.plugin.terms import BASELINE, WEB_SCHEMES, Remedy, Role
 
 if TYPE_CHECKING:
     from nanbench.probe.trial.interface import Trial
 
 _VARIANT_NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
+_LINE_OF_A_PACKAGE = re.compile(r"[\w/-]+\.py:[1-9]\d*")
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,10 @@ class Scenario:
     """The public report does not show the cause, and this is one that matches its symptoms."""
     upstream: Upstream | None = None
     """What was confirmed of the cause in public, if anything."""
+    fault_lines: Sequence[str] = ()
+    """The answer key for a fault in a pinned package: lines of the baseline's releases, as "package/module.py:12"."""
+    fix_lines: Sequence[str] = ()
+    """The lines that take their place, in the releases of the first fix."""
     differences: Sequence[str] = ()
     speedups: Sequence[str] = ()
     """The knobs that were turned to make it fail sooner."""
@@ -137,6 +143,12 @@ class Scenario:
     def all_variants(self) -> list[Variant]:
         return [Variant(BASELINE, "baseline", "The failing configuration", quick=True), *self.variants]
 
+    @property
+    def pins(self) -> list[Pin]:
+        """The releases that any of the variants pins."""
+        configs = (self.config_for(variant.name, {}) for variant in self.all_variants)
+        return list(dict.fromkeys(pin for each in configs if isinstance(each, Command) for pin in each.pins))
+
     def quick_variants(self, with_remedies: bool = False) -> list[Variant]:
         """Returns the variants of the quick profile.
 
@@ -153,7 +165,12 @@ class Scenario:
         return next(variant for variant in self.all_variants if variant.name == name)
 
     def config_for(self, variant: str, settings: Mapping[str, Any]) -> Any:
-        return dataclasses.replace(self.config, **{**settings, **self.variant(variant).changes})
+        own = self.variant(variant).changes
+        changes = {**settings, **own}
+        if isinstance(self.config, Command) and "packages" in changes:
+            layers = (*self.config.packages, *settings.get("packages", ()), *own.get("packages", ()))
+            changes["packages"] = tuple(map(str, pins_in(layers)))
+        return dataclasses.replace(self.config, **changes)
 
     def _problems(self) -> Sequence[str]:
         config = self.config
@@ -183,6 +200,10 @@ class Scenario:
             problems.append(f"upstream's links must start with {' or '.join(WEB_SCHEMES)}")
         if self.upstream and self.reconstruction:
             problems.append("a cause that was confirmed upstream is no reconstruction")
+        for line in (*self.fault_lines, *self.fix_lines):
+            if not (is_command and _LINE_OF_A_PACKAGE.fullmatch(line)):
+                problems.append('fault_lines and fix_lines need a Command, and lines such as ("package/module.py:12",)')
+                break
         if self.illustrates not in (None, *get_args(Fault)):
             problems.append(f"illustrates must be one of {', '.join(get_args(Fault))}")
         if self.mechanism not in (None, *get_args(Mechanism)):

@@ -47,15 +47,19 @@ def shared_folder(plan: RunPlan, scratch: Path) -> Iterator[SharedFolder]:
 
 
 def attached(
-    words: Sequence[str], variables: Mapping[str, str], shared: SharedFolder, seed: int
+    words: Sequence[str], variables: Mapping[str, str], shared: SharedFolder, seed: int, packages: Sequence[Path] = ()
 ) -> tuple[list[str], dict[str, str]]:
-    """Returns a command and its environment variables, changed so that each Python that it starts loads the probe."""
+    """Returns a command and its environment variables, changed so that each Python that it starts loads the probe.
+
+    Each also finds the `packages` before any others of their names.
+    """
+    first = os.pathsep.join(map(str, [shared.folder, *packages]))
     if Path(words[0]).name in ("env", *SHELLS):  # it may set a PYTHONPATH of its own in place of ours
-        ours = str(shared.folder) if Path(words[0]).name == "env" else shlex.quote(str(shared.folder))
+        ours = first if Path(words[0]).name == "env" else shlex.quote(first)
         words = [_SETS_THE_PATH.sub(lambda found: f"{found[0]}{ours}{os.pathsep}", word) for word in words]
     environment = {**variables, process_names.VARIABLE: "main"}
     if environment.get("PYTHONHASHSEED", "") in ("", "random"):
         environment["PYTHONHASHSEED"] = str(seed % 2**32)
     environment["NANBENCH_PACKAGE"] = nanbench.__file__
-    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(shared.folder), variables.get("PYTHONPATH")]))
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [first, variables.get("PYTHONPATH")]))
     return list(words), environment

@@ -45,6 +45,8 @@ class Launch:
     permissions: Permissions = field(default_factory=Permissions)
     reads: Reads | None = None
     """Is told of the files that it opens, if it is contained."""
+    packages: Sequence[Path] = ()
+    """Folders that go first on Python's path."""
 
 
 class Listener:
@@ -128,7 +130,7 @@ class Runner:
             words, variables = copy.redirect(words, variables, surround(copy, variables, permissions, memory / "t"))
             with contextlib.chdir(copy.path):
                 require_program(words[0], variables.get("PATH"))
-        words, environment = attached(words, variables, shared, self._plan.seed)
+        words, environment = attached(words, variables, shared, self._plan.seed, launch.packages)
         stdout, stderr = (subprocess.PIPE, subprocess.STDOUT) if launch.output else (None, None)
         folder: Path | None = copy.path if copy else None
 

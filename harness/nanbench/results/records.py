@@ -20,6 +20,9 @@ OWN_SOURCE = "nanbench-source"
 Status = Literal["failed", "contained", "survived", "error", "timeout", "skipped"]
 Verdict = Literal["inconclusive", "delays", "no_effect", "masks", "cures", "stalls", "prevents"]
 Device = Literal["cpu", "cuda"]
+Tool = Literal["traceback", "numpy_warning", "detect_anomaly"]
+Place = tuple[str, int]
+"""A file and a line."""
 Count = Annotated[int, Field(ge=0, le=2**63 - 1)]
 TrialKey = tuple[str, str, str, int]
 
@@ -126,6 +129,8 @@ class TrialRecord(Record):
     messages: dict[str, str] = {}
     numpy_warning: str = ""
     """numpy's first warning in its own words. The one in `messages` also names the line."""
+    named_lines: dict[Tool, list[Place]] = {}
+    """The lines that each other tool gave for a failed baseline, the nearest first. One that was not run is absent."""
     updates: Count = 0
     env_steps: Count = 0
     seconds: float = 0.0
@@ -258,7 +263,7 @@ class MarkedStatement(Record):
 
 
 class AnswerKey(Record):
-    """The statements that a scenario marks `THE FAULT` and `THE FIX`. The fix is that of its first fix variant."""
+    """The statements that a scenario marks or names as its fault, and as the change that its first fix makes."""
 
     faults: list[MarkedStatement] = []
     fixes: list[MarkedStatement] = []
@@ -292,12 +297,19 @@ class ScenarioRecord(Record):
     """The options of `reproduce` that find this scenario and set its config."""
     core: bool = False
     """Whether it is one of the core scenarios. Version 0.1.0, which had no others, did not write it."""
+    developed_against: bool = False
+    """Whether nanbench was developed against the scenario. Versions up to 0.2.0 did not write it."""
     upstream: UpstreamRecord | None = None
     command: CommandRecord | None = None
 
     @property
     def is_verification(self) -> bool:
         return self.command is not None and self.command.is_verification
+
+    @property
+    def packages(self) -> list[str]:
+        """The releases that the baseline of a command is pinned to."""
+        return list(filter(None, self.config.get("packages", "").split(","))) if self.command else []
 
     @property
     def has_candidates(self) -> bool:

@@ -125,11 +125,12 @@ class Agent:
         """Start this process's record: when it starts, and again in a forked child."""
         name, replay = self._names.name, self._plan.replay
         self._seeding.begin(name, self._plan.seeds.get(name, {}))
-        own_replay = (replay.processes if replay else {}).get(name, self._plan.otherwise)
+        own_replay = replay.plan_of(name) if replay else self._plan.otherwise
         may_recover = self._plan.is_the_users_own and not self._plan.stops
-        self._ledger = (
-            self._trial.begin(name) if self._trial else Ledger(name, own_replay, is_lean=True, may_recover=may_recover)
-        )
+        if self._trial:
+            self._ledger = self._trial.begin(name, own_replay)
+        else:
+            self._ledger = Ledger(name, own_replay, is_lean=True, may_recover=may_recover)
         self._reporter = Reporter(self._shared, self._ledger.observation, self._seeding.chosen)
         self._reporter.inputs_of = lambda origin: self._probe.tracer.inputs_of(origin) if self._probe else {}
         self._handler = HarmHandler(self._shared, self._plan, self._ledger, self._reporter)

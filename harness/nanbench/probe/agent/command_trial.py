@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from nanbench.evidence.observation import SAMPLED, Harm
 from nanbench.evidence.outcome import POISON_DETECTORS
-from nanbench.evidence.plans import TrialPlan
+from nanbench.evidence.plans import TracePlan, TrialPlan
 from nanbench.probe.agent import episodes
 from nanbench.probe.agent.imports import ImportWatch
 from nanbench.probe.agent.shared_folder import HAS_TRAINED, ON_CUDA, WITH_OPTIMIZER, SharedFolder
@@ -23,8 +23,8 @@ class CommandTrial:
     """Applies the variant's remedies, reports episodes, and calls `stop` when the trial is over.
 
     It is over when its processes together have spent the budget, or at the end of an update that leaves one
-    poisoned. Unlike in a diagnosis, bad gradients are let into their step, since a fix that keeps them from the
-    weights has to be told from one that does not.
+    poisoned, and any aftermath. Unlike in a diagnosis, bad gradients are let into their step, since a fix that keeps
+    them from the weights has to be told from one that does not.
     """
 
     def __init__(self, plan: TrialPlan, shared: SharedFolder, stop: Callable[[], None]) -> None:
@@ -32,10 +32,10 @@ class CommandTrial:
         self._probe: Probe | None = None
         self.is_running = True
 
-    def begin(self, process: str) -> Ledger:
+    def begin(self, process: str, trace_plan: TracePlan | None) -> Ledger:
         """Returns the process's ledger: when it starts, and again in a forked child."""
         self._progress = Progress.join(self._shared.progress)
-        self._ledger = Ledger(process, progress=self._progress, is_trial=True)
+        self._ledger = Ledger(process, trace_plan, progress=self._progress, is_trial=True)
         self._ledger.precedent = self._plan.precedent
         self._ledger.on_harm.append(self._on_harm)
         self._ledger.on_news.append(self._date_events)
@@ -65,7 +65,7 @@ class CommandTrial:
                 self._shared.raise_flag(ON_CUDA)
             self._shared.raise_flag(HAS_TRAINED)
         if any(name in observation.detections for name in POISON_DETECTORS):
-            self._progress.stop_by(0)
+            self._stop_after_the_aftermath()
         self._stop_if_over()
 
     def on_env_values(self, *values: object, steps: int = 0) -> None:
@@ -89,7 +89,10 @@ class CommandTrial:
     def _on_harm(self, harm: Harm) -> None:
         is_lasting = harm.kind in (*POISON_DETECTORS, "refused", *SAMPLED)
         if harm.is_confirmed and (is_lasting or self._plan.is_baseline):
-            self._progress.stop_by(0)
+            self._stop_after_the_aftermath()
+
+    def _stop_after_the_aftermath(self) -> None:
+        self._progress.stop_by(self._progress.updates + self._plan.aftermath if self._plan.aftermath else 0)
 
     def _date_events(self) -> None:
         """Give events their update at once in an environment's process, which has no update's end to wait for."""

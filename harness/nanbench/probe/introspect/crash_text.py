@@ -36,4 +36,5 @@ def describe_crash(error: BaseException, numerical: bool, reason: str, frames: F
         thread=None if thread is threading.main_thread() else thread.name,
         place=f"{display(own[-1].filename)}:{own[-1].lineno}" if own else "",
         whole_traceback="".join(traceback.format_exception(error))[-_LONGEST_WHOLE_TRACEBACK:],
+        places=frames.places_to_read((each.filename, each.lineno or 0) for each in entries) if frames else [],
     )

@@ -57,6 +57,9 @@ class Owner(Enum):
     PLUMBING = "plumbing"
 
 
+_WORTH_READING = (Owner.USER, Owner.LIBRARY)
+
+
 class Site(NamedTuple):
     file: str
     line: int
@@ -194,6 +197,11 @@ class Frames:
         """Returns the lines that are running, innermost first, without plumbing."""
         shown = (each for each in stack_of(frame) if self.owner(file_of(each)) is not Owner.PLUMBING)
         return [Site(file_of(each), each.f_lineno, each.f_code.co_name) for each in shown] + [*_bottom.callers]
+
+    def places_to_read(self, traceback: Iterable[tuple[str, int]]) -> list[tuple[str, int]]:
+        """Returns a traceback's lines of the user's code and of libraries other than torch, the innermost first."""
+        shown = [(self.display(file), line) for file, line in traceback if self.owner(file) in _WORTH_READING]
+        return list(dict.fromkeys(reversed(shown)))
 
     def locate(self, frame: FrameType | None, inner: Sequence[Site] = ()) -> Location:
         """Returns where the frame is. `inner` holds calls below Python's innermost one, such as TorchScript's."""

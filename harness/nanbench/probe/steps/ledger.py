@@ -314,6 +314,9 @@ class Ledger:
         observation.warned = [*observation.warned[1 - _MOST_EXPORTS :], origin]
         self.tell_news()
 
+    def record_anomaly(self, places: list[tuple[str, int]]) -> None:
+        self.observation.anomaly_places = places
+
     def warn(self, warning: EarlyWarning) -> None:
         self.observation.warnings.append(warning)
         self.tell_news()
