@@ -17,6 +17,9 @@ PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist lo
 PINS := $(if $(filter latest,$(STACK)),,--constraint constraints.txt)
 # Installing nanbench puts its own limits on torch back, so this follows every install.
 UPGRADE := $(if $(filter latest,$(STACK)),$(PIP) --upgrade torch "ray[rllib]",true)
+# What scenarios pin goes into a cache beside the environment.
+install_pins = pins=$$($(BIN)/python -m nanbench.cli.needed pins $1) && if [ -n "$$pins" ]; then $(BIN)/nanbench install $$pins; fi
+PINNED_IN_TESTS := sb3_unbounded_action
 INSTALLED := $(VENV)/.installed
 WITH_EXTRAS := $(VENV)/.installed-extras
 COMMON := $(if $(PROFILE),--profile $(PROFILE)) $(if $(SEEDS),--seeds $(SEEDS)) $(if $(OUT),--out "$(OUT)") $(ARGS)
@@ -25,7 +28,7 @@ COMMON := $(if $(PROFILE),--profile $(PROFILE)) $(if $(SEEDS),--seeds $(SEEDS)) 
 
 help:
 	@echo "make reproduce SCENARIO=ppo_logstd|all [DEVICE=all|cpu|cuda] [SEEDS=5] [PROFILE=quick|full] [OUT=DIR] [ARGS=...]"
-	@echo "make nightly [SCENARIO=NAME] [DEVICE=cpu] [STACK=latest] [OUT=DIR]    run everything and compare with reports/reference"
+	@echo "make nightly [SCENARIO=NAME] [PART=2/4] [DEVICE=cpu] [STACK=latest] [OUT=DIR]    run everything and compare with reports/reference"
 	@echo "make gpu-check [PARTS='tests scenarios diagnose contained cost'] [DEVICE=cpu] [SEEDS=3] [OUT=DIR]"
 	@echo "make install | test | test-all | test-quick | test-python [OTHER_PYTHON=python3.12] | test-oldest | test-deepspeed | recordings | lint | format | bench"
 
@@ -45,17 +48,21 @@ endif
 $(WITH_EXTRAS): $(INSTALLED)
 	@echo "Installing the libraries of the scenarios outside the core."
 	@$(PIP) $(PINS) --editable ".[all]" && $(UPGRADE)
+	@$(call install_pins,$(PINNED_IN_TESTS))
 	@touch $@
 
-# Only the extras that the scenario needs are installed.
+# Only the extras and pins that the scenario needs are installed.
 reproduce: SCENARIO ?= ppo_logstd
 reproduce: $(INSTALLED)
-	@extras=$$($(BIN)/python -m nanbench.cli.needed_extras $(SCENARIO)) && if [ -n "$$extras" ]; then \
+	@extras=$$($(BIN)/python -m nanbench.cli.needed extras $(SCENARIO)) && if [ -n "$$extras" ]; then \
 		echo "Installing the extras $$extras." && $(PIP) $(PINS) --editable ".[$$extras]" && $(UPGRADE); fi
+	@$(call install_pins,$(SCENARIO))
 	@$(BIN)/nanbench reproduce $(SCENARIO) --device $(DEVICE) $(COMMON)
 
+# A scenario whose pins cannot be installed is a finding of the run, and does not stop the others.
 nightly: install
-	@$(BIN)/nanbench nightly $(SCENARIO) $(if $(filter cpu,$(DEVICE)),--cpu-only) $(COMMON)
+	-@$(call install_pins,$(or $(SCENARIO),all))
+	@$(BIN)/nanbench nightly $(SCENARIO) $(if $(PART),--part $(PART)) $(if $(filter cpu,$(DEVICE)),--cpu-only) $(COMMON)
 
 gpu-check: install
 	@$(BIN)/python -m benchmarks.gpu_check $(PARTS) $(if $(filter cpu,$(DEVICE)),--device cpu) $(COMMON)

@@ -46,7 +46,7 @@ def measure() -> Iterator[Row]:
 
 def _judged_anew() -> Iterator[Arm]:
     for study in studies(load_results(ROOT / "reports" / "reference")):
-        if study.device == "cpu":
+        if study.device == "cpu" and not study.scenario.command:  # a script sets its own length
             names = [name for name, arm in study.arms.items() if arm.verdict not in (None, "masks") and not arm.failed]
             folder = FOLDER / "short" / study.scenario.name
             _reproduce(study.scenario.name, folder, "--variants", ",".join(names), "--seeds", str(SEEDS))

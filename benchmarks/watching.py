@@ -15,6 +15,8 @@ COLUMNS = ("Scenario", "Variant", "Updates", "Watched / bare", "Same weights")
 
 def measure() -> Iterator[Row]:
     for experiment in plan(Request(["all"]))[0]:
+        if experiment.setup:  # a command is always watched, and `overhead` has what that costs
+            continue
         # By convention a scenario lists its cure first. A poisoned run would stop early only when watched.
         variant = experiment.plugin.scenario.variants[0].name
         job = experiment.job(variant)  # whole, since samples are densest at the start

@@ -16,6 +16,7 @@ from nanbench.bench.environment import describe_environment
 from nanbench.bench.trial import run_task
 from nanbench.evidence.observation import Harm, Moment
 from nanbench.evidence.origin import Excerpt, Origin
+from nanbench.plugin.registry import Registry
 from nanbench.results.records import Environment, Results, ScenarioRecord, TimeToNan, TrialRecord, VariantRecord
 from nanbench.results.store import save_results
 from nanbench.results.verdicts import studies
@@ -75,6 +76,12 @@ def diagnose(folder, source, *options, arguments=(), python=SCRIPT_PYTHON, **run
         "diagnose", "--out", "out", *options, "--", python, "train.py", *arguments, cwd=folder, **run_options
     )
     return done, strict_json(folder / "out" / "diagnosis.json")
+
+
+def built_in():
+    """Returns every built-in scenario, whether or not its libraries are installed."""
+    registry = Registry()
+    return [registry.find(name) for name in registry.names if (ROOT / "scenarios" / name).is_dir()]
 
 
 def run_trial(scenario, job, run):

@@ -21,7 +21,7 @@ concurrency:
 
 jobs:
   nightly:
-    name: ${{ matrix.stack }} libraries
+    name: ${{ matrix.stack }} libraries, part ${{ matrix.part }}
     runs-on: ${{ inputs.runner || (!inputs.cpu_only && vars.NANBENCH_GPU_RUNNER) || 'ubuntu-latest' }}
     timeout-minutes: 350
     strategy:
@@ -29,6 +29,8 @@ jobs:
       matrix:
         # Upgrades change these failures, so the second lane runs the newest torch and ray.
         stack: [pinned, latest]
+        # Each part has a quarter of the scenarios, which keeps it far from the time limit.
+        part: [1, 2, 3, 4]
     env:
       STACK: ${{ matrix.stack }}
       DEVICE: ${{ !inputs.cpu_only && (inputs.runner || vars.NANBENCH_GPU_RUNNER) && 'all' || 'cpu' }}
@@ -43,13 +45,13 @@ jobs:
         if: env.DEVICE == 'cpu'
         run: pip install uv && echo TORCH_BUILD=cpu >> "$GITHUB_ENV"
       - run: make install
-      - name: Run every scenario and compare with the reference
+      - name: Run this part's scenarios and compare with the reference
         # Less than the job's limit, so that a slow night still uploads what it has.
         timeout-minutes: 310
         # Other seeds each night, so that the history gains evidence from each.
-        run: make nightly OUT=reports/nightly ARGS="--first-seed $((100 * GITHUB_RUN_NUMBER))"
+        run: make nightly PART=${{ matrix.part }}/4 OUT=reports/nightly ARGS="--first-seed $((100 * GITHUB_RUN_NUMBER))"
       - name: CUDA tests
-        if: ${{ !cancelled() && env.DEVICE != 'cpu' }}
+        if: ${{ !cancelled() && env.DEVICE != 'cpu' && matrix.part == 1 }}
         timeout-minutes: 20
         run: make test-all ARGS="-m cuda"
       - name: Job summary
@@ -64,7 +66,7 @@ jobs:
       - uses: actions/upload-artifact@v7
         if: always()
         with:
-          name: nanbench-${{ matrix.stack }}
+          name: nanbench-${{ matrix.stack }}-${{ matrix.part }}
           path: reports/nightly
           if-no-files-found: warn
 
@@ -85,14 +87,15 @@ jobs:
       - run: pip install uv && uv pip install --system --torch-backend cpu --constraint constraints.txt .
       - uses: actions/download-artifact@v7
         with:
-          name: nanbench-pinned
-          path: tonight/pinned
-        continue-on-error: true
-      - uses: actions/download-artifact@v7
-        with:
-          name: nanbench-latest
-          path: tonight/latest
-        continue-on-error: true
+          pattern: nanbench-*-[0-9]
+          path: parts
+      - name: Join each lane's parts into one report
+        run: |
+          shopt -s nullglob
+          for lane in pinned latest; do
+            runs=(parts/nanbench-"$lane"-*/results.json)
+            if [ "${#runs[@]}" -gt 0 ]; then nanbench report "${runs[@]%/*}" --out "tonight/$lane"; fi
+          done
       - name: Add tonight to the history
         run: .ci/keep-history "https://x-access-token:$TOKEN@${GITHUB_SERVER_URL#https://}/$GITHUB_REPOSITORY" tonight/*
         env:

@@ -67,6 +67,6 @@ def test_a_file_gives_the_same_key_however_it_was_saved(tmp_path, content):
     ]
 
 
-def test_every_built_in_scenario_marks_a_fault_and_a_fix():
-    keys = [read_answer_key(plugin.source) for plugin in Registry().everything()[0]]
+def test_every_built_in_training_function_marks_a_fault_and_a_fix():
+    keys = [read_answer_key(plugin.source) for plugin in Registry().everything()[0] if not plugin.scenario.pins]
     assert keys and all(key.faults and key.fixes for key in keys)

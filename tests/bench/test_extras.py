@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 from nanbench import load_results
 from nanbench.plugin import extras
 from nanbench.plugin.registry import Registry
-from support import ROOT, empty_environment
+from support import ROOT, built_in, empty_environment
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 HIDDEN = re.compile(r"(rsl_rl|mujoco|trl)\b|rsl_rl_lib-")
@@ -53,7 +53,7 @@ def test_a_library_that_no_extra_brings_is_installed_by_its_own_name():
 def test_a_scenario_is_listed_with_the_command_that_installs_what_it_lacks(without_extras):
     command = f"'{without_extras.python}' -m pip install 'nanbench[rsl-rl,mujoco]'"
     listed, refused = without_extras("nanbench", "list"), without_extras("nanbench", "reproduce", "sim_blowup")
-    assert (listed.returncode, listed.stdout.count("Not available"), "Physics that" in listed.stdout) == (0, 3, True)
+    assert (listed.returncode, listed.stdout.count("-m pip install"), "Physics that" in listed.stdout) == (0, 3, True)
     assert (command in listed.stdout, refused.returncode, command in refused.stderr) == (True, 2, True)
 
 
@@ -63,14 +63,15 @@ def test_a_scenario_is_listed_with_the_command_that_installs_what_it_lacks(witho
     [("ppo_logstd", ""), ("a_typo", ""), ("Sim-Blowup ppo_logstd", "mujoco,rsl-rl"), ("all", "mujoco,rsl-rl,trl")],
 )
 def test_make_is_told_only_the_extras_that_are_needed(without_extras, names, needed):
-    assert without_extras("nanbench.cli.needed_extras", *names.split()).stdout == f"{needed}\n"
+    assert without_extras("nanbench.cli.needed", "extras", *names.split()).stdout == f"{needed}\n"
 
 
 @pytest.mark.slow
 @pytest.mark.exhaustive
-def test_reproduce_all_runs_the_rest(without_extras, tmp_path):
+def test_reproduce_all_runs_the_rest(without_extras, tmp_path, tmp_path_factory, monkeypatch):
     options = ["--variants", "baseline", "--seeds", 1, "--set", "budget=1", "--device", "cpu", "--out", tmp_path]
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
     done = without_extras("nanbench", "reproduce", "all", *options)
-    results = load_results(tmp_path)
-    assert set(results.unavailable) == {"grpo_float16", "rsl_negative_std", "sim_blowup"}
+    results, pinned = load_results(tmp_path), {each.name for each in built_in() if each.scenario.pins}
+    assert set(results.unavailable) == {"grpo_float16", "rsl_negative_std", "sim_blowup", *pinned}
     assert [trial.usable for trial in results.trials] == [True] * 8, done.stderr

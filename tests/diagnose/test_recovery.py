@@ -104,6 +104,11 @@ critic = new()
 for step in range(60):
     update(net, optimizer), update(*critic, step == 20)
 """
+IN_THE_FIRST_ROUND = """
+value, policy = new(), new()
+for step in range(5):
+    update(net, optimizer, value[0].weight.isnan().any()), update(*value, step == 0), update(*policy)
+"""
 TWO_STAGES = """
 for step in range(20):
     update(net, optimizer, step == 10)
@@ -132,11 +137,22 @@ with_rollback(lambda step: step == 20)
         ("with_rollback(lambda step: step >= 100)", 101, ""),
         (STALE_MOMENTS, 21, ""),
         (TWO_NETWORKS, 42, ""),
+        (IN_THE_FIRST_ROUND, 2, ""),
         (TWO_STAGES, 11, "encoder.pt is poisoned"),
         (RETRIES + "retry(saves=True)", 6, "attempt_5.pt is poisoned"),
         (MOST_SEEDS, 3, "lost 54 of its 80 updates"),
     ],
-    ids=["rewrites", "keeps losing", "stuck", "stale moments", "one of two", "saved", "saved elsewhere", "most seeds"],
+    ids=[
+        "rewrites",
+        "keeps losing",
+        "stuck",
+        "stale moments",
+        "one of two",
+        "first round",
+        "saved",
+        "saved elsewhere",
+        "most seeds",
+    ],
 )
 def test_a_script_that_does_not_really_recover_has_failed(tmp_path, source, update, said):
     done, diagnosis = diagnose(tmp_path, START + source, "--no-replay")

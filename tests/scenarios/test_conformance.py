@@ -3,22 +3,22 @@ import shutil
 import pytest
 
 from nanbench import load_results
-from nanbench.plugin.registry import Registry
-from support import ROOT, exhaustive, nanbench
+from nanbench_scenarios import CORE
+from support import ROOT, built_in, exhaustive, nanbench
 
 pytestmark = pytest.mark.slow
-LOADED = [plugin for plugin in Registry().everything()[0] if plugin.source.kind == "built-in"]
-BUILT_IN = [plugin.name for plugin in LOADED]
+BUILT_IN = {each.name: each.scenario for each in built_in()}
+FUNCTIONS = [name for name, scenario in BUILT_IN.items() if not scenario.pins]
 # One for each adapter, and one with none.
 ALWAYS_CHECKED = ("lstm_seq_len", "sb3_lone_sample", "sim_blowup", "grpo_float16")
 
 
-def test_the_five_of_the_core_come_first_and_the_other_six_say_what_was_confirmed():
-    sets = [(plugin.source.is_core, bool(plugin.scenario.upstream)) for plugin in LOADED]
-    assert sets == [(True, False)] * 5 + [(False, True)] * 6
+def test_the_five_of_the_core_come_first_and_the_others_say_what_was_confirmed():
+    sets = [(name in CORE, bool(scenario.upstream)) for name, scenario in BUILT_IN.items()]
+    assert sets == [(True, False)] * 5 + [(False, True)] * 15
 
 
-@pytest.mark.parametrize("name", [name if name in ALWAYS_CHECKED else exhaustive(name) for name in BUILT_IN])
+@pytest.mark.parametrize("name", [name if name in ALWAYS_CHECKED else exhaustive(name) for name in FUNCTIONS])
 def test_it_passes_check(name):
     checked = nanbench("check", name, "--seeds", 1)
     assert (checked.returncode, checked.stdout.count("ok  ")) == (0, 5), checked.stdout
@@ -26,7 +26,7 @@ def test_it_passes_check(name):
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_its_page_has_the_common_outline_and_every_variant(name):
-    scenario, page = Registry().get(name).scenario, (ROOT / "scenarios" / name / "README.md").read_text()
+    scenario, page = BUILT_IN[name], (ROOT / "scenarios" / name / "README.md").read_text()
     headings = [line[3:] for line in page.splitlines() if line.startswith("## ")]
     assert headings == ["Symptom", "Mechanism", "Fixes", "What differs from the public report"]
     assert ("is a reconstruction" in page) == scenario.reconstruction

@@ -119,9 +119,10 @@ def replay_until_known(
     replays: list[Replay] = []
     if without_origin(run.observations):
         return replays
+    is_known = bool(run.searches) and choose_origin(run).is_final  # then one replay is enough for `detect_anomaly`
     for plan in replay_plans(run.observations, margin, check_anomaly):
         replays.append(run_again(plan))
-        if _in_a_replay(ChosenOrigin(run), replays[-1]).is_final:
+        if is_known or _in_a_replay(ChosenOrigin(run), replays[-1]).is_final:
             break
     return replays
 

@@ -55,6 +55,7 @@ def _request_for(rerun: Rerun, request: Request, results: Results) -> Request:
     return replace(
         request,
         names=[rerun.scenario],
+        part=(1, 1),
         variants=rerun.variants,
         seeds=len(rerun.seeds),
         first_seed=rerun.seeds.start,

@@ -90,6 +90,8 @@ class Request:
     """What the scenarios that are commands may do outside their private copies."""
     search: int | None = None
     """For `verify`, how many baseline runs may be spent on finding seeds that fail, if not the default number."""
+    part: tuple[int, int] = (1, 1)
+    """Which of how many equal shares of the scenarios to run."""
 
     @property
     def seed_range(self) -> range:
@@ -176,6 +178,8 @@ def plan(request: Request) -> tuple[list[Experiment], list[Broken]]:
     named = [registry.get(name) for name in request.names if canonical(name) != "all"]
     everything, broken = registry.everything() if len(named) < len(request.names) else ([], [])
     plugins = list({plugin.name: plugin for plugin in [*everything, *named]}.values())
+    if request.part != (1, 1):
+        plugins, broken = _in_the_part(request.part, registry.names, plugins, broken)
     if request.trial and len(plugins) > 1:
         raise InputError("--trial needs exactly one scenario")
     wanted = chosen_variants(request, plugins)
@@ -195,6 +199,17 @@ def plan(request: Request) -> tuple[list[Experiment], list[Broken]]:
                 raise InputError(f"scenario {plugin.name!r} cannot be run: {error}") from None
             broken.append(Broken(plugin.name, plugin.source.kind, str(error)))
     return experiments, broken
+
+
+def _in_the_part(
+    part: tuple[int, int], order: Sequence[str], plugins: list[Plugin], broken: list[Broken]
+) -> tuple[list[Plugin], list[Broken]]:
+    """Deals the scenarios out in turn. Those that do not load count too, so that all machines deal alike."""
+    number, count = part
+    own = sorted({each.name for each in plugins} | {each.name for each in broken}, key=order.index)[number - 1 :: count]
+    if not own:
+        raise InputError(f"--part {number}/{count} has no scenario")
+    return [each for each in plugins if each.name in own], [each for each in broken if each.name in own]
 
 
 def chosen_variants(request: Request, plugins: Sequence[Plugin]) -> set[str]:

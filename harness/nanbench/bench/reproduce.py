@@ -138,6 +138,8 @@ def reproduce(request: Request, backend: Backend, listener: ProgressListener, ou
     devices: list[Device] = ["cuda"] if request.device == "cuda" else ["cpu"]
     if request.device == "all" and backend.gpu_count():
         devices.append("cuda")
+    if request.part != (1, 1):  # the command that repeats a part has to name its scenarios
+        request = replace(request, names=[experiment.plugin.name for experiment in experiments])
     folder = out or default_folder(request, experiments)
     batch = Batch(experiments, devices, request.seed_range, folder, request.command(), bool(request.trial), broken)
     return run_batch(batch, backend, listener)

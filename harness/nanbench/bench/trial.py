@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from nanbench.analysis.origin import choose_origin, replay_until_known
-from nanbench.analysis.replays import MARGIN_OF_A_SCRIPT, replay_of
+from nanbench.analysis.replays import replay_of
 from nanbench.bench.environment import own_versions
 from nanbench.bench.job import Aborted, CommandReport, Job, JobResult
 from nanbench.bench.plan import Experiment
@@ -83,7 +83,7 @@ def finish_trial(
         searched = Run(first.observations, first.searches)
         # A command may be long, so it is repeated only where there is an answer key to rank the tools by.
         has_a_key = bool(scenario.answer_key.faults)
-        replays = replay_until_known(searched, run_again, MARGIN_OF_A_SCRIPT, check_anomaly=True) if has_a_key else []
+        replays = replay_until_known(searched, run_again, _MARGIN, check_anomaly=True) if has_a_key else []
         return record_of(scenario, job, first, choose_origin(searched, replays))
 
     outcome = judge(first.observations, scenario.budget, first.updates)

@@ -11,6 +11,12 @@ from nanbench.errors import require_linux
 @click.argument("names", nargs=-1, metavar="[NAME]...")
 @click.option("--reference", type=options.PATH, default="reports/reference", show_default=True, metavar="DIR")
 @click.option("--cpu-only", is_flag=True, help="Run without a GPU. Otherwise having none is an error.")
+@click.option(
+    "--part",
+    type=options.PART,
+    default="1/1",
+    help="Run every Nth scenario from the Kth on, to share a night among jobs.",
+)
 @options.profile("full")
 @options.seeds
 @options.first_seed

@@ -38,7 +38,18 @@ class _VariantAndSeed(click.ParamType):  # type: ignore[type-arg]
         return variant.strip(), click.IntRange(0, LARGEST_SEED + MOST_SEEDS).convert(seed, param, ctx)
 
 
-SECONDS, TRIAL, JOBS = _Seconds(), _VariantAndSeed(), click.IntRange(1, 4096)
+class _Part(click.ParamType):  # type: ignore[type-arg]
+    name = "k/n"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> tuple[int, int]:
+        if value.count("/") != 1:
+            self.fail(f"{value!r} is not K/N, as in 2/4", param, ctx)
+        number, count = value.split("/")
+        parts = click.IntRange(1).convert(count, param, ctx)
+        return click.IntRange(1, parts).convert(number, param, ctx), parts
+
+
+SECONDS, TRIAL, PART, JOBS = _Seconds(), _VariantAndSeed(), _Part(), click.IntRange(1, 4096)
 
 scenario_paths = click.option(
     "--scenario-path",

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from nanbench.probe.trial.interface import Trial
 
 _VARIANT_NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
-_LINE_OF_A_PACKAGE = re.compile(r"[\w/-]+\.py:[1-9]\d*")
+_LINE_OF_A_PACKAGE = re.compile(r"\w[\w/-]*\.py:[1-9]\d*")
 
 
 @dataclass(frozen=True)

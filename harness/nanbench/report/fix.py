@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Literal, NamedTuple
 
 from nanbench.evidence.causes import RootCause
+from nanbench.plugin.pins import pins_in
 from nanbench.report.wording import listing, place, share
-from nanbench.results.records import MarkedStatement, ScenarioRecord, VariantRecord
+from nanbench.results.records import AnswerKey, MarkedStatement, ScenarioRecord, VariantRecord
 from nanbench.results.verdicts import Study
 
 
@@ -39,7 +40,9 @@ def change_of(scenario: ScenarioRecord, variant: VariantRecord) -> Change:
     faults, fixes = scenario.answer_key.faults, scenario.answer_key.fixes
     before, after = _lines(faults), _lines(fixes)
     if variant is scenario.own_fix and before and after and before != after:
-        return Change(True, ", ".join(f"{mark.excerpt.file}:{mark.excerpt.line}" for mark in faults), before, after)
+        return Change(True, _where(faults), before, after)
+    if releases := releases_of(scenario, variant):
+        return releases
     if scenario.command and variant.changes.keys() == {"arguments"}:
         return Change(False, "", [scenario.command.line], [f"{scenario.command.line} {variant.changes['arguments']}"])
     if scenario.command and variant.changes.keys() == {"command"}:
@@ -61,34 +64,45 @@ def diff_lines(text: str) -> list[tuple[str, str]]:
 
 def agreement(study: Study) -> Agreement | None:
     """Compares the commonest root cause with the answer key. Returns None if either is missing."""
-    marks = study.scenario.answer_key.faults
+    key = study.scenario.answer_key
     causes = [trial.root_cause for trials in study.root_causes for trial in trials if trial.root_cause]
-    if not marks or not causes:
+    if not key.faults or not causes:
         return None
-    agreeing = sum(_is_marked(marks, cause.file, cause.line) for cause in causes)
+    agreeing = sum(key.is_a_fault(cause.file, cause.line) for cause in causes)
     count = share(agreeing, len(causes), "traced failure")
-    if _is_marked(marks, causes[0].file, causes[0].line):
+    if key.is_a_fault(causes[0].file, causes[0].line):
         return Agreement("agrees", f"The tracer named the line that the scenario marks as its fault, in {count}.")
-    marked = listing([place(mark.excerpt.file, mark.excerpt.line) for mark in marks])
+    marked = listing([place(mark.excerpt.file, mark.excerpt.line) for mark in key.faults])
     traced = place(causes[0].file, causes[0].line)
     sentence = f"The scenario marks {marked} as its fault. The tracer, which never reads the mark, named {traced}"
     sentence += f", and the marked line in {count}." if agreeing else "."
-    if any(_is_marked(marks, link.file, link.line) for link in causes[0].chain):
+    if any(key.is_a_fault(link.file, link.line) for link in causes[0].chain):
         return Agreement("leads_through", f"{sentence} The value goes from there through {marked} to the failure.")
-    return Agreement("differs", f"{sentence} {_relation(marks, causes[0])}".strip())
+    return Agreement("differs", f"{sentence} {_relation(key, causes[0])}".strip())
 
 
-def _relation(marks: list[MarkedStatement], cause: RootCause) -> str:
-    if any(_is_marked(marks, each.file, each.line) for each in cause.candidates):
+def _relation(key: AnswerKey, cause: RootCause) -> str:
+    if any(key.is_a_fault(each.file, each.line) for each in cause.candidates):
         return "The marked line was given as another candidate."
     traced = cause.excerpt and (cause.excerpt.file, cause.excerpt.function)
-    if any(traced == (mark.excerpt.file, mark.excerpt.function) for mark in marks):
+    if any(traced == (mark.excerpt.file, mark.excerpt.function) for mark in key.faults):
         return "Both lines are in the same function."
     return ""
 
 
-def _is_marked(marks: list[MarkedStatement], file: str, line: int) -> bool:
-    return any(mark.holds(file, line) for mark in marks)
+def releases_of(scenario: ScenarioRecord, variant: VariantRecord) -> Change | None:
+    """Returns the pins that a variant replaces and its own, if they are all that it changes."""
+    if not scenario.command or variant.changes.keys() != {"packages"}:
+        return None
+    own = pins_in(filter(None, variant.changes["packages"].split(",")))
+    replaced = [pin for pin in pins_in(scenario.packages) if pin.name in dict(own)]
+    return Change(False, "", list(map(str, replaced)), list(map(str, own)))
+
+
+def _where(marks: list[MarkedStatement]) -> str:
+    """Returns the marks' places, with each file named once."""
+    by_file = groupby((mark.excerpt for mark in marks), key=lambda excerpt: excerpt.file)
+    return ", ".join(f"{file}:{', '.join(str(each.line) for each in excerpts)}" for file, excerpts in by_file)
 
 
 def _lines(marks: list[MarkedStatement]) -> list[str]:

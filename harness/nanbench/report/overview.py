@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from nanbench.evidence.text import plural
 from nanbench.plugin.terms import Remedy
-from nanbench.report import checks, devices, fix
+from nanbench.report import checks, devices, fix, tools
 from nanbench.report.cautions import baseline_clipping
 from nanbench.report.picture import best_of
 from nanbench.report.sections import Section
@@ -44,7 +44,7 @@ def conclusions(sections: Sequence[Section]) -> list[Conclusion]:
         *(_remedy(failing, remedy) for remedy in REMEDIES),
         _checks(every),
         _root_causes(failing),
-        _agreement(failing),
+        _tools(sections) or _agreement(failing),
         _devices(sections),
     ]
     return [each for each in found if each]
@@ -83,6 +83,18 @@ def _place_of_the_birth(study: Study) -> str:
     if not (cause and origin and origin.is_birth):
         return "unseen"
     return "same" if (cause.file, cause.line) == (origin.file, origin.line) else "apart"
+
+
+def _tools(sections: Sequence[Section]) -> Conclusion | None:
+    if not (keyed := tools.with_answers([section.main for section in sections if section.main])):
+        return None
+    ours = tools.standing(tools.NANBENCH, keyed)
+    rival = next(each for each in tools.ranked(keyed) if each.contender is not tools.NANBENCH)
+    claim = f"nanbench named the faulty line first in {share(ours.first_in, len(keyed), 'scenario')}"
+    if len(unseen := [study for study in keyed if not study.scenario.developed_against]) not in (0, len(keyed)):
+        claim += f", and in {tools.standing(tools.NANBENCH, unseen).first_in} of the {len(unseen)} that were new to it"
+    detail = f"{rival.contender.name} is the best of the others, with {rival.first_in} of {len(keyed)}."
+    return Conclusion(f"{claim}.", detail, "tools")
 
 
 def _agreement(failing: list[Study]) -> Conclusion | None:

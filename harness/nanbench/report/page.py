@@ -16,6 +16,7 @@ from nanbench.report import (
     strips,
     symptoms,
     timeline,
+    tools,
 )
 from nanbench.report.html import render
 from nanbench.report.sections import groups_of, sections_of
@@ -24,6 +25,7 @@ from nanbench.results.records import Results
 
 _HELPERS = (
     cautions, checks, detections, devices, headline, overview, picture, reasons, seeds, strips, symptoms, timeline,
+    tools,
 )  # fmt: skip
 
 

@@ -9,7 +9,9 @@ from typing import NamedTuple
 from nanbench.results.records import ExhibitRecord, Results, ScenarioRecord, VariantRecord
 from nanbench.results.verdicts import Study, studies
 
-_TAKEN = ("content", "overview", "findings", "symptoms", "scenarios", "remedies", "detectors", "times", "environment")
+_TAKEN = (
+    "content", "overview", "findings", "symptoms", "scenarios", "remedies", "tools", "detectors", "times", "environment"
+)  # fmt: skip
 """The ids of the report's own parts."""
 
 
@@ -54,11 +56,16 @@ class SectionGroup(NamedTuple):
 
 
 def groups_of(sections: Sequence[Section]) -> list[SectionGroup]:
-    """Returns the sections in groups: the core, the scenarios confirmed upstream and the rest. No group is empty."""
+    """Returns the sections in groups: the core, those confirmed upstream, real bugs, and the rest. None is empty."""
     core = SectionGroup("The core scenarios", "These are nanbench's headline set.", [])
     confirmed = SectionGroup(
         "Causes confirmed upstream",
         "A maintainer or a merged fix confirmed at least part of each cause. Each page says which part.",
+        [],
+    )
+    released = SectionGroup(
+        "Bugs in released libraries",
+        "Each runs the release that had the bug. Only the script that drives it is ours.",
         [],
     )
     others = SectionGroup("Other scenarios", "", [])
@@ -66,10 +73,10 @@ def groups_of(sections: Sequence[Section]) -> list[SectionGroup]:
         if section.scenario.core:
             core.sections.append(section)
         elif section.scenario.upstream:
-            confirmed.sections.append(section)
+            (released if section.scenario.packages else confirmed).sections.append(section)
         else:
             others.sections.append(section)
-    return [group for group in (core, confirmed, others) if group.sections]
+    return [group for group in (core, confirmed, released, others) if group.sections]
 
 
 def sections_of(results: Results) -> list[Section]:

@@ -268,6 +268,9 @@ class AnswerKey(Record):
     faults: list[MarkedStatement] = []
     fixes: list[MarkedStatement] = []
 
+    def is_a_fault(self, file: str, line: int) -> bool:
+        return any(each.holds(file, line) for each in self.faults)
+
 
 class ScenarioRecord(Record):
     name: str

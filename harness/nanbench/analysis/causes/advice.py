@@ -165,10 +165,14 @@ def _on_a_setting(found: Slice, lead: Lead, constant: Constant) -> Advice:
             f"{what} in {dtype}, so it guards nothing.",
             f"Do this step in {'float64' if dtype == 'float32' else 'float32'}, or make the margin at least `{safe}`.",
         )
+    if lead.part == "remainder" and constant.value == 1:  # any argument of 1 leads here, be it a size or not
+        return Advice(
+            f"{stated}, and {_failing(found)} was given a group of one. That this setting sizes the group is a guess.",
+            "If it does, give it a value above 1.",
+        )
     if lead.part == "remainder":
         return Advice(
-            f"{stated}, which leaves a group of one for {_failing(found)}.",
-            "Give it a value above 1." if constant.value == 1 else "Choose sizes that divide evenly.",
+            f"{stated}, which leaves a group of one for {_failing(found)}.", "Choose sizes that divide evenly."
         )
     if constant.default is not None and constant.oddness:
         stated += f", where the default is {figure(constant.default)}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import time
 from collections import deque
@@ -98,13 +99,24 @@ class RecoveryDetector(Detector):
         self._were_gradients_bad = True
         if self.ledger.is_harmed or gradients.is_rewritten:
             return
-        weights, incident = self._left_behind.pop(_key(watched), (None, None))
-        if weights and incident and weights.alive() and not weights.are_finite():  # they were only waiting their turn
-            self._open, self._harmed = incident, {_key(watched): weights}
+        if in_use := self._still_in_use(watched):
+            weights, incident = self._left_behind.pop(in_use)
+            self._open, self._harmed = incident, {in_use: weights}
             self.ledger.relapse(incident)
         elif watched.gradient_norm() < HUGE and not watched.read_weights(self.tracer).is_bad():
             gradients.is_rewritten = True
             self._count_rewritten(watched, gradients)
+
+    def _still_in_use(self, watched: WatchedOptimizer) -> int | None:
+        """Returns the key of spoiled weights that only seemed to be left behind, now that this optimizer is harmed.
+
+        They are its own, which were waiting their turn, or those of a network that it was already training beside.
+        """
+        began = self._began.get(watched, math.inf)
+        for key, (weights, _) in self._left_behind.items():
+            if (key == _key(watched) or began < weights.clock) and weights.alive() and not weights.are_finite():
+                return key
+        return None
 
     def on_harm(self, harm: Harm) -> None:
         if harm.kind in POISONING and harm is self.ledger.observation.harm:
