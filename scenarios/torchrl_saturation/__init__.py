@@ -28,5 +28,6 @@ SCENARIO = Scenario(
     config=Command("python train.py --seed {seed} --device {device}", score=r"score: (\S+)", packages=PACKAGES),
     fault_lines=tuple(f"torchrl/objectives/sac.py:{line}" for line in (54, 732, 733, 885, 887)),
     fix_lines=tuple(f"torchrl/objectives/sac.py:{line}" for line in (56, 727, 878)),
-    variants=(Variant("upgrade", "fix", "Upgrade to 0.14.0", {"packages": UPGRADED}), *folk_remedies()),
+    # Its replays are long, so the quick profile has no time for the remedies.
+    variants=(Variant("upgrade", "fix", "Upgrade to 0.14.0", {"packages": UPGRADED}, quick=True), *folk_remedies()),
 )

@@ -106,6 +106,10 @@ def test_a_scripts_replay_starts_where_its_bad_arrays_were_last_seen_finite():
     assert starts == [4936, 3001]
 
 
+def test_a_value_that_was_made_in_the_failing_update_needs_only_the_margin():
+    assert next(replay_plans([failed(5000, clean_until=0)], margin=2, is_fresh=True)).traced_from == 4998
+
+
 def test_a_value_is_followed_back_into_the_process_that_sent_it():
     sender = Observation("main.1", exported=[replace(origin("log", line=3), clock=1)])
     found = traced_origin([failed(50, cause="entered"), sender])

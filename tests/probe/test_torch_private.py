@@ -198,3 +198,14 @@ def test_fsdp_marks_its_flat_parameters():
         True,
         False,
     ]
+
+
+def test_anomaly_mode_keeps_the_same_places_when_its_tracebacks_are_shortened(monkeypatch):
+    monkeypatch.setattr("torch.fx.traceback.format_stack", torch.fx.traceback.format_stack)
+    kept = []
+    for prepare in (lambda: None, torch_private.shorten_forward_tracebacks):
+        prepare()
+        with torch.autograd.set_detect_anomaly(True):
+            kept.append((torch.ones(1, requires_grad=True) * 2).grad_fn.metadata["traceback_"])
+    whole, short = kept
+    assert short == [entry.partition(", in ")[0] + "\n" for entry in whole]

@@ -119,8 +119,9 @@ def replay_until_known(
     replays: list[Replay] = []
     if without_origin(run.observations):
         return replays
-    is_known = bool(run.searches) and choose_origin(run).is_final  # then one replay is enough for `detect_anomaly`
-    for plan in replay_plans(run.observations, margin, check_anomaly):
+    first = choose_origin(run)
+    is_known = bool(run.searches) and first.is_final  # then one replay is enough for `detect_anomaly`
+    for plan in replay_plans(run.observations, margin, check_anomaly, is_fresh=first.found_by == "redo"):
         replays.append(run_again(plan))
         if is_known or _in_a_replay(ChosenOrigin(run), replays[-1]).is_final:
             break

@@ -15,10 +15,13 @@ _WIDENING = 32
 Observations = Sequence[Observation]
 
 
-def replay_plans(first_run: Observations, margin: int, check_anomaly: bool = False) -> Iterator[ReplayPlan]:
+def replay_plans(
+    first_run: Observations, margin: int, check_anomaly: bool = False, is_fresh: bool = False
+) -> Iterator[ReplayPlan]:
     """Yield plans that each trace from earlier than the last. The final one traces everything.
 
-    The first begins before the rollout that fed the harm, and at least `margin` updates before the harm.
+    The first begins at least `margin` updates before the harm. It also begins before the rollout that fed the harm,
+    unless the value `is_fresh`, which means that it is known to have been made in the failing update.
     """
     harm = first_harm(first_run)
     assert harm is not None
@@ -33,7 +36,7 @@ def replay_plans(first_run: Observations, margin: int, check_anomaly: bool = Fal
         # A scenario says where its rollouts begin. For a script, the samples of its arrays have to stand in.
         is_sampled = not learner.env_steps and reference.kind not in SAMPLED and harmed.clean_until is not None
         earliest = harmed.clean_until or 0 if is_sampled else reference.rollout_start
-        starts[learner.process] = max(0, min(earliest, end - margin))
+        starts[learner.process] = max(0, min(end if is_fresh else earliest, end - margin))
     while True:
         replays = {
             each.process: TracePlan(

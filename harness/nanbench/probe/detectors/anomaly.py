@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import torch
 
 from nanbench.probe.detectors.catalogue import ANOMALY_DETECTOR
+from nanbench.probe.hooks import torch_private
 from nanbench.probe.steps.checks import CheckQueue
 from nanbench.probe.steps.detector import Detector
 from nanbench.probe.steps.ledger import Ledger
@@ -34,6 +35,7 @@ class AnomalyDetector(Detector):
         plan = self.ledger.trace_plan
         is_due = plan and plan.check_anomaly and self.ledger.observation.own_updates + 1 >= plan.trace_from
         if is_due and not torch.is_anomaly_enabled():
+            torch_private.shorten_forward_tracebacks()
             torch.autograd.set_detect_anomaly(True, check_nan=False)
 
     def before_backward(self, losses: list[torch.Tensor], reached: Sequence[WatchedOptimizer]) -> None:

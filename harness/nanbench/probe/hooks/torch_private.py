@@ -9,6 +9,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import pkgutil
+import sys
+import traceback
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
@@ -157,6 +159,16 @@ def keep_operators_at_exit() -> None:
     for finalizer, entry in list(weakref.finalize._registry.items()):  # type: ignore[attr-defined]
         if getattr(entry.func, "__name__", "") == "_del_library":
             finalizer.atexit = False
+
+
+def shorten_forward_tracebacks() -> None:
+    """Have anomaly mode keep only files and lines, since it would otherwise read the source at every operation."""
+
+    def format_stack() -> list[str]:
+        frames = traceback.walk_stack(sys._getframe(1))
+        return [f'  File "{frame.f_code.co_filename}", line {line}\n' for frame, line in frames][::-1]
+
+    pkgutil.resolve_name("torch.fx.traceback").format_stack = format_stack
 
 
 def __getattr__(name: str) -> Any:
