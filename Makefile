@@ -24,13 +24,13 @@ INSTALLED := $(VENV)/.installed
 WITH_EXTRAS := $(VENV)/.installed-extras
 COMMON := $(if $(PROFILE),--profile $(PROFILE)) $(if $(SEEDS),--seeds $(SEEDS)) $(if $(OUT),--out "$(OUT)") $(ARGS)
 
-.PHONY: help install reproduce nightly gpu-check test test-all test-quick test-python test-oldest test-deepspeed recordings lint format bench
+.PHONY: help install pins reproduce nightly gpu-check test test-all test-quick test-python test-oldest test-deepspeed recordings lint format bench
 
 help:
 	@echo "make reproduce SCENARIO=ppo_logstd|all [DEVICE=all|cpu|cuda] [SEEDS=5] [PROFILE=quick|full] [OUT=DIR] [ARGS=...]"
 	@echo "make nightly [SCENARIO=NAME] [PART=2/4] [DEVICE=cpu] [STACK=latest] [OUT=DIR]    run everything and compare with reports/reference"
 	@echo "make gpu-check [PARTS='tests scenarios diagnose contained cost'] [DEVICE=cpu] [SEEDS=3] [OUT=DIR]"
-	@echo "make install | test | test-all | test-quick | test-python [OTHER_PYTHON=python3.12] | test-oldest | test-deepspeed | recordings | lint | format | bench"
+	@echo "make install | pins | test | test-all | test-quick | test-python [OTHER_PYTHON=python3.12] | test-oldest | test-deepspeed | recordings | lint | format | bench"
 
 install: $(WITH_EXTRAS)
 
@@ -50,6 +50,9 @@ $(WITH_EXTRAS): $(INSTALLED)
 	@$(PIP) $(PINS) --editable ".[all]" && $(UPGRADE)
 	@$(call install_pins,$(PINNED_IN_TESTS))
 	@touch $@
+
+pins: $(INSTALLED)
+	@$(call install_pins,$(or $(SCENARIO),all))
 
 # Only the extras and pins that the scenario needs are installed.
 reproduce: SCENARIO ?= ppo_logstd

@@ -114,7 +114,7 @@ jobs:
       matrix:
         include:
           - name: every test
-            make: test-all
+            make: pins test-all
           - name: every known answer, recorded afresh
             make: test-all ARGS="tests/diagnose/test_known_answers.py --afresh all"
           - name: two ranks under FSDP and DeepSpeed

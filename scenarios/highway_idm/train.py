@@ -2,8 +2,7 @@
 
 import argparse
 
-import gym
-import highway_env  # noqa: F401  (it registers its environments)
+from highway_env.envs import IntersectionEnv
 from stable_baselines3 import DQN
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -11,6 +10,14 @@ parser.add_argument("--seed", type=int, default=0)
 parser.add_argument("--device", default="cpu")
 args = parser.parse_args()
 
-env = gym.make("intersection-v0")
+
+class SeededIntersection(IntersectionEnv):
+    """The constructor already drives the traffic, which would otherwise be unseeded."""
+
+    def seed(self, seed: int | None = None) -> object:
+        return super().seed(args.seed if seed is None else seed)
+
+
+env = SeededIntersection()
 model = DQN("MlpPolicy", env, learning_starts=1, buffer_size=1000, train_freq=1, seed=args.seed, device=args.device)
 model.learn(40)

@@ -18,6 +18,7 @@ SCENARIO = Scenario(
         links={"The fix": "https://github.com/pytorch/rl/pull/2684"},
     ),
     config=Command("python train.py --seed {seed} --device {device}", score=r"score: (\S+)", packages=PACKAGES),
+    learned_score=-20,  # an untrained policy scores about -40
     fault_lines=("torchrl/objectives/sac.py:811",),
     fix_lines=("torchrl/objectives/sac.py:878",),
     variants=(Variant("upgrade", "fix", "Upgrade to 0.7.0", {"packages": UPGRADED}), *folk_remedies()),

@@ -204,6 +204,11 @@ def test_the_overviews_findings_follow_the_trials(clipped, words):
     ]
 
 
+def test_a_fix_with_no_score_is_not_counted_as_a_cure():
+    run = results(BASELINE, trials("fix", SURVIVORS, score=None), learned_score=None)
+    assert overview.conclusions(sections_of(run))[0].claim.endswith("and a fix cured or prevented 1.")
+
+
 def test_a_value_that_only_arrived_is_not_said_to_be_made_there():
     made, arrived = origin(line=7), replace(origin(line=9), cause="entered")
     run = results(

@@ -1,14 +1,17 @@
 """One trial of a command: when it stops, how it is judged, and what it may touch."""
 
+import sys
 from dataclasses import replace
 
 import pytest
 
+from nanbench import Command
 from nanbench.bench.backend import LocalBackend
-from nanbench.bench.plan import Request
+from nanbench.bench.launcher import Launcher
+from nanbench.bench.plan import Request, plan
 from nanbench.verify.main import plan_command
 from nanbench.verify.request import TypedCommand
-from support import ROOT, SCRIPT_PYTHON, TRAIN
+from support import ROOT, SCRIPT_PYTHON, TRAIN, run_trial
 from verify_support import WALK, contents, diff, git, one_trial, repository, write
 
 pytestmark = pytest.mark.slow
@@ -36,6 +39,16 @@ def test_a_script_that_ends_before_its_budget_has_survived_and_is_scored_from_it
     source = WALK.replace('"score",', '"\\x1b[1mscore\\x1b[0m",')
     trial = one_trial(write(tmp_path, {"t.py": source}), "t.py", "--floor", ".25", budget=999, score=r"score (\S+)")
     assert (trial.status, trial.updates, trial.scores.readings, trial.score) == ("survived", 60, 60, 0.75)
+
+
+def test_a_scenario_that_wraps_a_command_is_scored_though_it_sets_a_learned_score(tmp_path):
+    command = Command(f"{sys.executable} t.py --floor .25", score=r"score (\S+)")
+    scenario = f"Scenario(title='Walk', symptom='', config={command!r}, variants=[], learned_score=0.5)"
+    declaration = f"from nanbench import Command, Scenario\nSCENARIO = {scenario}"
+    write(tmp_path / "walk", {"t.py": WALK, "__init__.py": declaration})
+    (experiment,), _ = plan(Request(["walk"], scenario_paths=[tmp_path]))
+    with Launcher(None) as launcher:
+        assert run_trial(experiment.record, experiment.job(), launcher.run).score == 0.75
 
 
 @pytest.mark.parametrize(

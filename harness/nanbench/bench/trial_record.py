@@ -56,7 +56,7 @@ def record_of(scenario: ScenarioRecord, job: Job, result: JobResult, chosen: Cho
     )
     time_to_nan = _time_to_nan(result, outcome, fired, is_scaled) if status in ("failed", "contained") else None
     failed_at = time_to_nan.updates if time_to_nan and status == "failed" else math.inf
-    scores = _scores(result, failed_at) if scenario.learned_score is None else None
+    scores = _scores(result, failed_at) if scenario.learned_score is None or scenario.command else None
     # Only the steps of Gymnasium's environments can be checked in a command.
     detectors = [name for name in scenario.detectors if name != "env_io" or result.env_steps or not scenario.command]
     variant = next(variant for variant in scenario.variants if variant.name == job.variant)

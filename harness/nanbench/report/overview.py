@@ -14,7 +14,7 @@ from nanbench.report.picture import best_of
 from nanbench.report.sections import Section
 from nanbench.report.wording import listing, share
 from nanbench.results.detections import baseline_failures
-from nanbench.results.verdicts import Study
+from nanbench.results.verdicts import Arm, Study
 
 REMEDIES: dict[Remedy, str] = {
     "clip": "Clipping gradients",
@@ -53,7 +53,7 @@ def conclusions(sections: Sequence[Section]) -> list[Conclusion]:
 def _failures(sections: Sequence[Section], every: list[Study], failing: list[Study]) -> Conclusion:
     cured = [(study, study.recommended) for study in failing if study.recommended]
     claim = f"The failure was reproduced in {share(len(failing), len(sections), 'scenario')}"
-    claim += f", and a fix cured {len(cured)}." if cured else "."
+    claim += f", and a fix {_held([arm for _, arm in cured])}." if cured else "."
     trials = sum(len(study.baseline.trials) for study in every)
     detail = f"Without a fix, {share(len(baseline_failures(*every)), trials, 'run')} failed."
     if confirmed := sum(section.scenario.upstream is not None for section in sections):
@@ -62,6 +62,12 @@ def _failures(sections: Sequence[Section], every: list[Study], failing: list[Stu
     if one_line := sum(change.is_code and len(change.before) == len(change.after) == 1 for change in changes):
         detail += f" In {plural(one_line, 'scenario')} the cure is a change to one line."
     return Conclusion(claim, detail, "scenarios")
+
+
+def _held(arms: list[Arm]) -> str:
+    """Says how many of these hold. With no score, a fix is known only to prevent the failure."""
+    verb = "cured or prevented" if any(arm.verdict == "prevents" for arm in arms) else "cured"
+    return f"{verb} {sum(arm.holds for arm in arms) or 'none'}"
 
 
 def _root_causes(failing: list[Study]) -> Conclusion | None:
@@ -117,7 +123,7 @@ def _remedy(failing: list[Study], remedy: Remedy) -> Conclusion | None:
     arms = [arm for study in failing if (arm := best_of(study, remedy)) and arm.verdict != "inconclusive"]
     if not arms:
         return None
-    claim = f"{REMEDIES[remedy]} cured {sum(arm.holds for arm in arms) or 'none'} of {plural(len(arms), 'scenario')}"
+    claim = f"{REMEDIES[remedy]} {_held(arms)} of {plural(len(arms), 'scenario')}"
     if masked := sum(arm.verdict == "masks" for arm in arms):
         claim += f", and hid the fault in {masked}"
     clipping = [arm.scenario.name for arm in arms if baseline_clipping(arm)]

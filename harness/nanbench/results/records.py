@@ -112,7 +112,7 @@ class TrialRecord(Record):
     status: Status
     score: float | None = None
     scores: ScoreRecord | None = None
-    """A summary of the trial's scores, kept only in a scenario with no `learned_score`."""
+    """A summary of the trial's scores, kept for a command, and in a scenario with no `learned_score`."""
     time_to_nan: TimeToNan | None = None
     refused: bool = False
     """Whether the trial failed on a finite value that a distribution or sampler rejected, and so has no origin."""
