@@ -192,6 +192,13 @@ def test_the_devices_are_compared(on_cuda, fix_on_cuda, words):
     assert words in devices.comparison(*studies(run))
 
 
+@pytest.mark.parametrize(("number", "code", "differs"), [(5, "x  # a note", False), (9, "x", False), (9, "y", True)])
+def test_the_line_to_change_differs_between_devices_only_if_its_number_and_its_text_do(number, code, differs):
+    on_cpu = trials("baseline", TIMES, root_cause=replace(cause(), code="x"))
+    on_cuda = trials("baseline", TIMES, "cuda", root_cause=replace(cause(number), code=code))
+    assert bool(devices.differences(*studies(results(on_cpu, on_cuda)))) == differs
+
+
 @pytest.mark.parametrize(("clipped", "words"), [(TIMES, "cured none of 1"), (SURVIVORS, "cured 1 of 1")])
 def test_the_overviews_findings_follow_the_trials(clipped, words):
     variants = [variant("baseline", "baseline"), variant("tanh"), variant("clip", remedy="clip")]

@@ -9,7 +9,7 @@ from nanbench.report.sections import groups_of, sections_of
 from nanbench.results.merge import merge
 from nanbench.results.records import AnswerKey, CommandRecord, UpstreamRecord
 from nanbench.results.verdicts import studies
-from report_examples import KEY, cause, variant
+from report_examples import KEY, cause, mark, variant
 from support import results, trials
 
 RIGHT, WRONG, ELSEWHERE = ("demo/model.py", 5), ("demo/model.py", 2), ("other.py", 5)
@@ -68,11 +68,15 @@ def test_the_overview_gives_the_unseen_scenarios_a_score_of_their_own():
     new = results(failures(3, cause(), "found"), failures(3, cause(2), "missed"), answer_key=KEY)
     run, _ = merge({"known": known, "new": new})
     (found,) = (each for each in overview.conclusions(sections_of(run)) if each.anchor == "tools")
-    assert found.claim == (
-        "nanbench named the faulty line first in 2 of 3 scenarios, and in 1 of the 2 that were new to it."
-    )
+    assert found.claim == "nanbench named the faulty line first in 2 of 3 scenarios, and in 1 of 2 unseen ones."
     assert found.detail == "The plain traceback is the best of the others, with 1 of 3."
     assert "It was not developed against <code>found</code>, <code>missed</code>." in render_report(run)
+
+
+def test_a_value_is_said_to_go_through_only_the_marked_lines_that_it_does():
+    key = AnswerKey(faults=[mark(4), mark(5)])
+    (study,) = studies(results(failures(3, cause(2, chain=(2, 5))), answer_key=key))
+    assert fix.agreement(study).sentence.endswith("from there through model.py:5 to the failure.")
 
 
 def test_an_upgrade_is_shown_as_the_pins_that_it_replaces():

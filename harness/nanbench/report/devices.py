@@ -45,8 +45,10 @@ def differences(cpu: Study, cuda: Study) -> list[str]:
         "The value's origin": (cpu.commonest_origin, cuda.commonest_origin),
     }
     for label, (one, other) in lines.items():
+        if not (one and other) or (one.file, one.line) == (other.file, other.line):
+            continue
         # By their text, since the two machines may have different releases of a library.
-        if one and other and (one.file, one.code or one.line) != (other.file, other.code or other.line):
+        if (one.file, one.code or one.line) != (other.file, other.code or other.line):
             found.append(f"{label} is {one.file}:{one.line} on CPU and {other.file}:{other.line} on CUDA.")
     if (first := first_to_fire(cpu)) and (on_a_gpu := first_to_fire(cuda)) and first.name != on_a_gpu.name:
         found.append(f"The first check to fire is {first.name} on CPU and {on_a_gpu.name} on CUDA.")

@@ -72,13 +72,17 @@ def agreement(study: Study) -> Agreement | None:
     count = share(agreeing, len(causes), "traced failure")
     if key.is_a_fault(causes[0].file, causes[0].line):
         return Agreement("agrees", f"The tracer named the line that the scenario marks as its fault, in {count}.")
-    marked = listing([place(mark.excerpt.file, mark.excerpt.line) for mark in key.faults])
-    traced = place(causes[0].file, causes[0].line)
+    marked, traced = _places(key.faults), place(causes[0].file, causes[0].line)
     sentence = f"The scenario marks {marked} as its fault. The tracer, which never reads the mark, named {traced}"
     sentence += f", and the marked line in {count}." if agreeing else "."
-    if any(key.is_a_fault(link.file, link.line) for link in causes[0].chain):
-        return Agreement("leads_through", f"{sentence} The value goes from there through {marked} to the failure.")
+    if passed := [mark for mark in key.faults if any(mark.holds(link.file, link.line) for link in causes[0].chain)]:
+        way = f"The value goes from there through {_places(passed)} to the failure."
+        return Agreement("leads_through", f"{sentence} {way}")
     return Agreement("differs", f"{sentence} {_relation(key, causes[0])}".strip())
+
+
+def _places(marks: list[MarkedStatement]) -> str:
+    return listing([place(mark.excerpt.file, mark.excerpt.line) for mark in marks])
 
 
 def _relation(key: AnswerKey, cause: RootCause) -> str:

@@ -98,7 +98,7 @@ def _tools(sections: Sequence[Section]) -> Conclusion | None:
     rival = next(each for each in tools.ranked(keyed) if each.contender is not tools.NANBENCH)
     claim = f"nanbench named the faulty line first in {share(ours.first_in, len(keyed), 'scenario')}"
     if len(unseen := [study for study in keyed if not study.scenario.developed_against]) not in (0, len(keyed)):
-        claim += f", and in {tools.standing(tools.NANBENCH, unseen).first_in} of the {len(unseen)} that were new to it"
+        claim += f", and in {tools.standing(tools.NANBENCH, unseen).first_in} of {plural(len(unseen), 'unseen one')}"
     detail = f"{rival.contender.name} is the best of the others, with {rival.first_in} of {len(keyed)}."
     return Conclusion(f"{claim}.", detail, "tools")
 
