@@ -121,7 +121,7 @@ def test_the_picture_agrees_with_the_findings_beside_it_and_with_the_records(rea
     reader = read(reports["reference"])
     page, findings = reader.page, reader.page.locator(".findings").inner_text()
     columns = list(zip(*page.evaluate(PICTURE, "fixes"), strict=True))
-    assert f"a fix cured {columns[1].count('cures')}." in findings
+    assert f"a fix cured or prevented {columns[1].count('cures') + columns[1].count('prevents')}." in findings
     for words, cells in zip(("gradients", "rate", "updates"), columns[2:], strict=True):
         hidden = f", and hid the fault in {cells.count('masks')}" if "masks" in cells else ""
         assert f"{words} cured {cells.count('cures') or 'none'} of {len(cells)} scenarios{hidden}." in findings

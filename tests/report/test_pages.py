@@ -72,7 +72,12 @@ def test_without_script_everything_can_be_read(read, reports):
 
 
 BAD_STD = ["sac_torchscript", "rsl_negative_std", "sim_blowup"]
-BAD_MEAN, BAD_LOGITS = ["ppo_logstd", "sac_high_lr"], ["gcn_advantage", "lstm_seq_len", "sb3_lone_sample"]
+BAD_MEAN, BAD_LOGITS = (
+    ["ppo_logstd", "sac_high_lr", "highway_polylane"],
+    ["gcn_advantage", "lstm_seq_len", "sb3_lone_sample"],
+)
+BAD_PROBS = ["agilerl_lone_sample", "tianshou_ppo_adv"]
+OF_A_NORMAL = [*BAD_STD, *BAD_MEAN, "all_sac_scale"]
 NAN_PROBS = """ValueError: Expected parameter probs (Tensor of shape (1, 4)) of distribution Categorical(probs: \
 torch.Size([1, 4])) to satisfy the constraint Simplex(), but found invalid values:
 tensor([[nan, nan, nan, nan]], grad_fn=<DivBackward0>)"""
@@ -107,13 +112,13 @@ def search(browser, reports):
             ["sim_blowup"],
         ),
         ("RuntimeError: Function 'ExpBackward0' returned nan values in its 0th output.", "seen here", ["ppo_logstd"]),
-        ("RuntimeError: normal expects all elements of sigma > 0", "related", [*BAD_STD, *BAD_MEAN]),
-        ("ValueError: Expected parameter scale (Tensor of shape (64, 1))", "related", [*BAD_STD, *BAD_MEAN]),
-        (NAN_PROBS, "To tell them apart", [*BAD_LOGITS, "grpo_float16", "maskable_simplex"]),
+        ("RuntimeError: normal expects all elements of sigma > 0", "related", OF_A_NORMAL),
+        ("ValueError: Expected parameter scale (Tensor of shape (64, 1))", "related", OF_A_NORMAL),
+        (NAN_PROBS, "That was seen here", BAD_PROBS),
         (
             "Expected parameter probs ... Categorical ... nan",
             "To tell them apart",
-            [*BAD_LOGITS, "grpo_float16", "maskable_simplex"],
+            [*BAD_LOGITS, *BAD_PROBS, "grpo_float16", "maskable_simplex"],
         ),
         ("GRPO", "a scenario's name or title does", ["grpo_float16"]),
         ("ppo_logstd", "a scenario's name or title does", ["ppo_logstd"]),
