@@ -52,7 +52,7 @@ def test_a_scenario_counts_only_if_most_failures_are_named(right, scenarios):
 
 def test_a_tool_that_was_not_run_is_told_from_one_that_named_nothing():
     run = results(failures(2, detect_anomaly=None), failures(3, scenario="other"), answer_key=KEY)
-    assert tools.standing(tools.CONTENDERS[2], studies(run)).total == tools.Hits(0, 0, not_run=2, failures=5)
+    assert tools.score_of(tools.CONTENDERS[2], studies(run)).total == tools.Hits(0, 0, not_run=2, failures=5)
     assert "It was not run in 2 failures" in render_report(run)
 
 

@@ -38,7 +38,7 @@ class _VariantAndSeed(click.ParamType):  # type: ignore[type-arg]
         return variant.strip(), click.IntRange(0, LARGEST_SEED + MOST_SEEDS).convert(seed, param, ctx)
 
 
-class _Part(click.ParamType):  # type: ignore[type-arg]
+class _PartOfANight(click.ParamType):  # type: ignore[type-arg]
     name = "k/n"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> tuple[int, int]:
@@ -49,7 +49,7 @@ class _Part(click.ParamType):  # type: ignore[type-arg]
         return click.IntRange(1, parts).convert(number, param, ctx), parts
 
 
-SECONDS, TRIAL, PART, JOBS = _Seconds(), _VariantAndSeed(), _Part(), click.IntRange(1, 4096)
+SECONDS, TRIAL, PART, JOBS = _Seconds(), _VariantAndSeed(), _PartOfANight(), click.IntRange(1, 4096)
 
 scenario_paths = click.option(
     "--scenario-path",

@@ -94,11 +94,11 @@ def _place_of_the_birth(study: Study) -> str:
 def _tools(sections: Sequence[Section]) -> Conclusion | None:
     if not (keyed := tools.with_answers([section.main for section in sections if section.main])):
         return None
-    ours = tools.standing(tools.NANBENCH, keyed)
+    ours = tools.score_of(tools.NANBENCH, keyed)
     rival = next(each for each in tools.ranked(keyed) if each.contender is not tools.NANBENCH)
     claim = f"nanbench named the faulty line first in {share(ours.first_in, len(keyed), 'scenario')}"
     if len(unseen := [study for study in keyed if not study.scenario.developed_against]) not in (0, len(keyed)):
-        claim += f", and in {tools.standing(tools.NANBENCH, unseen).first_in} of {plural(len(unseen), 'unseen one')}"
+        claim += f", and in {tools.score_of(tools.NANBENCH, unseen).first_in} of {plural(len(unseen), 'unseen one')}"
     detail = f"{rival.contender.name} is the best of the others, with {rival.first_in} of {len(keyed)}."
     return Conclusion(f"{claim}.", detail, "tools")
 

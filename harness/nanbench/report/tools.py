@@ -43,7 +43,7 @@ class Hits(NamedTuple):
     failures: int
 
 
-class Standing(NamedTuple):
+class ToolScore(NamedTuple):
     """One tool's hits in each of some scenarios."""
 
     contender: Contender
@@ -68,13 +68,13 @@ def with_answers(studies: Sequence[Study]) -> list[Study]:
     return [study for study in studies if study.scenario.answer_key.faults and _failures(study)]
 
 
-def ranked(studies: Sequence[Study]) -> list[Standing]:
-    standings = (standing(contender, studies) for contender in CONTENDERS)
-    return sorted(standings, key=lambda each: (each.first_in, each.anywhere_in, each.total[:2]), reverse=True)
+def ranked(studies: Sequence[Study]) -> list[ToolScore]:
+    scores = (score_of(contender, studies) for contender in CONTENDERS)
+    return sorted(scores, key=lambda each: (each.first_in, each.anywhere_in, each.total[:2]), reverse=True)
 
 
-def standing(contender: Contender, studies: Sequence[Study]) -> Standing:
-    return Standing(contender, [_hits(contender, study) for study in studies])
+def score_of(contender: Contender, studies: Sequence[Study]) -> ToolScore:
+    return ToolScore(contender, [_hits(contender, study) for study in studies])
 
 
 def _hits(contender: Contender, study: Study) -> Hits:
