@@ -223,7 +223,7 @@ def test_a_value_that_only_arrived_is_not_said_to_be_made_there():
         trials("baseline", TIMES, scenario="other", root_cause=cause(), origin=arrived),
     )
     page = render_report(run)
-    assert "In 1 of 2 scenarios, the line to change is not" in page
+    assert "In 1 of 2 scenarios, the traced root cause is not" in page
     assert "Of the others, in 1 the birth or the line was not seen." in page
     assert ("is born at model.py:7" in page, "is born at model.py:9" in page) == (True, False)
 
