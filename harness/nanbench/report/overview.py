@@ -74,9 +74,8 @@ def _root_causes(failing: list[Study]) -> Conclusion | None:
     counts = Counter(map(_place_of_the_birth, failing))
     if not (counts["apart"] or counts["same"]):
         return None
-    claim = (
-        f"In {share(counts['apart'], len(failing), 'scenario')}, the traced root cause is not where the bad value is born."
-    )
+    apart = share(counts["apart"], len(failing), "scenario")
+    claim = f"In {apart}, the traced root cause is not where the bad value is born."
     others = [f"in {counts[place]} {words}" for place, words in _OTHER_PLACES.items() if counts[place]]
     return Conclusion(claim, f"Of the others, {listing(others)}." if others else "", "scenarios")
 
