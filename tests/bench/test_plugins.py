@@ -36,7 +36,7 @@ def test_a_broken_plugin_is_listed_with_its_reason_and_stops_no_other(cli, tmp_p
     assert "[bold]Mine[/bold]" in output
     assert "PPO with an unbounded log_std" in output
     reasons = dict(
-        line.removeprefix("Not available: ").split(" (path): ") for line in output.splitlines() if "Not av" in line
+        line.removeprefix("Not available: ").split(" (path): ") for line in output.splitlines() if " (path): " in line
     )
     expected = {
         "typo": "SyntaxError",

@@ -86,7 +86,7 @@ def test_the_ranks_of_a_process_group_count_each_update_once(tmp_path, monkeypat
     shared, progress = SharedFolder(tmp_path), Progress(stop_at=9)
     shared.memory.mkdir()
     progress.share(shared.progress)
-    first, second, worker = (CommandTrial(TrialPlan(), shared, print).begin(f"main.{n}") for n in range(3))
+    first, second, worker = (CommandTrial(TrialPlan(), shared, print).begin(f"main.{n}", None) for n in range(3))
     first.record_rank(0)
     second.record_rank(1)
     for ledger in (first, second, second, first, worker):
