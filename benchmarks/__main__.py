@@ -12,6 +12,8 @@ BENCHMARKS = (
     "harness",
     "overhead",
     "optimizers",
+    "environments",
+    "long_source",
     "watch_memory",
     "late_failure",
     "time_to_answer",

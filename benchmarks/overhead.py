@@ -41,7 +41,7 @@ def _measures(script: Path, size: str, iterations: int) -> Row:
         iterations,
         ratio([loop_seconds(watched) / loop_seconds(bare) for bare, watched in pairs]),
         ratio([watched.cpu_seconds / bare.cpu_seconds for bare, watched in pairs]),
-        "yes" if len({_printed(run, "weights_hash") for pair in pairs for run in pair}) == 1 else "NO",
+        "yes" if len({printed(run, "weights_hash") for pair in pairs for run in pair}) == 1 else "NO",
         f"{loop_seconds(anomaly) / loop_seconds(beside):.1f}x",
         ratio([_peak_memory(watched) / _peak_memory(bare) for bare, watched in pairs]),
     )
@@ -61,13 +61,13 @@ def beside_plain(
     return timings
 
 
-def _printed(run: Timed, name: str) -> str:
+def printed(run: Timed, name: str) -> str:
     return next(line.split()[1] for line in run.output.splitlines() if line.startswith(name))
 
 
 def loop_seconds(run: Timed) -> float:
-    return float(_printed(run, "loop_cpu_seconds"))
+    return float(printed(run, "loop_cpu_seconds"))
 
 
 def _peak_memory(run: Timed) -> int:
-    return int(_printed(run, "peak_memory"))
+    return int(printed(run, "peak_memory"))

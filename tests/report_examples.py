@@ -17,6 +17,7 @@ from nanbench.results.records import (
     UpstreamRecord,
     VariantRecord,
 )
+from nanbench.results.verdicts import with_verdicts
 from support import ROOT, origin, results, saved, trials
 
 HOSTILE = '"><script>window.ran=1</script><img src=x onerror=window.ran=1>{{7*7}} $\\x$ | [a](b) `c` \x1b'
@@ -135,9 +136,23 @@ def hostile_run():
     ).model_copy(update={"commands": [HOSTILE], "unavailable": {HOSTILE: HOSTILE}})
 
 
+@functools.cache
+def reference():
+    return load_results(ROOT / "reports" / "reference")
+
+
+@functools.cache
+def core_scenarios():
+    """Five seeds of each on the CPU, from the reference, which is about what a quick profile has."""
+    scenarios = [each for each in reference().scenarios if each.core]
+    names = {each.name for each in scenarios}
+    own = [each for each in reference().trials if each.scenario in names and each.device == "cpu" and each.seed < 5]
+    return with_verdicts(reference().with_trials(own).model_copy(update={"scenarios": scenarios, "verdicts": []}))
+
+
 RUNS = {
-    "reference": functools.cache(lambda: load_results(ROOT / "reports" / "reference")),
-    "quick": functools.cache(lambda: load_results(ROOT / "reports" / "quick")),
+    "reference": reference,
+    "core": core_scenarios,
     "format 1": lambda: load_results(ROOT / "tests" / "results" / "stored" / "format-1"),
     "two devices": two_devices,
     "hostile": hostile_run,

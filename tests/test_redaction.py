@@ -9,13 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nanbench import load_results
-from nanbench.bench.plan import Request
+from nanbench.bench.plan import Request, plan
+from nanbench.bench.reproduce import Batch
 from nanbench.plugin.registry import Registry
 from nanbench.redaction.finding import words_of
 from nanbench.redaction.redactor import Redactor
 from nanbench.verify.main import plan_command
 from nanbench.verify.request import TypedCommand
-from support import ROOT, SCRIPT_PYTHON, diagnose, strict_json
+from support import PLUGINS, ROOT, SCRIPT_PYTHON, diagnose, strict_json
 from verify_support import WALK, diff, repository, write
 
 COMMANDS = [
@@ -80,6 +81,7 @@ def test_a_secret_in_source_or_a_url_is_hidden_there_and_wherever_it_comes_again
     [
         "python train.py --obs-key pixels --reward_key=next_reward --pad-token [PAD] --max-tokens 64 --single-pass 1",
         "python train.py --token-file a.txt --use-auth true --api-key '$KEY' --eos_token_id 2 --seed {seed}",
+        "python train.py --obs-key robot0_eef_pos --reward_key=agent_0_reward",
         'api_key = os.environ.get("WANDB_API_KEY")',
         "best = max(runs, key=score); key, subkey = split(key)",
         'logger.record(key="train/value_loss"); tokenizer.pad_token = "<|endoftext|>"',
@@ -102,6 +104,19 @@ def test_each_secret_has_a_placeholder_of_its_own():
 def test_the_value_of_a_secret_variable_is_hidden_if_the_script_prints_it(monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "made-up-value")
     assert Redactor().text("401 for made-up-value.") == "401 for <HF_TOKEN>."
+
+
+def test_it_is_hidden_where_it_is_the_whole_of_a_field(monkeypatch):
+    monkeypatch.setenv("WANDB_API_KEY", key := "0a1b2c3d" * 5)
+    assert Redactor().fields({"config": {"tracker": key}}) == {"config": {"tracker": "<WANDB_API_KEY>"}}
+
+
+def test_a_scenario_that_cannot_be_loaded_leaves_none_in_the_results(tmp_path):
+    write(tmp_path / "own", {"broken/__init__.py": "raise RuntimeError('cannot reach pg://me:Made7Upp@db/runs')"})
+    (experiment,), _ = plan(Request(["toy"], scenario_paths=[PLUGINS]))
+    _, broken = Registry([tmp_path / "own"]).everything()
+    stored = Batch([experiment], ["cpu"], range(1), tmp_path / "out", "nanbench", broken=broken).stored_results()
+    assert stored.unavailable["broken"] == "RuntimeError: cannot reach pg://me:<PASSWORD>@db/runs"
 
 
 def test_the_reference_results_lose_nothing():

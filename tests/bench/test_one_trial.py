@@ -55,7 +55,7 @@ def test_a_real_scenarios_command_repeats_its_row(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("folder", ["reports/quick", "reports/reference", "tests/results/stored/format-1"])
+@pytest.mark.parametrize("folder", ["reports/reference", "tests/results/stored/format-1"])
 @pytest.mark.exhaustive
 def test_every_stored_trials_command_plans_that_trial_with_its_config(folder):
     run = load_results(ROOT / folder)

@@ -47,6 +47,8 @@ def test_a_broken_plugin_is_listed_with_its_reason_and_stops_no_other(cli, tmp_p
         "PPO-logstd": "repeats the name",
     }
     assert {name: part in reasons[name] for name, part in expected.items()} == dict.fromkeys(expected, True)
+    others = [line for line in output.splitlines() if line.startswith("Not available") and " (path): " not in line]
+    assert [line for line in others if "nanbench install" not in line] == []
     assert cli("reproduce", "needy", "--scenario-path", tmp_path)[0] == 2
     assert cli("check", "needy", "--scenario-path", tmp_path)[0] == 1
 

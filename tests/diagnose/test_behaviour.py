@@ -22,6 +22,13 @@ def test_the_functions_that_are_wrapped_still_pickle(tmp_path):
     assert diagnose(tmp_path, source)[1]["verdict"] == "healthy"
 
 
+def test_the_seed_repeats_the_random_numbers_of_a_forked_worker(tmp_path):
+    (tmp_path / "work.py").write_text("import os, random\nos.fork() and os.wait()\nprint(random.random())")
+    command = ("diagnose", "--seed", 3, "--out", "out", "--", sys.executable, "work.py")
+    first, second = (nanbench(*command, cwd=tmp_path).stdout.split() for _ in range(2))
+    assert (first, len(set(first))) == (second, 2)
+
+
 def test_output_arguments_and_input_are_as_usual(tmp_path):
     source = (
         "import sys\nprint(sys.argv[1:])\nprint('oops', file=sys.stderr)\ntrain(int(sys.stdin.read()))\nprint('end')"

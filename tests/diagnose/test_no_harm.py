@@ -162,6 +162,22 @@ def test_exit_handlers_of_the_environments_sitecustomize_run_before_a_search_at_
     assert (diagnosis["found_by"], (tmp_path / "ended").exists()) == ("redo", True)
 
 
+def test_statistics_that_the_failing_batch_has_spoiled_are_left_out_of_what_is_saved(tmp_path):
+    source = """
+net = torch.nn.Sequential(torch.nn.BatchNorm1d(2), torch.nn.Linear(2, 1))
+net.register_buffer("mask", torch.tensor([0, -torch.inf]))
+optimizer = torch.optim.SGD(net.parameters(), lr=0.01)
+for step in range(10):
+    net(torch.rand(4, 2) / (step != 5)).sum().backward()
+    optimizer.step()
+"""
+    done, diagnosis = diagnose(tmp_path, source, "--stop")
+    saved = torch.load(tmp_path / "out" / "last_good.pt", weights_only=True)
+    assert saved["left_out"] == ["Sequential.0.running_mean", "Sequential.0.running_var"], done.stderr
+    assert [key for key, value in saved["models"]["Sequential"].items() if not value.isfinite().all()] == ["mask"]
+    assert any("strict=False" in note for note in diagnosis["notes"])
+
+
 def test_a_step_that_makes_its_own_poison_is_undone_in_what_is_saved(tmp_path):
     source = """
 net = torch.nn.Linear(2, 1)

@@ -267,23 +267,30 @@ def test_a_run_that_skips_every_step_is_told_of_before_its_end_and_its_checkpoin
     assert diagnosis["kept"] == [str(tmp_path / "out" / "kept" / "model_60.pt")]
 
 
-def test_the_newest_are_kept_where_not_all_fit(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("saves", "kept"),
+    [
+        ([(1, 100), (2, 100), (3, 100), (4, 300)], ["1.pt", "2.pt"]),
+        ([(1, 50), (2, 150), (2, 150)], ["0.pt", "1.pt"]),  # dropping the first would not make room for the last
+    ],
+)
+def test_the_newest_are_kept_where_not_all_fit(tmp_path, monkeypatch, saves, kept):
     monkeypatch.setattr("nanbench.probe.agent.checkpoints.MOST_BYTES_KEPT", 250)
     (tmp_path / "out").mkdir()
     plan, ledger = RunPlan(0, tmp_path / "out", working_folder=tmp_path), Ledger()
     with shared_folder(plan, tmp_path) as shared:
         reporter = Reporter(shared, ledger.observation, {})
         checkpoints = Checkpoints(shared, plan, ledger, reporter)
-        files = [tmp_path / f"{update}.pt" for update in range(1, 5)]
-        for update, file in enumerate(files, 1):
+        files = [tmp_path / f"{number}.pt" for number in range(len(saves))]
+        for (update, size), file in zip(saves, files, strict=True):
             reporter.write_status(update)
             checkpoints.before_change("save", [file])
-            file.write_bytes(bytes(300 if update == 4 else 100))
+            file.write_bytes(bytes(size))
         shared.mark_poisoned("main", time.time())
         for file in files:
             checkpoints.before_change("remove", [file])
             file.unlink()
-    assert sorted(file.name for file in (tmp_path / "out" / "kept").iterdir()) == ["2.pt", "3.pt"]
+    assert sorted(file.name for file in (tmp_path / "out" / "kept").iterdir()) == kept
     assert ["were not kept" in note for note in ledger.observation.notes] == [True]
 
 

@@ -81,6 +81,8 @@ import contextlib, os, runpy, sys, torch
 torch.optim.Adam([torch.zeros(1, requires_grad=True)])
 if sys.argv[1] != "plain":
     from nanbench import watch
+    with watch(trace=True):  # or each process would import the probe
+        pass
 for file in sys.argv[2:]:
     if not os.fork():
         with contextlib.nullcontext() if sys.argv[1] == "plain" else watch(trace=sys.argv[1] == "trace"):

@@ -32,7 +32,7 @@ def source_of(kind, folder, closing):
 
 @pytest.mark.parametrize("kind", ["pipe", "socket", "file"])
 @pytest.mark.parametrize("size", [0, 1, 4096, 70_001, len(DATA) + 1])
-def test_both_runs_read_the_same_and_the_rest_is_left(tmp_path, kind, size):
+def test_both_runs_read_the_same_and_the_rest_is_left(tmp_path, monkeypatch, kind, size):
     def read(stdin):
         return subprocess.run(["head", "-c", str(size)], stdin=stdin, capture_output=True, check=True).stdout
 
@@ -47,6 +47,8 @@ def test_both_runs_read_the_same_and_the_rest_is_left(tmp_path, kind, size):
             second = read(stdin)
         rest = b"".join(iter(lambda: os.read(0, 65_536), b""))
     assert (first, second, rest) == (DATA[:size], DATA[:size], DATA[size:])
+    monkeypatch.setattr("nanbench.diagnose.standard_input.LARGEST", 4096)
+    assert given.was_too_long == (kind != "file" and size > 4096)
 
 
 @pytest.mark.slow

@@ -116,6 +116,7 @@ def test_a_rewrite_comes_first_and_gives_the_exact_value(edits_for, tmp_path, st
         ("y = w.atanh()", "y = w.clamp(-1 + 1e-6, 1 - 1e-6).atanh()"),
         ("a = w.bfloat16(); y = a.atanh()", "y = a.clamp(-1 + 0.01, 1 - 0.01).atanh()"),
         ("a = w.half(); y = a.clamp(-1 + 1e-7, 1 - 1e-7).atanh()", "y = a.clamp(-1 + 0.001, 1 - 0.001).atanh()"),
+        ("LIMIT = 0.99999999; y = w.clamp(-LIMIT, LIMIT).atanh()", ", 0.999999).atanh()"),
         ("y = torch.distributions.Beta(w + 1, w + 1).log_prob(w.detach())", "w.detach().clamp(1e-6, 1 - 1e-6)"),
         ("x = w.masked_fill(torch.tensor([True, False]), -torch.inf).log_softmax(0); y = x.exp() * x", "-1e9"),
     ],

@@ -345,3 +345,19 @@ def test_a_message_that_only_mentions_a_distribution_is_no_refusal():
     with pytest.raises(ValueError) as raised:
         raise ValueError("Unknown name of the distribution in config.yaml: 'gausian'")
     assert not crashes.describe(raised.value, Frames()).is_harm
+
+
+def test_a_long_traceback_is_not_cut_within_a_line():
+    error = RuntimeError("token=Made7Upp " * 2000 + "\nThe config is invalid")
+    assert crashes.describe(error, Frames()).whole_traceback == "The config is invalid\n"
+
+
+def test_a_check_of_range_is_numerical_whatever_its_variable_is_called():
+    with pytest.raises(AssertionError) as raised:
+        positive(NAN)
+    assert crashes.describe(raised.value, Frames()).numerical
+
+
+def positive(size):
+    if not size > 0:
+        raise AssertionError

@@ -5,6 +5,7 @@ import sys
 import torch
 
 from nanbench.probe.introspect.frames import Frames, Owner, phase_of
+from nanbench.probe.source.index import may_be_the_users
 
 
 def test_what_pip_put_in_a_target_folder_is_a_library_and_the_users_files_beside_it_are_not(tmp_path, monkeypatch):
@@ -40,3 +41,8 @@ def test_an_environment_may_be_a_module_and_a_trainer_is_none():
         def train(self): ...
 
     assert (Pendulum().step(), Trainer().step()) == ("env", "data")
+
+
+def test_only_pips_own_folders_make_a_file_installed():
+    files = ("/home/me/rl-packages/train.py", "/env/lib/site-packages/gym/core.py", "/usr/lib/dist-packages/gym.py")
+    assert list(map(may_be_the_users, files)) == [True, False, False]

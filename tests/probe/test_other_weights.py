@@ -77,7 +77,7 @@ def test_one_that_is_never_saved_fails_once_it_has_lasted():
 
 def test_a_model_that_is_too_large_to_be_sampled_is_read_when_it_is_saved():
     def run():
-        evolved = nn.Linear(300, 300, bias=False)
+        evolved = nn.Linear(2100, 2100, bias=False)
         train(lambda net, drift: evolved.weight.data.add_(drift))
         torch.save(evolved.state_dict(), io.BytesIO())
 
@@ -147,3 +147,9 @@ def test_gradients_that_a_hook_mends_in_place_are_seen(any_device, register):
             optimizer.zero_grad()
             (weight * (step != 3)).sqrt().sum().backward()
             optimizer.step()
+
+
+def test_an_array_may_be_saved_under_any_name():
+    with nanbench.watch():
+        np.savez(file := io.BytesIO(), original=np.ones(2))
+    assert list(np.load(io.BytesIO(file.getvalue()))) == ["original"]

@@ -95,3 +95,18 @@ def test_a_statement_that_cannot_be_done_twice_leaves_its_target_as_it_really_wa
     """
     *_, whole_body = islice(notes_of_each(*stopped_in(tmp_path / "s.py", source)), 4)
     assert whole_body == [IndexError, 7]
+
+
+@pytest.mark.parametrize(
+    ("context", "is_entered"), [("torch.no_grad()", True), ("kept", True), ("lock(device)", False)]
+)
+def test_only_a_context_that_changes_the_arithmetic_is_entered_again_whatever_its_name(tmp_path, context, is_entered):
+    source = f"""
+    import torch
+    kept, device, lock = torch.no_grad(), "cpu", lambda _: torch.set_grad_enabled(False)
+    with {context}:
+        note(torch.is_grad_enabled())
+        stop()
+    """
+    place, notes = stopped_in(tmp_path / "script.py", source)
+    assert list(islice(notes_of_each(place, notes), 2))[1] == [not is_entered]

@@ -192,3 +192,28 @@ def test_a_run_that_only_tries_again_what_it_is_refused_is_stopped(project, monk
         project, PRELUDE + "import time\nwhile not ctypes.CDLL(None).fopen(F.encode(), b'w'): time.sleep(.1)"
     )
     assert (done.run.is_stuck, done.run.exit_code) == (True, None)
+
+
+@pytest.mark.parametrize("pretend", [False, True])
+def test_it_takes_nothing_from_another_programs_named_pipe_unless_that_is_allowed(tmp_path, pretend):
+    project, pipe = write(tmp_path / "project", {"train.py": ""}), tmp_path / "samples"
+    os.mkfifo(pipe)
+    code = f"import os; print(os.read(os.open({str(pipe)!r}, os.O_RDONLY), 2))"
+    with pipe.open("r+b", buffering=0) as feeder:
+        feeder.write(b"abcd")
+        assert contained(project, code, pretend=pretend).options == {f"--allow-write {pipe}"}
+        assert "b'ab'" in contained(project, code, pretend=pretend, writable=(pipe,)).output
+
+
+def test_it_reads_its_own_pipes(tmp_path):
+    line = "mkfifo own; echo one > own & cat own <(echo two); echo three | cat /dev/stdin"
+    assert contained(write(tmp_path, {"train.py": ""}), "bash", "-c", line).output.split() == ["one", "two", "three"]
+
+
+@pytest.mark.parametrize("network", [False, True])
+def test_only_a_run_that_may_download_writes_to_the_hub_cache(tmp_path, network):
+    hub = write(tmp_path / "cache" / "hub", {"model": "weights"})
+    code = "import os; open(os.environ['HF_HOME'] + '/hub/model', 'w').write('other')"
+    project = write(tmp_path / "project", {"train.py": ""})
+    done = contained(project, code, variables={"HF_HOME": hub.parent, "HF_HUB_CACHE": ""}, network=network)
+    assert (done.run.exit_code, (hub / "model").read_text()) == (0, "other" if network else "weights"), done.output

@@ -151,7 +151,7 @@ def test_a_folder_with_other_files_is_refused_and_left_as_it_is(cli, tmp_path, n
     ("run", "words"),
     [
         ("nowhere", "does not exist"),
-        (ROOT / "reports/quick/index.html", "Give the folder of a run"),
+        (ROOT / "reports/reference/index.html", "Give the folder of a run"),
         (".", "holds no results.json"),
         (STORED[0] / "diagnosis.json", "diagnosis"),
     ],

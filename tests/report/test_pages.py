@@ -9,7 +9,7 @@ import pytest
 from nanbench.report.page import write_report
 from nanbench.results.verdicts import studies
 from report_examples import HOSTILE, RUNS
-from support import results, trials
+from support import exhaustive, results, trials
 
 # A GPU host collects every test module to find those marked cuda, and need not have Playwright.
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -91,8 +91,10 @@ def search(browser, reports):
 
     def paste(text):
         page.locator("textarea").fill(text)
-        places = sorted(page.locator(".symptoms a:visible").all(), key=lambda link: link.bounding_box()["y"])
-        names = [link.get_attribute("href")[1:] for link in places]
+        places = page.locator(".symptoms a:visible").evaluate_all(
+            "links => links.map(link => [link.getBoundingClientRect().y, link.getAttribute('href').slice(1)])"
+        )
+        names = [name for _, name in sorted(places, key=lambda place: place[0])]
         return page.get_by_role("status").inner_text(), list(dict.fromkeys(names))
 
     yield paste
@@ -162,15 +164,15 @@ def test_an_unknown_error_is_said_to_be_unknown(read, reports):
 
 @pytest.mark.parametrize(("scheme", "paper"), [("light", "rgb(255, 255, 255)"), ("dark", "rgb(20, 23, 28)")])
 def test_it_follows_the_readers_colours_and_stays_legible(read, reports, scheme, paper):
-    for name in ("quick", "reference", "two devices"):
+    for name in ("reference", "two devices"):
         reader = read(reports[name], color_scheme=scheme)
         assert reader.page.evaluate("getComputedStyle(document.body).backgroundColor") == paper
         assert reader.faint() == []
 
 
 def test_each_scenario_opens_with_its_fault_and_its_own_fix(read, reports):
-    for study in studies(RUNS["quick"]()):
-        reader = read(reports["quick"], study.scenario.name)
+    for study in studies(RUNS["core"]()):
+        reader = read(reports["core"], study.scenario.name)
         shown, key = reader.page.locator(".page:visible"), study.scenario.answer_key
         hit, before, after = shown.locator(".hit").first, shown.locator("del"), shown.locator("ins")
         assert hit.get_attribute("data-line") == str(study.commonest_root_cause.line)
@@ -180,7 +182,7 @@ def test_each_scenario_opens_with_its_fault_and_its_own_fix(read, reports):
         assert reader.is_on_screen(hit) and reader.is_on_screen(after)
 
 
-@pytest.mark.parametrize("name", ["quick", "reference"])
+@pytest.mark.parametrize("name", ["core", exhaustive("reference")])
 def test_terms_are_defined_where_they_first_appear(read, reports, name):
     reader = read(reports[name])
     page = reader.page
@@ -192,9 +194,8 @@ def test_terms_are_defined_where_they_first_appear(read, reports, name):
         assert {found[0] for text in texts if (found := re.search(f"§?{term}", text))} == {f"§{term}"}
 
 
-@pytest.mark.parametrize("name", ["quick", "reference"])
-def test_every_chart_has_a_line_labelled_axes_and_a_legend(read, reports, name):
-    page = read(reports[name]).page
+def test_every_chart_has_a_line_labelled_axes_and_a_legend(read, reports):
+    page = read(reports["reference"]).page
     charts = page.eval_on_selector_all(
         ".chart",
         """all => all.map(chart => [".y-label", ".x-label", ".legend", "svg"].map(part => chart.querySelector(part)))
@@ -203,12 +204,12 @@ def test_every_chart_has_a_line_labelled_axes_and_a_legend(read, reports, name):
     )
     assert len(charts) == page.locator("svg").count() > 50
     assert [chart for chart in charts if not all(chart)] == []
-    studied = {(trial.scenario, trial.device) for trial in RUNS[name]().trials if trial.usable}
+    studied = {(trial.scenario, trial.device) for trial in RUNS["reference"]().trials if trial.usable}
     assert page.locator(".survival svg").count() == len(studied)
 
 
 def test_every_trial_has_a_mark_and_a_row_and_every_question_an_answer(read, reports):
-    page, run = read(reports["quick"]).page, RUNS["quick"]()
+    page, run = read(reports["core"]).page, RUNS["core"]()
     for status in ("failed", "survived", "contained"):
         assert page.locator(f".timeline .mark.{status}").count() == sum(trial.status == status for trial in run.trials)
     assert page.locator(".trials .command").count() == len(run.trials)

@@ -17,7 +17,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("browser")]
 
 @pytest.mark.parametrize("width", [1280, 390])
 def test_back_returns_to_where_the_reader_was(read, reports, width):
-    page = read(reports["quick"], width=width).page
+    page = read(reports["core"], width=width).page
     link = page.locator(".remedies a").last
     link.evaluate("link => link.scrollIntoView({block: 'center'})")
     place = page.evaluate("scrollY")
@@ -29,7 +29,7 @@ def test_back_returns_to_where_the_reader_was(read, reports, width):
 
 
 def test_the_first_key_offers_to_skip_to_the_page_that_is_shown(read, reports):
-    reader = read(reports["quick"], "ppo_logstd")
+    reader = read(reports["core"], "ppo_logstd")
     page = reader.page
     page.evaluate("document.body.tabIndex = -1; document.body.focus()")  # as when the address has no anchor
     page.keyboard.press("Tab")
@@ -40,7 +40,7 @@ def test_the_first_key_offers_to_skip_to_the_page_that_is_shown(read, reports):
 
 @pytest.mark.parametrize("bar", [".pages", "#ppo_logstd .contents"])
 def test_on_a_phone_a_bar_is_shaded_at_the_end_that_hides_more(read, reports, bar):
-    strip = read(reports["quick"], "ppo_logstd", 390).page.locator(bar)
+    strip = read(reports["core"], "ppo_logstd", 390).page.locator(bar)
 
     def is_shaded_at_each_end(scrolled_to):
         strip.evaluate("(bar, x) => bar.scrollTo(x, 0)", scrolled_to)

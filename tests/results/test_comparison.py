@@ -2,6 +2,7 @@ import pytest
 
 from nanbench.results.comparison import Comparison
 from nanbench.results.confirmation import ConfirmedComparison
+from nanbench.results.records import FollowedRecord
 from support import origin, results, saved, trials
 
 TIMES = [100, 140, 180, 220, 260]
@@ -15,6 +16,8 @@ PLANTED = [
     (results(BASELINE, trials("cure", TIMES)), "no longer cures: 5 of 5"),
     (results(BASELINE, trials("cure", ["contained"] * 3 + ["survived"] * 2)), "no longer cures: 3 of 5"),
     (results(BASELINE, trials("cure", ["survived"] * 5, passed_hazard_limit=True)), "no longer cures"),
+    (results(BASELINE, trials("cure", ["survived"] * 5, followed=FollowedRecord(remade_at=9))), "no longer cures"),
+    (results(BASELINE, trials("cure", ["survived"] * 5, bad_score_at=9)), "no longer cures"),
     (results(BASELINE, trials("cure", ["survived"] * 5, score=3.0)), "score fell"),
     (results(BASELINE, trials("cure", ["error", *["survived"] * 4])), "1 of 5 trials now end in an error"),
     (results(trials("baseline", ["skipped"] * 5), CURE), "now are skipped: reason for skipped"),

@@ -16,7 +16,7 @@ from nanbench.results.detections import first_to_fire
 from nanbench.results.records import ErrorRecord, Results
 from nanbench.results.table import as_csv
 from nanbench.results.verdicts import studies
-from support import NANBENCH, ROOT, origin, results, saved, strict_json, trials
+from support import NANBENCH, ROOT, exhaustive, origin, results, saved, strict_json, trials
 
 STORED = ROOT / "tests" / "results" / "stored" / "format-1"
 
@@ -33,7 +33,7 @@ def with_keys_shuffled(file, folder, seed=0):
     return folder
 
 
-@pytest.mark.parametrize("folder", [STORED, pytest.param(ROOT / "reports" / "reference", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("folder", [STORED, exhaustive(ROOT / "reports" / "reference")])
 def test_the_order_of_keys_changes_no_report(tmp_path, folder):
     first, second = load_results(folder), load_results(with_keys_shuffled(folder / "results.json", tmp_path / "run"))
     assert (render_report(first) == render_report(second), as_csv(first) == as_csv(second)) == (True, True)

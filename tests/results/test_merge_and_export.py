@@ -71,3 +71,20 @@ def test_any_text_survives_the_export_and_never_starts_a_formula(text):
     cell = exported(text)["reason"]
     assert cell.removeprefix("'") == text
     assert not cell.lstrip().startswith(("=", "+", "-", "@"))
+
+
+def test_a_renamed_file_is_not_rendered_over_the_page_beside_it(cli, tmp_path):
+    site = saved(tmp_path / "site", run_on("cpu"))
+    (site / "results.json").rename(site / "gpu.json")
+    (site / "index.html").write_text("My home page")
+    assert (cli("report", site / "gpu.json")[0], (site / "index.html").read_text()) == (2, "My home page")
+
+
+def test_the_file_of_a_history_is_not_called_damaged(cli, tmp_path):
+    cli("history", saved(tmp_path / "run", run_on("cpu")), "--out", "history")
+    assert "is a history" in cli("report", "history/history.json")[2]
+
+
+def test_a_cure_on_hundreds_of_seeds_is_rendered(cli, tmp_path):
+    run = results(trials("baseline", [5] * 600), trials("cure", ["survived"] * 600))
+    assert cli("report", saved(tmp_path / "run", run))[0] == 0

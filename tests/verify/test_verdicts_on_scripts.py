@@ -31,12 +31,12 @@ def bandit(tmp_path_factory):
     (home / "log_softmax.diff").write_bytes(diff(project / "train.py", "softmax(-1).log()", "log_softmax(-1)  # <b>"))
     (home / "zero nans.patch").write_bytes(diff(project / "train.py", "    optimizer.step()", ZERO_THE_NANS))
 
-    def verify(*options, cold=False):
+    def verify(*options):
         command = ("--seeds", 3, "--score", r"reward (\S+)", "--", SCRIPT_PYTHON, "train.py", "--seed", "{seed}")
-        return nanbench("verify", *options, *command, cwd=project, cold=cold)
+        return nanbench("verify", *options, *command, cwd=project)
 
     before = contents(project)
-    done = verify("--patch", "../log_softmax.diff", "--patch", "../zero nans.patch", "--out", "../out", cold=True)
+    done = verify("--patch", "../log_softmax.diff", "--patch", "../zero nans.patch", "--out", "../out")
     return SimpleNamespace(project=project, out=home / "out", verify=verify, done=done, before=before)
 
 

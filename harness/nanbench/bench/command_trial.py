@@ -166,7 +166,7 @@ class _TrialListener(Listener):
             return Aborted("error", _joined("it stood still, and was stopped", refusal), log)
         if crash := outcome.crash:
             reason, place = map(self._as_the_user_knows_it, (crash.on_one_line, crash.place))
-            return Aborted("error", _joined(reason, refusal), log, place=place, error_type=crash.type)
+            return Aborted("error", _joined(reason, refusal), log, place=place)
         if doubt := doubt_about(outcome, run):
             said = output.last_line(prefers_a_complaint=True) if run.exit_code or not outcome.updates else ""
             reason = f"{doubt} It said: {self._as_the_user_knows_it(said)}" if said else doubt
@@ -194,7 +194,6 @@ class _TrialListener(Listener):
             searches=run.searches,
             versions=trainer.versions,
             is_on_cuda=shared.has_flag(ON_CUDA),
-            has_scored=bool(given),
             was_cut_short=run.exit_code is None and progress.updates < progress.stop_at,
             last_line=output.last_line(),
             refusals=run.refusals,

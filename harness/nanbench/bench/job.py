@@ -84,7 +84,6 @@ class CommandReport(TrialReport):
     """A baseline's searches for the origin, which are made inside the harmed processes."""
     versions: dict[str, str] = field(default_factory=dict)
     is_on_cuda: bool = False
-    has_scored: bool = False
     was_cut_short: bool = False
     """Whether the run is a short start that was stopped while it was still training."""
     last_line: str = ""
@@ -111,8 +110,6 @@ class Aborted:
     """The process that starts trials died under it, which says nothing about the trial."""
     place: str = ""
     """The line of the scenario's own code that raised, as FILE:LINE."""
-    error_type: str = ""
-    """The name of the exception that a command died of."""
 
 
 JobResult = TrialReport | Aborted

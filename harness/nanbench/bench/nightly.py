@@ -9,7 +9,7 @@ from nanbench.bench.plan import Request
 from nanbench.bench.reproduce import ProgressListener, reproduce
 from nanbench.errors import InputError
 from nanbench.files import REPORTS, write_atomically
-from nanbench.names import canonical
+from nanbench.plugin.settings import assignments_to
 from nanbench.report import ci
 from nanbench.report.page import write_report
 from nanbench.results.comparison import Comparison
@@ -51,7 +51,7 @@ def nightly(
 
 def _request_for(rerun: Rerun, request: Request, results: Results) -> Request:
     """Returns the night's request, narrowed to the rerun and to the settings that its scenario has."""
-    keys = {canonical(key) for each in results.scenarios if each.name == rerun.scenario for key in each.config}
+    keys = {key for each in results.scenarios if each.name == rerun.scenario for key in each.config}
     return replace(
         request,
         names=[rerun.scenario],
@@ -60,5 +60,5 @@ def _request_for(rerun: Rerun, request: Request, results: Results) -> Request:
         seeds=len(rerun.seeds),
         first_seed=rerun.seeds.start,
         device=rerun.device,
-        assignments=[each for each in request.assignments if canonical(each.partition("=")[0]) in keys],
+        assignments=assignments_to(keys, request.assignments),
     )

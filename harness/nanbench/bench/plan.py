@@ -20,7 +20,7 @@ from nanbench.plugin.command import Command
 from nanbench.plugin.pins import how_to_install, not_installed
 from nanbench.plugin.registry import Broken, Plugin, Registry, Source
 from nanbench.plugin.scenario import Hazard
-from nanbench.plugin.settings import parse_settings, spell
+from nanbench.plugin.settings import assignments_to, parse_settings, spell
 from nanbench.plugin.terms import BASELINE
 from nanbench.probe.detectors.catalogue import DETECTORS
 from nanbench.process.containment.supervisor import containable_or_agreed
@@ -259,8 +259,7 @@ def experiment_of(
 
 
 def _own_assignments(plugin: Plugin, request: Request) -> list[str]:
-    keys = {canonical(field.name) for field in dataclasses.fields(plugin.scenario.config)}
-    return [item for item in request.assignments if canonical(item.partition("=")[0]) in keys]
+    return assignments_to((field.name for field in dataclasses.fields(plugin.scenario.config)), request.assignments)
 
 
 def _setup(plugin: Plugin, settings: dict[str, Any], permissions: Permissions) -> CommandSetup | None:

@@ -19,6 +19,7 @@ from nanbench.errors import InputError
 from nanbench.files import RESULTS_FILE, TRACEBACKS_FILE, claimed, write_atomically
 from nanbench.plugin.registry import Broken
 from nanbench.plugin.terms import BASELINE
+from nanbench.redaction.redactor import Redactor
 from nanbench.report.page import write_report
 from nanbench.report.seeds import tracebacks_of
 from nanbench.results import store
@@ -105,7 +106,8 @@ class Batch:
             command = experiment.redactor.text(command)
         commands = list(dict.fromkeys([*results.commands, command]))
         loaded = {experiment.plugin.name for experiment in self.experiments}
-        unavailable = {plugin.name: plugin.reason for plugin in self.broken if plugin.name not in loaded}
+        reasons = results.unavailable | {plugin.name: Redactor().text(plugin.reason) for plugin in self.broken}
+        unavailable = {name: reason for name, reason in reasons.items() if name not in loaded}
         return results.model_copy(update={"commands": commands, "unavailable": unavailable})
 
     def stale(self, stored: Results) -> dict[str, str]:
@@ -230,15 +232,16 @@ def _refuse_other_results(folder: Path, results: Results, experiments: Sequence[
 
 
 def _conclude(results: Results, experiments: Sequence[Experiment], random_scores: dict[str, float | None]) -> Results:
-    plugins = {experiment.plugin.name: experiment.plugin for experiment in experiments}
+    by_name = {experiment.plugin.name: experiment for experiment in experiments}
     all_studies = list(studies(results))
     scenarios = []
     for record in results.scenarios:
-        if record.name in plugins:
-            scenario = plugins[record.name].scenario
+        if experiment := by_name.get(record.name):
+            scenario = experiment.plugin.scenario
             if scenario.claims or scenario.exhibits:
-                plugins[record.name].source.load()  # they may import the modules beside them
-            findings = {s.device: examine(scenario, s) for s in all_studies if s.scenario is record}
+                experiment.plugin.source.load()  # they may import the modules beside them
+            own = (study for study in all_studies if study.scenario is record)
+            findings = {study.device: experiment.redactor.record(examine(scenario, study)) for study in own}
             random_score = random_scores.get(record.name, record.random_score)
             record = record.model_copy(update={"findings": findings, "random_score": random_score})
         scenarios.append(record)

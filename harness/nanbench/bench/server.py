@@ -208,7 +208,8 @@ def _collect(child: _Child) -> JobResult | None:
     elif code == 0 and (child.scratch / ".outcome").exists():
         result = pickle.loads((child.scratch / ".outcome").read_bytes())
     else:
-        how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
+        name = next((each.name for each in signal.Signals if each == -code), f"signal {-code}")
+        how = f"was killed by {name}" if code < 0 else f"exited with code {code}"
         result = Aborted("error", f"the trial's process {how}", _log_tail(child))
     _kill(child, is_running=not pid)
     shutil.rmtree(child.scratch, ignore_errors=True)

@@ -41,7 +41,8 @@ class Finished:
 def run_task(scenario: ScenarioRecord, job: Job, run: Callable[[Job], JobResult], machine: Environment) -> Finished:
     """Do one task of either backend, starting each of its processes with `run`."""
     if job.random_policy:
-        result = run(job)
+        if isinstance(result := run(job), Aborted):
+            log.debug("The random policy of %s gave no score: %s\n%s", scenario.name, result.reason, result.log)
         return Finished(scenario.name, machine, random_score=result.score if isinstance(result, TrialReport) else None)
     first = run(job)
     if isinstance(first, CommandReport):  # it has an environment of its own

@@ -238,4 +238,4 @@ def _finite32(number: float) -> float:
 
 
 def _short(number: float) -> float:
-    return float(f"{number:.4g}")
+    return float(f"{max(-1e308, min(number, 1e308)):.4g}")  # the very largest float would round to infinity

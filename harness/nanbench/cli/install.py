@@ -29,10 +29,10 @@ def command(names: tuple[str, ...], scenario_paths: tuple[Path, ...]) -> int:
                 raise InputError(str(error)) from None
         elif canonical(name) == "all":
             pins += [pin for each in map(registry.find, registry.names) if each.scenario for pin in each.scenario.pins]
-        elif isinstance(found := registry.find(name), Broken) and not found.scenario:
+        elif scenario := (found := registry.find(name)).scenario:
+            pins += scenario.pins
+        elif isinstance(found, Broken):
             raise InputError(f"scenario {found.name!r} cannot be loaded: {found.explain()}")
-        else:
-            pins += found.scenario.pins if found.scenario else []
     failures = []
     for pin in not_installed(pins):
         say(f"Installing {pin}")

@@ -13,7 +13,7 @@ from pathlib import Path
 from nanbench.diagnose.news import News
 from nanbench.diagnose.options import Options
 from nanbench.diagnose.signals import Signals, interrupt
-from nanbench.diagnose.standard_input import StandardInput
+from nanbench.diagnose.standard_input import LARGEST, StandardInput
 from nanbench.evidence.plans import RunPlan, TracePlan
 from nanbench.probe.agent.shared_folder import NEWS, STOPPING, SharedFolder
 from nanbench.process.attaching import shared_folder
@@ -107,4 +107,6 @@ class Investigation(Listener):
             return "The run was interrupted, so it was not repeated."
         if any(left.has_trained for left in run.leftovers):
             return "The run is still going on, so it was not repeated."
+        if self._context.input.was_too_long:
+            return f"The script read over {LARGEST // 2**20} MB from a pipe, so it was not repeated."
         return ""

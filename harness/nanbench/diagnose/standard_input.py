@@ -32,6 +32,11 @@ class StandardInput:
         self._start = os.lseek(0, 0, os.SEEK_CUR) if stat.S_ISREG(self._mode) else None
         self._is_over = threading.Event()
 
+    @property
+    def was_too_long(self) -> bool:
+        """Whether the first run read more from a pipe than is kept."""
+        return self._copy.stat().st_size > LARGEST
+
     @contextlib.contextmanager
     def first(self, keep: bool) -> Iterator[int | None]:
         """Give the first run its input.
@@ -68,7 +73,7 @@ class StandardInput:
                 self._wait_for(writer, select.POLLOUT)
                 (unread,) = struct.unpack("i", fcntl.ioctl(writer, termios.FIONREAD, bytes(4)))
                 taken = os.read(0, shown - unread)
-                if copy.tell() < LARGEST:
+                if copy.tell() <= LARGEST:
                     copy.write(taken)
 
     def _show(self, writer: int) -> int:

@@ -36,6 +36,8 @@ def power_of_ten(value: float, rounding: Callable[[float], int] = round) -> floa
 
 def literal(value: float) -> str:
     """Returns a number as a person would type it."""
+    if 0 < abs(1 - abs(value)) < 1e-3:  # a bound beside 1
+        return f"{value:.12g}"
     if value == 0 or 1e-3 <= abs(value) < 1e4:
         return f"{value:.4g}"
     digits, exponent = f"{value:.3e}".split("e")

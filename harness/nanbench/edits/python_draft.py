@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import symtable
+import warnings
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from itertools import count
@@ -30,17 +32,21 @@ class Application(NamedTuple):
 
 class PythonDraft(Draft):
     @cached_property
+    def _file(self) -> _ParsedFile:
+        return _parsed(tuple(self.lines))
+
+    @property
     def source(self) -> SourceFile:
-        return _parsed(tuple(self.lines))[0]
+        return self._file.source
 
     @property
     def is_valid(self) -> bool:
-        return bool(SourceFile([self.edited.encode(errors="replace").decode()]).tree.body)
+        return _is_python(self.edited.encode(errors="replace").decode())
 
     # Reading.
 
     def statement_at(self, line: int) -> Statement | None:
-        statement = self.source.statements.get(line)
+        statement = self.source.statement_on(line)
         if statement:
             statement.resolve(self._callee)
         return statement
@@ -66,11 +72,11 @@ class PythonDraft(Draft):
         return Application("", [])
 
     def parent(self, node: ast.AST) -> ast.AST:
-        return self._parents[node]
+        return self._file.parents[node]
 
     def enclosing(self, node: ast.AST, kinds: tuple[type, ...] = FUNCTIONS) -> ast.AST:
         """Returns the nearest node of these kinds around a node, or else the module."""
-        while node in self._parents and not isinstance(node := self._parents[node], kinds):
+        while node in self._file.parents and not isinstance(node := self._file.parents[node], kinds):
             pass
         return node
 
@@ -130,12 +136,12 @@ class PythonDraft(Draft):
     def module(self, name: str) -> str:
         """Returns how the file names a module, and imports it if the file has not."""
         for package in (name, *(name.rsplit(".", parts)[0] for parts in range(1, name.count(".") + 1))):
-            for alias, meaning in self._imports(self.source.tree.body).items():
-                if meaning == package and alias not in self._variables:
+            for alias, meaning in _imports(self.source.tree.body).items():
+                if meaning == package and alias not in self._file.variables:
                     return alias + name.removeprefix(package)
         package = name.partition(".")[0]
         alias = _USUAL_NAMES.get(package, package)
-        if self._everywhere.get(alias) != package or alias in self._variables:
+        if self._file.imports.get(alias) != package or alias in self._file.variables:
             alias = self.new_name(alias)
         body = self.source.tree.body
         opening = next(each for each in body if not (_is_an_import(each) or _is_a_docstring(each)))
@@ -145,10 +151,12 @@ class PythonDraft(Draft):
         return alias + name.removeprefix(package)
 
     def builtin(self, name: str) -> str:
-        return f"{self.module('builtins')}.{name}" if name in self._variables or name in self._everywhere else name
+        is_shadowed = name in self._file.variables or name in self._file.imports
+        return f"{self.module('builtins')}.{name}" if is_shadowed else name
 
     def new_name(self, wanted: str) -> str:
-        used = {node.id for node in self._parents if isinstance(node, ast.Name)} | self._variables | {*self._everywhere}
+        used = {node.id for node in self._file.parents if isinstance(node, ast.Name)}
+        used.update(self._file.variables, self._file.imports)
         names = (f"{wanted}{number if number > 1 else ''}" for number in count(1))
         return next(name for name in names if name not in used)
 
@@ -230,9 +238,9 @@ class PythonDraft(Draft):
         """Returns the full name of what an expression names by way of an import, or "" if it does not."""
         if isinstance(node, ast.Attribute):
             return f"{owner}.{node.attr}" if (owner := self._meaning(node.value)) else ""
-        return (
-            self._everywhere.get(node.id, "") if isinstance(node, ast.Name) and node.id not in self._variables else ""
-        )
+        if isinstance(node, ast.Name) and node.id not in self._file.variables:
+            return self._file.imports.get(node.id, "")
+        return ""
 
     def _is_assigned(self, node: ast.expr) -> bool:
         parent = self.parent(node)
@@ -242,42 +250,54 @@ class PythonDraft(Draft):
             isinstance(parent, ast.Subscript) and parent.value is node and self._is_assigned(parent)
         )
 
-    @cached_property
-    def _parents(self) -> dict[ast.AST, ast.AST]:
-        return _parsed(tuple(self.lines))[1]
+
+class _ParsedFile:
+    """What all the drafts of one file share."""
+
+    def __init__(self, lines: tuple[str, ...]) -> None:
+        # A byte that is not UTF-8 becomes one other character, so that no column moves.
+        self.source = SourceFile([line.encode(errors="replace").decode() for line in lines])
+        self.parents = {child: node for node in ast.walk(self.source.tree) for child in ast.iter_child_nodes(node)}
 
     @cached_property
-    def _variables(self) -> set[str]:
+    def variables(self) -> set[str]:
         """The names that the file binds anywhere other than by importing, leaving out its methods."""
-        names = {each.id for each in self._parents if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}
-        functions = (each for each in self._parents if isinstance(each, FUNCTIONS))
-        names |= {each.name for each in functions if not isinstance(self.parent(each), ast.ClassDef)}
-        return names | {each.arg for each in self._parents if isinstance(each, ast.arg)}
+        nodes = self.parents
+        names = {each.id for each in nodes if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}
+        functions = (each for each in nodes if isinstance(each, FUNCTIONS))
+        names |= {each.name for each in functions if not isinstance(self.parents[each], ast.ClassDef)}
+        return names | {each.arg for each in nodes if isinstance(each, ast.arg)}
 
     @cached_property
-    def _everywhere(self) -> dict[str, str]:
-        return self._imports([each for each in self._parents if isinstance(each, ast.stmt)])
-
-    @staticmethod
-    def _imports(statements: list[ast.stmt]) -> dict[str, str]:
-        """Returns what each name that these statements import stands for."""
-        found = {}
-        for each in statements:
-            if isinstance(each, ast.Import):
-                for alias in each.names:
-                    package = alias.name.partition(".")[0]
-                    found[alias.asname or package] = alias.name if alias.asname else package
-            elif isinstance(each, ast.ImportFrom) and not each.level:
-                found |= {alias.asname or alias.name: f"{each.module}.{alias.name}" for alias in each.names}
-        return found
+    def imports(self) -> dict[str, str]:
+        """What each name stands for that the file imports anywhere."""
+        return _imports([each for each in self.parents if isinstance(each, ast.stmt)])
 
 
-@lru_cache(maxsize=4)  # each edit has a draft of its own, and a running diagnosis is written many times
-def _parsed(lines: tuple[str, ...]) -> tuple[SourceFile, dict[ast.AST, ast.AST]]:
-    """Returns the source, and the parent of each of its nodes."""
-    # A byte that is not UTF-8 becomes one other character, so that no column moves.
-    source = SourceFile([line.encode(errors="replace").decode() for line in lines])
-    return source, {child: node for node in ast.walk(source.tree) for child in ast.iter_child_nodes(node)}
+_parsed = lru_cache(maxsize=4)(_ParsedFile)
+
+
+def _imports(statements: list[ast.stmt]) -> dict[str, str]:
+    """Returns what each name that these statements import stands for."""
+    found = {}
+    for each in statements:
+        if isinstance(each, ast.Import):
+            for alias in each.names:
+                package = alias.name.partition(".")[0]
+                found[alias.asname or package] = alias.name if alias.asname else package
+        elif isinstance(each, ast.ImportFrom) and not each.level:
+            found |= {alias.asname or alias.name: f"{each.module}.{alias.name}" for alias in each.names}
+    return found
+
+
+@lru_cache(maxsize=16)  # a running diagnosis is written many times
+def _is_python(text: str) -> bool:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            symtable.symtable(text, "<edited>", "exec")  # it parses without building a tree, which is slow
+    except (SyntaxError, ValueError, RecursionError):
+        return False
+    return True
 
 
 def is_spelled(node: ast.AST, text: str) -> bool:

@@ -69,7 +69,9 @@ def _values_for(found: Slice, lead: Lead, constant: Constant, leads: list[Lead])
     if part == "bonus":
         return [default if default and default < value else min(value / 10, SMALL_WEIGHT)]
     if part == "margin" and found.origin and lead.subject:
-        return [margin(narrowest_type(found.origin), beside=rounds_to(found.origin, lead.subject) or 0)]
+        gap = margin(narrowest_type(found.origin), beside=rounds_to(found.origin, lead.subject) or 0)
+        is_the_bound = round(abs(value)) == 1 and lead.subject.role != "literal"  # a literal keeps its `1 -`
+        return [math.copysign(1 - gap, value) if is_the_bound else gap]
     if part == "zero" and constant.definition:
         return [default or 1.0]  # nothing is changed by dividing by 1, or by adding its logarithm
     if part == "remainder" and default and value == 1:  # of two sizes that conflict, nothing tells which was meant
@@ -132,7 +134,8 @@ def _on_the_command_line(proposal: Proposal, flag: Setting, text: str, project: 
 def _at_its_definition(definition: Definition, line: Line, text: str, project: Project) -> Draft | None:
     draft, number = project.draft_of(line), line.excerpt.line
     if isinstance(draft, PythonDraft):
-        for name, _, node in named_literals(draft.source.tree):
+        outermost = (block[-1] for block in draft.source.blocks_to(number)[:1])
+        for name, _, node in named_literals([each for statement in outermost for each in ast.walk(statement)]):
             if (name, node.lineno, text_of(node)) == (definition.name, number, definition.text):
                 draft.replace(node, _in_place_of(draft.code(node), text))
     elif draft and not definition.text.startswith("["):

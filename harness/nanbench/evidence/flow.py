@@ -63,11 +63,6 @@ class Magnitude(NamedTuple):
         return max(self.high, -self.low)
 
     @property
-    def extreme(self) -> float:
-        """The element that is furthest from 0, with its sign."""
-        return self.high if self.high >= -self.low else self.low
-
-    @property
     def format(self) -> Format:
         return FORMATS.get(self.dtype, FORMATS["float64"])
 

@@ -11,7 +11,6 @@ from nanbench.evidence.causes import EarlyWarning
 from nanbench.evidence.flow import Flow, Limit
 from nanbench.evidence.origin import Excerpt, Origin
 from nanbench.evidence.precedent import Followed
-from nanbench.evidence.text import clipped
 
 HarmKind = Literal[
     "gradients",
@@ -293,9 +292,3 @@ class Observation:
         """Make an incident's harm the one that stands."""
         self.harm, self.flow, self.relapse = incident.harm, incident.flow or self.flow, why
         self.detections = self.detections | incident.detections
-
-    def went_blind(self, fault: Exception) -> None:
-        self.is_blind = True
-        self.notes.append(
-            clipped(f"Watching stopped after {self.own_updates} updates ({type(fault).__name__}: {fault})", 300)
-        )

@@ -15,7 +15,10 @@ def plural(count: float, noun: str) -> str:
     return f"{figure(count, written_out_below=1e7)} {noun}{'' if count == 1 else 's'}"
 
 
-def listing(names: Sequence[str]) -> str:
+def listing(names: Sequence[str], most: int | None = None) -> str:
+    """Returns the names joined with commas and an "and". Any past the `most` are only counted."""
+    if most is not None and len(names) > most:
+        names = [*names[:most], f"{len(names) - most:,} more"]
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 

@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from nanbench.errors import InputError
+from nanbench.evidence.text import clipped
 from nanbench.names import canonical, resolve
 from nanbench.plugin import extras, pins
 from nanbench.plugin.scenario import Scenario
@@ -222,7 +223,7 @@ def _expose(source: Source) -> None:
 
 
 def _reason(error: BaseException) -> str:
-    return " ".join(f"{type(error).__name__}: {error}".split())[:400]
+    return clipped(" ".join(f"{type(error).__name__}: {error}".split()), 400)
 
 
 def _is_clutter(relative: Path) -> bool:

@@ -15,13 +15,17 @@ from nanbench.plugin.command import Command
 _DESCRIPTIONS = {int: "a whole number", float: "a finite number", bool: "true or false", type(None): "none"}
 
 
+def assignments_to(keys: Iterable[str], assignments: Iterable[str]) -> list[str]:
+    """Returns those of the KEY=VALUE assignments that set one of these keys."""
+    known = set(map(canonical, keys))
+    return [each for each in assignments if canonical(each.partition("=")[0]) in known]
+
+
 def parse_settings(config: Any, assignments: Iterable[str]) -> dict[str, Any]:
     kinds = _field_types(config)
     settings = {}
     for assignment in assignments:
-        typed, equals, text = assignment.partition("=")
-        if not equals:
-            raise InputError(f"--set needs KEY=VALUE, not {assignment!r}")
+        typed, _, text = assignment.partition("=")
         key = resolve(typed, kinds, "setting")
         try:
             settings[key] = _parse(text.strip(), kinds[key])

@@ -122,10 +122,12 @@ class Probe:
     def restart(self, ledger: Ledger) -> None:
         """Begin afresh in a forked child. The hooks stay, because others may have patched over them."""
         optimizers = self.steps.optimizers if self.steps else []
+        has_checks = self.steps.guards.has_checks if self.steps else None
         self._stop_following()
         self._begin(ledger)
         if self._hooks:
-            self._hooks.listener = self._listener_for(self._track_steps(optimizers))
+            self._hooks.listener = self._listener_for(self._track_steps(optimizers, has_checks))
+            self.tracer.meter.end()  # most children only step an environment, and the others sample as they train
         self.trace_if_due()
 
     def close(self, error: BaseException | None = None, is_early: bool | None = None) -> None:
@@ -158,9 +160,9 @@ class Probe:
         if self._hooks:
             self._hooks.hand_over(listener)
 
-    def follow_the_set_up(self, is_the_start: bool) -> None:
+    def follow_the_set_up(self, is_at_length: bool) -> None:
         """Measure the user's code from here for a while, since it may be preparing data or settings."""
-        self._shielded(self).on_setting_up(is_the_start)
+        self._shielded(self).on_setting_up(is_at_length)
 
     def step_aside(self) -> None:
         """Follow no statement on this thread until `come_back`, as while it imports a library."""
@@ -200,10 +202,10 @@ class Probe:
         if self.steps:
             self.steps.guards.on_numpy_warning(frame)
 
-    def on_setting_up(self, is_the_start: bool) -> None:
+    def on_setting_up(self, is_at_length: bool) -> None:
         if not (self.ledger.is_harmed or self.ledger.observation.unwatched or self.tracer.is_on):
             self._leave_routine()
-            self.tracer.meter.follow_the_set_up(is_the_start)
+            self.tracer.meter.follow_the_set_up(is_at_length)
 
     def on_hiding(self, operation: str, values: Any) -> None:
         for detector in self._detectors["on_hiding"]:
@@ -414,13 +416,13 @@ class Probe:
             if entry.needs == library:
                 self._detectors.add(entry.load()(self.ledger, self.tracer, self._checks))
 
-    def _track_steps(self, optimizers: Sequence[Any]) -> StepTracker:
+    def _track_steps(self, optimizers: Sequence[Any], has_checks: bool | None = None) -> StepTracker:
         from nanbench.probe.hooks.guard_events import GuardHooks
         from nanbench.probe.steps.guards import Guards
         from nanbench.probe.steps.tracker import StepTracker
 
         hooks = self._guard_hooks = self._guard_hooks or GuardHooks(self.undo)
-        guards = Guards(self.tracer, hooks, self._shielded(self))
+        guards = Guards(self.tracer, hooks, self._shielded(self), has_checks)
         hooks.listener = self._shielded(guards)
         self._add_detectors("torch")
         self.tracer.include_torch()

@@ -121,7 +121,7 @@ def surround(copy: PrivateCopy, variables: Mapping[str, str], permissions: Permi
 
 
 def caches_in_place(variables: Mapping[str, str]) -> list[Path]:
-    """Returns the caches that a run writes to directly, so that a model is downloaded only once.
+    """Returns the caches that a run with a network writes to directly, so that a model is downloaded only once.
 
     A compiler's cache is not among them, because it would keep the paths of the private copy.
     """

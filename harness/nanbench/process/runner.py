@@ -124,7 +124,7 @@ class Runner:
             memory, permissions = shared.memory.resolve(), launch.permissions
             if not permissions.uncontained:
                 own = [copy.mirror, shared.folder.resolve(), self._plan.out.resolve(), memory]
-                own += caches_in_place(variables)
+                own += caches_in_place(variables) if permissions.network else []
                 supervisor = Supervisor(own, copy.original, permissions, bool(self._plan.replay), launch.reads)
                 self._supervisor = containment.enter_context(supervisor)
             words, variables = copy.redirect(words, variables, surround(copy, variables, permissions, memory / "t"))

@@ -20,6 +20,7 @@ _OF_A_TOKENIZER = re.compile(r"(^|_)(pad|eos|bos|unk|sep|cls|mask|stop|start|end
 _NO_SECRET = re.compile(rf"(?i:true|false|none|null|yes|no|)|\$\{{?\w+\}}?|\{{[\w.]*\}}|{PLACEHOLDER.pattern}")
 # What a dictionary's key or a column's name looks like, such as "next_obs" or "Loss/train", and code.
 _LIKE_A_NAME = re.compile(r"[\d.]{1,6}|.*[()].*|(?:[A-Z]?[a-z]+(?:[ _./,-]+|$)){1,8}\d{0,2}")
+_LIKE_A_NUMBERED_NAME = re.compile(r"[a-z]{3,}\d{0,2}(?:[_./](?:[a-z]+\d{0,2}|\d{1,2})){1,8}")  # as "robot0_eef_pos"
 
 _NAME = r"(?<![\w.-])(?P<name>[\w.-]{1,80})"
 _LITERAL = r"""[rbfuRB]{0,2}(?P<quote>["'])(?:(?P=quote){2})?(?P<value>(?:(?!(?P=quote))[^\\\n]|\\.)+)"""
@@ -80,7 +81,9 @@ def is_secret(name: str, value: str) -> bool:
         return False
     if found := _ALWAYS.search(spelled):
         return not (found["token"] and (_OF_A_TOKENIZER.search(spelled) or spelled.endswith("_id")))
-    return spelled.rpartition("_")[2] == "key" and not _LIKE_A_NAME.fullmatch(value)
+    return spelled.rpartition("_")[2] == "key" and not (
+        _LIKE_A_NAME.fullmatch(value) or _LIKE_A_NUMBERED_NAME.fullmatch(value)
+    )
 
 
 def in_text(text: str) -> Iterator[Secret]:

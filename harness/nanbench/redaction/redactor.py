@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 
 # A shorter value is hidden only beside its name, since it could turn up anywhere by chance.
 _SHORTEST_ALONE = 6
-# Names and the formats' own words, such as a verdict, look like this. A password may happen to be one of them.
-_PLAIN_WORD = re.compile(r"[a-z\d_]*")
+# Names and the formats' own words, such as a verdict, look like this, and must stay if a password is one of them.
+_PLAIN_WORD = re.compile(r"(?:float\d\d|[a-z_])*")
 _FIELDS_OF_FREE_TEXT = ("message", "reason")
 _FIELDS_OF_WORDS = ("command", "options")
 Model = TypeVar("Model", bound="Record")

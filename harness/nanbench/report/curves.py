@@ -21,7 +21,6 @@ from nanbench.results.verdicts import Arm, Study
 MOST_SEEDS = 10
 _FAILED, _SURVIVED = Pen("failed, at the cross", "red", marker="x"), Pen("survived", "blue")
 _FINAL = Pen("final score", "ink", "none", "o")
-_EVENT_DASHES: tuple[Dashes, ...] = ("dashed", "dotted", "solid")
 _COLOURS: tuple[Colour, ...] = ("red", "blue", "purple", "amber", "sky")
 _DASHES: tuple[Dashes, ...] = ("dashed", "dotted", "solid")
 
@@ -73,7 +72,7 @@ def history_chart(name: str, history: History | None, events: Iterable[tuple[str
     values = [value for _, value in points]
     low, high = min(values), max(values)
     lines = [Series(points, Pen("its most extreme finite element, in each sample", "red", marker="o"))]
-    for (label, update), dashes in zip(events, _EVENT_DASHES, strict=False):
+    for (label, update), dashes in zip(events, _DASHES, strict=False):
         lines.append(Series([(update, low), (update, high)], Pen(f"{label}, at update {update:,}", "soft", dashes)))
     end = max(update for line in lines for update, _ in line.points)
     return Panel(title, lines, (0, end), suits_a_log_axis(points), height=1.6).draw(name, lines)

@@ -29,7 +29,6 @@ FOUND_BY: dict[FoundBy | None, str] = {
     "trace": "The run was being traced when the value was born.",
     "second_run": "The script was run a second time, under the tracer, and failed in the same way.",
 }
-_MOST_NAMED = 3
 _SAVED = {
     LAST_GOOD: f"{LAST_GOOD} has the weights and optimizer state from before the poisoned step.",
     INPUTS: f"{INPUTS} has the operation's inputs.",
@@ -40,11 +39,9 @@ def kept_files(diagnosis: Diagnosis) -> str:
     if not diagnosis.kept:
         return ""
     names = [path.partition(f"/{KEPT}/")[2] for path in diagnosis.kept]
-    if len(names) > _MOST_NAMED:
-        names = [*names[-_MOST_NAMED:], f"{len(names) - _MOST_NAMED:,} more"]
     return (
         f"The poisoned run replaced or deleted checkpoints from before the harm, so {KEPT}/ beside the diagnosis "
-        f"has {wording.listing(names)}."
+        f"has {wording.listing(names[::-1], most=3)}."
     )
 
 

@@ -44,7 +44,7 @@ def conclusions(sections: Sequence[Section]) -> list[Conclusion]:
         *(_remedy(failing, remedy) for remedy in REMEDIES),
         _checks(every),
         _root_causes(failing),
-        _tools(sections) or _agreement(failing),
+        _tools(sections),
         _devices(sections),
     ]
     return [each for each in found if each]
@@ -100,22 +100,6 @@ def _tools(sections: Sequence[Section]) -> Conclusion | None:
         claim += f", and in {tools.score_of(tools.NANBENCH, unseen).first_in} of {plural(len(unseen), 'unseen one')}"
     detail = f"{rival.contender.name} is the best of the others, with {rival.first_in} of {len(keyed)}."
     return Conclusion(f"{claim}.", detail, "tools")
-
-
-def _agreement(failing: list[Study]) -> Conclusion | None:
-    counts = Counter(each.result for each in map(fix.agreement, failing) if each)
-    if not counts:
-        return None
-    claim = (
-        f"The tracer named the line that is marked as the fault in {share(counts['agrees'], len(failing), 'scenario')}."
-    )
-    others = {
-        "it named an earlier line of the same value's path": counts["leads_through"],
-        "it named another line": counts["differs"],
-        "no line is marked or none was traced": len(failing) - counts.total(),
-    }
-    detail = listing([f"in {count} {words}" for words, count in others.items() if count])
-    return Conclusion(claim, detail and f"Of the others, {detail}.", "scenarios")
 
 
 def _remedy(failing: list[Study], remedy: Remedy) -> Conclusion | None:

@@ -12,7 +12,6 @@ from nanbench.results.diagnosis import Diagnosis
 from nanbench.results.records import ErrorRecord, TrialRecord
 
 _SPOILED = {"weights": "the weights", "optimizer_state": "the optimizer's state"}
-_MOST_NAMES = 3
 _NOT_OPERATIONS = ("python", "input")
 """What the tracer records for a plain assignment, and for a value's arrival in torch."""
 
@@ -59,9 +58,7 @@ def harm_in_diagnosis(diagnosis: Diagnosis) -> list[str]:
 
 def failure_in_trial(trial: TrialRecord) -> list[str]:
     names = sorted(name for name, norm in trial.gradient_pattern.items() if isinstance(norm, str))
-    if len(names) > _MOST_NAMES:
-        names = [*names[:_MOST_NAMES], f"{len(names) - _MOST_NAMES} more"]
-    events = _SPOILED | {"gradients": f"the gradients (of {listing(names)})" if names else "the gradients"}
+    events = _SPOILED | {"gradients": f"the gradients (of {listing(names, most=3)})" if names else "the gradients"}
     fired = [name for name in firing_order(trial.detections, trial.detection_order) if name in events]
     sentences = []
     for update, together in itertools.groupby(fired, key=trial.detections.get):

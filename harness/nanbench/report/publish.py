@@ -25,10 +25,10 @@ def publish(sources: Sequence[Path], out: Path | None, csv: Path | None = None) 
     results, notes = merge({str(source): store.load_results(source) for source in sources})
     redactor = Redactor.of_scenarios(results.scenarios)  # earlier releases stored secrets
     results = redactor.record(with_verdicts(results))
-    home = sources[0].parent if sources[0].is_file() else sources[0]
-    folder = out or home
+    file = sources[0] if sources[0].is_file() else sources[0] / RESULTS_FILE
+    folder = out or file.parent
     with claimed(folder):
-        if len(sources) > 1 or folder.resolve() != home.resolve():
+        if len(sources) > 1 or (folder / RESULTS_FILE).resolve() != file.resolve():
             _refuse_to_lose_trials(folder, results, redactor)
             store.save_results(folder, results)
         write_report(results, folder, notes)

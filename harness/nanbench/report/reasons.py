@@ -130,5 +130,5 @@ def _operation(study: Study) -> str:
 
 
 def _by_luck(arm: Arm) -> str:
-    odds = 1 / arm.p_fewer_failures
+    odds = 1 / max(arm.p_fewer_failures, 1e-300)  # with hundreds of seeds, p rounds to 0
     return "most of the time" if odds < 1.5 else f"about 1 time in {number(float(f'{round(odds):.2g}'))}"

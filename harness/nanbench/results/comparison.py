@@ -186,9 +186,9 @@ def _stopped_failing(before: Arm, after: Arm) -> bool:
 
 def _stopped_curing(before: Arm, after: Arm) -> str | None:
     total = len(after.trials)
-    troubled = sum(trial.status != "survived" or trial.passed_hazard_limit for trial in after.trials)
+    troubled = sum(trial.status != "survived" or after.hides_the_fault(trial) for trial in after.trials)
     if troubled and (2 * troubled > total or stats.p_higher_rate(troubled, total, 0, len(before.trials)) <= RATE_ALPHA):
-        return f"{troubled} of {total} trials now fail, have bad gradients or pass the hazard's limit"
+        return f"{troubled} of {total} trials now fail or only hide the fault"
     if before.median_score is None:
         return None
     if after.median_score is None:

@@ -132,6 +132,10 @@ class TrialGroup:
             return self.scenario.learned_score
         return statistics.median(scores.best - scores.margin for scores in self.baseline.scores_before_failing)
 
+    def hides_the_fault(self, trial: TrialRecord) -> bool:
+        """Whether the trial passed the hazard's limit, made the bad value again or lost its score to it."""
+        return bool(trial.passed_hazard_limit or self.remade_at(trial) or trial.bad_score_at is not None)
+
     def remade_at(self, trial: TrialRecord) -> int | None:
         """Returns the update at which this trial made the baseline's bad value again, if it did."""
         if trial.followed and trial.followed.remade_at:

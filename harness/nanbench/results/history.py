@@ -82,9 +82,8 @@ def _summary(arm: Arm) -> NightVariant:
     needed = arm.needed_score
 
     def is_sound(trial: TrialRecord) -> bool:
-        hides = trial.passed_hazard_limit or arm.remade_at(trial) or trial.bad_score_at is not None
         has_learned = needed is None or (trial.score is not None and trial.score >= needed)
-        return trial.status == "survived" and not hides and has_learned
+        return trial.status == "survived" and not arm.hides_the_fault(trial) and has_learned
 
     return NightVariant(
         verdict=arm.verdict,

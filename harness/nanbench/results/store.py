@@ -50,7 +50,7 @@ def load_results(folder: str | os.PathLike[str]) -> Results:
     file = path if path.is_file() else path / RESULTS_FILE
     if find_diagnosis(path):
         raise InputError(f"{path} is a diagnosis, which has no trials. `nanbench report` can render it, by itself")
-    if not file.is_file() and find_history(path):
+    if find_history(path):
         raise InputError(f"{path} is a history, which has no trials. `nanbench history` can render it")
     if not file.is_file():
         raise InputError(f"{path} holds no {RESULTS_FILE}" if path.is_dir() else f"{path} does not exist")

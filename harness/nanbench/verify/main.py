@@ -36,8 +36,6 @@ from nanbench.results.records import Device
 from nanbench.results.verdicts import studies
 from nanbench.verify.request import TypedCommand
 
-_MOST_NAMED = 3
-
 
 def verify(
     typed: TypedCommand,
@@ -168,8 +166,7 @@ def _forecast(experiment: Experiment, batch: Batch, runs: int, reused: int, star
         f"Each run is in a private copy of {folder.root} ({size}). {_reach(experiment.setup.permissions)}",
     ]
     if made := sorted(str(each.relative_to(folder.root)) for each in experiment.setup.diagnosed.made):
-        names = made if len(made) <= _MOST_NAMED else [*made[:_MOST_NAMED], f"{len(made) - _MOST_NAMED:,} more"]
-        sentences.append(f"The copy leaves out what the diagnosed run made: {listing(names)}.")
+        sentences.append(f"The copy leaves out what the diagnosed run made: {listing(made, most=3)}.")
     if experiment.record.has_candidates and not batch.is_one_trial:
         sentences.append("Each candidate is first run on one seed that the baseline fails on, and dropped if it fails.")
     if FEWEST_TRIALS <= len(batch.seeds) < (batch.search or 0):
@@ -204,7 +201,7 @@ def _start_briefly(
     reports: list[CommandReport] = []
     with Launcher(None) as launcher:
         for variant in (BASELINE, *variants):  # one at a time, since it is not yet known that two can run at once
-            settings = {"score": ""} if any(report.has_scored for report in reports) else {}
+            settings = {"score": ""} if any(report.readings for report in reports) else {}
             result = launcher.run(experiment.job(variant, "cpu", seed, True, **settings))
             if isinstance(result, Aborted):
                 raise (_CannotStart if variant == BASELINE else InputError)(
@@ -215,7 +212,7 @@ def _start_briefly(
     baseline = reports[0]
     if baseline.refusals:
         announce(f"Warning: the command went on after it was refused {describe_refusals(baseline.refusals)}")
-    if (pattern := experiment.plugin.scenario.config.score) and not any(report.has_scored for report in reports):
+    if (pattern := experiment.plugin.scenario.config.score) and not any(report.readings for report in reports):
         last = (
             f"The baseline's last line was: {experiment.redactor.text(baseline.last_line)}"
             if baseline.last_line

@@ -101,7 +101,8 @@ class Checkpoints:
         partial = copy.with_name(f".{copy.name}.{os.getpid()}.partial")
         try:
             if not self._make_room(status.st_size, checkpoint):
-                raise OSError
+                self._ledger.note(_NO_ROOM)
+                return
             copy.parent.mkdir(parents=True, exist_ok=True)
             with contextlib.suppress(OSError):  # another disk
                 if is_unlinked and status.st_nlink == 1:  # nothing else can write to it, so it needs no copying
@@ -110,8 +111,8 @@ class Checkpoints:
                 shutil.copy2(file, partial)
             partial.replace(copy)
             self._add(copy, replace(checkpoint, is_kept=True))
-        except OSError:
-            self._ledger.note(_NO_ROOM)
+        except OSError as error:
+            self._ledger.note(f"Some good checkpoints could not be put in {KEPT}/: {error.strerror}.")
         finally:
             with contextlib.suppress(OSError):
                 partial.unlink()
@@ -124,15 +125,17 @@ class Checkpoints:
         return next(each for each in numbered if not each.exists()) if place.exists() else place
 
     def _make_room(self, size: int, checkpoint: SavedCheckpoint) -> bool:
-        """Drop older files that this process has kept, until one of this size fits. Returns whether it does."""
+        """Drop older files that this process has kept, if one of this size then fits. Returns whether it does."""
         if size > MOST_BYTES_KEPT or shutil.disk_usage(self._folder.parent).free < _ROOM_FOR_THE_SCRIPT * size:
             return False
         used = sum(each.stat().st_size for each in self._folder.rglob("*") if each.is_file())
         older = [key for key, each in self._known.items() if each.is_kept and each.update < checkpoint.update]
+        if used - sum(Path(key).stat().st_size for key in older) + size > MOST_BYTES_KEPT:
+            return False
         for key in sorted(older, key=lambda key: self._known[key].clock):
             if used + size > MOST_BYTES_KEPT:
                 used -= Path(key).stat().st_size
                 Path(key).unlink()
                 del self._known[key]
                 self._ledger.note(_NO_ROOM)
-        return used + size <= MOST_BYTES_KEPT
+        return True

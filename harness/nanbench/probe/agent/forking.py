@@ -24,8 +24,9 @@ import torch
 from nanbench.probe.agent.process_names import forks_unnamed
 from nanbench.probe.introspect.heap import existing
 from nanbench.probe.redo.fence import has_opened_a_gpu
+from nanbench.probe.source.index import is_installed
 
-_LONGEST_PAUSE = 60.0
+_LONGEST_PAUSE, _LONGEST_PID = 60.0, 16
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _WAITS = frozenset("wait select poll get join accept readinto _worker _feed _recv _wait_for_tstate_lock".split())  # noqa: SIM905
 _SIGNALS_FOR_THE_SCRIPT = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
@@ -64,19 +65,25 @@ def in_a_copy(work: Callable[[int], None]) -> bool:
         os.close(writer)
         if was_collecting:
             gc.enable()
-    with os.fdopen(reader, "rb", 0) as pipe, contextlib.suppress(OSError):
+    with os.fdopen(reader, "rb", 0) as pipe:
+        with contextlib.suppress(ChildProcessError):  # the script ignores its children's ends
+            os.waitpid(child, 0)
+        if not (copy := pipe.read(_LONGEST_PID)):
+            return False
         waiting = select.poll()
         waiting.register(pipe)
         if not waiting.poll(1000 * _LONGEST_PAUSE):
-            os.kill(child, signal.SIGKILL)
-        os.waitpid(child, 0)
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(int(copy), signal.SIGKILL)
     return True
 
 
 def _be_the_copy(work: Callable[[int], None], writer: int) -> None:
     try:
         signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS_FOR_THE_SCRIPT)
-        if not os.fork():
+        if copy := os.fork():
+            os.write(writer, b"%d" % copy)
+        else:
             with contextlib.suppress(OSError):  # if memory runs out, the kernel is to end this one first
                 Path("/proc/self/oom_score_adj").write_text("1000")
             torch.set_num_threads(1)  # OpenMP's threads were not copied
@@ -87,7 +94,7 @@ def _be_the_copy(work: Callable[[int], None], writer: int) -> None:
 
 def _is_waiting(frame: FrameType) -> bool:
     code = frame.f_code
-    is_pythons = code.co_filename.startswith(_STANDARD_LIBRARY) and "-packages" not in code.co_filename
+    is_pythons = code.co_filename.startswith(_STANDARD_LIBRARY) and not is_installed(code.co_filename)
     return is_pythons and code.co_name in _WAITS
 
 

@@ -17,6 +17,7 @@ from nanbench.evidence.origin import Origin, Sighting, possible_sources
 from nanbench.evidence.plans import RunPlan
 from nanbench.evidence.runs import INPUTS, LAST_GOOD, SearchReport
 from nanbench.evidence.swallowed import SWALLOWED, noting
+from nanbench.evidence.text import listing
 from nanbench.probe.agent.forking import can_fork, finish_files, in_a_copy
 from nanbench.probe.agent.saved_state import last_good_state, save_inputs
 from nanbench.probe.agent.shared_folder import WAITING, SharedFolder, append_report, partial_file
@@ -178,6 +179,11 @@ class Postmortem:
                 with partial_file(self._plan.out, LAST_GOOD, self._report.name).open("wb") as file:
                     torch.save(state, file)
                 self._report.has_last_good = True
+                if state["left_out"]:
+                    self._report.notes.append(
+                        f"{LAST_GOOD} leaves out {listing(state['left_out'], most=3)}, which the failing forward pass "
+                        "had spoiled. Load it with strict=False."
+                    )
             elif optimizers:
                 self._report.notes.append("No weights were saved, because they were already spoiled at the harm.")
 

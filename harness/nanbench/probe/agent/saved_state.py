@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 from collections import Counter
+from collections.abc import Iterator
 from typing import IO, Any
 
 import numpy as np
@@ -12,13 +13,14 @@ import torch
 from nanbench.probe.hooks.torch_private import plain_parts
 from nanbench.probe.introspect.heap import existing
 from nanbench.probe.introspect.parameters import parameters_of, state_of
-from nanbench.probe.introspect.values import is_tensor, leaves, nonfinite_leaves
+from nanbench.probe.introspect.values import is_tensor, leaves, nonfinite_leaves, worst
 
 
 def last_good_state(optimizers: list[Any], update: int) -> dict[str, Any] | None:
     """Returns the state of the optimizers and of the models, or None if any weight or moment is not finite.
 
-    The models are the outermost modules that have weights, so target networks are among them.
+    The models are the outermost modules that have weights, so target networks are among them. A buffer that the
+    failing forward pass has spoiled is left out of its model, and named under `left_out`.
     """
     weights = [parameter for optimizer in optimizers for parameter in parameters_of(optimizer)]
     moments = [moment for optimizer in optimizers for moment in state_of(optimizer, whole=True)]
@@ -34,9 +36,16 @@ def last_good_state(optimizers: list[Any], update: int) -> dict[str, Any] | None
     in_models = set().union(*held.values())
     models = list(map(_unwrapped, outermost))
     real = [optimizer for optimizer in optimizers if isinstance(optimizer, torch.optim.Optimizer)]
+    states, left_out = {}, []
+    for name, model in zip(_names(models), models, strict=True):
+        state = model.state_dict()
+        spoiled = [key for key in _spoiled_buffers(model) if key in state]
+        states[name] = plain({key: value for key, value in state.items() if key not in spoiled})
+        left_out += [f"{name}.{key}" for key in spoiled]
     return {
         "update": update,
-        "models": dict(zip(_names(models), (plain(model.state_dict()) for model in models), strict=True)),
+        "models": states,
+        "left_out": left_out,
         "optimizers": dict(zip(_names(real), (plain(optimizer.state_dict()) for optimizer in real), strict=True)),
         "other_parameters": [plain(weight) for weight in weights if id(weight) not in in_models],
     }
@@ -65,6 +74,14 @@ def save_inputs(inputs: dict[str, Any] | bytes, file: IO[bytes]) -> None:
     """Save an operation's inputs. Those from another process come as an .npz file."""
     torch.save(plain(dict(np.load(io.BytesIO(inputs))) if isinstance(inputs, bytes) else inputs), file)
     file.flush()
+
+
+def _spoiled_buffers(model: torch.nn.Module) -> Iterator[str]:
+    """Yield the keys of the buffers that hold NaN. An infinity counts only in a norm layer, as it may be a mask."""
+    for prefix, module in model.named_modules():
+        for key, buffer in module.named_buffers(prefix, recurse=False):
+            if nonfinite_leaves(buffer) and (worst(buffer) == "nan" or "track_running_stats" in vars(module)):
+                yield key
 
 
 def _parameter_ids(module: torch.nn.Module) -> set[int]:

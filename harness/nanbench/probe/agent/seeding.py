@@ -8,6 +8,7 @@ it may be shifted instead.
 from __future__ import annotations
 
 import hashlib
+import os
 import sys
 from collections import Counter
 from collections.abc import Callable
@@ -38,8 +39,6 @@ class Seeding:
 
     def begin(self, process: str, earlier: dict[str, list[int]]) -> None:
         self._process, self._earlier, self._draws, self.chosen = process, earlier, Counter(), {}
-        if "random" in sys.modules:  # Python reseeds it after a fork
-            sys.modules["random"]._inst.seed(self._draw("random"))
 
     def install(self, imports: ImportWatch) -> None:
         imports.when_imported("random", self._on_random)
@@ -62,7 +61,11 @@ class Seeding:
         def seed(original: Callable[..., None], a: object = None, version: int = 2) -> None:
             original(self._draw("random") if a is None else self._repeated("random.seed", a), version)
 
-        random._inst.seed(self._draw("random"))
+        def reseed() -> None:
+            random._inst.seed(self._draw("random"))
+
+        reseed()
+        os.register_at_fork(after_in_child=reseed)  # after Python's own, which seeds it from the system
         intercept(self._undo, random.Random, "__init__", create)
         intercept(self._undo, random, "seed", seed)
 
@@ -71,7 +74,8 @@ class Seeding:
         random.bit_generator.randbits = partial(self._draw, "numpy")
         self._repeat_seeds(random, ["seed", "default_rng"])
         if self._is_shifting:
-            shift_numpy_generators(random, self._shifted)
+            for name in _NUMPY_CLASSES:
+                _replace_class(random, name, "__init__", self._shifted)
 
     def _on_torch(self, torch: Any) -> None:
         def reseed(_: object = None) -> int:
@@ -88,7 +92,7 @@ class Seeding:
         intercept(self._undo, torch.cuda, "seed", lambda _: torch.cuda.manual_seed(self._draw("cuda")))
         intercept(self._undo, torch.cuda, "seed_all", lambda _: torch.cuda.manual_seed_all(self._draw("cuda")))
         if self._is_shifting:
-            shift_torch_generators(torch, self._shifted)
+            _replace_class(torch, "Generator", "manual_seed", self._shifted)
 
     def _repeat_seeds(self, module: Any, names: list[str]) -> None:
         for name in names:
@@ -116,15 +120,6 @@ def with_seed_changed(change: Callable[[Any], Any], call: Callable[..., Any], *a
     if args:
         return call(change(args[0]), *args[1:], **kwargs)
     return call(**{name: change(value) if name in ("seed", "entropy") else value for name, value in kwargs.items()})
-
-
-def shift_numpy_generators(random: Any, shift: Callable[[Any], Any]) -> None:
-    for name in _NUMPY_CLASSES:
-        _replace_class(random, name, "__init__", shift)
-
-
-def shift_torch_generators(torch: Any, shift: Callable[[Any], Any]) -> None:
-    _replace_class(torch, "Generator", "manual_seed", shift)
 
 
 def _replace_class(module: Any, name: str, method: str, shift: Callable[[Any], Any]) -> None:

@@ -13,15 +13,14 @@ from typing import TYPE_CHECKING, Any
 
 from nanbench.evidence.swallowed import Swallow
 from nanbench.probe.hooks import import_events
-from nanbench.probe.source.index import may_be_the_users
+from nanbench.probe.source.index import is_installed, may_be_the_users
 
 if TYPE_CHECKING:
     from nanbench.probe.core import Probe
 
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".toml", ".json", ".ini", ".cfg")
 _LARGEST_CONFIG, _MOST_CONFIGS, _MOST_FILES_FOLLOWED = 2**16, 64, 24
-_NO_DATA = re.compile(r"^/(dev|proc|sys|etc|usr/lib|usr/share)/|-packages/|/__pycache__/|/torchinductor_|\.py$")
-_OWN_PACKAGE = str(Path(__file__).parents[2])
+_NO_DATA = re.compile(r"^/(dev|proc|sys|etc|usr/lib|usr/share)/|/__pycache__/|/torchinductor_|\.py$")
 
 
 class SetUpWatch:
@@ -36,7 +35,9 @@ class SetUpWatch:
         self._is_in_users_code: list[bool] = [False]
         """One entry for the program, and one for each import that is under way."""
         self._followed: set[str] = set()
-        self._has_begun = self._is_busy = False
+        self._begun: set[bool] = set()
+        """Whether the following has been begun briefly, at length, or both."""
+        self._is_busy = False
         self.configs: dict[Path, str] = {}
 
     def install(self, undo: ExitStack) -> None:
@@ -44,7 +45,7 @@ class SetUpWatch:
 
     def on_exec(self, code: Any) -> None:
         file = code.co_filename if getattr(code, "co_name", "") == "<module>" else "<"
-        if _is_main_thread() and may_be_the_users(file) and not file.startswith(_OWN_PACKAGE):
+        if _is_main_thread() and may_be_the_users(file):
             with Swallow():
                 self._is_in_users_code[-1] = not (probe := self._probe()) or probe.frames.is_users(file)
                 self._follow_if_in_users_code()
@@ -55,7 +56,7 @@ class SetUpWatch:
         self._is_busy = True
         with Swallow():  # it would be raised in the script's own open()
             path, is_read = Path(given).absolute(), not flags & (os.O_WRONLY | os.O_RDWR)
-            if not (str(path).startswith(self._ours) or _NO_DATA.search(str(path))):
+            if not (str(path).startswith(self._ours) or is_installed(str(path)) or _NO_DATA.search(str(path))):
                 if is_read:
                     self._keep_if_a_config(path)
                 self._follow_from(str(path), is_read)
@@ -78,7 +79,7 @@ class SetUpWatch:
         # A launcher such as Hydra can outlast the following, and it writes its files just before the user's code.
         if is_read or not probe.tracer.meter.sample:
             self._followed.add(path)
-            probe.follow_the_set_up(is_the_start=False)
+            probe.follow_the_set_up(is_at_length=False)
 
     def _on_import(self) -> None:
         if _is_main_thread():
@@ -96,9 +97,11 @@ class SetUpWatch:
     def _follow_if_in_users_code(self) -> None:
         if self._is_in_users_code[-1] and (probe := self._probe()):
             probe.come_back()
-            if not self._has_begun:
-                self._has_begun = True
-                probe.follow_the_set_up(is_the_start=True)
+            # A child that has not loaded torch probably steps an environment, whose set-up is short.
+            is_at_length = probe.steps is not None or "." not in probe.ledger.observation.process
+            if is_at_length not in self._begun:
+                self._begun.add(is_at_length)
+                probe.follow_the_set_up(is_at_length)
 
 
 def _is_main_thread() -> bool:

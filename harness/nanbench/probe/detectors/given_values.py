@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from nanbench.probe.introspect.values import has_finite_sum, is_finite, tensors_and_others
+from nanbench.probe.introspect.values import is_finite, leaf_is_finite, tensors_and_others
 from nanbench.probe.steps import norms
 from nanbench.probe.steps.checks import Check
 from nanbench.probe.steps.detector import Detector
@@ -15,7 +15,7 @@ class GivenValuesDetector(Detector):
     def on_values(self, name: str, values: Sequence[object]) -> None:
         tensors, others = tensors_and_others(values)
         for tensor in tensors:
-            if norms.is_asynchronous(detached := tensor.detach()) or not has_finite_sum(detached):
+            if norms.is_asynchronous(detached := tensor.detach()) or not leaf_is_finite(detached):
                 self.checks.add(Check(norms.read([detached])), partial(self._judge, name))
         if others and not all(map(is_finite, others)):
             self.ledger.fire(name)

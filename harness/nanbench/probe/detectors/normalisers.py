@@ -1,8 +1,8 @@
 """Harm that leaves the weights finite: a running variance that overflows divides every later input down to 0, for good.
 
 The state that the training loop can reach is sampled now and then. A number that turns to +inf and stays there is a
-suspect, and so is a variance that turns to NaN. It is then followed through the user's statements for a while, in
-the same run, to see whether anything is divided by it.
+suspect. It is followed through the user's statements for a while, in the same run, to see whether anything is
+divided by it. So is one that turns to NaN, but scripts also pad with that, so it counts only if something is.
 """
 
 from __future__ import annotations
@@ -11,7 +11,6 @@ import math
 import re
 import sys
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -34,8 +33,9 @@ _UPDATES_TO_SEE_A_DIVISION = 64
 _STATEMENTS_TO_SEE_A_DIVISION = 5000
 # It may be used only in a rollout, which one window can miss.
 _GROWTH_BETWEEN_WINDOWS = 4
-_SPREAD = re.compile(
-    r"(?!.*(max|min|clip|limit|best|log|explained))(\w*_)?(var|variance|std|stddev|sigma|m2|sq)(_\w*)?", re.I
+# A library's statements are not followed, so there the attributes under which libraries keep a spread have to do.
+_A_LIBRARYS_SPREAD = re.compile(
+    r"(?!(.*_)?(max|min|clip|limit|best|log|explained))(\w*_)?(var|variance|std|stddev|sigma|m2|sq)(_\w*)?", re.I
 )
 _READINGS_THAT_MAKE_IT_LASTING = 3
 
@@ -138,13 +138,14 @@ class NormaliserDetector(Detector):
                 continue
             if is_clean := math.isfinite(_total(value)):
                 history.last_clean = self.tracer.variables.last_clean[history.variable.name] = update
-            if not history.is_bad(largest := 0.0 if is_clean else _largest(value)):
+            if (largest := 0.0 if is_clean else _largest(value)) < math.inf:
                 history.recovers |= history.spoiled is not None
-                history.spoiled = None
-                if not math.isnan(largest):
-                    history.last_finite = update
+                history.spoiled, history.last_finite = None, update
+                continue
+            if math.isnan(largest) and history.last_finite is None and history.spoiled is None:  # a placeholder
                 continue
             history.readings += 1
+            history.was_infinite |= largest == math.inf
             if history.spoiled is None:
                 self._note_spoiling(history, holders, scan)
             if history.may_be_a_normaliser and not is_last:
@@ -160,7 +161,9 @@ class NormaliserDetector(Detector):
         history.in_library = owner in (Owner.LIBRARY, Owner.TORCH)
         if not (history.recovers or history.in_library):
             files = scan.files | {self.tracer.frames.file_of_class(type(holder)) or "" for holder in holders[-1:]}
-            history.is_deliberate = any(source_of(file).sets_to_a_constant(history.variable.path[-1]) for file in files)
+            assignments = [each for file in files for each in source_of(file).assignments_to(history.variable.path[-1])]
+            is_a_bound = history.last_finite is None and len(assignments) <= 1
+            history.is_deliberate = is_a_bound or any(each.has_constant for each in assignments)
 
     def _follow(self, history: VariableHistory, value: object, holders: Holders) -> None:
         """Have the tracer follow the value, now and then, until something has been divided by it."""
@@ -216,7 +219,8 @@ class VariableHistory:
     """The number of readings since the variable was spoiled."""
     recovers: bool = False
     is_deliberate: bool = False
-    """Whether the user's code has a line that sets the variable to an infinity."""
+    """Whether the user's code sets the variable to an infinity or a NaN, or never changes the one that it began as."""
+    was_infinite: bool = False
     in_library: bool = False
     label: Label | None = None
     followed_from: int | None = None
@@ -226,15 +230,6 @@ class VariableHistory:
     is_carried_over: bool = False
     """Whether a later traced reading found the value of the same birth."""
 
-    def is_bad(self, largest: float) -> bool:
-        """Whether a value with this maximum holds +inf, or is a variance or the like that was finite and holds NaN.
-
-        NaN anywhere else is not counted, because scripts also use it to pad their statistics.
-        """
-        if math.isnan(largest):
-            return self.is_named_a_spread and self.last_finite is not None
-        return largest == math.inf
-
     def add_label(self, label: Label, update: int) -> None:
         first = self.label
         self.is_carried_over = bool(first and label.birth is first.birth)
@@ -242,29 +237,30 @@ class VariableHistory:
             self.label = label
         self.traced_at, self.traced_readings = update, self.traced_readings + 1
 
-    @cached_property
-    def is_named_a_spread(self) -> bool:
-        return bool(_SPREAD.fullmatch(self.variable.path[-1]))
+    @property
+    def is_a_librarys_spread(self) -> bool:
+        return self.in_library and bool(_A_LIBRARYS_SPREAD.fullmatch(self.variable.path[-1]))
+
+    @property
+    def has_overflowed(self) -> bool:
+        return self.was_infinite and self.last_finite is not None
 
     @property
     def may_be_a_normaliser(self) -> bool:
         is_lasting = self.spoiled is not None and not self.recovers and not self.is_deliberate
-        return is_lasting and (self.is_named_a_spread or self.last_finite is not None)
+        return is_lasting and (self.has_overflowed or self.is_a_librarys_spread or not self.in_library)
 
     @property
     def is_suspect(self) -> bool:
-        fewest = 2 if self.is_named_a_spread else _READINGS_THAT_MAKE_IT_LASTING
-        return self.may_be_a_normaliser and self.readings >= fewest
+        is_lasting = self.has_overflowed and self.readings >= _READINGS_THAT_MAKE_IT_LASTING
+        return self.may_be_a_normaliser and (is_lasting or (self.is_confirmed and self.readings > 1))
 
     @property
     def is_confirmed(self) -> bool:
-        """Whether something was seen to be divided by it.
-
-        In a library, which is not traced, a name like `var` is enough.
-        """
+        """Whether something was seen to be divided by it, or it is a library's spread."""
         if self.label and (self.label.birth.is_mask or self._is_made_afresh(self.label)):
             return False
-        return (self.in_library and self.is_named_a_spread) or bool(self.label and self.label.birth.used_as_divisor)
+        return self.is_a_librarys_spread or bool(self.label and self.label.birth.used_as_divisor)
 
     @property
     def is_cleared(self) -> bool:
@@ -281,5 +277,5 @@ class VariableHistory:
         may_be_a_division = (
             label.birth.cause == "found" or operation_named(label.birth.operation.op).fault == "division"
         )
-        is_transient = label.value == "nan" or (may_be_a_division and not self.is_named_a_spread)
+        is_transient = label.value == "nan" or may_be_a_division
         return is_transient and not self.is_carried_over and not self.in_library

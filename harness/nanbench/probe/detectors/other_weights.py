@@ -194,7 +194,7 @@ class OtherWeightsDetector(Detector):
         frames = self.tracer.frames
         own = (frames.file_of_class(type(holder)) for holder in holders[-1:])
         files = self.tracer.variables.files | {file for file in own if file and frames.is_users(file)}
-        return any(variable.path[-1] in source_of(file).fed_back for file in files)
+        return any(source_of(file).feeds_back(variable.path[-1]) for file in files)
 
     def _harm_in(self, value: Any, last_finite: int | None) -> Harm:
         ledger = self.ledger

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import math
 import re
 from collections import Counter
@@ -15,7 +16,7 @@ from nanbench.evidence.origin import Excerpt
 from nanbench.evidence.text import clipped
 from nanbench.probe.introspect.frames import Frames, Site
 from nanbench.probe.source.expressions import called_name, keys_of, number_in, text_of
-from nanbench.probe.source.index import source_of
+from nanbench.probe.source.index import SourceFile, source_of
 
 _MOST_DEFINITIONS, _LONGEST_CODE = 1000, 160
 # A parser would give no lines, and need not be the script's own. An entry counts only if the run has read its value.
@@ -27,6 +28,7 @@ _COMMENT = re.compile(r"(^|\s)#.*")
 _YAML_CONSTANT = re.compile(r"\.(?=(inf|nan)$)", re.IGNORECASE)
 _LONG = re.compile(r"[1-9]\d{3,}[1-9]")  # it may be an account's number, or a PIN
 _TRUTHS = {"true": 1.0, "false": 0.0}
+_NAMING = (ast.Assign, ast.AnnAssign, ast.Dict, ast.keyword, ast.arguments)
 _DECLARES_AN_OPTION = ("add_argument", "option")
 
 
@@ -45,18 +47,19 @@ class Definitions:
     def of(self, flow: Flow) -> list[Definition]:
         """Returns those that the flow may have come of, so that nothing else of a config is ever stored."""
         frames, files = self._frames, self._frames.users_modules()
-        keys = {flag: key for file in files for _, flags, key in _options_in(source_of(file).tree) for flag in flags}
+        keys = {flag: key for file in files for _, flags, key in _read(source_of(file)).options for flag in flags}
         flags = list(on_the_command_line(self._given.arguments, keys))
-        others = [
-            each for path, text in self._given.configs.items() for each in in_a_config(frames.display(str(path)), text)
-        ]
-        others += [each for file in files for each in _in_the_source(file, frames)]
-        defaults = {each.lookup: each.value for each in reversed(others) if isinstance(each.value, float)}
-        for flag in flags:
-            flag.default = defaults.get(flag.lookup)
         values: set[object] = {value for each in flow.quantities for value in (each.scalar, *each.held)}
         # A learning rate that a schedule changes began as a setting too.
         values |= {each.early.low for each in flow.quantities if each.role == "argument" and each.early}
+        others = [
+            each for path, text in self._given.configs.items() for each in in_a_config(frames.display(str(path)), text)
+        ]
+        with_a_flag = {flag.lookup for flag in flags}
+        others += [each for file in files for each in _in_the_source(file, frames, values, with_a_flag)]
+        defaults = {each.lookup: each.value for each in reversed(others) if isinstance(each.value, float)}
+        for flag in flags:
+            flag.default = defaults.get(flag.lookup)
         looked_up = {key for each in flow.quantities for key in each.keys}
         found = (each for each in (*flags, *others) if each.value in values)
         return [each for each in found if each.lookup in looked_up or each.is_telling][:_MOST_DEFINITIONS]
@@ -134,9 +137,9 @@ def _value_of(text: str) -> float | str | None:
     return number if math.isfinite(number) else "nan" if math.isnan(number) else "inf"
 
 
-def _options_in(tree: ast.AST) -> Iterator[tuple[ast.Call, list[str], str]]:
+def _options_among(nodes: list[ast.AST]) -> Iterator[tuple[ast.Call, list[str], str]]:
     """Yield each declaration of an option for argparse or click, with its flags and its key."""
-    for call in ast.walk(tree):
+    for call in nodes:
         if isinstance(call, ast.Call) and called_name(call) in _DECLARES_AN_OPTION:
             flags = [each.value for each in call.args if isinstance(each, ast.Constant) and isinstance(each.value, str)]
             dest = [str(getattr(each.value, "value", "")) for each in call.keywords if each.arg == "dest"]
@@ -144,25 +147,38 @@ def _options_in(tree: ast.AST) -> Iterator[tuple[ast.Call, list[str], str]]:
                 yield call, flags, _key_of(names[0])
 
 
-def named_literals(tree: ast.AST) -> list[tuple[str, str, ast.expr]]:
+def named_literals(nodes: list[ast.AST]) -> list[tuple[str, str, ast.expr]]:
     """Returns the name, the key and the value of each variable, field, dict's entry, keyword and default."""
-    nodes = list(ast.walk(tree))
     # What is assigned again, as a count is, is state and no setting.
-    targets = (node for node in nodes if isinstance(getattr(node, "ctx", None), ast.Store))
-    assignments = Counter(ast.unparse(node) for node in targets if isinstance(node, (ast.Name, ast.Attribute)))
-    named = [(name, name, value) for node in nodes for name, value in _named_in(node, assignments)]
-    for call, flags, key in _options_in(tree):
+    references = (node for node in nodes if isinstance(node, (ast.Name, ast.Attribute)))
+    assignments = Counter(text_of(node) for node in references if isinstance(node.ctx, ast.Store))
+    naming = (node for node in nodes if isinstance(node, _NAMING))
+    named = [(name, name, value) for node in naming for name, value in _named_in(node, assignments)]
+    for call, flags, key in _options_among(nodes):
         named += [
             (max(flags, key=len, default=key), key, each.value) for each in call.keywords if each.arg == "default"
         ]
     return named
 
 
-def _in_the_source(file: str, frames: Frames) -> Iterator[Definition]:
+class _InAFile(NamedTuple):
+    options: list[tuple[ast.Call, list[str], str]]
+    literals: list[tuple[str, str, ast.expr, float | str]]
+
+
+@functools.cache  # it is asked at each alarm and each harm, while the script waits
+def _read(source: SourceFile) -> _InAFile:
+    nodes = list(ast.walk(source.tree))
+    named = ((name, key, node) for name, key, node in named_literals(nodes) if key != "default")
+    literals = [(name, key, node, value) for name, key, node in named if (value := _literal_in(node)) is not None]
+    return _InAFile(list(_options_among(nodes)), literals)
+
+
+def _in_the_source(file: str, frames: Frames, values: set[object], keys: set[str]) -> Iterator[Definition]:
+    """Yield the file's literals that have one of these values or keys."""
     source = source_of(file)
-    for name, key, node in named_literals(source.tree):
-        value = _literal_in(node)
-        if value is not None and key != "default" and (excerpt := frames.excerpt(Site(file, node.lineno, ""))):
+    for name, key, node, value in _read(source).literals:
+        if (value in values or key in keys) and (excerpt := frames.excerpt(Site(file, node.lineno, ""))):
             line = Line(excerpt, clipped(source.line(node.lineno), _LONGEST_CODE), node.lineno, True, frozenset())
             yield Definition(name, key, "", text_of(node), value, "source", line)
 
@@ -184,7 +200,7 @@ def _named_in(node: ast.AST, assignments: Counter[str]) -> Iterator[tuple[str, a
         if isinstance(target, ast.Tuple) and isinstance(node.value, ast.Tuple):
             pairs = list(zip(target.elts, node.value.elts, strict=False))
         for name, value in pairs:
-            if isinstance(node, ast.AnnAssign) or assignments[ast.unparse(name)] <= 1:
+            if isinstance(node, ast.AnnAssign) or assignments[text_of(name)] <= 1:
                 defaults = [each.value for each in getattr(value, "keywords", ()) if each.arg == "default"]  # a field's
                 yield from ((key, next(iter(defaults), value)) for key in keys_of(name)[:1])
     elif isinstance(node, ast.Dict):

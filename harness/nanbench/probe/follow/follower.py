@@ -12,7 +12,7 @@ from nanbench.evidence.swallowed import note_swallowed
 from nanbench.probe.follow.schedule import Window
 from nanbench.probe.introspect.frames import stack_of
 from nanbench.probe.introspect.variables import can_be_traced, make_the_write_back_harmless, release_locals
-from nanbench.probe.source.index import statement_at
+from nanbench.probe.source.index import OWN_FOLDER, statement_at
 from nanbench.probe.source.statements import Statement
 
 
@@ -36,7 +36,7 @@ class Consumer:
         """Called for each frame that is running when following begins, which it may put in `followed`."""
 
     def on_call(self, frame: FrameType) -> None:
-        """Called for every new frame, which it may put in `followed` or `awaited`. It has to be quick."""
+        """Called for every new frame but the probe's, which it may put in `followed` or `awaited`. Keep it quick."""
 
     def on_statement(self, frame: FrameType, statement: Statement | None) -> None:
         """Called when a followed frame has finished one statement and is about to run this one."""
@@ -115,6 +115,8 @@ class Follower:
             frame = frame.f_back
 
     def _on_call(self, frame: FrameType, event: str, arg: object) -> Any:
+        if frame.f_code.co_filename.startswith(OWN_FOLDER):  # under the tracer, most calls are
+            return None
         is_followed = is_awaited = False
         for consumer in self._consumers:
             try:

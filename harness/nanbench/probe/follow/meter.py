@@ -36,7 +36,7 @@ _MOST_ITEMS: dict[Depth, int] = {"quick": 2, "thorough": 32, "whole": 32}
 _SECONDS_FOR_AN_EVENT = 1.5e-6
 _COST_OF_A_FIND = 100_000
 """The charge against the events left for listening, each time that new code starts a sample."""
-_EVENTS_OF_THE_SET_UP, _EVENTS_AFTER_OPENING_A_FILE = 300_000, 20_000
+_EVENTS_AT_LENGTH, _EVENTS_IN_BRIEF = 300_000, 20_000
 _MOST_ERRORS, _MOST_FUNCTIONS = 64, 20_000
 _NUMERIC_NAMES = frozenset(
     """exp expm1 cosh sinh log2 log10 rsqrt reciprocal atanh arctanh square std var norm vector_norm layer_norm backward
@@ -128,9 +128,9 @@ class Meter(Consumer):
         this_threads_follower().join_running_frames(self)
         return True
 
-    def follow_the_set_up(self, is_the_start: bool) -> None:
-        """Follow the user's code from its start, or for a little while from where it has opened a file."""
-        events = _EVENTS_OF_THE_SET_UP if is_the_start else _EVENTS_AFTER_OPENING_A_FILE
+    def follow_the_set_up(self, is_at_length: bool) -> None:
+        """Follow the user's code at length, as from its start, or briefly, as from where it has opened a file."""
+        events = _EVENTS_AT_LENGTH if is_at_length else _EVENTS_IN_BRIEF
         if self.is_sampling and not self.window.is_over:
             self.window.events = max(self.window.events, self.window.spent + events)
         else:

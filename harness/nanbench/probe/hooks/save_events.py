@@ -16,7 +16,7 @@ from nanbench.probe.hooks.patching import intercept
 def listen(undo: ExitStack, listener: Callable[[list[object]], None]) -> None:
     """Call `listener` with the arguments of each save, before anything is written."""
 
-    def save(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def save(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         try:
             listener([*args, *kwargs.values()])
         except Exception:  # watch() raises, and the rest of what is saved may be the only good copy

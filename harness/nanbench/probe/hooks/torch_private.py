@@ -10,7 +10,6 @@ import contextlib
 import functools
 import pkgutil
 import sys
-import traceback
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
@@ -165,8 +164,11 @@ def shorten_forward_tracebacks() -> None:
     """Have anomaly mode keep only files and lines, since it would otherwise read the source at every operation."""
 
     def format_stack() -> list[str]:
-        frames = traceback.walk_stack(sys._getframe(1))
-        return [f'  File "{frame.f_code.co_filename}", line {line}\n' for frame, line in frames][::-1]
+        lines, frame = [], sys._getframe().f_back
+        while frame:
+            lines.append(f'  File "{frame.f_code.co_filename}", line {frame.f_lineno}\n')
+            frame = frame.f_back
+        return lines[::-1]
 
     pkgutil.resolve_name("torch.fx.traceback").format_stack = format_stack
 

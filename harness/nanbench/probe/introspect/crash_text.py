@@ -35,6 +35,11 @@ def describe_crash(error: BaseException, numerical: bool, reason: str, frames: F
         reason,
         thread=None if thread is threading.main_thread() else thread.name,
         place=f"{display(own[-1].filename)}:{own[-1].lineno}" if own else "",
-        whole_traceback="".join(traceback.format_exception(error))[-_LONGEST_WHOLE_TRACEBACK:],
+        whole_traceback=_end_of("".join(traceback.format_exception(error))),
         places=frames.places_to_read((each.filename, each.lineno or 0) for each in entries) if frames else [],
     )
+
+
+def _end_of(text: str) -> str:
+    """Returns the end of a long text from the start of a line, since a secret without its name could not be told."""
+    return text if len(text) <= _LONGEST_WHOLE_TRACEBACK else text[-_LONGEST_WHOLE_TRACEBACK:].partition("\n")[2]

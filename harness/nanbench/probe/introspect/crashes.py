@@ -58,7 +58,7 @@ _PRINTED_OR_QUOTED = re.compile(r"""(\w\(|\[)[^)\]]*[)\]]|(?<!\w)(['"`]).*?\2"""
 # These are also true of None, so they count only with a message about NaN.
 _CHECK_FOR_MISSING = re.compile(r"\b(is|has|not|any)_?(null|na|nans)\b")
 _CHECKING_FUNCTION = re.compile(r"(check|assert|raise|ensure|validate)\w*_(nans?|infs?|(non_?)?finite)(?![a-z])")
-_ABOUT_SIZE_OR_TYPE = re.compile(r"\b(len|isinstance|type|shape|ndim|size|is)\b")
+_ABOUT_SIZE_OR_TYPE = re.compile(r"\b(len|isinstance|type)\(|\.(shape|ndim|size)\b| is ")
 _TRACEBACK_ENTRY = re.compile(r'File "(.+)", line (\d+)')
 # The helper that raises may be a few calls below the line that has the value.
 _FRAMES_READ = 4

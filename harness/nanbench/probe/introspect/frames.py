@@ -21,7 +21,7 @@ from nanbench.evidence.origin import Excerpt, Phase
 from nanbench.evidence.text import clipped
 from nanbench.probe.hooks import torch_private
 from nanbench.probe.introspect.variables import receiver_of
-from nanbench.probe.source.index import file_of, source_of, statement_at
+from nanbench.probe.source.index import file_of, may_be_the_users, source_of, statement_at
 from nanbench.probe.source.statements import Statement
 
 _OWN_PACKAGE = Path(__file__).resolve().parents[2]
@@ -158,10 +158,8 @@ class Frames:
         modules = (each for each in list(sys.modules.values()) if type(each) is ModuleType)
         files = {file for each in modules if isinstance(file := vars(each).get("__file__"), str)}
         # Asking the file system whose each of thousands of modules is would take most of a second.
-        roots, of_python = tuple(map(str, self.user_roots)), sysconfig.get_path("stdlib")
-        likely = (
-            each for each in files if each.startswith(roots) or not ("-packages" in each or each.startswith(of_python))
-        )
+        roots = tuple(map(str, self.user_roots))
+        likely = (each for each in files if each.startswith(roots) or may_be_the_users(each))
         return sorted(filter(self.is_users, likely))
 
     def owner_of_class(self, kind: type) -> Owner:
@@ -195,8 +193,17 @@ class Frames:
 
     def sites(self, frame: FrameType | None) -> list[Site]:
         """Returns the lines that are running, innermost first, without plumbing."""
-        shown = (each for each in stack_of(frame) if self.owner(file_of(each)) is not Owner.PLUMBING)
-        return [Site(file_of(each), each.f_lineno, each.f_code.co_name) for each in shown] + [*_bottom.callers]
+        return [*map(_site_of, self._shown(frame)), *_bottom.callers]
+
+    def _shown(self, frame: FrameType | None) -> list[FrameType]:
+        """Returns the running frames that are not plumbing. The tracer asks at each operator, so it makes few calls."""
+        shown, owners, plumbing = [], self._owners, Owner.PLUMBING
+        while frame is not None and frame is not _bottom.frame:
+            file = frame.f_code.co_filename
+            if (owners.get(file) or self.owner(file_of(frame))) is not plumbing:
+                shown.append(frame)
+            frame = frame.f_back
+        return shown
 
     def places_to_read(self, traceback: Iterable[tuple[str, int]]) -> list[tuple[str, int]]:
         """Returns a traceback's lines of the user's code and of libraries other than torch, the innermost first."""
@@ -205,8 +212,9 @@ class Frames:
 
     def locate(self, frame: FrameType | None, inner: Sequence[Site] = ()) -> Location:
         """Returns where the frame is. `inner` holds calls below Python's innermost one, such as TorchScript's."""
-        location = self.location([*inner, *self.sites(frame)])
-        user = next((each for each in stack_of(frame) if self.owner(file_of(each)) is Owner.USER), None)
+        shown = self._shown(frame)
+        location = self.location([*inner, *map(_site_of, shown), *_bottom.callers])
+        user = next((each for each in shown if self.is_users(file_of(each))), None)
         is_that_line = user is not None and location.user is not None and location.user.line == user.f_lineno
         return replace(location, instruction=user.f_lasti, code=user.f_code) if user and is_that_line else location
 
@@ -261,6 +269,10 @@ class Frames:
         source = source_of(site.file).lines[first - 1 : site.line + _CONTEXT_LINES]
         lines = [clipped(line.rstrip(), _LONGEST_LINE) for line in source]
         return Excerpt(self.display(site.file), site.line, site.function, first, lines)
+
+
+def _site_of(frame: FrameType) -> Site:
+    return Site(file_of(frame), frame.f_lineno, frame.f_code.co_name)
 
 
 def phase_of(frame: FrameType | None, otherwise: Phase) -> Phase:

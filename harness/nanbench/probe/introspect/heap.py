@@ -14,14 +14,13 @@ import numpy as np
 
 from nanbench.probe.hooks import torch_private
 from nanbench.probe.introspect.frames import Frames, stack_of
-from nanbench.probe.introspect.values import is_plain_float_tensor, is_tensor
+from nanbench.probe.introspect.values import LARGEST_READ, is_plain_float_tensor, is_tensor
 from nanbench.probe.introspect.variables import attributes, release_locals, variables_of
 from nanbench.probe.source.index import file_of
 
 _MOST_OBJECTS = 2000
 _LONGEST_LIST = 32
 _LARGEST_DICT = 256
-_LARGEST_ARRAY = 65_536
 _NOT_STATE = (ModuleType, FunctionType, MethodType, type, str, bytes, int, type(None), np.ndarray, np.generic)
 # Most of what is met is one of these, or a module's empty table of hooks, so they are passed over first.
 _COMMONEST = frozenset({ModuleType, FunctionType, type, str, int, bool, type(None), set})
@@ -72,7 +71,7 @@ def existing(*kinds: type) -> list[Any]:
 
 
 def _reachable_numbers(frames: Mapping[CodeType, FrameType]) -> Iterator[Variable]:
-    """Yield each variable that holds a float, or a small array or tensor of them, the nearest first."""
+    """Yield each variable that holds a float, or an array or tensor of them, the nearest first."""
     pending: deque[tuple[str, Any, tuple[Any, ...], Any]] = deque()
     for code, frame in reversed(list(frames.items())):
         pending.append(("", frame.f_globals, (), frame.f_globals))
@@ -117,9 +116,9 @@ def _is_number(value: Any) -> bool:
     if issubclass(kind, (float, np.floating)):
         return True
     if kind is np.ndarray:
-        return bool(value.dtype.kind == "f" and 0 < value.size <= _LARGEST_ARRAY)
+        return bool(value.dtype.kind == "f" and 0 < value.size <= LARGEST_READ)
     is_state = is_tensor(value) and is_plain_float_tensor(value) and not torch_private.is_computed(value)
-    return is_state and 0 < value.numel() <= _LARGEST_ARRAY
+    return is_state and 0 < value.numel() <= LARGEST_READ
 
 
 class Variables:

@@ -17,7 +17,7 @@ from nanbench.probe.hooks.torch_private import is_implicit_zero
 _MAX_DEPTH = 6
 # Up to this length, starting a numpy operation costs more than a loop in Python.
 _SHORT = 32
-_LARGEST_READ = 2**22
+LARGEST_READ = 2**22
 _PLAIN = frozenset({np.ndarray, float, int, np.float32, np.float64, np.int32, np.int64})
 Fields = Callable[[object, int], list[Any]]
 
@@ -125,7 +125,7 @@ def may_read(leaf: Any) -> bool:
     """Whether a value can be looked at cheaply, and without entering a CUDA graph or a TorchScript trace."""
     if is_tensor(leaf) and (sys.modules["torch"].jit.is_tracing() or is_capturing()):
         return False
-    return size_of(leaf) <= _LARGEST_READ
+    return size_of(leaf) <= LARGEST_READ
 
 
 def nonfinite_leaves(value: object) -> list[Any]:

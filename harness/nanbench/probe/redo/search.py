@@ -75,7 +75,7 @@ class Search:
     def run(self) -> None:
         self._redo_start.rewind(None)
         self._redo_start.failure.note_variables()
-        run_alone(ExitStack())
+        run_alone()
         every = [stretch for place in self._redo_start.failure.places for stretch in stretches(place)]
         loops = [index for index, stretch in enumerate(every) if stretch.is_whole_body]
         # What comes before the outermost loop is the script's setting up, which is not for us to do again.
@@ -177,7 +177,7 @@ class _FinishedWork:
         return True
 
 
-def run_alone(undo: ExitStack) -> None:
+def run_alone() -> None:
     """Switch off compilation and collectives. The other ranks will not join one, and NCCL goes round the fence."""
     if compiler_has_stances():  # or else the tracer does this
         with suppress(RuntimeError):  # the failure is inside compiled code
@@ -188,7 +188,7 @@ def run_alone(undo: ExitStack) -> None:
             name for name in vars(group) if name.lstrip("_").removeprefix("monitored_").startswith(_COLLECTIVES)
         ]:
             setattr(group, name, lambda *_, **__: _FinishedWork())
-        intercept(undo, torch.nn.parallel.DistributedDataParallel, "forward", _forward_without_sync)
+        intercept(ExitStack(), torch.nn.parallel.DistributedDataParallel, "forward", _forward_without_sync)
 
 
 def _forward_without_sync(original: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any:

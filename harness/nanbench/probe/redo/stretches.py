@@ -12,7 +12,9 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from nanbench.probe.introspect.loops import own_nodes
+from nanbench.probe.introspect.variables import attribute
 from nanbench.probe.redo.failure import Place
+from nanbench.probe.source.expressions import called_name
 from nanbench.probe.source.index import FUNCTIONS, LOOPS, holds, source_of
 
 # Other contexts, such as an open file or a lock, cannot be entered again and do not change the arithmetic.
@@ -44,7 +46,7 @@ class Stretch:
         # A loop, so that `break` and `continue` have one to belong to.
         body = [_template("for __once__ in (0,): pass", line, body)]
         for outer in reversed(self.around[0 if scope is None else scope :]):
-            items = [i for i in getattr(outer, "items", ()) if _ARITHMETIC_CONTEXT.search(ast.unparse(i.context_expr))]
+            items = [each for each in getattr(outer, "items", ()) if self._changes_the_arithmetic(each.context_expr)]
             if items:
                 body = [_template(f"with {', '.join(map(ast.unparse, items))}: pass", line, body)]
         place.globals[_ON_ERROR] = on_error
@@ -53,6 +55,19 @@ class Stretch:
             exec(self._compiled(body), place.globals)
         else:
             self._as_function(body, scope, first)
+
+    def _changes_the_arithmetic(self, context: ast.expr) -> bool:
+        """Tells by the functions that the expression calls, and by the types of the values that it names."""
+        called = (called_name(node) for node in ast.walk(context) if isinstance(node, ast.Call))
+        chosen = (context.body, context.orelse) if isinstance(context, ast.IfExp) else (context,)
+        kinds = (type(self._value_of(node)).__name__ for node in chosen)
+        return any(map(_ARITHMETIC_CONTEXT.search, (*called, *kinds)))
+
+    def _value_of(self, node: ast.expr) -> object:
+        if isinstance(node, ast.Attribute):
+            return attribute(self._value_of(node.value), node.attr)
+        name = getattr(node, "id", "")
+        return self.place.variables.get(name, self.place.globals.get(name))
 
     def _as_function(self, body: list[ast.stmt], scope: int, first: str | None) -> None:
         place, line, function = self.place, self.statements[0].lineno, self.around[scope]

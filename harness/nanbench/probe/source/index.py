@@ -8,8 +8,10 @@ import linecache
 import re
 import sysconfig
 import warnings
+from bisect import bisect_right
 from collections import deque
 from functools import cached_property
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -18,7 +20,8 @@ from nanbench.probe.source.statements import Statement, negated
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 LOOPS = (ast.For, ast.While)
-_OF_PYTHON = ("<", sysconfig.get_path("stdlib"))
+OWN_FOLDER = f"{Path(__file__).parents[2]}/"
+_OF_PYTHON_OR_OURS = ("<", f"{sysconfig.get_path('stdlib')}/", OWN_FOLDER)
 
 
 class SourceFile:
@@ -26,6 +29,9 @@ class SourceFile:
 
     def __init__(self, lines: list[str]) -> None:
         self.lines = lines
+        self._indexed: set[ast.AST] = set()
+        self._by_line: dict[int, Statement] = {}
+        self._answers: dict[int, Statement | None] = {}
 
     def line(self, number: int) -> str:
         """Returns one line without its indentation, or "" if there is no such line."""
@@ -47,11 +53,20 @@ class SourceFile:
             if was_collecting:
                 gc.enable()
 
-    @cached_property
-    def statements(self) -> dict[int, Statement]:
-        """The innermost statement on each line."""
-        by_line: dict[int, Statement] = {}
-        pending: deque[tuple[ast.AST, tuple[ast.expr, ...]]] = deque([(self.tree, ())])
+    def statement_on(self, line: int) -> Statement | None:
+        """Returns the innermost statement on the line. A function is indexed only once a line of it is asked for."""
+        if line not in self._answers:
+            functions = (block[-1] for block in self.blocks_to(line) if isinstance(block[-1], FUNCTIONS))
+            for scope in (self.tree, *functions):
+                if scope not in self._indexed:
+                    self._index(scope)
+                    self._indexed.add(scope)
+            self._answers[line] = self._by_line.get(line)
+        return self._answers[line]
+
+    def _index(self, scope: ast.Module | ast.FunctionDef | ast.AsyncFunctionDef) -> None:
+        by_line = self._by_line
+        pending: deque[tuple[ast.AST, tuple[ast.expr, ...]]] = deque((node, ()) for node in scope.body)
         while pending:
             node, conditions = pending.popleft()
             # Of `if test: continue` on one line, only the test has anything to read.
@@ -65,17 +80,15 @@ class SourceFile:
             if isinstance(node, ast.If):
                 pending.extend((child, (node.test,)) for child in node.body)
                 pending.extend((child, (negated(node.test),)) for child in node.orelse)
-            else:
+            elif not isinstance(node, FUNCTIONS):
                 pending.extend((child, ()) for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr))
-        return by_line
 
     def blocks_to(self, line: int) -> list[list[ast.stmt]]:
         """Returns each block that holds the line, the outermost first, as far as its statement that holds it."""
         blocks, candidates = [], [self.tree.body]
-        while block := next((each for each in candidates if any(holds(node, line) for node in each)), None):
-            last = max(position for position, node in enumerate(block) if holds(node, line))
-            blocks.append(block[: last + 1])
-            parts = [block[last], *getattr(block[last], "handlers", ()), *getattr(block[last], "cases", ())]
+        while block := next(filter(None, (_as_far_as(each, line) for each in candidates)), None):
+            blocks.append(block)
+            parts = [block[-1], *getattr(block[-1], "handlers", ()), *getattr(block[-1], "cases", ())]
             candidates = [getattr(part, name, []) for part in parts for name in ("body", "orelse", "finalbody")]
         return blocks
 
@@ -84,19 +97,21 @@ class SourceFile:
         around = [block[-1] for block in self.blocks_to(line)]
         return around[max((depth for depth, node in enumerate(around) if isinstance(node, FUNCTIONS)), default=0) :]
 
-    @cached_property
-    def fed_back(self) -> frozenset[str]:
-        """The variables and attributes that a statement gives a value which it computes from their old one."""
-        every = (Statement(node, ()) for node in ast.walk(self.tree) if isinstance(node, ast.stmt))
-        targets = (target for each in every for target in each.updated)
-        return frozenset(
-            ast.unparse(each).partition("[")[0].removesuffix(".data").rpartition(".")[2] for each in targets
-        )
+    def feeds_back(self, name: str) -> bool:
+        """Whether a statement gives this variable or attribute a value that it computes from the old one."""
+        targets = (target for each in self._mentioning(name) for target in each.updated)
+        references = (ast.unparse(each).partition("[")[0].removesuffix(".data") for each in targets)
+        return any(each.rpartition(".")[2] == name for each in references)
 
-    def sets_to_a_constant(self, name: str) -> bool:
-        """Whether a statement spells out an infinity or a NaN, and assigns to this name or key."""
-        targets = (target for each in set(self.statements.values()) if each.has_constant for target in each.writes)
-        return any(re.search(rf"(^|\.|\['){re.escape(name)}('\])?(\[.*\])?$", ast.unparse(each)) for each in targets)
+    def assignments_to(self, name: str) -> list[Statement]:
+        """Returns the statements that assign to this variable, attribute or key."""
+        target = re.compile(rf"(^|\.|\['){re.escape(name)}('\])?(\[.*\])?$")
+        return [each for each in self._mentioning(name) if any(map(target.search, map(ast.unparse, each.writes)))]
+
+    def _mentioning(self, name: str) -> set[Statement]:
+        word = re.compile(rf"(?<!\w){re.escape(name)}(?!\w)")
+        numbers = (number for number, line in enumerate(self.lines, 1) if name in line and word.search(line))
+        return set(filter(None, map(self.statement_on, numbers)))
 
 
 _files: dict[str, SourceFile] = {}
@@ -116,15 +131,21 @@ def file_of(frame: FrameType) -> str:
 
 
 def statement_at(frame: FrameType, line: int | None = None) -> Statement | None:
-    return source_of(file_of(frame)).statements.get(line or frame.f_lineno)
+    return source_of(file_of(frame)).statement_on(line or frame.f_lineno)
 
 
 def statement_in(filename: str, line: int) -> Statement | None:
-    return source_of(filename).statements.get(line)
+    return source_of(filename).statement_on(line)
 
 
 def holds(node: ast.stmt, line: int) -> bool:
     return node.lineno <= line <= (node.end_lineno or 0)
+
+
+def _as_far_as(block: list[ast.stmt], line: int) -> list[ast.stmt]:
+    """Returns the block up to its last statement that holds the line, or nothing if none does."""
+    end = bisect_right(block, line, key=lambda node: node.lineno)
+    return block[:end] if end and holds(block[end - 1], line) else []
 
 
 def remember(filename: str) -> None:
@@ -135,9 +156,13 @@ def remember(filename: str) -> None:
         _files[filename] = SourceFile(lines)
 
 
+def is_installed(filename: str) -> bool:
+    return "/site-packages/" in filename or "/dist-packages/" in filename
+
+
 def may_be_the_users(filename: str) -> bool:
-    """Whether the file is neither installed nor part of Python, by its name alone."""
-    return not (filename.startswith(_OF_PYTHON) or "-packages" in filename)
+    """Whether the file is not installed, and is no part of Python or of nanbench, by its name alone."""
+    return not (filename.startswith(_OF_PYTHON_OR_OURS) or is_installed(filename))
 
 
 def remember_what_runs(code: Any) -> None:

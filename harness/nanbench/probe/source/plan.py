@@ -21,6 +21,7 @@ _NONE: Uses = frozenset()
 _DIVISOR: Uses = frozenset({"divisor"})
 _POLES: Uses = _DIVISOR | {"logarithm"}
 _LIMITS: Uses = _POLES | {"exponent", "edge", "saturates"}
+_AS_AN_OPERATOR = {"div": "divide", "true_divide": "divide", "mul": "multiply", "sub": "subtract"}
 _LEAST_WHOLE_LITERAL = 1000
 """A smaller whole number in a statement is a dimension or the like."""
 
@@ -39,7 +40,8 @@ class Callee(NamedTuple):
     @property
     def operation(self) -> str:
         is_known = self.is_numeric or operation_named(self.name).is_of_any_library
-        return family_of(self.name) if is_known and self.name else OTHER_CALL
+        name = family_of(self.name)
+        return _AS_AN_OPERATOR.get(name, name) if is_known and name else OTHER_CALL
 
     def operands_in(self, call: ast.Call) -> list[ast.expr]:
         receiver = [call.func.value] if self.has_receiver and isinstance(call.func, ast.Attribute) else []

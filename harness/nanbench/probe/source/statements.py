@@ -15,7 +15,7 @@ GROWS = frozenset({"append", "extend", "insert"})
 EXITS = frozenset({"exit", "_exit", "quit"})
 _CAN_OVERFLOW = ("divide", "multiply", "power", "subtract")
 _REFERENCES = (ast.Name, ast.Attribute, ast.Subscript)
-_TO_AN_INTEGER = re.compile(r"(astype\(|\.to\(|dtype=)[\w.']*(int|long)|\.int\(\)")
+_TO_AN_INTEGER = re.compile(r"(astype\(|\.to\(|dtype=)'?(\w+\.)?(u?int\d*|long)\b|\.int\(\)")
 
 
 class Statement:

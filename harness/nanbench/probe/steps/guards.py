@@ -98,7 +98,7 @@ class Guards(Consumer):
 
     followed: dict[FrameType, _Suspicion | None]
 
-    def __init__(self, tracer: Tracer, hooks: GuardHooks, listener: HoldListener) -> None:
+    def __init__(self, tracer: Tracer, hooks: GuardHooks, listener: HoldListener, has_checks: bool | None) -> None:
         super().__init__()
         self._tracer, self._frames, self._hooks, self._listener = tracer, tracer.frames, hooks, listener
         self.sites = UpdateSites()
@@ -114,8 +114,8 @@ class Guards(Consumer):
         self._runs_since_its_hold = 0
         self._last_caught: tuple[int, int, int] | None = None
         """What tells the latest error that a guard has caught, which may be raised again and caught further out."""
-        self._has_checks: bool | None = None
-        """Whether the user's code tests for non-finite values anywhere, once that has been read."""
+        self.has_checks = has_checks
+        """Whether the user's code tests for non-finite values anywhere, once that has been read. A fork inherits it."""
         self._has_guards, self._is_on = False, True
         hooks.conversions, hooks.due_at = 0, FIRST_PATIENCE
         hooks.callers.clear()
@@ -123,9 +123,9 @@ class Guards(Consumer):
     # Deciding whether to listen.
 
     def note_optimizer(self, watched: WatchedOptimizer) -> None:
-        if self._has_checks is None:
-            self._has_checks = any(guards.has_a_check(source_of(file).lines) for file in self._frames.users_modules())
-            self._hooks.hear_conversions(self._has_checks)  # a guard may hold back the very first update
+        if self.has_checks is None:
+            self.has_checks = any(guards.has_a_check(source_of(file).lines) for file in self._frames.users_modules())
+            self._hooks.hear_conversions(self.has_checks)  # a guard may hold back the very first update
         self.sites.add_optimizer(watched)
 
     def note_update(self, watched: WatchedOptimizer) -> None:
@@ -143,10 +143,10 @@ class Guards(Consumer):
     def _may_have_a_guard(self, frame: FrameType) -> bool:
         file, line = file_of(frame), frame.f_lineno
         if not self._frames.is_users(file):  # it may act on what the user's check gives it, as Lightning does
-            is_worth_reading = not self._has_guards and (self._has_checks or self._has_a_check(frame))
+            is_worth_reading = not self._has_guards and (self.has_checks or self._has_a_check(frame))
             return bool(is_worth_reading and guards.conditions_on(source_of(file), line))
         source = source_of(file)
-        self._has_checks = self._has_checks or guards.has_a_check(source.lines)  # as a notebook's cell may
+        self.has_checks = self.has_checks or guards.has_a_check(source.lines)  # as a notebook's cell may
         if may_catch := guards.may_catch_a_bad_value(source, line):
             self._hooks.hear_refusing_operators()
         conditions = guards.conditions_on(source, line)
@@ -155,7 +155,7 @@ class Guards(Consumer):
         if has_a_threshold := any(map(_is_a_loss, tested)):
             self._has_a_check(frame)
             self._hooks.callers[id(frame.f_code)] = True
-        return may_catch or has_a_threshold or bool(conditions and self._has_checks)
+        return may_catch or has_a_threshold or bool(conditions and self.has_checks)
 
     # What the hooks hear.
 
@@ -193,7 +193,7 @@ class Guards(Consumer):
         self._look()
 
     def on_numpy_warning(self, frame: FrameType) -> None:
-        if self._has_guards or (self._has_checks and not self.sites.functions):
+        if self._has_guards or (self.has_checks and not self.sites.functions):
             self._look_now_and_then(frame)
 
     def _look_now_and_then(self, frame: FrameType) -> bool:

@@ -25,6 +25,7 @@ from nanbench.evidence.origin import HABITUAL, Origin
 from nanbench.evidence.plans import TracePlan
 from nanbench.evidence.precedent import Followed, Precedent
 from nanbench.evidence.swallowed import SWALLOWED, note_swallowed
+from nanbench.evidence.text import clipped
 from nanbench.probe.follow.schedule import Schedule
 from nanbench.probe.steps.progress import Progress
 
@@ -391,5 +392,6 @@ class Ledger:
         """Record that a fault of nanbench's own ended the watching."""
         note_swallowed()
         if not self.observation.is_blind:
-            self.observation.went_blind(fault)
-            self.tell_news()
+            self.observation.is_blind = True
+            why = f"{type(fault).__name__}: {fault}"
+            self.note(clipped(f"Watching stopped after {self.observation.own_updates} updates ({why})", 300))

@@ -359,7 +359,7 @@ class StepTracker:
         watched = self._watch(optimizer)
         watched.thread = thread
         with self._tracer.paused():
-            is_over = watched.gradients and (self._has_stepped_by_hand(optimizer) or _are_cleared(optimizer))
+            is_over = watched.gradients and (self._has_stepped_by_hand(optimizer) or watched.gradient_norm() == 0)
         if is_over:
             self.after_step(optimizer)
         watched.gradients = None
@@ -422,7 +422,7 @@ class StepTracker:
             return has_gradients
         if isinstance(optimizer, HandWrittenOptimizer):  # its gradients are often cleared right after their use
             return self._has_stepped_by_hand(optimizer)
-        if has_gradients and _are_cleared(optimizer):
+        if has_gradients and watched.gradient_norm() == 0:
             # zero_grad() also wipes the gradients that were finite, and nan_to_num() does not.
             return not any(math.isfinite(norm) and norm > 0 for norm in check.numbers())
         return has_gradients
@@ -440,7 +440,7 @@ class StepTracker:
                 is_open = optimizer is not None and watched.state is not StepState.BY_PRODUCT
                 if not (is_open and watched.gradients and watched.gradients.is_bad()):
                     del self._doubtful[watched]
-                elif _are_cleared(optimizer):
+                elif watched.gradient_norm() == 0:
                     self._skip(watched)
                     skipped.append(optimizer)
                 else:
@@ -475,10 +475,6 @@ class StepTracker:
 
 def _spoiled(check: Check) -> list[torch.Tensor]:
     return check.bad_among(check.subjects)
-
-
-def _are_cleared(optimizer: Any) -> bool:
-    return Check(norms.read([p.grad for p in parameters_of(optimizer) if p.grad is not None])).total() == 0
 
 
 def _norm(optimizer: Any) -> float:

@@ -153,7 +153,7 @@ class Trial:
         self.check("env_io", result[0], result[1])
         return result
 
-    def _reset(self, reset: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def _reset(self, reset: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         result = reset(*args, **kwargs)
         self.check("env_io", result[0] if isinstance(result, tuple) else result)
         return result

@@ -98,7 +98,7 @@ class Session:
             probe.ledger.on_harm.append(lambda _: self._stop_if_unwatched())
             probe.watch_numpy()
             probe.watch_torch()
-            probe.follow_the_set_up(is_the_start=True)
+            probe.follow_the_set_up(is_at_length=True)
         else:
             probe.undo.callback(register_optimizer_step_post_hook(self._count_bare_step).remove)
 

@@ -9,7 +9,7 @@ import fcntl
 import functools
 import os
 import struct
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,8 +37,8 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
 # Told that io_uring_setup, openat2, setxattrat and removexattrat do not exist, libraries use the calls above.
 _HIDDEN = (425, 437, 463, 466)
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-# These are held only if this argument has any of these bits, so that reading and plain sending cost nothing.
-_HELD_ONLY_IF = {"open": (1, WRITING), "openat": (2, WRITING), "sendto": (4, 2**64 - 1), "kill": (1, 0xFF)}
+# These are held only if this argument has any of these bits, so that plain sending costs nothing.
+_HELD_ONLY_IF = {"sendto": (4, 2**64 - 1), "kill": (1, 0xFF)}
 
 _NEW_LISTENER, _WAIT_KILLABLE = 1 << 3, 1 << 5
 _RECEIVE, _SEND, _IS_VALID, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103
@@ -47,18 +47,16 @@ _CONTINUE, _AT_THIS_NUMBER = 1, 1
 _LONGEST_PATH = 4096
 
 
-def hold(names: Iterable[str], always: Collection[str], has_killable_wait: bool) -> int:
+def hold(names: Collection[str], has_killable_wait: bool) -> int:
     """Have these calls of this thread and its descendants held. Returns the descriptor on which they are received.
 
-    Those in `always` are held whatever their arguments. With `has_killable_wait`, which needs Linux 5.19, a signal
-    does not interrupt a call that has been received.
+    With `has_killable_wait`, which needs Linux 5.19, a signal does not interrupt a call that has been received.
     """
     rules = [seccomp.always(number, seccomp.fail_with(errno.ENOSYS)) for number in _HIDDEN]
-    wanted = {*names, *always}
     for number, name in _names().items():
-        if name in wanted and name in _HELD_ONLY_IF and name not in always:
+        if name in names and name in _HELD_ONLY_IF:
             rules.append(seccomp.if_any_bit(number, *_HELD_ONLY_IF[name], seccomp.NOTIFY))
-        elif name in wanted:
+        elif name in names:
             rules.append(seccomp.always(number, seccomp.NOTIFY))
     return seccomp.install(rules, _NEW_LISTENER | (_WAIT_KILLABLE if has_killable_wait else 0))
 

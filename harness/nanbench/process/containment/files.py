@@ -11,7 +11,9 @@ import errno
 import hashlib
 import os
 import re
+import shlex
 import shutil
+import stat
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -27,6 +29,7 @@ _SHARED_MEMORY = Path("/dev/shm").resolve()
 _NOT_WORTH_NAMING = re.compile(r"/__pycache__(/|$)|^/dev/(tty$|char/)|^/(proc|sys)/")
 _OWN_PROCESS = re.compile(r"^/proc/(self|thread-self)(?=/)")
 _STREAMS = {"/dev/stdin": "/dev/fd/0", "/dev/stdout": "/dev/fd/1", "/dev/stderr": "/dev/fd/2"}
+_OF_THE_CALLER = ("/proc/", "/dev/fd/", *_STREAMS)
 _FROM_THE_WORKING_FOLDER, _NO_FOLLOWING = -100, 0x100
 
 
@@ -98,6 +101,13 @@ class FileRules:
 
     def is_own(self, path: Path) -> bool:
         return any(map(path.is_relative_to, self._own)) or _entry_in_shared_memory(path) in self._in_shared_memory
+
+    def may_read(self, path: str) -> bool:
+        """Whether the run may read this file. What it took from another program's named pipe would be gone."""
+        if path.startswith(_OF_THE_CALLER) or not _is_a_named_pipe(path) or self.is_own(real := Path(path).resolve()):
+            return True
+        self._refusals.add(f"a read from the named pipe {real}", shlex.join(["--allow-write", str(real)]), real.name)
+        return False
 
     def answer(self, call: Call) -> None:
         operands = OPERANDS[call.name]
@@ -245,6 +255,12 @@ def _to_allow(call: Call, operand: _FileArgument, path: Path) -> list[Path]:
 
 def _entry_in_shared_memory(path: Path) -> Path | None:
     return next((each for each in (path, *path.parents) if each.parent == _SHARED_MEMORY), None)
+
+
+def _is_a_named_pipe(path: str) -> bool:
+    with contextlib.suppress(OSError):
+        return stat.S_ISFIFO(os.stat(path).st_mode)  # noqa: PTH116  (a run opens thousands of files)
+    return False
 
 
 def _is_folder_or_device(path: Path) -> bool:

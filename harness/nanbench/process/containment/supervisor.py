@@ -50,7 +50,7 @@ class Supervisor:
         self.refusals, self._reads = Refusals(), reads
         self._files = files.FileRules(own, original, permissions, self.refusals, pretend)
         self._sockets = sockets.SocketRules(self._files, self.refusals, pretend)
-        self._held = [*files.OPERANDS, "kill"]
+        self._held = [*files.OPERANDS, "execve", "kill"]
         if not permissions.network:
             self._held += sockets.CALLS
         self._strangers = set(psutil.Process().children())
@@ -77,8 +77,7 @@ class Supervisor:
         version = landlock.version()
         self._files.renames_for_the_caller = version == 1
         with ThreadPoolExecutor(1) as restricted:
-            always = _OPENING if self._reads else ()
-            listener = restricted.submit(calls.hold, self._held, always, has_killable_wait=version >= 2).result()
+            listener = restricted.submit(calls.hold, self._held, has_killable_wait=version >= 2).result()
             self._answering = threading.Thread(target=self._answer_calls, args=[listener], daemon=True)
             self._answering.start()
             restricted.submit(landlock.restrict, self._files.for_landlock).result()
@@ -111,8 +110,8 @@ class Supervisor:
 
     def _answer(self, call: Call) -> None:
         try:
-            if self._reads and call.name in _OPENING and not _note_the_opening(call, self._reads) & calls.WRITING:
-                call.proceed()
+            if call.name in _OPENING:
+                self._on_opening(call)
             elif call.name == "kill":
                 self._on_kill(call)
             else:
@@ -122,6 +121,15 @@ class Supervisor:
         except Exception:  # an address or a path that makes no sense must not end the answering
             note_swallowed()
             call.fail(errno.EINVAL)
+
+    def _on_opening(self, call: Call) -> None:
+        path = _opened_by(call)
+        flags = os.O_RDONLY if call.name == "execve" else call.integer(2 if call.name == "openat" else 1)
+        if self._reads:
+            self._reads.note(path, flags)
+        if flags & calls.WRITING:
+            return self._files.answer(call)
+        return call.proceed() if flags & os.O_PATH or self._files.may_read(path) else call.fail()
 
     def _on_kill(self, call: Call) -> None:
         """Let the run signal its own processes only. Its process group is nanbench's too."""
@@ -147,15 +155,14 @@ class Supervisor:
                         os.waitpid(orphan, os.WNOHANG)
 
 
-def _note_the_opening(call: Call, reads: Reads) -> int:
-    """Returns the call's flags."""
-    flags = os.O_RDONLY if call.name == "execve" else call.integer(2 if call.name == "openat" else 1)
-    with contextlib.suppress(OSError):  # the kernel will refuse a bad address or descriptor itself
+def _opened_by(call: Call) -> str:
+    """Returns the absolute path, or "" for a bad address or descriptor, which the kernel will refuse itself."""
+    with contextlib.suppress(OSError):
         typed = call.text(1 if call.name == "openat" else 0)
         if typed and not typed.startswith("/"):
             typed = f"{files.path_of(call, '', 0 if call.name == 'openat' else None).readlink()}/{typed}"
-        reads.note(typed, flags)
-    return flags
+        return typed
+    return ""
 
 
 @functools.cache
