@@ -13,7 +13,9 @@ BIN := $(VENV)/bin
 # TORCH_BUILD=cpu installs with uv, which knows where torch's other builds are. The default one has gigabytes of CUDA.
 install_into = $(if $(TORCH_BUILD),uv pip install --torch-backend $(TORCH_BUILD) --python $1,$1 -m pip install --disable-pip-version-check) --quiet
 PIP := $(call install_into,$(BIN)/python)
-PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
+# One worker more than there are cores, since many tests wait for a process or a timeout.
+WORKERS := --numprocesses $(shell expr $$(nproc) + 1) --maxprocesses 4
+PYTEST := $(BIN)/python -m pytest $(WORKERS) --dist loadgroup
 PINS := $(if $(filter latest,$(STACK)),,--constraint constraints.txt)
 # Installing nanbench puts its own limits on torch back, so this follows every install.
 UPGRADE := $(if $(filter latest,$(STACK)),$(PIP) --upgrade torch "ray[rllib]",true)
@@ -63,7 +65,7 @@ reproduce: $(INSTALLED)
 	@$(BIN)/nanbench reproduce $(SCENARIO) --device $(DEVICE) $(COMMON)
 
 nightly: install
-	-@$(call install_pins,$(or $(SCENARIO),all))
+	-@$(MAKE) --no-print-directory pins
 	@$(BIN)/nanbench nightly $(SCENARIO) $(if $(PART),--part $(PART)) $(if $(filter cpu,$(DEVICE)),--cpu-only) $(COMMON)
 
 gpu-check: install
@@ -85,7 +87,7 @@ $(OTHER_VENV)/.installed:
 	@touch $@
 
 test-python: $(INSTALLED) $(OTHER_VENV)/.installed
-	SCRIPT_PYTHON="$(CURDIR)/$(OTHER_VENV)/bin/python" $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 \
+	SCRIPT_PYTHON="$(CURDIR)/$(OTHER_VENV)/bin/python" $(BIN)/python -m pytest $(WORKERS) \
 		$(patsubst %,tests/diagnose/test_%.py,recovery redo same_bits second_run) tests/test_no_deps.py \
 		tests/verify/test_command_trials.py tests/diagnose/test_known_answers.py --afresh cases,causes,deceptive $(ARGS)
 

@@ -17,7 +17,6 @@ from nanbench.results.records import (
     UpstreamRecord,
     VariantRecord,
 )
-from nanbench.results.verdicts import with_verdicts
 from support import ROOT, origin, results, saved, trials
 
 HOSTILE = '"><script>window.ran=1</script><img src=x onerror=window.ran=1>{{7*7}} $\\x$ | [a](b) `c` \x1b'
@@ -143,11 +142,11 @@ def reference():
 
 @functools.cache
 def core_scenarios():
-    """Five seeds of each on the CPU, from the reference, which is about what a quick profile has."""
+    """The reference's core scenarios on the CPU."""
     scenarios = [each for each in reference().scenarios if each.core]
     names = {each.name for each in scenarios}
-    own = [each for each in reference().trials if each.scenario in names and each.device == "cpu" and each.seed < 5]
-    return with_verdicts(reference().with_trials(own).model_copy(update={"scenarios": scenarios, "verdicts": []}))
+    own = [each for each in reference().trials if each.scenario in names and each.device == "cpu"]
+    return reference().with_trials(own).model_copy(update={"scenarios": scenarios})
 
 
 RUNS = {

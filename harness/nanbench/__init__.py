@@ -6,7 +6,7 @@ Names load on first use, so that importing nanbench imports neither torch nor an
 import importlib
 from typing import TYPE_CHECKING
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from nanbench.checkpoints import inspect_checkpoint as inspect_checkpoint

@@ -14,6 +14,7 @@ from support import exhaustive, results, trials
 # A GPU host collects every test module to find those marked cuda, and need not have Playwright.
 expect = pytest.importorskip("playwright.sync_api").expect
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("browser")]
+NAMES = [name for name in RUNS if name != "core"]  # its pages are among the reference's
 TRACEBACK = """Traceback (most recent call last):
   File "/home/me/train.py", line 88, in act
     dist = torch.distributions.Normal(mean, std)
@@ -23,7 +24,7 @@ tensor([[nan, nan, nan,  ..., nan, nan, nan]], device='cuda:0', grad_fn=<AddmmBa
 
 
 @pytest.mark.parametrize("width", [1280, 390])
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize("name", NAMES)
 def test_every_page_opens_offline_with_nothing_cut_off(read, reports, name, width):
     reader = read(reports[name], width=width)
     assert [text for _ in reader.each_page() for text in reader.cut_off()] == []
@@ -33,7 +34,7 @@ def test_every_page_opens_offline_with_nothing_cut_off(read, reports, name, widt
     )
 
 
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize("name", NAMES)
 def test_every_link_leads_to_one_place_and_every_section_has_one(read, reports, name):
     page = read(reports[name]).page
     ids = Counter(page.eval_on_selector_all("[id]", "all => all.map(each => each.id)"))

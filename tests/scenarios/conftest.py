@@ -1,3 +1,4 @@
+import contextlib
 import functools
 
 import pytest
@@ -14,13 +15,18 @@ def device(request):
     return request.param
 
 
-@pytest.fixture
-def trial_of(device):
-    launcher_for, launchers = functools.cache(Launcher), set()
+@pytest.fixture(scope="module")
+def launcher_for():
+    """Tests of one scenario share its server, whose imports can take longer than their trials."""
+    with contextlib.ExitStack() as launchers:
+        yield functools.cache(lambda source: launchers.enter_context(Launcher(source)))
 
+
+@pytest.fixture
+def trial_of(device, launcher_for):
     def run(scenario, variant="baseline", seed=0, **settings):
         (experiment,), _ = plan(Request([scenario], assignments=[f"{k}={v}" for k, v in settings.items()]))
-        launchers.add(launcher := launcher_for(experiment.plugin.source))
+        launcher = launcher_for(experiment.plugin.source)
         trial = run_trial(experiment.record, experiment.job(variant, device, seed), launcher.run)
         assert trial.usable, f"{trial.reason}\n{trial.exception and trial.exception.traceback}"
         return trial
@@ -31,6 +37,4 @@ def trial_of(device):
         return next(trial for trial in attempts if trial.status == "failed" and by_route(trial))
 
     run.first_failure = first_failure
-    yield run
-    for launcher in launchers:
-        launcher.close()
+    return run

@@ -25,6 +25,7 @@ def assert_root_cause(trial, fault):
     assert (cause.fault, "# THE FAULT" in (ROOT / "scenarios" / cause.file).read_text()) == (fault, True), cause
 
 
+@pytest.mark.xdist_group("ppo")
 def test_ppo_overflows_std_while_its_weights_are_finite(trial_of):
     failed = trial_of.first_failure("ppo_logstd", lambda trial: trial.fired_before("policy_output", "gradients"))
     assert failed.hazard_peak > 42
@@ -41,6 +42,7 @@ def test_ppo_overflows_std_while_its_weights_are_finite(trial_of):
     assert (cured.status, cured.hazard_peak <= 1) == ("survived", True)
 
 
+@pytest.mark.xdist_group("ppo")
 def test_ppo_on_the_new_stack_hides_its_nan_gradients(trial_of):
     hidden = trial_of("ppo_logstd", "new_stack_unclipped", lr=0.01, entropy_coeff=10, budget=120)
     assert hidden.hazard_peak > 44.4

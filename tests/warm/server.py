@@ -5,11 +5,14 @@ is a real child, under any containment, and it loads the probe from its PYTHONPA
 libraries were imported before it began, and its hash seed and its command line in /proc are the server's.
 """
 
+import atexit
 import contextlib
 import ctypes
 import functools
 import gc
 import importlib
+import json
+import lzma
 import os
 import pkgutil
 import re
@@ -30,7 +33,7 @@ LIBRARIES = (
     "stable_baselines3"
 )
 NEEDS_TORCH = re.compile(rb"(import|from) ([\w ]+, )*(torch|stable_baselines3)")
-REAL_START = subprocess.Popen.__init__
+REAL_START, EXIT_AT_ONCE = subprocess.Popen.__init__, os._exit
 PATH = [entry for entry in sys.path if entry not in os.environ.get("PYTHONPATH", "").split(os.pathsep)]
 
 
@@ -132,7 +135,7 @@ def run_module(words, folder):
 
 
 def run_script(words):
-    """Have Python's own C code run it, report its exception, and end the interpreter."""
+    """Have Python's own C code run it, and report its exception. Then end as the interpreter would."""
     sys.argv, script = words, Path(words[0]).absolute()
     sys.path.insert(0, str(script.resolve().parent))
     sys.modules["__main__"] = types.ModuleType("__main__")
@@ -140,10 +143,23 @@ def run_script(words):
     libc.fopen.restype = ctypes.c_void_p
     file = ctypes.c_void_p(libc.fopen(bytes(script), b"rb"))
     has_failed = ctypes.pythonapi.PyRun_SimpleFileExFlags(file, bytes(script), 1, None)
-    ctypes.pythonapi.Py_Exit(1 if has_failed else 0)
+    if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+        ctypes.pythonapi.Py_Exit(1)
+    # The rest of Python's own ending takes the libraries apart, which would be a third of a short script's time.
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    for name in sys.modules.keys() - LOADED | {"__main__"}:
+        if not name.startswith("nanbench") and "/lib/python" not in str(vars(sys.modules[name]).get("__file__")):
+            vars(sys.modules[name]).clear()
+    gc.collect()
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
+    libc.fflush(None)
+    EXIT_AT_ONCE(1 if has_failed else 0)
 
 
-def load():
+def load(recording):
     for name in LIBRARIES.split():
         importlib.import_module(name)
     for module in pkgutil.walk_packages(importlib.import_module("nanbench").__path__, "nanbench."):
@@ -153,8 +169,19 @@ def load():
     weight = torch.ones(1, requires_grad=True)
     weight.grad = torch.ones(1)
     torch.optim.Adam([weight]).step()  # the first step imports more
+    explain_once(recording)
     gc.collect()
     gc.freeze()
+
+
+def explain_once(file):
+    """Build the schemas, templates and lexers that every diagnosis needs."""
+    from nanbench.analysis.conclusion import explain
+    from nanbench.report.diagnosis import write_diagnosis_report
+    from nanbench.results.recording import unpack
+
+    with tempfile.TemporaryDirectory() as folder:
+        write_diagnosis_report(explain(unpack(json.loads(lzma.decompress(file.read_bytes())))), Path(folder))
 
 
 def serve(connection):
@@ -171,7 +198,7 @@ def serve(connection):
 
 
 if __name__ == "warm":
-    load()
+    load(Path(sys.argv[1]).parents[1] / "diagnose" / "recordings" / "causes" / "logstd_head.json.xz")
     LOADED, FINALIZERS, KEPT = set(sys.modules), set(weakref.finalize._registry), []
     subprocess.Popen.__init__ = start
     serve(Connection(int(sys.argv[2])))

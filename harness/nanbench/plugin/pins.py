@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import shlex
 import subprocess
@@ -24,6 +25,7 @@ class Pin(NamedTuple):
     version: str
 
     @classmethod
+    @functools.cache  # each variant repeats its scenario's pins, and every diagnosis loads every scenario
     def parse(cls, text: str) -> Pin:
         """Reads `name==version`. Raises ValueError for anything else, since a range would change from day to day."""
         from packaging.requirements import InvalidRequirement, Requirement  # it would delay a diagnosed script
