@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 import subprocess
 import sys
 import zipfile
@@ -109,3 +110,18 @@ def test_on_the_latest_stack_the_newest_torch_is_installed_last(target):
 def test_every_install_takes_the_build_of_torch_that_is_asked_for():
     planned = planned_by_make("install", "test-python", "TORCH_BUILD=cpu")
     assert planned.count("pip install") == planned.count("pip install --torch-backend cpu") >= 4
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.+)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    broken = []
+    for page in (each for pattern in ("*.md", "docs/*.md", "scenarios/*/*.md") for each in ROOT.glob(pattern)):
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and target.suffix == ".md" and anchor not in anchors_of(target)):
+                broken.append((str(page.relative_to(ROOT)), path, anchor))
+    assert broken == []

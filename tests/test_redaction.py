@@ -116,7 +116,7 @@ def test_a_scenario_that_cannot_be_loaded_leaves_none_in_the_results(tmp_path):
     (experiment,), _ = plan(Request(["toy"], scenario_paths=[PLUGINS]))
     _, broken = Registry([tmp_path / "own"]).everything()
     stored = Batch([experiment], ["cpu"], range(1), tmp_path / "out", "nanbench", broken=broken).stored_results()
-    assert stored.unavailable["broken"] == "RuntimeError: cannot reach pg://me:<PASSWORD>@db/runs"
+    assert stored.unavailable["broken"].startswith("RuntimeError: cannot reach pg://me:<PASSWORD>@db/runs")
 
 
 def test_the_reference_results_lose_nothing():

@@ -138,7 +138,7 @@ def run_script(words):
     """Have Python's own C code run it, and report its exception. Then end as the interpreter would."""
     sys.argv, script = words, Path(words[0]).absolute()
     sys.path.insert(0, str(script.resolve().parent))
-    sys.modules["__main__"] = types.ModuleType("__main__")
+    main = sys.modules["__main__"] = types.ModuleType("__main__")
     libc = ctypes.CDLL(None)
     libc.fopen.restype = ctypes.c_void_p
     file = ctypes.c_void_p(libc.fopen(bytes(script), b"rb"))
@@ -148,9 +148,8 @@ def run_script(words):
     # The rest of Python's own ending takes the libraries apart, which would be a third of a short script's time.
     threading._shutdown()
     atexit._run_exitfuncs()
-    for name in sys.modules.keys() - LOADED | {"__main__"}:
-        if not name.startswith("nanbench") and "/lib/python" not in str(vars(sys.modules[name]).get("__file__")):
-            vars(sys.modules[name]).clear()
+    sys.settrace(None)
+    vars(main).clear()
     gc.collect()
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):

@@ -29,6 +29,11 @@ def has_a_check(lines: list[str]) -> bool:
     return bool(FINITENESS_CHECK.search("".join(lines))) or any(map(_SELF_COMPARISON.search, comparisons))
 
 
+@functools.lru_cache(maxsize=1024)
+def has_a_check_anywhere(source: SourceFile) -> bool:
+    return has_a_check(source.lines)
+
+
 def lines_of(source: SourceFile, function: CodeType) -> list[str]:
     last = max((line for *_, line in function.co_lines() if line), default=0)
     return source.lines[max(0, function.co_firstlineno - 1) : last]

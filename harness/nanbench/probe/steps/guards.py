@@ -124,7 +124,7 @@ class Guards(Consumer):
 
     def note_optimizer(self, watched: WatchedOptimizer) -> None:
         if self.has_checks is None:
-            self.has_checks = any(guards.has_a_check(source_of(file).lines) for file in self._frames.users_modules())
+            self.has_checks = any(guards.has_a_check_anywhere(source_of(file)) for file in self._frames.users_modules())
             self._hooks.hear_conversions(self.has_checks)  # a guard may hold back the very first update
         self.sites.add_optimizer(watched)
 
@@ -146,7 +146,7 @@ class Guards(Consumer):
             is_worth_reading = not self._has_guards and (self.has_checks or self._has_a_check(frame))
             return bool(is_worth_reading and guards.conditions_on(source_of(file), line))
         source = source_of(file)
-        self.has_checks = self.has_checks or guards.has_a_check(source.lines)  # as a notebook's cell may
+        self.has_checks = self.has_checks or guards.has_a_check_anywhere(source)  # as a notebook's cell may
         if may_catch := guards.may_catch_a_bad_value(source, line):
             self._hooks.hear_refusing_operators()
         conditions = guards.conditions_on(source, line)
