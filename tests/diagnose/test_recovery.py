@@ -109,6 +109,13 @@ value, policy = new(), new()
 for step in range(5):
     update(net, optimizer, value[0].weight.isnan().any()), update(*value, step == 0), update(*policy)
 """
+BEFORE_THE_ACTORS_TURN = """
+actor = new()
+for step in range(60):
+    update(net, optimizer, step == 1)
+    if step > 2:
+        update(*actor)
+"""
 TWO_STAGES = """
 for step in range(20):
     update(net, optimizer, step == 10)
@@ -133,6 +140,7 @@ with_rollback(lambda step: step == 20)
     ("source", "update", "said"),
     [
         ("for step in range(200):\n    update(net, optimizer, step >= 100, True)", 101, "its last 100 steps"),
+        (BEFORE_THE_ACTORS_TURN, 2, "gradients"),
         ("with_rollback(lambda step: step >= 20 and step % 3 == 2)", 21, "still lost 17 of its last 50 updates"),
         ("with_rollback(lambda step: step >= 100)", 101, ""),
         (STALE_MOMENTS, 21, ""),
@@ -144,6 +152,7 @@ with_rollback(lambda step: step == 20)
     ],
     ids=[
         "rewrites",
+        "before the actor",
         "keeps losing",
         "stuck",
         "stale moments",

@@ -229,3 +229,22 @@ def test_data_gets_the_advice_for_its_source(tmp_path, wanted):
     cause = diagnosis["root_cause"]
     assert wanted in cause["edit"], done.stderr
     assert "dropna" not in cause["explanation"] + cause["edit"]
+
+
+def test_a_flag_is_named_once_and_a_log_std_that_overflows_before_its_distribution_gets_the_usual_bounds(tmp_path):
+    source = """
+import sys
+rate, log_std, mean = float(sys.argv[2]), torch.zeros(2, requires_grad=True), torch.zeros(2, requires_grad=True)
+one = torch.optim.SGD([log_std], lr=rate)
+other = torch.optim.SGD([mean], lr=rate)
+for step in range(60):
+    std = torch.exp(log_std)
+    distribution = torch.distributions.Normal(mean, std)
+    one.zero_grad()
+    (-distribution.entropy().sum() + mean.square().sum()).backward()
+    one.step(), other.step()
+"""
+    done, diagnosis = diagnose(tmp_path, source, arguments=["--lr", "3.7"])
+    lines = [diagnosis["root_cause"], *diagnosis["root_cause"]["candidates"]]
+    assert [each["setting"]["name"] for each in lines if each["setting"]] == ["--lr"], done.stderr
+    assert [edit["name"] for edit in diagnosis["edits"] if edit["patch"]] == ["clamp_log_std"]

@@ -56,3 +56,7 @@ def test_so_is_one_for_large_images(tmp_path):
 @pytest.mark.parametrize("value", ["1e30", "nan"])
 def test_a_statistic_that_divides_nothing_is_none_and_nor_is_an_infinite_bound(tmp_path, name, value):
     assert harm_of(tmp_path, name, value, scaled="np.ones(2)") is None
+
+
+def test_a_nan_that_divides_only_what_is_logged_is_none(tmp_path):
+    assert harm_of(tmp_path, "var", "nan", scaled="print(x / self.{name}) or np.ones(2)") is None

@@ -155,6 +155,11 @@ def test_a_lower_learning_rate_must_have_had_time_to_fail(rate, fields, verdict)
     assert (arm.verdict, "Runs of 6,000 updates would" in reason(arm)) == (verdict, verdict == "inconclusive")
 
 
+def test_a_mistyped_learning_rate_that_fails_at_once_needs_no_long_run_to_be_mended():
+    typo = trials("baseline", [2] * 5, learning_rates=[3e4])
+    assert fix(typo, {"learned_score": None}, score=None, learning_rates=[3e-4]).verdict == "prevents"
+
+
 @pytest.mark.parametrize(("has_met_it", "verdict"), [(True, "cures"), (False, "inconclusive")])
 def test_on_a_rare_failure_only_the_trace_can_tell_a_fix_from_luck(has_met_it, verdict):
     rare = trials("baseline", [100] * 5 + ["survived"] * 30)
@@ -169,7 +174,7 @@ def test_the_reader_is_told_how_sure_the_fix_is_and_why_it_is_preferred():
     found = study(BASELINE, *others)
     assert certainty(found.recommended).endswith("on 5 of 5 seeds, which luck would give about 1 time in 250.")
     assert preference(found) == (
-        "It is preferred to other because the scenario gives it as the fix of its fault "
+        "own is preferred to other because the scenario gives it as the fix of its fault "
         "and to workaround because a workaround gives something up."
     )
 

@@ -216,13 +216,13 @@ def test_a_candidate_gets_more_seeds_and_a_search_only_once_it_has_passed_a_fail
     assert tuple([key[3] for key in wanted if key[1] == each] for each in ("baseline", name)) == expected
 
 
-def of_candidates(*groups):
+def of_candidates(*groups, **changes):
     variants = [VariantRecord(name="baseline", role="baseline", summary="", changes={})]
     for place, name in enumerate(dict.fromkeys(group[0].variant for group in groups), 1):
         fields = {"summary": name, "changes": {}, "candidate": place, "how_to_apply": f"git apply {name}.diff"}
         variants.append(VariantRecord(name=name, role="fix", **fields))
     command = CommandRecord(line="python", budget=None, score_pattern="", shifts_seeds=True, is_verification=True)
-    return study(trials("baseline", [50, 60, 70, 80, 90]), *groups, variants=variants, command=command)
+    return study(trials("baseline", [50, 60, 70, 80, 90]), *groups, variants=variants, command=command, **changes)
 
 
 @pytest.mark.parametrize(
@@ -240,10 +240,11 @@ def test_a_candidate_that_was_dropped_has_the_verdict_of_its_one_seed(outcome, f
     assert (found.arms["first"].verdict, "Nothing held" in headline.what_held(found)[0]) == (verdict, True)
 
 
-@pytest.mark.parametrize(("lead", "best"), [(0.5, "first"), (50, "second")])
-def test_the_diagnosiss_order_stands_unless_a_score_is_clearly_higher(lead, best):
+@pytest.mark.parametrize(("lead", "bar", "best"), [(0.5, 50, "first"), (50, 50, "second"), (50, None, "first")])
+def test_the_diagnosiss_order_stands_unless_a_cure_scores_clearly_higher(lead, bar, best):
     first, second = (trials(name, ["survived"] * 5, updates=1000) for name in ("first", "second"))
-    found = of_candidates(first, [each.model_copy(update={"score": each.score + lead}) for each in second])
+    second = [each.model_copy(update={"score": each.score + lead}) for each in second]
+    found = of_candidates(first, second, learned_score=bar)
     assert (len(found.best_first), headline.what_held(found)[-1].split()) == (2, ["git", "apply", f"{best}.diff"])
 
 

@@ -27,8 +27,8 @@ _SECONDS_BETWEEN_REFRESHES, _SHARE_OF_TIME = 30.0, 0.02
 _SECONDS_FOR_A_RECOVERY = 5.0
 """A run that has recovered once is given this long to do so again, before the user hears of its next harm."""
 _GOES_ON = (
-    "The script goes on as it would without nanbench, and may yet recover. You may interrupt it with Ctrl-C, "
-    "and still get the answer."
+    "The script is left to run to its own end. If it is still going, it may yet recover, and Ctrl-C still gets you "
+    "the answer."
 )
 
 

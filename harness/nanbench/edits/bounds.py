@@ -122,7 +122,7 @@ def _of_an_exponent(value: Drifted) -> Proposals:
     is_all_of_it = exponent.late and subject.late and exponent.late.size >= subject.late.size
     if not (is_all_of_it and subject.line.is_users):
         value = replace(value, quantity=exponent)
-    if sets_a_scale(lead) and "softmax" not in exponent.through:
+    if sets_a_scale(value.found, lead) and "softmax" not in exponent.through:
         (low, high), normal = _USUAL_LOG_SCALE, value.normal
         yield value.clamp(min(low, math.floor(normal.low) - 1), max(high, math.ceil(normal.high)))
     elif value.library == "torch" and value.normal.peak < _HIGHEST_LOGIT:

@@ -88,7 +88,7 @@ def preference(study: Study) -> str:
     for other in others:
         by_reason.setdefault(_advantage(best, other), []).append(other.variant.name)
     preferred = listing([f"to {listing(names)} {why}" for why, names in by_reason.items()])
-    return f"It is preferred {preferred}. {_higher_scores(best, others)}".strip()
+    return f"{best.variant.name} is preferred {preferred}. {_higher_scores(best, others)}".strip()
 
 
 def _higher_scores(best: Arm, others: list[Arm]) -> str:

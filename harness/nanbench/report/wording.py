@@ -20,8 +20,8 @@ from nanbench.results.verdicts import Arm
 
 VERDICTS: dict[Verdict, str] = {
     "cures": "no trial failed, and the agent learned",
-    "prevents": "no trial failed, and no score shows whether the agent learned",
-    "stalls": "finite, but the agent did not learn within the budget",
+    "prevents": "no trial failed, but no score shows that the agent learned",
+    "stalls": "finite, but the agent scores too low or stands still",
     "masks": "no trial failed, but the value that broke the baseline is still made",
     "delays": "fails later or less often than the baseline, or is still heading for its failure",
     "no_effect": "still fails, with no gain that these seeds can show",

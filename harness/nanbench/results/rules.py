@@ -18,6 +18,8 @@ SIGNIFICANCE = 0.05 + 1e-12
 LENGTHS_OF_A_DELAY, LENGTHS_OF_A_DOUBT = 10, 50
 """How many times a trial's length a value may take to reach its limit, for a delay, and for a run that is too short."""
 _SAFE_MULTIPLE, _MUCH_LATER = 3, 2
+_AT_ONCE = 10
+"""A failure within this many updates is the work of single steps, which smaller ones do not add up to."""
 _FAILURES_TO_COUNT_ON = 7
 """With this many failures expected of the baseline, a variant that has none is nearly sure to be significant."""
 Rule = Literal[
@@ -153,7 +155,7 @@ def _slowed(group: TrialGroup) -> Judgement | None:
     """A lower learning rate may only be the baseline in slow motion, which has not yet come to its failure."""
     ratio, failure = slowdown(group), group.baseline.typical_failure
     reached = ratio * group.typical_length
-    if not 0 < ratio < 1 or reached >= failure or _outdoes_the_baseline(group):
+    if not 0 < ratio < 1 or reached >= failure or failure <= _AT_ONCE or _outdoes_the_baseline(group):
         return None
     # A drift that was under way early in the baseline would have shown by now.
     onsets = [each.runaway.onset for trial in group.trials if (each := trial.followed) and each.runaway and each.values]

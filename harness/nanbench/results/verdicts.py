@@ -126,8 +126,9 @@ class Study:
         return sorted((arm for arm in self.cures if arm.variant.role == "fix"), key=merit, reverse=True)
 
     def is_outscored(self, arm: Arm) -> bool:
-        """Whether another fix that holds, and is no mere remedy, scores higher than seeds explain."""
-        rivals = (each.scores for each in self.cures if each is not arm and each.scores and not each.variant.remedy)
+        """Whether another fix that has learned, and is no mere remedy, scores higher than seeds explain."""
+        learned = (each for each in self.cures if each.verdict == "cures" and not each.variant.remedy)
+        rivals = (each.scores for each in learned if each is not arm and each.scores)
         return bool(arm.scores) and any(
             stats.p_greater_by_rank(each, arm.scores) <= rules.SIGNIFICANCE for each in rivals
         )

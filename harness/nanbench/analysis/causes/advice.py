@@ -105,7 +105,7 @@ def _in_its_own_terms(found: Slice, lead: Lead) -> Advice:
     if part == "rate":
         return Advice(f"{moved}, and it is a learning rate.", "Stop it from growing here.")
     if part == "exponent":
-        return _on_an_exponent(lead, subject, moved)
+        return _on_an_exponent(found, lead, subject, moved)
     if part == "learned_weight" and lead.other:
         whose = "this loss" if lead.other is lead.line else f"the loss at {lead.other.where}"
         return Advice(
@@ -233,9 +233,9 @@ def _on_a_state(found: Slice, lead: Lead, subject: Quantity, moved: str) -> Advi
     )
 
 
-def _on_an_exponent(lead: Lead, subject: Quantity, moved: str) -> Advice:
+def _on_an_exponent(found: Slice, lead: Lead, subject: Quantity, moved: str) -> Advice:
     name, exponent = subject.name, next(each.quantity for each in lead.path if each.is_exponent)
-    if not sets_a_scale(lead):
+    if not sets_a_scale(found, lead):
         return Advice(
             f"{moved}, and then went through exp() at {exponent.line.where}.",
             f"Bound `{name}` here. For a softmax, use `log_softmax`.",

@@ -45,7 +45,7 @@ def mechanism_of(found: Slice, leads: list[Lead]) -> Mechanism | None:
     lead, kind, origin = _telling(leads), kind_of(found, leads), found.origin
     quantities = [each.quantity for each in lead.path]
     seen: dict[Mechanism, object] = {
-        "unbounded_scale": lead.part == "exponent" and sets_a_scale(lead),
+        "unbounded_scale": lead.part == "exponent" and sets_a_scale(found, lead),
         "network_feedback": lead.part == "handing_back",
         "learned_temperature": lead.part == "learned_weight",
         "compiled_simulator": kind == "simulator" and any(each.simulated_by for each in quantities),
@@ -68,8 +68,13 @@ def is_a_coefficient(found: Slice, lead: Lead) -> bool:
     return bool(state and state.late and state.late.size == 1) and all(each.occurrences == 1 for each in own)
 
 
-def sets_a_scale(lead: Lead) -> bool:
-    return any("divisor" in each.quantity.uses for each in lead.path)
+def sets_a_scale(found: Slice, lead: Lead) -> bool:
+    """Whether the lead's value comes to divide something. It may have overflowed before a distribution took it."""
+    path, quantities = {each.quantity for each in lead.path}, found.flow.quantities
+    scales = (each for each in quantities if each.uses >= {"divisor", "squared"})
+    written = (quantities[source] for each in scales for source in each.sources)
+    is_taken = any(quantities[source] in path for each in written for source in each.sources)
+    return is_taken or any("divisor" in each.uses for each in path)
 
 
 def _telling(leads: list[Lead]) -> Lead:

@@ -72,8 +72,9 @@ def _discounted(lead: Lead) -> Lead:
 
 
 def _is_the_same_line(lead: Lead, better: Lead) -> bool:
-    """Whether two leads are on one statement, and are not two settings on different lines of it."""
-    if lead.line.place == better.line.place:
+    """Whether two leads are of one setting, or on one statement without being settings on different lines of it."""
+    settings = [each.constant.setting for each in (lead, better) if each.constant and each.constant.setting]
+    if lead.line.place == better.line.place or (len(settings) == 2 and settings[0] == settings[1]):
         return True
     are_both_settings = all(each.constant and each.constant.definition for each in (lead, better))
     return not are_both_settings and (lead.line.holds(*better.line.place) or better.line.holds(*lead.line.place))

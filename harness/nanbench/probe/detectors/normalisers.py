@@ -2,7 +2,8 @@
 
 The state that the training loop can reach is sampled now and then. A number that turns to +inf and stays there is a
 suspect. It is followed through the user's statements for a while, in the same run, to see whether anything is
-divided by it. So is one that turns to NaN, but scripts also pad with that, so it counts only if something is.
+divided by it. So is one that turns to NaN, but scripts also pad with that, so it counts only if the quotient
+is then cleaned away.
 """
 
 from __future__ import annotations
@@ -260,7 +261,10 @@ class VariableHistory:
         """Whether something was seen to be divided by it, or it is a library's spread."""
         if self.label and (self.label.birth.is_mask or self._is_made_afresh(self.label)):
             return False
-        return self.is_a_librarys_spread or bool(self.label and self.label.birth.used_as_divisor)
+        birth = self.label.birth if self.label else None
+        # A quotient of NaN that is not cleaned away either spoils the gradients, or is only logged.
+        divides = birth is not None and birth.used_as_divisor and (self.was_infinite or birth.is_cleaned)
+        return divides or self.is_a_librarys_spread
 
     @property
     def is_cleared(self) -> bool:

@@ -66,13 +66,14 @@ class RecoveryDetector(Detector):
 
     Gradients that the script makes finite before their step cost that update and no more, so their harm never stands.
     Any other harm stands until there is a good step, and each set of harmed weights is finite again or left behind.
-    Weights are left behind when they have been freed, or when others have begun to train since their last step.
+    Weights are left behind when they have been freed, or when an optimizer that was made since their last step trains.
     """
 
     def __init__(self, ledger: Ledger, tracer: Tracer, checks: CheckQueue) -> None:
         super().__init__(ledger, tracer, checks)
         self._began: WeakKeyDictionary[WatchedOptimizer, float] = WeakKeyDictionary()
         """The clock at each optimizer's first step."""
+        self._made: WeakKeyDictionary[WatchedOptimizer, float] = WeakKeyDictionary()
         self._stepped: WatchedOptimizer | None = None
         self._were_gradients_bad = False
         self._open: Incident | None = None
@@ -88,6 +89,9 @@ class RecoveryDetector(Detector):
     @property
     def is_needed(self) -> bool:
         return self.ledger.may_recover
+
+    def on_optimizer(self, watched: WatchedOptimizer) -> None:
+        self._made.setdefault(watched, time.time())
 
     def before_backward(self, losses: list[torch.Tensor], reached: Sequence[WatchedOptimizer]) -> None:
         if self._open and not self.ledger.is_loss_bad:
@@ -213,7 +217,9 @@ class RecoveryDetector(Detector):
     def _after_a_good_step(self, incident: Incident, stepped: WatchedOptimizer) -> None:
         self._harmed.pop(_key(stepped), None)
         left = {key: each for key, each in self._harmed.items() if not _are_restored(each)}
-        if any(each.alive() and each.clock > self.ledger.observation.newest_began for each in left.values()):
+        # An actor may take its first step after its critic's harm, but the two were made together.
+        made = self._made.get(stepped, self._began[stepped])
+        if any(each.alive() and each.clock > made for each in left.values()):
             return
         self._open, self._harmed, updates = None, {}, self.ledger.observation.own_updates
         incident.recovery = "replaced" if left else "restored"

@@ -54,6 +54,8 @@ class Birth:
     values: dict[str, Any] = field(default_factory=dict)
     """Copies of the inputs, by name."""
     used_as_divisor: bool = False
+    is_cleaned: bool = False
+    """Whether a statement that finds or replaces NaN was given the value."""
     is_fed_back: bool = False
     """Something that held the value was given a new one that was computed from it."""
     clock: float = field(default_factory=time.time)

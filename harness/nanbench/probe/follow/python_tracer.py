@@ -267,6 +267,8 @@ class PythonTracer(Consumer):
             for node in statement.updated:
                 if label := self.tags.get(evaluate(node, frame)):
                     label.birth.is_fed_back = True
+            for candidate in self._labelled(inputs, _RESULT_ITEMS) if statement.cleans else ():
+                candidate.label.birth.is_cleaned = True
 
     def _note_cast(self, frame: FrameType, inputs: list[Any]) -> None:
         labelled = ((leaf, self.label_of(leaf)) for leaf in leaves(inputs, _RESULT_ITEMS))
@@ -279,9 +281,9 @@ class PythonTracer(Consumer):
         statement = running.statement
         if statement is None:
             return
-        if statement.divisors:
-            for candidate in running.candidates.all():  # handed back by a call or a property
-                candidate.label.birth.used_as_divisor = True
+        for candidate in running.candidates.all():  # handed back by a call or a property
+            candidate.label.birth.used_as_divisor |= bool(statement.divisors)
+            candidate.label.birth.is_cleaned |= statement.cleans
         written = [(node, peek(node, frame)) for node in statement.writes]
         receivers = [peek(node, frame) for node in statement.receivers]
         grown = [r[-1] for r in receivers if type(r) in (list, deque) and r and statement.calls & GROWS]

@@ -20,7 +20,6 @@ from nanbench.probe.source.statements import Statement
 # What x86 makes of NaN and infinity, perhaps with a small offset added since.
 _LOWEST_INTEGER = re.compile(r"-(92233720368547\d{5}|21474836\d\d)\b")
 _OUT_OF_RANGE = re.compile("out of (range|bounds)|non-negative|negative element")
-_DEALS_WITH_NAN = re.compile(r"^nan|(^|_)(is|has)?nans?(_|$)")
 _OF_A_BAD_INDEX = (LookupError, ValueError, RuntimeError, AssertionError)
 
 
@@ -36,7 +35,7 @@ def evidence(error: BaseException, frames: Frames) -> CastEvidence | None:
         return None
     has_passed_a_cast = False
     for frame, statement in _leading_to(error, frames):
-        if any(map(_DEALS_WITH_NAN.search, statement.calls)):  # it has been dealt with
+        if statement.cleans:
             break
         has_passed_a_cast = has_passed_a_cast or statement.is_cast
         values = frames.cast_under.get((file_of(frame), statement.line), [])

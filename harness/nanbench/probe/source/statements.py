@@ -15,6 +15,7 @@ GROWS = frozenset({"append", "extend", "insert"})
 EXITS = frozenset({"exit", "_exit", "quit"})
 _CAN_OVERFLOW = ("divide", "multiply", "power", "subtract")
 _REFERENCES = (ast.Name, ast.Attribute, ast.Subscript)
+_DEALS_WITH_NAN = re.compile(r"^nan|(^|_)((is|has)?nans?|is_?finite)(_|$)")
 _TO_AN_INTEGER = re.compile(r"(astype\(|\.to\(|dtype=)'?(\w+\.)?(u?int\d*|long)\b|\.int\(\)")
 
 
@@ -105,6 +106,11 @@ class Statement:
     def sends(self) -> bool:
         """Whether the statement hands data to another process or to a file."""
         return any("sent" in operation_named(name).first for name in self.calls)
+
+    @cached_property
+    def cleans(self) -> bool:
+        """Whether the statement finds NaN, replaces it or passes over it."""
+        return any(map(_DEALS_WITH_NAN.search, self.calls))
 
     @property
     def is_a_return(self) -> bool:
