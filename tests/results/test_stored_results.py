@@ -9,8 +9,10 @@ import pytest
 from nanbench import load_results, load_trials
 from nanbench.probe.detectors.catalogue import DETECTORS
 from nanbench.report.page import render_report
+from nanbench.redaction.redactor import Redactor
+from nanbench.results.recording import pack
 from nanbench.results.records import FORMAT
-from nanbench.results.store import load_diagnosis
+from nanbench.results.store import load_diagnosis, load_recording
 from nanbench.results.verdicts import with_verdicts
 from support import ROOT
 
@@ -48,6 +50,23 @@ def test_a_diagnosis_opens_with_nothing_lost(folder):
     assert holds(load_diagnosis(file).model_dump(mode="json"), json.loads(file.read_text()))
 
 
+@pytest.mark.parametrize("folder", stored_folders("evidence.json"))
+def test_evidence_opens_with_nothing_lost_and_leads_to_the_origin_that_it_did(folder, cli):
+    file = folder / "evidence.json"
+    assert holds(json.loads(pack(load_recording(file), Redactor())), json.loads(file.read_text()))
+    assert cli("report", file, "--out", "again")[0] == 0
+    then, now = (load_diagnosis(each / "diagnosis.json") for each in (folder, Path("again")))
+    assert (now.verdict, now.origin.file, now.origin.line) == (then.verdict, then.origin.file, then.origin.line)
+
+
+@pytest.mark.parametrize("folder", stored_folders("history.json"))
+def test_a_history_opens_with_nothing_lost_and_renders(folder, cli):
+    assert cli("history", folder / "history.json", "--out", "again")[0] == 0
+    stored = json.loads((folder / "history.json").read_text())
+    assert holds(json.loads(Path("again/history.json").read_text()), stored)
+    assert stored["nights"][0]["studies"][0]["scenario"] in Path("again/index.html").read_text()
+
+
 @pytest.mark.parametrize("folder", stored_folders("results.json"))
 def test_trials_open_from_the_journal_as_they_do_from_the_results(folder, tmp_path):
     stored = json.loads((folder / "results.json").read_text())
@@ -59,7 +78,7 @@ def test_trials_open_from_the_journal_as_they_do_from_the_results(folder, tmp_pa
     assert load_results(tmp_path).trials == sorted(load_results(folder).trials, key=lambda trial: trial.key)
 
 
-@pytest.mark.parametrize("file", ["results.json", "diagnosis.json"])
+@pytest.mark.parametrize("file", ["results.json", "diagnosis.json", "evidence.json", "history.json"])
 def test_every_format_has_stored_files(file):
     formats = {json.loads(path.read_text())["format"] for path in STORED.glob(f"*/{file}")}
     assert formats == set(range(1, FORMAT + 1))
