@@ -8,8 +8,8 @@ import pytest
 
 from nanbench import load_results, load_trials
 from nanbench.probe.detectors.catalogue import DETECTORS
-from nanbench.report.page import render_report
 from nanbench.redaction.redactor import Redactor
+from nanbench.report.page import render_report
 from nanbench.results.recording import pack
 from nanbench.results.records import FORMAT
 from nanbench.results.store import load_diagnosis, load_recording
