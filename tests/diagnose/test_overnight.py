@@ -103,7 +103,7 @@ def test_the_origin_comes_while_the_script_goes_on(tmp_path):
             os.killpg(run.pid, signal.SIGINT)
         errors = run.stderr.read()
     assert (early["running"], early["verdict"], origin["line"], saved["update"]) == (True, "failed", FAULTY_LINE, 5)
-    assert errors.index("You may interrupt it") < errors.index("KeyboardInterrupt")
+    assert errors.index("Ctrl-C still gets you") < errors.index("KeyboardInterrupt")
     assert (run.returncode, so_far(tmp_path)["origin"]) == (130, origin)
 
 
