@@ -69,8 +69,10 @@ def test_runs_of_every_release_open_and_those_with_no_date_come_first_in_the_ord
     (dated,) = nights(tmp_path, [run_on(0)])
     twins = [saved(tmp_path / parent / "nightly", run_on(day)) for day, parent in enumerate("ab")]
     assert cli("history", dated, *reversed(STORED), *twins, "--out", "out")[0] == 0
-    undated = [each.name for each in reversed(STORED) if not load_results(each).started]
-    assert names_in("out")[: len(undated) + 2] == [*undated, "nightly", "nightly"]
+    started = {each.name: load_results(each).started for each in reversed(STORED)}
+    undated = [name for name, when in started.items() if not when]
+    later = sorted(started.keys() - undated, key=started.get)
+    assert names_in("out") == [*undated, "nightly", "nightly", "night-0", *later]
     assert (cli("history", *twins, "--out", "out")[0], len(names_in("out"))) == (0, len(STORED) + 3)
 
 
